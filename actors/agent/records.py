@@ -10,24 +10,24 @@ from protocol.messages.undo import Checkpoint
 from protocol.pictures import Picture
 
 
-class Record(msgspec.Struct, tag=str.lower, omit_defaults=True, kw_only=True):
+class Record(msgspec.Struct, tag_field="type", omit_defaults=True, kw_only=True):
     blocks: list[Block] = []
     """What this step adds to the transcript."""
 
 
-class Journal(Record):
+class Journal(Record, tag="journal"):
     format: int
 
 
-class Configured(Record):
+class Configured(Record, tag="configured"):
     settings: Settings
 
 
-class Planned(Record):
+class Planned(Record, tag="planned"):
     text: str
 
 
-class Queued(Record):
+class Queued(Record, tag="queued"):
     prompt: str
     text: str
     yolo: bool = False
@@ -38,19 +38,19 @@ class Queued(Record):
     pictures: list[Picture] = []
 
 
-class Withdrawn(Record):
+class Withdrawn(Record, tag="withdrawn"):
     prompt: str
     request: str
 
 
-class Began(Record):
+class Began(Record, tag="began"):
     prompt: str
     yolo: bool = False
     unattended: bool = False
     pictures: list[Picture] = []
 
 
-class Guided(Record):
+class Guided(Record, tag="guided"):
     """Its block, if it has one, goes in front of the turn's prompt: rules, skills and hints."""
 
     window: int | None = None
@@ -58,17 +58,17 @@ class Guided(Record):
     """About how many tokens the system prompt and the tools take."""
 
 
-class Chose(Record):
+class Chose(Record, tag="chose"):
     """With no backends.conf, the turn found this backend. It keeps it, even if a restart loses the key."""
 
     backend: str
 
 
-class Steered(Record):
+class Steered(Record, tag="steered"):
     prompt: str
 
 
-class Replied(Record):
+class Replied(Record, tag="replied"):
     """A whole message from the model. Its blocks are its reasoning, its text and its calls."""
 
     backend: str = ""
@@ -83,11 +83,11 @@ class Replied(Record):
     """The context was compacted while the model wrote, so `usage` does not measure it."""
 
 
-class Sent(Record):
+class Sent(Record, tag="sent"):
     epoch: str
 
 
-class Returned(Record):
+class Returned(Record, tag="returned"):
     """A call's result."""
 
     rejected: bool = False
@@ -96,22 +96,22 @@ class Returned(Record):
     pictures: list[Picture] = []
 
 
-class Dismissed(Record):
+class Dismissed(Record, tag="dismissed"):
     proc: str
 
 
-class Asked(Record):
+class Asked(Record, tag="asked"):
     """Its block puts a call to the owner, to run outside the sandbox."""
 
     cwd: str
 
 
-class Answered(Record):
+class Answered(Record, tag="answered"):
     approved: bool
     request: str = ""
 
 
-class Spawned(Record):
+class Spawned(Record, tag="spawned"):
     child: str
     call: str
     name: str
@@ -120,43 +120,43 @@ class Spawned(Record):
     task: Queued
 
 
-class Collected(Record):
+class Collected(Record, tag="collected"):
     child: str
     outcome: Outcome
     totals: Totals
     existed: bool
 
 
-class Inherited(Record):
+class Inherited(Record, tag="inherited"):
     """A sub-agent's or a fork's copy of another agent's context."""
 
     messages: list[Message]
 
 
-class Noted(Record):
+class Noted(Record, tag="noted"):
     """Blocks for people alone."""
 
 
-class Nudged(Record):
+class Nudged(Record, tag="nudged"):
     """A word to the model from Ollie itself."""
 
 
-class Stopping(Record):
+class Stopping(Record, tag="stopping"):
     request: str
 
 
-class Resumed(Record):
+class Resumed(Record, tag="resumed"):
     """The agent died during this turn, and took it up again."""
 
 
-class Ended(Record):
+class Ended(Record, tag="ended"):
     prompt: str
     status: Status
     misconfigured: bool = False
     checkpoint: Checkpoint | None = None
 
 
-class Rewound(Record):
+class Rewound(Record, tag="rewound"):
     """A turn was undone or redone. The model's context became its first `keep` messages, and then these."""
 
     step: str
@@ -165,21 +165,21 @@ class Rewound(Record):
     messages: list[Message] = []
 
 
-class Shortened(Record):
+class Shortened(Record, tag="shortened"):
     """Tool output was cut to `chars` in the model's context, except in the last `keep` messages."""
 
     keep: int
     chars: int
 
 
-class Compacted(Record):
+class Compacted(Record, tag="compacted"):
     """The model's context became `text`, if there is any, and the last `keep` messages."""
 
     keep: int = 0
     text: str = ""
 
 
-class Spent(Record):
+class Spent(Record, tag="spent"):
     """A request that added no message, such as one for a summary."""
 
     backend: str
@@ -187,13 +187,13 @@ class Spent(Record):
     usage: Usage
 
 
-class Damaged(Record):
+class Damaged(Record, tag="damaged"):
     """The owner has been told of the unreadable lines at these offsets."""
 
     offsets: list[int]
 
 
-class Rest(Record):
+class Rest(Record, tag="rest"):
     """As the last line: no work is waiting. The catalog reads this without opening the agent."""
 
 

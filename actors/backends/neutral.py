@@ -32,12 +32,12 @@ class Image(msgspec.Struct, frozen=True):
     data: bytes
 
 
-class User(msgspec.Struct, frozen=True, tag=str.lower):
+class User(msgspec.Struct, frozen=True, tag="user"):
     text: str
     images: tuple[Image, ...] = ()
 
 
-class Assistant(msgspec.Struct, frozen=True, tag=str.lower):
+class Assistant(msgspec.Struct, frozen=True, tag="assistant"):
     """Never empty: it has text or calls."""
 
     text: str
@@ -46,7 +46,7 @@ class Assistant(msgspec.Struct, frozen=True, tag=str.lower):
     memo: Memo | None = None
 
 
-class Output(msgspec.Struct, frozen=True, tag=str.lower):
+class Output(msgspec.Struct, frozen=True, tag="output"):
     """A call's result. Every call has one, straight after its message and in call order."""
 
     call: Call
