@@ -8,14 +8,13 @@ import shutil
 import time
 
 from actors import hosts, names
-from actors.agent import journal
+from actors.journal import file as journal_file
 from actors.session import store
-from protocol import cwd, disk, places
 from protocol.bus import Bus, handles
 from protocol.errors import Gone, Refusal
 from protocol.messages import SUPERVISOR, agent_address, session_address
 from protocol.messages.agent import Refresh
-from protocol.messages.catalog import (
+from protocol.messages.session import (
     Card,
     CardChanged,
     ClaimAgent,
@@ -23,11 +22,14 @@ from protocol.messages.catalog import (
     KillSession,
     ListSessions,
     NewSession,
+    Pause,
+    Relay,
     RenameSession,
+    TakeName,
 )
-from protocol.messages.session import Pause, Relay, TakeName
 from protocol.messages.supervisor import Keep, ListActors, Retire
 from protocol.messages.toolhost import ForgetSession
+from protocol.system import disk, paths
 from protocol.text import brief
 
 log = logging.getLogger(__name__)
@@ -45,14 +47,14 @@ class Catalog:
         self._naming = asyncio.Lock()
 
     async def scan(self) -> None:
-        root = places.stored("sessions")
+        root = paths.stored("sessions")
         cards = []
         for entry in os.listdir(root) if os.path.isdir(root) else ():
             if entry.endswith(TRASH):
                 self._bus.spawn(self._clear_away(entry.removesuffix(TRASH)))
             elif names.ID.fullmatch(entry) and (card := store.card(entry)):
                 cards.append(card)
-                self._homes |= dict.fromkeys(journal.listing(store.directory(entry)), entry)
+                self._homes |= dict.fromkeys(journal_file.listing(store.directory(entry)), entry)
         for card in sorted(cards, key=lambda card: card.used):
             self._enter(card)
         # Before any request is taken, or a client could wake an agent whose work is to come back paused.
@@ -116,7 +118,7 @@ class Catalog:
                 )
             card.name = card.name or names.first_name(card.id, self._ids)
             names.check_name(card.name, self._ids, card.id)
-            card.cwd, card.used = card.cwd if card.remote else cwd.locate(card.cwd), time.time()
+            card.cwd, card.used = card.cwd if card.remote else paths.locate(card.cwd), time.time()
             store.create(card)
             self._enter(card)
         self._bus.publish(f"session.{card.id}.new", card.name)
@@ -155,7 +157,7 @@ class Catalog:
 
     async def _clear_away(self, session: str, remote: str = "") -> None:
         bus, trash = self._bus, store.directory(session) + TRASH
-        agents = list(journal.listing(trash))
+        agents = list(journal_file.listing(trash))
         await bus.ask(SUPERVISOR, Retire([session_address(session), *(agent_address(session, a) for a in agents)]))
         bus.tell(SUPERVISOR, Keep(session, None))
         await hosts.notify(bus, remote, ForgetSession(session))

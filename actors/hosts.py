@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 
-from protocol import cwd
 from protocol.bus import Bus
 from protocol.errors import Refusal
 from protocol.messages import Request, host_address
-from protocol.messages.link import SSH_VARIABLES, Reach
+from protocol.messages.remote import SSH_VARIABLES, Reach
 from protocol.messages.toolhost import Locate
+from protocol.system import paths
 
 
 async def reach(bus: Bus, remote: str, environment: dict[str, str]) -> str:
@@ -25,7 +25,7 @@ async def with_real_cwd(
     if "cwd" not in wanted:
         return wanted
     if not remote:
-        return wanted | {"cwd": cwd.locate(wanted["cwd"], start)}
+        return wanted | {"cwd": paths.locate(wanted["cwd"], start)}
     return wanted | {"cwd": await bus.ask(await reach(bus, remote, environment), Locate(wanted["cwd"], start))}
 
 

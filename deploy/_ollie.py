@@ -20,15 +20,15 @@ def _run(module: str) -> object:
 
 
 def o() -> object:
-    return _run("gateway9p.cli.o")
+    return _run("gateway9p.frontends.cli.o")
 
 
 def ollie() -> object:
-    return _run("gateway9p.cli.ollie")
+    return _run("gateway9p.frontends.cli.ollie")
 
 
 def ollie_9p() -> object:
-    return _run("gateway9p.cli.ollie_9p")
+    return _run("gateway9p.frontends.cli.ollie_9p")
 
 
 def ollie_tool() -> object:

@@ -14,10 +14,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from protocol import places
 from protocol.config.tools import Meta
 from protocol.errors import Refusal
 from protocol.messages.toolhost import Caller
+from protocol.system import paths
 from protocol.text import brief, decode, plain
 from toolhost.registry import Runnable
 from toolhost.runner import Runner
@@ -43,15 +43,15 @@ def say(text: str) -> None:
 @contextlib.contextmanager
 def own_service(scratch: Path) -> Iterator[dict[str, str]]:
     """Gives the environment for its clients. That stays the user's own, which a `key_cmd` may need."""
-    users, models = dict(os.environ), places.private(places.stored("models"))
+    users, models = dict(os.environ), paths.private(paths.stored("models"))
     for variable in ("OLLIE_ADDR", "NAMESPACE"):
         os.environ.pop(variable, None)
     for variable in ("XDG_RUNTIME_DIR", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
-        os.environ[variable] = places.private(str(scratch / variable.split("_")[1].lower()))
-    Path(places.private(places.stored()), "models").symlink_to(models)
+        os.environ[variable] = paths.private(str(scratch / variable.split("_")[1].lower()))
+    Path(paths.private(paths.stored()), "models").symlink_to(models)
     try:
         subprocess.run([OLLIE, "start"], check=True)
-        yield users | {"OLLIE_ADDR": places.socket("9p")}
+        yield users | {"OLLIE_ADDR": paths.socket("9p")}
     finally:
         subprocess.run([OLLIE, "stop"])
 
@@ -85,7 +85,7 @@ def judge(project: Path) -> str:
 
 
 def demonstrate(scratch: Path) -> int:
-    project = Path(places.private(str(scratch / "project")))
+    project = Path(paths.private(str(scratch / "project")))
     with own_service(scratch) as environment:
         say(f"In an empty scratch project:\n\n$ ollie run '{TASK}'\n")
         subprocess.run([OLLIE, "run", "-n", TASK], cwd=project, env=environment, check=True)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from actors.accounts import book
-from actors.agent import journal
-from actors.agent.records import AnyRecord
-from actors.backends.neutral import Usage
+from actors.backends.types import Usage
+from actors.journal import file as journal_file
+from actors.journal.records import AnyRecord
+from actors.usage import log as usage_log
 from protocol.config import providers, sandbox
 from toolhost.tools import memory
-from toolhost.tools.parts.call import Arguments
+from toolhost.tools.common.call import Arguments
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +25,7 @@ def stored(tmp_path, monkeypatch):
 
 
 def test_usage():
-    assert [(entry.backend, entry.model, entry.usage) for entry in book.entries(0)] == [
+    assert [(entry.backend, entry.model, entry.usage) for entry in usage_log.entries(0)] == [
         ("work", "m", Usage(2781, 5)),
         ("work", "m", Usage(2803, 5)),
         ("work", "m", Usage(900, 40, cached_tokens=600, cost=0.25, cache_write_tokens=100)),
@@ -39,7 +39,7 @@ def bring_sessions(world, stored):
 
 def test_every_kind_of_record_has_a_sample():
     journals = Path(__file__).parent.glob("**/stored/**/*.jsonl")
-    found = {type(journal.parse(line)) for file in journals for line in file.read_bytes().splitlines()}
+    found = {type(journal_file.parse(line)) for file in journals for line in file.read_bytes().splitlines()}
     assert set(typing.get_args(AnyRecord)) - found == set()
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from actors.accounts.book import Entry
-from actors.agent.records import AnyRecord
-from actors.backends.chat.request import Keepsakes
-from actors.backends.outline import _Stored
+from actors.backends.providers.openai_chat import Keepsakes
+from actors.backends.stream import _Stored
+from actors.journal.records import AnyRecord
 from actors.session.store import Stored
+from actors.usage.log import Entry
 
 FORMATS = {"journal": AnyRecord, "session": Stored, "usage": Entry, "outline": _Stored, "reasoning": Keepsakes}
 

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from protocol import cwd
 from protocol.bus import Bus, handles
 from protocol.errors import Refusal
-from protocol.messages.guidance import Guidance, ReadSkill
+from protocol.messages.instructions import Guidance, ReadSkill
 from protocol.messages.toolhost import (
     INTERRUPTED,
     Caller,
@@ -26,11 +25,11 @@ from protocol.messages.toolhost import (
     RunTool,
     StopTools,
 )
+from protocol.system import paths
 from protocol.text import plain, scrub
-from toolhost import installation, registry, scratch
+from toolhost import installation, instructions, registry, scratch
 from toolhost.call import Call
-from toolhost.guidance import owner
-from toolhost.guidance.project import Projects
+from toolhost.instructions import Projects
 from toolhost.locks import Locks
 from toolhost.procs import Procs
 from toolhost.residents import Residents
@@ -63,19 +62,19 @@ class ToolHost:
 
     @handles
     async def locate(self, request: Locate) -> str:
-        return cwd.locate(request.path, request.start)
+        return paths.locate(request.path, request.start)
 
     @handles
     async def list_tools(self, request: ListTools) -> Offer:
         usable, broken = registry.survey(request.environment)
-        guidance = owner.guidance() if request.owners else Guidance()
+        guidance = instructions.guidance() if request.owners else Guidance()
         if request.site:
             guidance += self._projects.guidance(request.site, request.environment)
         return Offer(self._epoch, usable, {name: scrub(why) for name, why in broken.items()}, guidance)
 
     @handles
     async def read_skill(self, request: ReadSkill) -> str:
-        shelf = self._projects.find(request.site, request.environment).shelf if request.site else owner.SHELF
+        shelf = self._projects.find(request.site, request.environment).shelf if request.site else instructions.SHELF
         return shelf.document(request.path).instructions
 
     @handles

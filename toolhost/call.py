@@ -1,6 +1,8 @@
 """One call, from its place in the queue to its result."""
 
 import asyncio
+import os
+import shutil
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -10,16 +12,42 @@ from protocol.bus import Bus
 from protocol.errors import BadConfig, Lost, Refusal
 from protocol.messages.toolhost import INTERRUPTED, Result, RunTool
 from protocol.text import brief
-from toolhost import arguments, registry, sudo, verdict
-from toolhost.door import Door
-from toolhost.launcher.link import Job, NotStarted
+from toolhost import arguments, registry
+from toolhost import output as verdict
+from toolhost.launcher.client import Job, NotStarted
 from toolhost.locks import Claim, Locks
 from toolhost.output import Output
+from toolhost.paths import overlap
 from toolhost.procs import MOST_RUNNING, Process, Procs
+from toolhost.registry import Runnable
 from toolhost.residents import Line, Residents
-from toolhost.runner import Runner
-from toolhost.setting import Setting
+from toolhost.runner import Runner, Setting
 from toolhost.snapshots import Snapshots
+from toolhost.tree_relay import Door
+
+# Runs a tool as root. sudo gets the password from the owner's askpass program, so Ollie never holds it.
+
+
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+# We may not signal root's processes. So an ordinary shell stays on top, and root's side ends when that does.
+_ON_TOP = 'sudo=$1 watch=$2; shift 2; "$sudo" -A -k -- /bin/sh -c "$watch" sh "$$" "$@"; exit'
+_WATCH = """top=$1; shift; exec 3<&0
+setsid env "$@" <&3 3<&- & job=$!
+(while kill -0 "$top"; do sleep 0.1; done; kill -s KILL -- "-$job") >/dev/null 2>&1 &
+wait "$job"; status=$?; kill -s KILL -- "$!" "-$job" 2>/dev/null; exit "$status\""""
+
+
+def wrap(tool: Runnable, setting: Setting, project: str) -> Runnable:
+    # Tools can write the project, so neither sudo nor anything that root runs is looked for there.
+    folders = [os.path.realpath(entry) for entry in setting.environment["PATH"].split(":") if entry.startswith("/")]
+    outside = [folder for folder in folders if not overlap(folder, project)]
+    if not (sudo := shutil.which("sudo", path=":".join([*outside, _SYSTEM_PATH]))):
+        raise Refusal(f"{tool.name} needs sudo, which is not installed; install the package sudo")
+    variables = [f"{name}={setting.environment[name]}" for name in ("OLLIE_SESSION_ID", "OLLIE_UNAME")]
+    path = "PATH=" + ":".join([*registry.directories(), _SYSTEM_PATH])
+    return tool._replace(argv=["/bin/sh", "-c", _ON_TOP, "sh", sudo, _WATCH, path, *variables, *tool.argv], warm="")
+
 
 _NOT_STARTED = "stopped: this call was cancelled before it began, and nothing ran."
 _STOPPED = "[stopped before it finished; the output so far is above]"
@@ -106,7 +134,7 @@ class Call:
     def _launch(self, setting: Setting, take: Callable[[bytes], None]) -> tuple[Job, Coroutine[Any, Any, int]]:
         """Start the process. Await the second result for its status, and to tidy up after it."""
         project = self._caller.project or self._caller.cwd
-        tool = sudo.wrap(self._tool, setting, project) if self._tool.meta.sudo else self._tool
+        tool = wrap(self._tool, setting, project) if self._tool.meta.sudo else self._tool
         door = Door(self._bus, self._caller, self._id, self._uses_tree)
         inherit = [door.handle, self._line.handle] if self._line else [door.handle]
         try:

@@ -13,24 +13,98 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from protocol import places
 from protocol.config import sandbox
-from protocol.config.policy import PROJECT_FILE
+from protocol.config.sandbox import PROJECT_FILE
 from protocol.config.tools import Meta
 from protocol.errors import Refusal
 from protocol.messages.toolhost import Caller
+from protocol.system import paths
 from protocol.text import brief, decode, plain, row, scrub
 from toolhost import installation, registry
-from toolhost.guarantees import GUARANTEES
 from toolhost.paths import within
 from toolhost.registry import Runnable
 from toolhost.runner import Runner
-from toolhost.sandbox import plan, ruleset
+from toolhost.sandbox import landlock_rules, plan
+from toolhost.sandbox.fs_view import Survey
 from toolhost.sandbox.grants import Needs
-from toolhost.sandbox.survey import Survey
+from toolhost.sandbox.landlock_rules import UNIX_ABI
 from toolhost.scratch import Scratch
 from toolhost.tools.lsp import servers
+
+# What the sandbox promises, in terms of the things that `probes` tries.
+
+
+class Guarantee(NamedTuple):
+    subject: str
+    holds: str
+    otherwise: str = "the sandbox does not hold; do not leave an agent alone here, and please report this"
+    must_work: tuple[str, ...] = ()
+    must_fail: tuple[str, ...] = ()
+    severity: str = "warn"
+
+
+def _essential(subject: str, holds: str, *must_fail: str) -> Guarantee:
+    return Guarantee(subject, holds, must_work=("work",), must_fail=must_fail, severity="fail")
+
+
+GUARANTEES = (
+    _essential("files", "tools write the project, not the rest of your home", "read", "write", "truncate"),
+    _essential("keys", "tools cannot read other processes' environments", "environment"),
+    _essential("sockets", "other programs' Unix sockets are closed", "socket"),
+    _essential("network", "a restricted network is closed to other ports and UDP", "closed port", "udp"),
+    Guarantee(
+        "signals",
+        "tools can signal only their own processes",
+        "tools can signal your other processes; Linux 6.12 stops that",
+        must_fail=("signal",),
+    ),
+    Guarantee(
+        "git",
+        "git's hooks and configuration are read-only",
+        "tools can change git's hooks and configuration, which your git then runs; allow user namespaces",
+        must_fail=("hook",),
+    ),
+    Guarantee(
+        "file modes",
+        "tools cannot change modes or times outside the project",
+        "tools can change the modes and times of your files; allow user namespaces",
+        must_fail=("chmod",),
+    ),
+    Guarantee(
+        "ports",
+        "connect_tcp and bind_tcp work",
+        "a list of ports closes the network altogether; Linux 6.7 tells ports apart",
+        must_work=("open port",),
+    ),
+    Guarantee(
+        "own sockets",
+        "tools can use Unix sockets of their own",
+        f"tools can make no Unix socket but pairs, and `unix:` opens none; both take Landlock ABI {UNIX_ABI}",
+        must_work=("own socket",),
+    ),
+    Guarantee(
+        "process pools",
+        "they work",
+        "they fail, as /dev/shm is missing or holds Ollie's own files; move those",
+        must_work=("semaphore",),
+    ),
+    Guarantee(
+        "terminals",
+        "tools get ptys of their own",
+        "tools cannot open a pty; allow user namespaces, or add /dev/ptmx and /dev/pts to `rw` in "
+        "sandbox.yaml, which opens your own terminals to them too",
+        must_work=("pty",),
+    ),
+    Guarantee(
+        "moves",
+        "files move between directories",
+        "renames between directories fail, which breaks uv, for one; Linux 5.19 mends that",
+        must_work=("move",),
+    ),
+)
+
 
 Finding = tuple[str, str, str]
 
@@ -43,7 +117,7 @@ _ALLOW_NAMESPACES = (
 def examine(directory: str) -> Iterator[Finding]:
     namespaces = None
     try:
-        abi = ruleset.abi()
+        abi = landlock_rules.abi()
         with _throw_away_home() as root:
             obstacle, possible = asyncio.run(_probe(root))
     except (Refusal, OSError) as error:
@@ -72,9 +146,9 @@ def _throw_away_home() -> Iterator[Path]:
     before = dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="ollie-") as name:
         root = Path(name).resolve()
-        for variable in (*places.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
+        for variable in (*paths.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
             os.environ.pop(variable, None)
-        os.environ["HOME"] = places.private(f"{root}/home")
+        os.environ["HOME"] = paths.private(f"{root}/home")
         try:
             yield root
         finally:
@@ -97,7 +171,7 @@ async def _probe(root: Path) -> tuple[str, set[str]]:
         ports = {"open": allowed.getsockname()[1], "closed": other.getsockname()[1]}
         (project / PROJECT_FILE).write_text(f"network: {{connect_tcp: [{ports['open']}]}}")
         targets = json.dumps({"pid": os.getpid(), "socket": local.getsockname(), **ports})
-        tool = Runnable("probes", Meta(), installation.command("toolhost.probes"))
+        tool = Runnable("probes", Meta(), installation.command("toolhost.sandbox.probes"))
         runner, output = Runner(), bytearray()
         try:
             caller = Caller("doctor", "doctor", str(project), {})
@@ -119,8 +193,8 @@ def _project(directory: str, namespaces: bool | None) -> Iterator[Finding]:
     for path in waiting:
         yield "warn", "project", f"what {path} grants does not apply; read it, then run `ollie trust` there"
     if namespaces is not None:
-        unused = places.cache("tmp", "doctor")
-        needs = Needs(directory, policy, Scratch(unused, unused, places.cache("bin")), tuple(os.environ.items()))
+        unused = paths.cache("tmp", "doctor")
+        needs = Needs(directory, policy, Scratch(unused, unused, paths.cache("bin")), tuple(os.environ.items()))
         try:
             plan.make(needs, Survey(), namespaces)
         except Refusal as error:

@@ -7,12 +7,12 @@ import sys
 
 import msgspec
 
-from protocol import places
+from protocol.system import paths
 
 COMMANDS = {
-    "ollie-9p": "gateway9p.cli.ollie_9p",
+    "ollie-9p": "gateway9p.frontends.cli.ollie_9p",
     "ollie-tool": "toolhost.tools",
-    "ollie-lsp": "toolhost.tools.lsp.keeper",
+    "ollie-lsp": "toolhost.tools.lsp.daemon",
 }
 
 
@@ -20,7 +20,7 @@ COMMANDS = {
 def import_path() -> list[str]:
     libraries = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
     beside = os.path.dirname(os.path.dirname(msgspec.__file__))
-    return list(dict.fromkeys([places.installation(), beside, *libraries]))
+    return list(dict.fromkeys([paths.installation(), beside, *libraries]))
 
 
 def directories() -> list[str]:
@@ -29,7 +29,7 @@ def directories() -> list[str]:
 
 def compile_tools() -> None:
     """In the sandbox Python cannot keep its bytecode, and uv and editable installs come without any."""
-    for folder, _, names in os.walk(os.path.join(places.installation(), "toolhost", "tools")):
+    for folder, _, names in os.walk(os.path.join(paths.installation(), "toolhost", "tools")):
         for source in (f"{folder}/{name}" for name in names if name.endswith(".py")):
             cached = importlib.util.cache_from_source(source)
             stale = not os.path.exists(cached) or os.path.getmtime(cached) < os.path.getmtime(source)

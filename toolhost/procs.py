@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from protocol.bus import Bus, handles
 from protocol.errors import Gone, Lost, Refusal
 from protocol.messages.toolhost import AwaitProc, Caller, DismissProc, ListProcs, Proc, ReadProc, SignalProc
-from toolhost.launcher.link import Job
+from toolhost.launcher.client import Job
 from toolhost.output import Output
 
 KEPT_BYTES = 1 << 20

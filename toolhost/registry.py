@@ -5,12 +5,12 @@ import re
 import shutil
 from typing import Any, NamedTuple
 
-from protocol import places
-from protocol.config import source, tools
+from protocol.config import files, tools
 from protocol.config.profiles import listed
 from protocol.config.tools import Meta, When
 from protocol.errors import BadConfig, Refusal, hint
 from protocol.messages.toolhost import Tool
+from protocol.system import paths
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # What every provider accepts.
 _WARM = re.compile(r"ollie-tool (\w+)")
@@ -39,7 +39,7 @@ class Runnable(NamedTuple):
 
 
 def directories() -> list[str]:
-    return [places.config("tools"), places.shipped("data", "tools")]
+    return [paths.config("tools"), paths.shipped("data", "tools")]
 
 
 def survey(environment: dict[str, str]) -> tuple[dict[str, Tool], dict[str, str]]:
@@ -54,7 +54,7 @@ def survey(environment: dict[str, str]) -> tuple[dict[str, Tool], dict[str, str]
 
 
 def find(name: str, environment: dict[str, str]) -> Runnable:
-    path = source.find("tools", f"{name}.meta") if _NAME.fullmatch(name) else None
+    path = files.find("tools", f"{name}.meta") if _NAME.fullmatch(name) else None
     if not path:
         raise Refusal(f"there is no tool called {name[:80]!r}; {hint(name, list(_listing()))}")
     return _load(name, path, environment)
@@ -68,7 +68,7 @@ def command(name: str, meta: Meta, cmd: str) -> Runnable:
 
 def _listing() -> dict[str, str]:
     try:
-        return source.listing("tools", ".meta")
+        return files.listing("tools", ".meta")
     except OSError as error:
         raise BadConfig(f"cannot list {error.filename}: {error.strerror}; make it readable") from None
 
@@ -79,11 +79,11 @@ def _load(name: str, path: str, environment: dict[str, str]) -> Runnable:
     meta = next((form for form in tools.load(path) if _fits(form.when, environment)), None)
     if not meta:
         raise Refusal(f"{path}: no variant's `when` fits this machine")
-    own = places.config("tools", name)
+    own = paths.config("tools", name)
     overridden = os.path.dirname(path) != os.path.dirname(own) and os.access(own, os.X_OK)
     if meta.cmd and not overridden:
         return command(name, meta, meta.cmd)
-    program = source.find("tools", name)
+    program = files.find("tools", name)
     if not program:
         raise BadConfig(f"{path}: there is nothing to run; add `cmd`, or an executable {name} beside it")
     if not os.path.isfile(program) or not os.access(program, os.X_OK):
@@ -108,7 +108,7 @@ def _fits(when: When, environment: dict[str, str]) -> bool:
 
 
 def _expand(path: str) -> str:
-    return re.sub(r"^(~|\{HOME\})(?=/|$)", lambda _: places.home(), path)
+    return re.sub(r"^(~|\{HOME\})(?=/|$)", lambda _: paths.home(), path)
 
 
 def _are_set(wanted: str | list[str] | dict[str, str], environment: dict[str, str]) -> list[bool]:

@@ -17,17 +17,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from protocol import places
 from protocol.bus import Bus
 from protocol.errors import Refusal
 from protocol.messages.toolhost import Caller
+from protocol.system import paths
 from protocol.text import decode, plain
 from toolhost import registry, scratch
-from toolhost.kernel import Handle
-from toolhost.launcher.link import Job
+from toolhost.launcher.client import Job
+from toolhost.launcher.syscalls import Handle
 from toolhost.registry import Runnable
-from toolhost.runner import Runner
-from toolhost.setting import Setting
+from toolhost.runner import Runner, Setting
 
 log = logging.getLogger(__name__)
 MOST = 16
@@ -117,7 +116,7 @@ class Residents:
     def _hold(self, key: object) -> _Resident:
         if not self._swept:  # A tool host that is killed leaves these behind.
             self._swept = True
-            for path in glob.glob(f"{glob.escape(places.cache('tmp'))}/{_PREFIX}*"):
+            for path in glob.glob(f"{glob.escape(paths.cache('tmp'))}/{_PREFIX}*"):
                 scratch.delete(os.path.basename(path))
         resident = self._residents[key] = self._residents.pop(key) if key in self._residents else _Resident()
         resident.calls += 1

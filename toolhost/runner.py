@@ -1,23 +1,115 @@
 """Starts every process that the tool host runs: finds its sandbox, and lays its pipes."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from protocol.config import sandbox
-from protocol.config.policy import Policy
+from protocol.config.sandbox import Policy
 from protocol.errors import BadConfig, Refusal
 from protocol.messages.toolhost import Caller
-from toolhost import kernel, scratch
-from toolhost.kernel import Handle
-from toolhost.launcher.link import Job, Launcher
-from toolhost.launcher.orders import Program
+from protocol.system import paths, tool_socket
+from toolhost import registry, scratch
+from toolhost.launcher import syscalls
+from toolhost.launcher.client import Job, Launcher
+from toolhost.launcher.messages import Post, Program
+from toolhost.launcher.syscalls import Handle
 from toolhost.output import Pipe
 from toolhost.registry import Runnable
-from toolhost.sandbox.cells import Cells
+from toolhost.sandbox.cache import Cell, Cells
 from toolhost.sandbox.grants import Needs
-from toolhost.setting import Setting, tool_environment
-from toolhost.standby import Standby
+from toolhost.scratch import Scratch
+
+# Where and how a tool is to run, and the variables that it gets.
+
+
+_DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+class Setting(NamedTuple):
+    cwd: str
+    environment: dict[str, str]
+    tmp: str
+    cell: Cell | None
+    """None if it is unconfined."""
+
+
+def tool_environment(caller: Caller, policy: Policy, scratch: Scratch, confined: bool) -> dict[str, str]:
+    home = paths.home()
+    roots = {"{CWD}": caller.cwd, "{HOME}": home, "{TMPDIR}": scratch.tmp, "{CACHE}": scratch.cache}
+    environment = {"LANG": "C.UTF-8", "PATH": _DEFAULT_PATH} | {
+        name: value
+        for name, value in caller.environment.items()
+        if name and "=" not in name and "\0" not in name + value
+    }
+    for name, value in policy.setenv:
+        # What runs unconfined must not take code from a cache that confined tools can write.
+        if confined or "{CACHE}" not in value:
+            for placeholder, path in roots.items() if "{" in value else ():
+                value = value.replace(placeholder, path)
+            environment[name] = value
+    return environment | {
+        "PATH": ":".join([*registry.directories(), scratch.bin, environment["PATH"]]),
+        "HOME": home,
+        "PWD": caller.cwd,
+        "TMPDIR": scratch.tmp,
+        "OLLIE_SESSION_ID": caller.session,
+        "OLLIE_UNAME": caller.agent,
+        "OLLIE_ADDR": tool_socket.ADDRESS,
+        "OLLIE_DATA": paths.stored(),
+    }
+
+
+# Keeps one process forked and confined ahead of the next call, which takes both off that call's time.
+
+
+_WAIT_SECONDS = 60
+
+
+class Standby:
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._last: Setting | None = None
+        self._repeated = False
+        self._job: Job | None = None
+        self._expiry: asyncio.TimerHandle | None = None
+
+    def take(self, setting: Setting) -> Job:
+        """A process in this setting: the one that waits, if it fits."""
+        self._launcher.catch_up()
+        self._repeated = setting == self._last
+        job = None
+        if self._repeated:
+            job, self._job = self._job, None
+        self.dismiss()
+        self._last = setting
+        return job if job and not job.over else self._enter(setting)
+
+    def expect(self, setting: Setting) -> None:
+        """A call has begun: fork beside it, and not later, when its result would wait for the processor.
+
+        While agents take turns a guess would be wasted, so only a repeat earns one.
+        """
+        if self._repeated and setting == self._last and not self._job:
+            with contextlib.suppress(OSError):
+                self._job = self._enter(setting)
+        if not self._expiry:
+            self._expiry = asyncio.get_running_loop().call_later(_WAIT_SECONDS, self.dismiss)
+
+    def dismiss(self) -> None:
+        if self._job:
+            self._job.dismiss()
+        if self._expiry:
+            self._expiry.cancel()
+        self._job = self._expiry = self._last = None
+
+    def _enter(self, setting: Setting) -> Job:
+        if not (cell := setting.cell):
+            return self._launcher.enter(Post(setting.environment), [])
+        post = Post(setting.environment, cell.filters, len(cell.namespaces))
+        return self._launcher.enter(post, [*cell.namespaces, cell.ruleset])
 
 
 class Runner:
@@ -61,7 +153,7 @@ class Runner:
         inherit: Sequence[Handle] = (),
     ) -> tuple[Job, Pipe]:
         """Output goes to `take` as it comes. Close the pipe when the job is over."""
-        source = kernel.in_memory(stdin) if isinstance(stdin, bytes) else stdin
+        source = syscalls.in_memory(stdin) if isinstance(stdin, bytes) else stdin
         job, pipe = self._standby.take(setting), Pipe(take)
         try:
             job.run(Program(tool.argv, tool.warm, setting.cwd), [source, pipe.inlet, *inherit])

@@ -10,7 +10,7 @@ import shutil
 import stat
 from typing import NamedTuple
 
-from protocol import disk, places
+from protocol.system import disk, paths
 from toolhost import installation
 
 _READ_ONLY = "-ro"
@@ -27,13 +27,13 @@ class Scratch(NamedTuple):
 
 def prepare(session: str, cwd: str, read_only: bool) -> Scratch:
     """Makes what is missing, at every call: people empty their cache directory when they like."""
-    scratch = _locate(places.cache(), session, cwd, read_only)
-    places.private(scratch.tmp)
+    scratch = _locate(paths.cache(), session, cwd, read_only)
+    paths.private(scratch.tmp)
     if not os.path.isdir(scratch.cache):
         _furnish(scratch.cache)
     for name, script in _commands()[1].items():
         if not os.access(f"{scratch.bin}/{name}", os.X_OK):
-            disk.replace(os.path.join(places.private(scratch.bin), name), script, 0o700)
+            disk.replace(os.path.join(paths.private(scratch.bin), name), script, 0o700)
     return scratch
 
 
@@ -46,7 +46,7 @@ def _locate(root: str, session: str, cwd: str, read_only: bool) -> Scratch:
 
 
 def session_tmp(session: str) -> str:
-    return places.cache("tmp", session[:8] if re.match(r"\w{8}", session, re.ASCII) else _digest(session)[:8])
+    return paths.cache("tmp", session[:8] if re.match(r"\w{8}", session, re.ASCII) else _digest(session)[:8])
 
 
 def delete(session: str) -> None:
@@ -69,8 +69,8 @@ def _unlock(top: str) -> None:
 
 def _furnish(cache: str) -> None:
     """Cargo keeps its settings in the same directory as its cache, so moving that would lose its mirrors."""
-    places.private(f"{cache}/cargo")
-    os.symlink(f"{places.home()}/.cargo/config.toml", f"{cache}/cargo/config.toml")
+    paths.private(f"{cache}/cargo")
+    os.symlink(f"{paths.home()}/.cargo/config.toml", f"{cache}/cargo/config.toml")
 
 
 @functools.cache

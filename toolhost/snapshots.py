@@ -1,6 +1,6 @@
 """Has the project's files recorded before a turn's first write and after its last, and put back on request.
 
-The work is `toolhost.tools.undo`'s, in the project's own sandbox: it reads nothing that is closed to tools, and
+The work is `toolhost.tools.snapshot`'s, in the project's own sandbox: it reads nothing that is closed to tools, and
 no link that a tool has laid can lead it to write elsewhere.
 """
 
@@ -18,12 +18,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from protocol import linux, places
 from protocol.bus import Bus, handles
 from protocol.config.tools import Meta
 from protocol.errors import Refusal
 from protocol.messages.toolhost import Caller
 from protocol.messages.undo import Checkpoint, Revisit, Seal
+from protocol.system import linux, paths
 from protocol.text import brief, decode, scrub
 from toolhost.locks import Claim
 from toolhost.paths import beneath, within_any
@@ -153,7 +153,7 @@ class Snapshots:
         output, store = bytearray(), _store(point.project)
         async with self._turns.setdefault(store, asyncio.Lock()):
             try:
-                store = os.path.realpath(places.private(store))
+                store = os.path.realpath(paths.private(store))
                 tool = Runnable("snapshot", Meta(grants={"rw": [store]}), [], warm="snapshot")
                 caller = Caller(session, "", point.project, {})
                 arguments = json.dumps({"store": store, "key": point.key, "step": step, **more})
@@ -170,7 +170,7 @@ class Snapshots:
 
 
 def _store(project: str) -> str:
-    return places.state("undo", hashlib.sha256(os.fsencode(project)).hexdigest()[:16])
+    return paths.state("undo", hashlib.sha256(os.fsencode(project)).hexdigest()[:16])
 
 
 def _marker(point: Checkpoint) -> str:
@@ -180,7 +180,7 @@ def _marker(point: Checkpoint) -> str:
 def _sweep() -> None:
     """Delete old markers, and the stores of projects in which no turn has written for long."""
     with contextlib.suppress(OSError):
-        for store in list(os.scandir(places.state("undo"))):
+        for store in list(os.scandir(paths.state("undo"))):
             files = list(os.scandir(store))
             old = [file for file in files if time.time() - file.stat().st_mtime > _KEPT_SECONDS]
             if files and old == files:

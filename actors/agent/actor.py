@@ -1,27 +1,82 @@
 """Puts an agent together, and answers the requests about its work."""
 
 import asyncio
+from typing import Any
 
 import msgspec
 
-from actors.agent import records as r
+from actors import hosts
+from actors.agent import turn_config
 from actors.agent.approvals import Approvals
-from actors.agent.background import Background
-from actors.agent.calls import Calls
 from actors.agent.compaction import Compactor
-from actors.agent.controls import Controls
-from actors.agent.guide import Guide
-from actors.agent.kit import Outfitter
-from actors.agent.ledger import Ledger
+from actors.agent.instructions import Guide
+from actors.agent.store import Ledger
 from actors.agent.subagents import Subagents
+from actors.agent.tool_calls import Background, Calls
 from actors.agent.transcript import Transcript
+from actors.agent.turn_config import Outfitter
 from actors.agent.undo import Undo
 from actors.agent.worker import Worker
+from actors.journal import records, settings
 from protocol.bus import Bus, handles
-from protocol.errors import Refusal
+from protocol.config import backends
+from protocol.errors import Refusal, hint
 from protocol.messages import agent as m
 from protocol.messages import host_address, session_address
 from protocol.messages.session import GetStanding, Prompted
+from protocol.messages.toolhost import Tool
+from protocol.text import brief
+
+# The owner's view of an agent's settings, and changes to them.
+
+
+class Controls:
+    def __init__(self, bus: Bus, ledger: Ledger, outfitter: Outfitter) -> None:
+        self._bus, self._ledger, self._state, self._outfitter = bus, ledger, ledger.state, outfitter
+
+    def _adopt(self, new: settings.Settings, **fields: Any) -> None:
+        new = msgspec.structs.replace(new, **fields)
+        if new != self._state.settings:
+            self._ledger.write(records.Configured(new), sync=True)
+
+    @handles
+    async def read(self, request: m.ReadSettings) -> dict[str, str]:
+        environment = (await self._outfitter.brief()).environment
+        return settings.shown(self._state.settings, environment)
+
+    @handles
+    async def configure(self, request: m.Configure) -> None:
+        session, here = await self._outfitter.brief(), self._state.settings.cwd
+        wanted = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, here)
+        self._adopt(settings.changed(self._state.settings, wanted, session.environment))
+
+    @handles
+    async def system_prompt(self, request: m.SystemPrompt) -> str:
+        offer = await self._outfitter.offer(await self._outfitter.brief())
+        if request.text:
+            self._adopt(self._state.settings, system=request.text)
+        profile = settings.effective(self._state.settings)
+        return turn_config.system_prompt(self._state.settings, profile, turn_config.loaded(profile, offer))
+
+    @handles
+    async def load_tools(self, request: m.LoadTools) -> list[Tool]:
+        offer = await self._outfitter.offer(await self._outfitter.brief())
+        known = {*offer.tools, *offer.broken, *settings.effective(self._state.settings).auto_load}
+        for name in (*request.load, *request.unload):
+            if name in offer.broken and name in request.load:
+                raise Refusal(f"cannot load {name}: {offer.broken[name]}")
+            if name not in (offer.tools if name in request.load else known):
+                raise Refusal(f"invalid tool {brief(name, 64)!r}; {hint(name, list(offer.tools))}")
+        changes = dict.fromkeys(request.load, True) | dict.fromkeys(request.unload, False)
+        self._adopt(self._state.settings, tools=self._state.settings.tools | changes)
+        return list(turn_config.loaded(settings.effective(self._state.settings), offer).values())
+
+    @handles
+    async def list_models(self, request: m.ListModels) -> list[tuple[str, str, int | None]]:
+        session = await self._outfitter.brief()
+        backend = backends.choose(settings.effective(self._state.settings).backend, session.environment)
+        client = self._outfitter.client(backend, session)
+        return [(model.name, backend.name, model.window) for model in await client.models()]
 
 
 class Agent:
@@ -43,7 +98,7 @@ class Agent:
                 "or raise `queued_prompts` in ollie.conf"
             )
         fields = msgspec.structs.asdict(request)
-        self._ledger.write(r.Queued(fields.pop("id"), **fields), sync=True)
+        self._ledger.write(records.Queued(fields.pop("id"), **fields), sync=True)
         if not request.sender:
             self._bus.tell(session_address(self._ledger.session), Prompted(self._ledger.agent))
 
@@ -52,7 +107,7 @@ class Agent:
         if request.id not in self._state.requests:
             if not self._state.queue:
                 return ""
-            self._ledger.write(r.Withdrawn(next(iter(self._state.queue)), request.id), sync=True)
+            self._ledger.write(records.Withdrawn(next(iter(self._state.queue)), request.id), sync=True)
         return self._ledger.queued(self._state.requests[request.id]).text
 
     @handles
@@ -64,7 +119,7 @@ class Agent:
             for compaction in self._compactions:
                 compaction.cancel()
         if wanted in self._state.queue:
-            self._ledger.write(r.Withdrawn(wanted, request.id), sync=True)
+            self._ledger.write(records.Withdrawn(wanted, request.id), sync=True)
         elif turn and wanted in ("", turn.prompt.id):
             await self.worker.stop(request.id)
         if not wanted:  # Those of background calls are still there.
@@ -78,7 +133,7 @@ class Agent:
     async def clear(self, request: m.Clear) -> None:
         async with self.worker.between_turns("clear"):
             note = self._ledger.block("info", "The model's context was cleared.")
-            self._ledger.write(r.Compacted(blocks=[note]), sync=True)
+            self._ledger.write(records.Compacted(blocks=[note]), sync=True)
 
     @handles
     async def compact(self, request: m.Compact) -> str:
@@ -109,7 +164,7 @@ class Agent:
 
     @handles
     async def write_plan(self, request: m.WritePlan) -> None:
-        self._ledger.write(r.Planned(request.text), sync=True)
+        self._ledger.write(records.Planned(request.text), sync=True)
 
     @handles
     async def read_state(self, request: m.ReadState) -> str:

@@ -2,11 +2,11 @@
 
 import contextlib
 
-from actors.agent import desktop
-from actors.agent import records as r
-from actors.agent.kit import Kit
-from actors.agent.ledger import Ledger
-from actors.agent.state import Approval
+from actors.agent import notifications
+from actors.agent.store import Ledger
+from actors.agent.turn_config import Kit
+from actors.journal import records
+from actors.journal.state import Approval
 from protocol.bus import Bus, handles
 from protocol.config import bypass
 from protocol.errors import BadConfig, Refusal
@@ -34,13 +34,13 @@ class Approvals:
         if call not in self._state.approvals:
             cwd = f"{kit.remote}:{kit.caller.cwd}" if kit.remote else kit.caller.cwd
             block = self._ledger.block("bypass", visible(command), name=name, call=call)
-            await self._ledger.commit(r.Asked(cwd, blocks=[block]), sync=True)
+            await self._ledger.commit(records.Asked(cwd, blocks=[block]), sync=True)
             self._ledger.publish("bypass.request", block.id, block.content, visible(cwd))
         if verdict and not (approval := self._state.approvals[call]).answer:
             await self._ledger.commit(self._record(approval, *verdict), sync=True)
             self._announce(approval)
 
-    async def answer(self, call: str, environment: dict[str, str]) -> r.Answered:
+    async def answer(self, call: str, environment: dict[str, str]) -> records.Answered:
         """Wait for it, with a notification on the owner's desktop if there is one."""
         approval = self._state.approvals[call]
         if not approval.answer:
@@ -92,7 +92,7 @@ class Approvals:
         return (False, "nobody is there to ask") if self._state.turn and self._state.turn.unattended else None
 
     async def _notify(self, approval: Approval, environment: dict[str, str]) -> None:
-        approved = await desktop.ask(environment, approval.id, approval.command, visible(approval.cwd))
+        approved = await notifications.ask(environment, approval.id, approval.command, visible(approval.cwd))
         if approved is not None and not approval.answer:
             with contextlib.suppress(Refusal):
                 self._decide(approval, approved, "by the owner, on the desktop")
@@ -101,9 +101,9 @@ class Approvals:
         self._ledger.write(self._record(approval, approved, reason, request), sync=True)
         self._announce(approval)
 
-    def _record(self, approval: Approval, approved: bool, reason: str, request: str = "") -> r.Answered:
+    def _record(self, approval: Approval, approved: bool, reason: str, request: str = "") -> records.Answered:
         block = self._ledger.block("bypass-resolved", f"{_word(approved)}: {reason}", call=approval.call)
-        return r.Answered(approved, request, blocks=[block])
+        return records.Answered(approved, request, blocks=[block])
 
     def _announce(self, approval: Approval) -> None:
         self._ledger.publish("bypass.resolved", approval.id, _word(bool(approval.answer and approval.answer.approved)))

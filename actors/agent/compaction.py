@@ -3,18 +3,68 @@
 import asyncio
 import contextlib
 import sys
+from collections.abc import Awaitable, Callable, Sequence
 
-from actors.agent import asking, summary
-from actors.agent import records as r
-from actors.agent.context import CHARS_PER_TOKEN, shorten, shortened, tokens
-from actors.agent.kit import Kit
-from actors.agent.ledger import Ledger
-from actors.backends.neutral import Message, Output, Query, User
+from actors.agent import model as asking
+from actors.agent.store import Ledger
+from actors.agent.turn_config import Kit
+from actors.backends.types import Assistant, Message, ModelError, Output, Query, Trouble, User
+from actors.journal import records
+from actors.journal.context import CHARS_PER_TOKEN, shorten, shortened, tokens
 from protocol.bus import Bus
 from protocol.config import profiles
 from protocol.errors import Refusal
 from protocol.messages import session_address
 from protocol.messages.agent import ReadPlan
+from protocol.text import brief
+
+# Boils old messages down: with a model where that works, and without one where it does not.
+
+
+MOST_PIECES = 12
+LEAST_CHARS = 1500
+
+
+def as_text(message: Message, chars: int) -> str:
+    if isinstance(message, Output):
+        return f"RESULT: {shorten(message.text, min(chars, 2000))}"
+    if isinstance(message, Assistant):
+        calls = [f"CALL {call.name}: {shorten(call.arguments, min(chars, 1000))}" for call in message.calls]
+        return "\n".join([f"AGENT: {shorten(message.text, chars)}"] * bool(message.text) + calls)
+    return f"USER: {shorten(message.text, chars)}"
+
+
+async def by_model(messages: Sequence[Message], ask: Callable[[str], Awaitable[str]], room: int, most: int) -> str:
+    """Fold the messages into a summary of at most `most` characters, in requests of about `room`.
+
+    The request for a summary can be too long as well. Then the pieces get smaller.
+    """
+    rest, summary = "\n".join(as_text(message, room) for message in messages), ""
+    rest = shorten(rest, room * MOST_PIECES)
+    while rest:
+        earlier = f"<summary-so-far>\n{shorten(summary, room // 2)}\n</summary-so-far>\n\n" if summary else ""
+        try:
+            summary = await ask(f"{earlier}<transcript>\n{rest[:room]}\n</transcript>\n\nWrite the summary.")
+            rest = rest[room:]
+        except ModelError as error:
+            room = min(room, len(rest)) // 2
+            if error.trouble is not Trouble.OVERFLOW or room < LEAST_CHARS:
+                raise
+            rest = shorten(rest, room * MOST_PIECES)
+    return shorten(summary.strip(), most)
+
+
+def without_model(messages: Sequence[Message], most: int) -> str:
+    """The opening, which holds any earlier summary, then a line for each of the latest messages that fit."""
+    opening = as_text(messages[0], most // 2)
+    lines, left = [], most - len(opening)
+    for message in reversed(messages[1:]):
+        line = brief(as_text(message, 150), 100 if isinstance(message, Output) else 400)
+        if (left := left - len(line) - 1) < 0:
+            break
+        lines.append(line)
+    return "\n".join([opening, *reversed(lines)])
+
 
 # Shares of the window.
 CROWDED = 0.95
@@ -81,7 +131,7 @@ class Compactor:
                 outputs = sum(isinstance(message, Output) for message in self._context.messages)
                 await self._shorten(0, max(int(window * TAIL * CHARS_PER_TOKEN) // max(outputs, 1), 200))
             if plan := self._ledger.plan_news():
-                await self._ledger.commit(r.Nudged(blocks=plan))
+                await self._ledger.commit(records.Nudged(blocks=plan))
 
     def _tail(self, budget: int) -> int:
         """How many of the last messages to keep: whole exchanges, and at least the newest."""
@@ -98,7 +148,7 @@ class Compactor:
         old = self._context.messages[: len(self._context.messages) - keep]
         if any(shortened(message, chars) is not message for message in old):
             note = self._ledger.block("info", "Shortened tool output in the model's context to make room.")
-            await self._ledger.commit(r.Shortened(keep, chars, blocks=[note]))
+            await self._ledger.commit(records.Shortened(keep, chars, blocks=[note]))
 
     async def _summarise(self, kit: Kit, window: int, tail: int) -> None:
         messages, request = self._context.messages, self._ledger.request()
@@ -121,15 +171,15 @@ class Compactor:
                 "info", f"Compacted: a summary replaces {len(head)} messages in the model's context."
             )
             # The context may have grown meanwhile, but only at its end.
-            await self._ledger.commit(r.Compacted(len(self._context.messages) - len(head), text, blocks=[note]))
+            await self._ledger.commit(records.Compacted(len(self._context.messages) - len(head), text, blocks=[note]))
 
     async def _summary(self, kit: Kit, head: list[Message], window: int, most: int) -> str:
-        most, room = min(most, SUMMARY_CHARS), max(int(window * CHARS_PER_TOKEN / 2), summary.LEAST_CHARS)
+        most, room = min(most, SUMMARY_CHARS), max(int(window * CHARS_PER_TOKEN / 2), LEAST_CHARS)
         try:
-            text = await summary.by_model(head, lambda question: self._ask(kit, question), room, most)
+            text = await by_model(head, lambda question: self._ask(kit, question), room, most)
         except Refusal as error:
             await self._ledger.note("info", f"The model wrote no summary, so an outline stands in: {error}")
-            text = summary.without_model(head, most)
+            text = without_model(head, most)
         return f"<summary-of-earlier-conversation>\n{text}\n</summary-of-earlier-conversation>"
 
     async def _kept_texts(self, request: str, chars: int) -> str:
@@ -144,7 +194,7 @@ class Compactor:
         model = kit.backend.compaction_model or kit.model
         query = Query(model, profiles.system_prompt(profiles.Profile(prompt="compaction.md")), [User(question)])
         reply = await asking.ask(self._ledger, kit, query, min(self._bus.limits.retries, 2), aloud=False)
-        await self._ledger.commit(r.Spent(kit.backend.name, model, reply.usage))
+        await self._ledger.commit(records.Spent(kit.backend.name, model, reply.usage))
         if not reply.text.strip():
             raise Refusal(f"{model} answered with a tool call")
         return reply.text

@@ -8,19 +8,68 @@ import contextlib
 import os
 
 import msgspec
+from msgspec.structs import replace
 
 from actors import hosts
-from actors.agent import heritage, journal, settings
-from actors.agent import records as r
-from actors.agent.context import shorten
-from actors.agent.kit import Outfitter
-from actors.agent.ledger import Ledger
+from actors.agent.store import Ledger
+from actors.agent.turn_config import Outfitter
+from actors.backends.types import Assistant, Message
+from actors.journal import file as journal_file
+from actors.journal import records, settings
+from actors.journal.context import Context, shorten
+from actors.journal.settings import Settings
 from protocol.bus import Bus, handles
+from protocol.config import profiles
 from protocol.errors import Gone, Refusal
 from protocol.messages import agent as m
 from protocol.messages import agent_address, session_address
 from protocol.messages.session import Adopt, KillAgent, Member
 from protocol.text import brief, plain
+
+# What a sub-agent starts with. It never has more rights than its parent was given.
+
+
+PREFACE = (
+    "<context>You are a sub-agent. Any conversation above is your parent's, for background only. Do just the "
+    "task below, yourself. Your parent sees nothing but your last message, so put all that it needs there. "
+    "You end with that message, and so do your background processes.</context>"
+)
+
+
+def settings_for(
+    parent: str, call: str, own: Settings, wanted: dict[str, str], environment: dict[str, str]
+) -> Settings:
+    """`wanted` may name a profile, a backend, a model and a `cwd` that is already resolved."""
+    profile, name = settings.effective(own), wanted.get("agent", "").strip() or own.profile
+    theirs = profile if name == own.profile else profiles.load(name)
+    if name not in (allowed := [own.profile] if profile.spawn is None else profile.spawn):
+        raise Refusal(
+            f"permission denied: {own.profile} may not spawn {name}; it may spawn {', '.join(allowed) or 'none'}"
+        )
+    if profile.read_only and not theirs.read_only:
+        raise Refusal(f"permission denied: a read-only agent cannot spawn {name}, which can write")
+    if os.path.commonpath([own.cwd, wanted.get("cwd", own.cwd)]) != own.cwd:
+        raise Refusal(f"permission denied: a sub-agent's cwd must lie inside its parent's, {own.cwd}")
+    child = replace(own, parent=parent, call=call, depth=own.depth + 1, project=own.project or own.cwd)
+    if name != own.profile:
+        # A profile that names no model of its own runs on the parent's.
+        model = {"backend": profile.backend, "model": profile.model}
+        kept = (
+            {} if theirs.backend else {key: value for key, value in model.items() if value and not getattr(theirs, key)}
+        )
+        child = replace(child, profile=name, overrides=kept, tools={}, system="")
+    if profile.read_only:  # Even if the profile is edited while the child runs.
+        child = replace(child, overrides=child.overrides | {"readOnly": True})
+    return settings.changed(child, wanted | {"agent": name}, environment)
+
+
+def history(context: Context) -> list[Message]:
+    """Up to the message whose calls are still open, which the child could not answer."""
+    if not context.open_calls:
+        return context.messages
+    last = max(index for index, message in enumerate(context.messages) if isinstance(message, Assistant))
+    return context.messages[:last]
+
 
 TASK = "task"
 """The id of a sub-agent's one prompt."""
@@ -50,13 +99,13 @@ class Subagents:
                 self._follow(request.id)
         return await asyncio.shield(self._tasks[request.id][0])
 
-    async def _admit(self, request: m.Delegate) -> r.Spawned:
+    async def _admit(self, request: m.Delegate) -> records.Spawned:
         own, most = self._state.settings, self._bus.limits.subagent_depth
         if own.depth >= most:
             raise Refusal(f"sub-agents go only {most} deep (`subagent_depth` in ollie.conf); do the task yourself")
         session = await self._outfitter.brief()
         wanted = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, own.cwd)
-        child = heritage.settings_for(self._ledger.agent, request.call, own, wanted, session.environment)
+        child = settings_for(self._ledger.agent, request.call, own, wanted, session.environment)
         child = msgspec.structs.replace(child, checkpoint=self._ledger.checkpoint)
         self._live[request.id] = m.Totals(agents=1)
         try:
@@ -65,8 +114,8 @@ class Subagents:
             del self._live[request.id]
             raise
         yolo, unattended = self._state.yolo(request.call), self._state.unattended(request.call)
-        task = r.Queued(TASK, request.prompt, yolo, False, unattended, "parent", heritage.PREFACE)
-        return r.Spawned(request.id, request.call, request.name, child, request.inherit, task)
+        task = records.Queued(TASK, request.prompt, yolo, False, unattended, "parent", PREFACE)
+        return records.Spawned(request.id, request.call, request.name, child, request.inherit, task)
 
     def _follow(self, id: str) -> None:
         unwanted = asyncio.Event()
@@ -85,7 +134,7 @@ class Subagents:
                 totals = self._live[id]
                 with contextlib.suppress(Refusal):
                     totals = await self._bus.ask(address, m.ReadTotals()) + m.Totals(agents=1)
-            await self._ledger.commit(r.Collected(id, outcome, totals, ours), sync=True)
+            await self._ledger.commit(records.Collected(id, outcome, totals, ours), sync=True)
             del self._live[id]
         assert child.collected
         if child.collected.existed:
@@ -93,9 +142,9 @@ class Subagents:
                 await self._bus.ask(self._session, KillAgent(id))
         return child.collected.outcome
 
-    async def _create(self, spawned: r.Spawned) -> None:
-        inherited = [r.Inherited(heritage.history(self._state.context))] * spawned.inherit
-        seed = journal.opening(spawned.settings, *inherited, spawned.task)
+    async def _create(self, spawned: records.Spawned) -> None:
+        inherited = [records.Inherited(history(self._state.context))] * spawned.inherit
+        seed = journal_file.opening(spawned.settings, *inherited, spawned.task)
         member = Member(spawned.child, spawned.name, self._ledger.agent, spawned.settings.depth)
         await self._bus.ask(self._session, Adopt(member, seed))
 
@@ -166,4 +215,4 @@ class Subagents:
             self._ledger.add_line(ACTIVITY, f"{sender}: {block.name} {brief(block.content, 160)}", ACTIVITY_LINES)
             self._ledger.pass_up(block)
         elif not self._state.knows(block.id):
-            await self._ledger.commit(r.Noted(blocks=[msgspec.structs.replace(block, call="")]))
+            await self._ledger.commit(records.Noted(blocks=[msgspec.structs.replace(block, call="")]))

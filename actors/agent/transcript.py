@@ -6,9 +6,9 @@ import itertools
 
 import msgspec
 
-from actors.agent import records as r
-from actors.agent.ledger import Draft, Ledger
-from actors.agent.state import Prompt, block_number
+from actors.agent.store import Draft, Ledger
+from actors.journal import records
+from actors.journal.state import Prompt, block_number
 from protocol import blocks
 from protocol.blocks import Block
 from protocol.bus import handles
@@ -122,9 +122,9 @@ class Transcript:
         if prompt.status == "done":
             reply = self._file.record(prompt.reply) if prompt.reply else None
             outcome.reply = "".join(b.content for b in (reply.blocks if reply else ()) if b.role == "assistant")
-        elif isinstance(ended, r.Ended) and ended.blocks:
+        elif isinstance(ended, records.Ended) and ended.blocks:
             outcome.error, outcome.misconfigured = ended.blocks[-1].content, ended.misconfigured
-        elif isinstance(ended, r.Withdrawn):
+        elif isinstance(ended, records.Withdrawn):
             outcome.error = "the prompt was taken back before its turn"
         else:
             outcome.error = "the end of this turn is lost in a damaged part of the journal"

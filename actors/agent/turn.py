@@ -2,17 +2,42 @@
 
 from collections.abc import Awaitable, Callable
 
-from actors.agent import asking, bounds, guard, replies
-from actors.agent import records as r
-from actors.agent.calls import Calls
+from actors.agent import model
 from actors.agent.compaction import Compactor
-from actors.agent.guide import Guide
-from actors.agent.kit import Kit, Outfitter
-from actors.agent.ledger import Ledger
-from actors.agent.state import Turn
-from actors.backends.neutral import ModelError, Query, Trouble
+from actors.agent.instructions import Guide
+from actors.agent.store import Ledger
+from actors.agent.tool_calls import Calls
+from actors.agent.turn_config import Kit, Outfitter
+from actors.backends.types import ModelError, Query, Trouble
+from actors.journal import records, state
+from actors.journal import state as guard
+from actors.journal.state import State, Turn
 from protocol.bus import Bus
+from protocol.config.limits import Limits
+from protocol.config.profiles import Profile
+from protocol.errors import Refusal
 from protocol.text import brief
+
+# What ends a turn before the model has answered.
+
+
+def check(state: State, turn: Turn, profile: Profile, limits: Limits) -> None:
+    most, spent = profile.max_cost, state.totals.known_cost
+    if turn.guard.stale >= guard.STOP_AT:
+        raise Refusal(
+            f"the model is repeating itself: {turn.guard.stale} rounds in a row got nothing new; "
+            "give it a hint in a new prompt, or try another model"
+        )
+    if turn.steps >= profile.max_steps:
+        raise Refusal(f"the turn reached maxSteps ({turn.steps} tool rounds); prompt again to go on, or raise it")
+    if state.background_turns > (limit := limits.background_turns):
+        raise Refusal(
+            f"background processes have begun {limit} turns in a row (`background_turns` in ollie.conf); "
+            "prompt again to go on"
+        )
+    if most is not None and spent and spent >= most:
+        raise Refusal(f"this agent has spent ${spent:.4f}, which reaches maxCost (${most:g}); raise it to go on")
+
 
 Enter = Callable[[str], Awaitable[None]]
 """Shows a state, once the session is not paused."""
@@ -41,7 +66,7 @@ class TurnLoop:
             if self._state.context.open_calls:
                 await self._enter("calling")
                 if turn.epoch is None:
-                    await self._ledger.commit(r.Sent(kit.epoch), sync=True)
+                    await self._ledger.commit(records.Sent(kit.epoch), sync=True)
                 await self._calls.run(kit, sent_to)
                 await self._nudge(turn)
             if turn.answered and not self._steering():
@@ -49,7 +74,7 @@ class TurnLoop:
             await self._enter("thinking")
             if kit.settings is not self._state.settings:
                 kit = await self._outfitter.gather()
-            bounds.check(self._state, turn, kit.profile, self._bus.limits)
+            check(self._state, turn, kit.profile, self._bus.limits)
             if not turn.guided:
                 await self._guide.introduce(kit, await self._compactor.usable(kit), self._compactor.window)
             await self._steer()  # Only now, so that an injection which cannot be answered stays queued.
@@ -63,13 +88,13 @@ class TurnLoop:
             history, tools = self._state.context.messages, list(kit.tools.values())
             query = Query(kit.model, kit.system, history, tools, kit.sampling, self._ledger.session)
             try:
-                reply = await asking.ask(self._ledger, kit, query, self._bus.limits.retries)
+                reply = await model.ask(self._ledger, kit, query, self._bus.limits.retries)
                 break
             except ModelError as error:
                 if error.trouble is not Trouble.OVERFLOW or not await self._compactor.overflowed(kit):
                     raise
         overtaken = history is not self._state.context.messages
-        await replies.keep(self._ledger, kit, reply, overtaken, held=self._paused())
+        await model.keep(self._ledger, kit, reply, overtaken, held=self._paused())
 
     def _steering(self) -> list[str]:
         return [prompt.id for prompt in self._state.queue.values() if prompt.steer]
@@ -77,8 +102,8 @@ class TurnLoop:
     async def _steer(self) -> None:
         for prompt in self._steering():
             said = self._ledger.block("user", self._ledger.queued(prompt).text)
-            await self._ledger.commit(r.Steered(prompt, blocks=[said]))
+            await self._ledger.commit(records.Steered(prompt, blocks=[said]))
 
     async def _nudge(self, turn: Turn) -> None:
-        if turn.guard.stale == guard.WARN_AT:
-            await self._ledger.commit(r.Nudged(blocks=[self._ledger.block("stalled", guard.WARNING)]))
+        if turn.guard.stale == state.WARN_AT:
+            await self._ledger.commit(records.Nudged(blocks=[self._ledger.block("stalled", state.WARNING)]))

@@ -6,14 +6,15 @@ import itertools
 from msgspec.structs import replace
 
 from actors import hosts
-from actors.agent import heritage, journal, settings
-from actors.agent import records as r
-from actors.agent.kit import Outfitter
-from actors.agent.ledger import Ledger
-from actors.agent.state import State
-from actors.agent.timeline import Mark
+from actors.agent import subagents
+from actors.agent.store import Ledger
+from actors.agent.turn_config import Outfitter
 from actors.agent.worker import Worker
-from actors.backends.neutral import Message, Output
+from actors.backends.types import Message, Output
+from actors.journal import file as journal_file
+from actors.journal import records as r
+from actors.journal import settings
+from actors.journal.state import Mark, State
 from protocol.bus import Bus, handles
 from protocol.errors import Refusal
 from protocol.messages.undo import Fork, ReadDiff, Revisit, Rewind
@@ -96,9 +97,9 @@ class Undo:
         own = replace(self._state.settings, parent="", depth=0, project="", call="", checkpoint="")
         chosen = settings.changed(own, request.settings, (await self._outfitter.brief()).environment)
         transcript = (r.Noted(blocks=each.blocks) for _, _, each in self._ledger.file.records() if each and each.blocks)
-        history = r.Inherited(heritage.history(self._state.context))
+        history = r.Inherited(subagents.history(self._state.context))
         records = itertools.chain(transcript, [history, r.Planned(self._state.plan), r.Rest()])
-        return journal.draft(self._ledger.session, chosen, records)
+        return journal_file.draft(self._ledger.session, chosen, records)
 
 
 def _difference(old: list[Message], new: list[Message]) -> tuple[int, list[Message]]:

@@ -6,18 +6,18 @@ import logging
 from collections.abc import AsyncIterator
 from typing import Never
 
-from actors.agent import records as r
-from actors.agent.calls import Calls
 from actors.agent.compaction import Compactor
-from actors.agent.kit import Outfitter
-from actors.agent.ledger import Ledger
-from actors.agent.state import Turn
+from actors.agent.store import Ledger
+from actors.agent.tool_calls import Calls
 from actors.agent.turn import TurnLoop
+from actors.agent.turn_config import Outfitter
+from actors.journal import records
+from actors.journal.state import Turn
 from protocol.bus import Bus
-from protocol.disk import DiskTrouble
 from protocol.errors import BadConfig, MissingKey, Refusal
 from protocol.messages.agent import Status
 from protocol.messages.toolhost import Release
+from protocol.system.disk import DiskTrouble
 
 log = logging.getLogger(__name__)
 MOST_CRASHES = 8
@@ -50,7 +50,7 @@ class Worker:
             with contextlib.suppress(DiskTrouble):
                 self._ledger.file.sync()
         elif self._state.turn and not self.paused and await self._bus.follows_a_death():
-            await self._ledger.commit(r.Resumed())
+            await self._ledger.commit(records.Resumed())
         while True:
             if self._state.turn:
                 await self._see_through(self._state.turn)
@@ -76,7 +76,7 @@ class Worker:
             return
         if not turn.stopping:
             with contextlib.suppress(DiskTrouble):  # A full disk is no reason to let the tools run on.
-                self._ledger.write(r.Stopping(request), sync=True)
+                self._ledger.write(records.Stopping(request), sync=True)
             turn.stopping = True
             if self._task:
                 self._task.cancel()
@@ -89,7 +89,7 @@ class Worker:
         preface = [self._ledger.block("context", queued.preface, turn=block.turn)] * bool(queued.preface)
         try:
             self._ledger.write(
-                r.Began(
+                records.Began(
                     prompt,
                     queued.yolo,
                     queued.unattended,
@@ -154,11 +154,11 @@ class Worker:
             and (draft := ledger.drafts.get("assistant"))
             and (text := "".join(draft.pieces)).strip()
         ):
-            await ledger.commit(r.Replied(blocks=[ledger.block("assistant", text)]))  # The owner has seen it.
+            await ledger.commit(records.Replied(blocks=[ledger.block("assistant", text)]))  # The owner has seen it.
         ledger.drafts.clear()
         blocks = [ledger.block("error" if status == "failed" else "info", reason)] if reason else []
         checkpoint = await self._calls.seal(patient=not turn.stopping) if turn.steps else None
-        await ledger.commit(r.Ended(turn.prompt.id, status, misconfigured, checkpoint, blocks=blocks), sync=True)
+        await ledger.commit(records.Ended(turn.prompt.id, status, misconfigured, checkpoint, blocks=blocks), sync=True)
         if turn.steps:
             self._bus.tell(self._calls.host, Release(ledger.agent))
         self._ledger.publish("turn", status)

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from actors.backends.neutral import Client
+from actors.backends.types import Client
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 from protocol.errors import BadConfig
@@ -13,14 +13,14 @@ from protocol.errors import BadConfig
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 _MODULES = {
-    "openai": "actors.backends.chat.client",
-    "responses": "actors.backends.responses.client",
-    "anthropic": "actors.backends.anthropic.client",
-    "gemini": "actors.backends.gemini.client",
-    "copilot": "actors.backends.copilot.client",
-    "kiro": "actors.backends.kiro.client",
-    "ollama": "actors.backends.ollama.client",
-    "embedded": "actors.backends.embedded.client",
+    "openai": "actors.backends.providers.openai_chat",
+    "responses": "actors.backends.providers.openai_responses",
+    "anthropic": "actors.backends.providers.anthropic",
+    "gemini": "actors.backends.providers.gemini",
+    "copilot": "actors.backends.providers.copilot",
+    "kiro": "actors.backends.providers.kiro",
+    "ollama": "actors.backends.providers.ollama",
+    "embedded": "actors.backends.providers.embedded",
 }
 """Each api's module, which has a `connect` like the one here."""
 
@@ -37,4 +37,4 @@ def warm_up() -> None:
     """Do once, before forking, what each process would otherwise do at its first request."""
     for module in _MODULES.values():
         importlib.import_module(module)
-    importlib.import_module("actors.backends.web").warm_up()
+    importlib.import_module("actors.backends.http.session").warm_up()

@@ -4,8 +4,8 @@ import asyncio
 import os
 
 from actors import backends
-from actors.backends.embedded import catalogue
-from actors.backends.embedded.client import require_packages
+from actors.backends.providers.embedded import require_packages
+from actors.embedded import catalogue
 from protocol.bus import Bus
 from protocol.config import backends as conf
 from protocol.config.limits import Limits

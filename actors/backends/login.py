@@ -6,8 +6,8 @@ import os
 import sys
 
 from actors import backends
-from actors.backends import keys
-from actors.backends.copilot import device
+from actors.backends import auth
+from actors.backends.providers import copilot
 from protocol.bus import Bus
 from protocol.config import backends as conf
 from protocol.config import providers
@@ -19,11 +19,11 @@ _tell = functools.partial(print, flush=True)
 
 
 async def log_in(backend: conf.Backend, env: dict[str, str]) -> None:
-    if keys.is_set(backend) or backend.api not in ("copilot", "kiro"):
+    if auth.is_set(backend) or backend.api not in ("copilot", "kiro"):
         cure = f"export {backend.key_env}" if backend.key_env else f"its key is set in {conf.path()}"
         raise BadConfig(f"backend {backend.name} has no sign-in; {cure}")
     if backend.api == "copilot":
-        await device.log_in(backend, env, _tell)
+        await copilot.log_in(backend, env, _tell)
     client = backends.connect(backend, env, Bus("login", Limits(), lambda _: None))
     try:
         offered = await client.models()

@@ -4,17 +4,16 @@ import asyncio
 import contextlib
 import time
 
-from actors.session import environment, store
+from actors.session import store
+from actors.session.agents import Roster
 from actors.session.goal import Goals
-from actors.session.keeper import Keeper
-from actors.session.roster import Roster
+from actors.session.store import Keeper
 from protocol.bus import Bus, handles
 from protocol.config import backends
 from protocol.errors import BadConfig, Gone, Refusal
-from protocol.messages import CATALOG, SUPERVISOR, agent_address
-from protocol.messages import session as m
+from protocol.messages import CATALOG, SUPERVISOR, agent_address, session
 from protocol.messages.agent import ReadPlan, Refresh, WritePlan
-from protocol.messages.catalog import CardChanged
+from protocol.messages.session import CardChanged
 from protocol.messages.supervisor import Keep, ListActors, Recall
 
 
@@ -54,7 +53,7 @@ class Session:
                 raise answer
 
     @handles
-    async def take_name(self, request: m.TakeName) -> None:
+    async def take_name(self, request: session.TakeName) -> None:
         self._keeper.change_card(name=request.name)
 
     @handles
@@ -66,7 +65,7 @@ class Session:
         self._keeper.change(plan=request.text)
 
     @handles
-    async def pause(self, request: m.Pause) -> None:
+    async def pause(self, request: session.Pause) -> None:
         if request.paused != self._keeper.card.paused:
             self._keeper.change_card(paused=request.paused)
             self._keeper.publish("pause" if request.paused else "resume")
@@ -74,29 +73,29 @@ class Session:
         self._wake_unfinished()
 
     @handles
-    async def relay(self, request: m.Relay) -> None:
+    async def relay(self, request: session.Relay) -> None:
         await self._refresh_agents(request.verb)
 
     @handles
-    async def read_environment(self, request: m.ReadEnvironment) -> dict[str, str]:
+    async def read_environment(self, request: session.ReadEnvironment) -> dict[str, str]:
         return self._for_tools(self._keeper.card.cwd)
 
     def _for_tools(self, cwd: str) -> dict[str, str]:
         if self._keeper.card.remote:  # This machine's PATH and the like mean nothing there.
-            return environment.for_tools({}, self._keeper.stored.changed)
-        return environment.for_tools(self._keeper.environment, self._keeper.stored.changed, cwd or None)
+            return store.for_tools({}, self._keeper.stored.changed)
+        return store.for_tools(self._keeper.environment, self._keeper.stored.changed, cwd or None)
 
     @handles
-    async def read_policy(self, request: m.ReadPolicy) -> str:
+    async def read_policy(self, request: session.ReadPolicy) -> str:
         return self._keeper.stored.policy
 
     @handles
-    async def write_policy(self, request: m.WritePolicy) -> None:
+    async def write_policy(self, request: session.WritePolicy) -> None:
         self._keeper.change(policy=request.text)
 
     @handles
-    async def change_environment(self, request: m.ChangeEnvironment) -> None:
-        environment.check(request.variables)
+    async def change_environment(self, request: session.ChangeEnvironment) -> None:
+        store.check(request.variables)
         keys = {name: request.variables[name] for name in backends.key_variables() & request.variables.keys()}
         others = {name: value for name, value in request.variables.items() if name not in keys}
         self._keeper.change(changed=self._keeper.stored.changed | others)
@@ -104,9 +103,9 @@ class Session:
             await self._adopt(self._keeper.environment | keys)
 
     @handles
-    async def hand_over(self, request: m.HandOver) -> None:
-        environment.check(request.environment)
-        self._keeper.change(handed=environment.storable(request.environment))
+    async def hand_over(self, request: session.HandOver) -> None:
+        store.check(request.environment)
+        self._keeper.change(handed=store.storable(request.environment))
         await self._adopt(request.environment)
 
     async def _adopt(self, variables: dict[str, str]) -> None:
@@ -116,12 +115,12 @@ class Session:
             await self._refresh_agents()
 
     @handles
-    async def standing(self, request: m.GetStanding) -> m.Standing:
+    async def standing(self, request: session.GetStanding) -> session.Standing:
         card = self._keeper.card
-        return m.Standing(card.cwd, card.paused, card.remote, self._keeper.stored.handed is not None)
+        return session.Standing(card.cwd, card.paused, card.remote, self._keeper.stored.handed is not None)
 
     @handles
-    async def brief(self, request: m.GetBrief) -> m.Brief:
+    async def brief(self, request: session.GetBrief) -> session.Brief:
         if request.title:
             self._keeper.card.used = time.time()
             with contextlib.suppress(Refusal):  # A full disk can cost a title, but not a turn.
@@ -131,7 +130,9 @@ class Session:
         except BadConfig:
             for_tools = {}  # The tool host reports the broken file, to turns that need a tool.
         card = self._keeper.card
-        return m.Brief(self._keeper.environment, for_tools, self._keys_lost, card.yolo, card.remote, card.ephemeral)
+        return session.Brief(
+            self._keeper.environment, for_tools, self._keys_lost, card.yolo, card.remote, card.ephemeral
+        )
 
 
 async def main(bus: Bus) -> None:

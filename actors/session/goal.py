@@ -3,21 +3,104 @@
 import asyncio
 import contextlib
 import logging
+import os
 import re
+import sysconfig
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
-from actors.session import store, workflow
-from actors.session.keeper import Keeper
+from actors.session import store
+from actors.session.store import Keeper
 from protocol.bus import Bus, handles
-from protocol.disk import DiskTrouble
-from protocol.errors import BadConfig, Refusal
-from protocol.messages import agent_address
-from protocol.messages import session as m
+from protocol.config import backends, files
+from protocol.errors import BadConfig, Refusal, hint
+from protocol.messages import agent_address, session
 from protocol.messages.agent import ReadState, Stop
-from protocol.text import brief
+from protocol.system import paths
+from protocol.system.disk import DiskTrouble
+from protocol.text import brief, decode
+
+# Runs a workflow: an executable that the owner trusts, and that talks 9P like any other client.
+
+
+# The whole process group ends when our pipe closes, so it cannot outlive the session's actor.
+_TETHERED = 'exec 3<&0 </dev/null; (read _ <&3; kill -s KILL -- "-$$") >/dev/null 2>&1 & exec "$0" 3<&-'
+_CODE_PATHS = {"PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "LD_LIBRARY_PATH", "BASH_ENV"}
+
+
+def find(name: str) -> str:
+    known = files.listing("workflows", "")
+    if name not in known or not os.path.isfile(known[name]):
+        raise BadConfig(f"invalid workflow {name[:60]!r}; {hint(name, list(known))}")
+    if not os.access(known[name], os.X_OK):
+        raise BadConfig(f"the workflow {known[name]} is not executable; run chmod +x on it")
+    with contextlib.suppress(OSError), open(known[name], "rb") as file:
+        if re.match(rb"\xef\xbb\xbf|#!.*\r\n", file.readline(512)):
+            raise BadConfig(
+                f"the workflow {known[name]} has a BOM or CRLF line ends, which Linux cannot run; save it without"
+            )
+    return known[name]
+
+
+async def run(name: str, cwd: str, environment: dict[str, str]) -> tuple[int, str]:
+    """Its exit code, or minus the signal, and its last line of output. Cancelling kills it."""
+    program, keys = find(name), backends.key_variables()
+    environment = {key: value for key, value in environment.items() if key not in keys}
+    # It runs unconfined, so it takes no code from where tools can write.
+    for variable in environment.keys() & _CODE_PATHS:
+        entries = [entry for entry in environment.pop(variable).split(":") if _is_outside(entry, cwd)]
+        environment |= {variable: ":".join(entries)} if entries else {}
+    environment["PATH"] = f"{sysconfig.get_path('scripts')}:{environment.get('PATH', os.defpath)}"
+    environment["OLLIE_ADDR"] = paths.socket("9p")
+    (tether, ours), (outlet, inlet) = os.pipe(), os.pipe()
+    with open(ours, "wb"), _tail(outlet) as end:
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *("/bin/sh", "-c", _TETHERED, program),
+                stdin=tether,
+                stdout=inlet,
+                stderr=inlet,
+                cwd=cwd if os.path.isdir(cwd) else paths.home(),
+                env=environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise BadConfig(f"cannot start {program}: {error.strerror}") from None
+        finally:
+            os.close(tether)
+            os.close(inlet)
+        status = await process.wait()
+    words = decode(bytes(end)).strip().rpartition("\n")[2]
+    return status, brief(re.sub(r"^ollie-9p: \S+/(?:new|turn): ", "", words), 500)  # Those paths are all ids.
+
+
+@contextlib.contextmanager
+def _tail(pipe: int) -> Iterator[bytearray]:
+    """The end of what comes through a pipe. It waits for no EOF, which a leftover process could hold up."""
+    loop, end = asyncio.get_running_loop(), bytearray()
+
+    def take() -> None:
+        with contextlib.suppress(BlockingIOError):
+            if not (data := os.read(pipe, 1 << 20)):
+                loop.remove_reader(pipe)
+            end[:] = (end + data)[-4096:]
+
+    os.set_blocking(pipe, False)
+    loop.add_reader(pipe, take)
+    try:
+        yield end
+        take()
+    finally:
+        loop.remove_reader(pipe)
+        os.close(pipe)
+
+
+def _is_outside(folder: str, cwd: str) -> bool:
+    return folder.startswith("/") and os.path.commonpath([os.path.realpath(folder), cwd or "/nowhere"]) != cwd
+
 
 log = logging.getLogger(__name__)
 STATUSES = ("running", "complete", "blocked", "error")
@@ -36,7 +119,7 @@ class Goals:
             self._start()
 
     @property
-    def _goal(self) -> m.Goal:
+    def _goal(self) -> session.Goal:
         return self._keeper.stored.goal
 
     @property
@@ -52,20 +135,20 @@ class Goals:
         self._news.clear()
 
     @handles
-    async def read(self, request: m.ReadGoal) -> m.Goal:
+    async def read(self, request: session.ReadGoal) -> session.Goal:
         while request.wait and self._goal.status == "running":
             await self._news.wait()
         return self._goal
 
     @handles
-    async def choose(self, request: m.ChooseWorkflow) -> None:
-        workflow.find(request.name)
+    async def choose(self, request: session.ChooseWorkflow) -> None:
+        find(request.name)
         if self._goal.status == "running":
             raise Refusal("Device or resource busy: a goal is running; wait for it, or write `stop` to this ctl")
         self._change(workflow=request.name, options=request.options)
 
     @handles
-    async def set(self, request: m.SetGoal) -> None:
+    async def set(self, request: session.SetGoal) -> None:
         if request.id == self._goal.id:
             return
         if self._goal.status == "running":
@@ -78,7 +161,7 @@ class Goals:
                     self._keeper.change_card(title=brief(request.text))
 
     @handles
-    async def set_status(self, request: m.SetGoalStatus) -> None:
+    async def set_status(self, request: session.SetGoalStatus) -> None:
         word, reason = re.match(r"\s*(\w*)\W*(.*)", request.text, re.DOTALL).groups()  # type: ignore[union-attr]
         word = word.lower()
         if word not in STATUSES and request.text.strip():
@@ -88,10 +171,10 @@ class Goals:
         elif self._goal.status != "running":
             if request.by_tool or not self._goal.text:
                 raise Refusal("permission denied: the owner starts a goal, by writing it to `goal`")
-            await self.set(m.SetGoal(request.id, self._goal.text))
+            await self.set(session.SetGoal(request.id, self._goal.text))
 
     @handles
-    async def stop(self, request: m.StopWork) -> None:
+    async def stop(self, request: session.StopWork) -> None:
         if self._goal.status == "running":
             self._end("blocked: the owner stopped it")
         if self._task:
@@ -131,7 +214,7 @@ class Goals:
         for _ in range(MOST_KILLS):
             if self._goal.workflow_ended or self._goal.status != "running":
                 return None
-            status, words = await workflow.run(goal.workflow, "" if card.remote else card.cwd, environment)
+            status, words = await run(goal.workflow, "" if card.remote else card.cwd, environment)
             if status == 0:
                 self._change(workflow_ended=True)
             elif status not in _KILLED:

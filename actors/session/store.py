@@ -3,14 +3,19 @@
 import contextlib
 import logging
 import os
+import re
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from actors.agent import journal
-from protocol import disk, places
-from protocol.errors import Gone, Refusal
-from protocol.messages.catalog import Card
-from protocol.messages.session import Goal, Member
+from actors.journal import file as journal_file
+from protocol.bus import Bus
+from protocol.config import backends, sandbox
+from protocol.errors import BadConfig, Gone, Refusal
+from protocol.messages import CATALOG
+from protocol.messages.session import Card, CardChanged, Goal, Member
+from protocol.system import disk, paths
 
 log = logging.getLogger(__name__)
 FORMAT = 1
@@ -42,7 +47,7 @@ class _Head(msgspec.Struct):
 
 
 def directory(session: str) -> str:
-    return places.stored("sessions", session)
+    return paths.stored("sessions", session)
 
 
 def _path(session: str) -> str:
@@ -59,7 +64,7 @@ def _bytes(session: str) -> bytes:
 
 def create(card: Card) -> None:
     try:
-        disk.sync(os.path.dirname(places.private(directory(card.id))))
+        disk.sync(os.path.dirname(paths.private(directory(card.id))))
     except OSError as error:
         raise disk.DiskTrouble(directory(card.id), error) from None
     try:
@@ -75,25 +80,25 @@ def save(stored: Stored) -> None:
 
 
 def check_format(session: str) -> None:
-    journal.check_format(_path(session), _bytes(session), FORMAT)
+    journal_file.check_format(_path(session), _bytes(session), FORMAT)
 
 
 def check_all_formats(session: str) -> None:
     check_format(session)
-    for path in journal.listing(directory(session)).values():
-        journal.check_file_format(path)
+    for path in journal_file.listing(directory(session)).values():
+        journal_file.check_file_format(path)
 
 
 def card(session: str) -> Card | None:
     """A session's card, whatever state its file is in. None if nothing was ever stored for it."""
-    data, journals = _bytes(session), journal.listing(directory(session))
+    data, journals = _bytes(session), journal_file.listing(directory(session))
     try:
         found = msgspec.json.decode(data, type=_Head).card
-    except journal.UNREADABLE:
+    except journal_file.UNREADABLE:
         if not data and not journals:
             return None
         log.warning("%s cannot be read; the session is listed as %s", _path(session), session[:8])
-        cwd = next(filter(None, map(journal.first_cwd, journals.values())), "")
+        cwd = next(filter(None, map(journal_file.first_cwd, journals.values())), "")
         found = Card(id=session, name=session[:8], cwd=cwd)
     found.id = session
     with contextlib.suppress(OSError):
@@ -102,14 +107,14 @@ def card(session: str) -> Card | None:
 
 
 def has_running_goal(session: str) -> bool:
-    with contextlib.suppress(*journal.UNREADABLE):
+    with contextlib.suppress(*journal_file.UNREADABLE):
         return msgspec.json.decode(_bytes(session), type=_Head).goal.status == "running"
     return False
 
 
 def unfinished(session: str) -> list[str]:
     """The agents that have work to do."""
-    return [agent for agent, path in journal.listing(directory(session)).items() if not journal.at_rest(path)]
+    return [agent for agent, path in journal_file.listing(directory(session)).items() if not journal_file.at_rest(path)]
 
 
 def load(session: str) -> Stored:
@@ -117,26 +122,84 @@ def load(session: str) -> Stored:
     if not os.path.isdir(directory(session)):
         raise Gone("file not found: the session has been removed")
     check_format(session)
-    journal.discard_drafts(directory(session))  # Whoever asked for one asks again.
+    journal_file.discard_drafts(directory(session))  # Whoever asked for one asks again.
     try:
         stored = msgspec.json.decode(_bytes(session), type=Stored)
-    except journal.UNREADABLE:
+    except journal_file.UNREADABLE:
         stored = Stored(card=card(session) or Card(id=session, name=session[:8]))
         with contextlib.suppress(OSError):
             os.link(_path(session), kept := f"{_path(session)}.damaged-{os.stat(_path(session)).st_mtime_ns}")
             log.warning("%s is damaged; its bytes are kept in %s", _path(session), kept)
     stored.card.id = session
-    journals, named = journal.listing(directory(session)), {member.id for member in stored.agents}
+    journals, named = journal_file.listing(directory(session)), {member.id for member in stored.agents}
     stored.agents = [member for member in stored.agents if member.id in journals]
     stored.agents += [Member(agent, agent[:8]) for agent in journals if agent not in named]
     return stored
 
 
 def remove_journal(session: str, agent: str) -> None:
-    path = journal.path(session, agent)
+    path = journal_file.path(session, agent)
     try:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
         disk.sync(directory(session))
     except OSError as error:
         raise Refusal(f"cannot remove {path}: {error.strerror}; make that disk writable") from None
+
+
+# A session's stored state and its environment, which all parts of its actor share.
+
+
+class Keeper:
+    def __init__(self, bus: Bus, id: str) -> None:
+        self._bus, self.id = bus, id
+        self.stored = load(id)
+        self.environment: dict[str, str] = {}
+        """In memory only, since it holds keys."""
+
+    @property
+    def card(self) -> Card:
+        return self.stored.card
+
+    def change(self, **fields: Any) -> None:
+        """Disk first: a refused write leaves memory as it was."""
+        stored = replace(self.stored, **fields)
+        if stored != self.stored:
+            save(stored)
+            self.stored = stored
+
+    def change_card(self, **fields: Any) -> None:
+        self.change(card=replace(self.card, **fields))
+        self._bus.tell(CATALOG, CardChanged(self.card))
+
+    def publish(self, topic: str, *fields: str) -> None:
+        self._bus.publish(f"session.{self.id}.{topic}", *fields)
+
+
+# Which variables go to the backend, which to tools, and which may touch the disk.
+
+
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
+_LOGIN_IN_URL = re.compile(r"(^|://)[^/@\s:]*:[^/@\s]*@")
+MAX_BYTES = 128 << 10
+
+
+def for_tools(environment: dict[str, str], changed: dict[str, str], cwd: str | None = None) -> dict[str, str]:
+    keys = backends.key_variables()
+    passed = sandbox.tool_environment(environment, cwd) | {name: value for name, value in changed.items() if value}
+    return {name: value for name, value in passed.items() if name not in keys and changed.get(name) != ""}
+
+
+def storable(environment: dict[str, str]) -> dict[str, str]:
+    """Enough for work to go on with the caller's PATH after a restart."""
+    try:
+        passed = for_tools(environment, {})
+    except BadConfig:
+        return {}  # No tool runs until sandbox.yaml is mended, and the turn says so.
+    return {n: value for n, value in passed.items() if not _SECRET_NAME.search(n) and not _LOGIN_IN_URL.search(value)}
+
+
+def check(variables: dict[str, str]) -> None:
+    for name, value in variables.items():
+        if not name or "=" in name or "\0" in name + value or len(name + value) >= MAX_BYTES:
+            raise Refusal(f"invalid variable {name[:40]!r}: it must be under 128 KiB and hold no NUL")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Never
 from actors.skills import model
 from protocol.bus import Bus, handles
 from protocol.errors import Refusal
-from protocol.messages.guidance import Compare
+from protocol.messages.instructions import Compare
 
 if TYPE_CHECKING:
     from actors.skills.vectors import Vectors

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from actors.backends.embedded.catalogue import amount
+from actors.embedded.catalogue import amount
 from actors.skills import model
 from protocol.config import embedding
 from protocol.errors import Refusal

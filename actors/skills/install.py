@@ -7,8 +7,8 @@ import shutil
 import signal
 import sys
 
-from actors.backends.embedded.catalogue import Entry, amount
-from actors.backends.embedded.download import Download
+from actors.embedded.catalogue import Entry, amount
+from actors.embedded.download import Download
 from actors.skills import model
 from protocol.errors import BadConfig, Refusal
 from protocol.text import plain

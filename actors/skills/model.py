@@ -2,9 +2,9 @@
 
 import os
 
-from actors.backends.embedded import catalogue
-from actors.backends.embedded.catalogue import Entry
-from protocol.config import source
+from actors.embedded import catalogue
+from actors.embedded.catalogue import Entry
+from protocol.config import files as source
 from protocol.config.embedding import MODEL
 from protocol.errors import Refusal
 

@@ -8,7 +8,7 @@ import zlib
 import numpy as np
 
 from actors.skills.encoder import Encoder, Vector
-from protocol import places
+from protocol.system import paths
 
 _MOST = 10_000
 _KEY, _CHECK = 16, 4
@@ -17,7 +17,7 @@ _KEY, _CHECK = 16, 4
 class Vectors:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._path = places.cache("vectors", encoder.name)
+        self._path = paths.cache("vectors", encoder.name)
         self._known: dict[bytes, Vector] = {}
         size = _KEY + 4 * encoder.width + _CHECK
         with contextlib.suppress(OSError), open(self._path, "r+b") as file:
@@ -37,7 +37,7 @@ class Vectors:
         if key not in self._known:
             self._known[key] = self._encoder.encode(text)
             with contextlib.suppress(OSError):
-                places.private(os.path.dirname(self._path))
+                paths.private(os.path.dirname(self._path))
                 with open(self._path, "ab") as file:
                     file.write(_sealed(key + self._known[key].tobytes()))
         return self._known[key]

@@ -8,8 +8,8 @@ import signal
 import sys
 import time
 
-from protocol import mark, places, service
 from protocol.errors import BadConfig, Refusal
+from protocol.system import paths, service, tool_marker
 
 PR_SET_PDEATHSIG = 1
 STARTING_SECONDS = 2
@@ -32,7 +32,7 @@ def await_our_turn() -> None:
 def claim_stored_data() -> None:
     """Two runtime directories can share one home, as with cron or ssh, but not its journals."""
     try:
-        stored = os.open(places.private(places.stored()), os.O_RDONLY)
+        stored = os.open(paths.private(paths.stored()), os.O_RDONLY)
         # One that is dying lets go of this lock later than of the other. A stranded one must first notice us.
         deadline = time.monotonic() + DYING_SECONDS
         while time.monotonic() < deadline:
@@ -41,10 +41,10 @@ def claim_stored_data() -> None:
             time.sleep(0.01)
     except OSError as error:
         raise BadConfig(
-            f"cannot use {places.stored()}: {error.strerror}; set XDG_DATA_HOME to a directory that you can write"
+            f"cannot use {paths.stored()}: {error.strerror}; set XDG_DATA_HOME to a directory that you can write"
         ) from None
     raise BadConfig(
-        f"a service with another runtime directory is using {places.stored()}; "
+        f"a service with another runtime directory is using {paths.stored()}; "
         "set XDG_RUNTIME_DIR as it was when that one started, or stop it"
     )
 
@@ -52,9 +52,9 @@ def claim_stored_data() -> None:
 def run() -> None:
     await_our_turn()
     claim_stored_data()
-    mark.sweep()
+    tool_marker.sweep()
 
-    from actors.supervisor.forks import ForkServer
+    from actors.supervisor.spawner import ForkServer
 
     forks = ForkServer()  # First, so that its imports and ours run side by side.
 
@@ -69,7 +69,7 @@ def run() -> None:
         # A later crash is worth a restart. This one would only come again, while `ollie run` waited.
         if isinstance(error, Refusal) or time.monotonic() - began > STARTING_SECONDS:
             raise
-        raise Refusal(f"{type(error).__name__}: {error}; remove {places.runtime()} and try again") from None
+        raise Refusal(f"{type(error).__name__}: {error}; remove {paths.runtime()} and try again") from None
 
 
 def main() -> int:

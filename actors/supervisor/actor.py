@@ -7,19 +7,20 @@ import os
 import resource
 import signal
 
-from actors.supervisor import orphans, stranding
+from actors.supervisor import cleanup
 from actors.supervisor.children import Child, Children
 from actors.supervisor.events import EventLog
-from actors.supervisor.forks import ForkServer
 from actors.supervisor.roles import ROLES, role_of
 from actors.supervisor.router import Router
-from protocol import __version__, linux, logs, places, service
+from actors.supervisor.spawner import ForkServer
+from protocol import __version__
 from protocol.bus import Bus, handles
 from protocol.config import limits
 from protocol.errors import Refusal
 from protocol.messages import SUPERVISOR
-from protocol.messages.link import Farewell
+from protocol.messages.remote import Farewell
 from protocol.messages.supervisor import Keep, ListActors, Recall, Retire, Running, Shutdown
+from protocol.system import linux, logs, paths, service
 from protocol.text import scrub
 from protocol.wire import Kind
 
@@ -36,7 +37,7 @@ class Supervisor:
         self._sweep: asyncio.TimerHandle | None = None
         self._supervisord: int | None = None
         settings = limits.load()
-        self._router = router = Router(f"ipc://{places.socket('bus')}")
+        self._router = router = Router(f"ipc://{paths.socket('bus')}")
         self.children = Children(router, forks, settings, self._restarted, self.end)
         # The supervisor is on the bus like any actor, only with no socket in between.
         me = self.children.by_address[SUPERVISOR] = Child(SUPERVISOR)
@@ -98,7 +99,7 @@ class Supervisor:
 
     def _sweep_strays(self) -> None:
         self._sweep = None
-        orphans.kill_stray_tools()
+        cleanup.kill_stray_tools()
 
     def _restarted(self, address: str) -> None:
         self.bus.publish(f"actor.{role_of(address)}.restart", address.rpartition("/")[2])
@@ -112,7 +113,7 @@ class Supervisor:
             served = any(child.ever_ready for child in self.children.by_address.values() if child.address in ROLES)
             failures += not served
             if failures >= 4:
-                return self.end(Refusal(f"the fork server cannot start; see {places.state('log', 'stderr.log')}"))
+                return self.end(Refusal(f"the fork server cannot start; see {paths.state('log', 'stderr.log')}"))
             log.warning("the fork server (pid %d) died", self._forks.pid)
             await asyncio.sleep(0.05)
             self._forks.start()
@@ -135,11 +136,11 @@ class Supervisor:
             awake = (child for child in self.children.by_address.values() if child.life or child.timer)
             return any(role_of(child.address) in ("session", "agent") for child in awake)
 
-        await stranding.outlast(self._router, at_work)
+        await cleanup.outlast(self._router, at_work)
         if self._supervisord:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._supervisord, signal.SIGKILL)
-        orphans.kill_all(spare=None)
+        cleanup.kill_all(spare=None)
         os._exit(1)  # With no tidying: what is there now is the next service's.
 
     def _relaunch(self) -> int:
@@ -158,7 +159,7 @@ async def readable(fd: int) -> None:
 
 async def supervise(forks: ForkServer) -> None:
     logs.begin(SUPERVISOR)
-    orphans.adopt()
+    cleanup.adopt()
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     try:
@@ -174,7 +175,7 @@ async def supervise(forks: ForkServer) -> None:
                 supervisor.children.wake(address)
         supervisor.bus.spawn(supervisor.keep_fork_server())
         supervisor.bus.spawn(supervisor.keep_supervisord())
-        events = EventLog(f"ipc://{places.socket('events')}")
+        events = EventLog(f"ipc://{paths.socket('events')}")
         serving: asyncio.Future[None] = asyncio.ensure_future(supervisor.bus.serve(supervisor, events))
         log.info("Ollie %s started", __version__)
         ended, _ = await asyncio.wait([serving, supervisor.ended], return_when=asyncio.FIRST_COMPLETED)
@@ -185,5 +186,5 @@ async def supervise(forks: ForkServer) -> None:
     finally:
         # Actors need no goodbye: each is built to be killed at any moment.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        orphans.kill_all(spare=service.holder(service.SUPERVISORD))
+        cleanup.kill_all(spare=service.holder(service.SUPERVISORD))
         service.tidy()

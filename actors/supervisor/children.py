@@ -5,18 +5,47 @@ import functools
 import logging
 import os
 import socket
+from collections import deque
 from collections.abc import Callable
 
-from actors.supervisor import tether
-from actors.supervisor.budget import FRUITFUL_SECONDS, Budget
-from actors.supervisor.forks import ForkServer
+from actors.supervisor import lifeline
 from actors.supervisor.mailbox import Mailbox
 from actors.supervisor.roles import ROLES, role_of
 from actors.supervisor.router import Router
+from actors.supervisor.spawner import ForkServer
 from protocol import errors, wire
 from protocol.config.limits import Limits
 from protocol.errors import Gone, Refusal
 from protocol.wire import Envelope, Kind
+
+# When to restart an actor that died, and when to give up on it.
+
+
+BARREN_LIVES = 10
+CRASHES = 5
+WINDOW = 60.0
+FRUITFUL_SECONDS = 5.0
+
+
+class Budget:
+    """Deaths are not all alike. An actor that is killed from outside and works in between is not at fault."""
+
+    def __init__(self) -> None:
+        self._deaths: deque[float] = deque(maxlen=16)
+        self._crashes: deque[float] = deque(maxlen=CRASHES)
+        self._barren = 0
+
+    def spend(self, now: float, crashed: bool, fruitful: bool) -> float | None:
+        """Count a death. Return how long to wait before the restart, or None to give up."""
+        self._deaths.append(now)
+        self._barren = 0 if fruitful else self._barren + 1
+        if crashed:
+            self._crashes.append(now)
+        if self._barren >= BARREN_LIVES or sum(now - time < WINDOW for time in self._crashes) >= CRASHES:
+            return None
+        recent = sum(now - time < 10 for time in self._deaths)
+        return 0 if recent <= 2 else min(0.0125 * (1 << recent - 2), 1)
+
 
 log = logging.getLogger(__name__)
 ASIDE_SECONDS = 30
@@ -28,7 +57,7 @@ class Life:
     def __init__(self, line: socket.socket, secret: bytes, born: float) -> None:
         self.line, self.secret, self.born = line, secret, born
         self.pid: int | None = None
-        self.last_word: tether.Refused | tether.Crashed | None = None
+        self.last_word: lifeline.Refused | lifeline.Crashed | None = None
         self.fruitful = False
 
 
@@ -103,7 +132,7 @@ class Children:
     def _start(self, child: Child) -> None:
         child.timer = child.aside = None
         secret = os.urandom(16).hex().encode()
-        order = tether.Order(child.address, self._limits, self._router.endpoint, secret)
+        order = lifeline.Order(child.address, self._limits, self._router.endpoint, secret)
         try:
             line = self._forks.fork(wire.encode(order))
         except OSError:
@@ -124,7 +153,7 @@ class Children:
         if not data:
             self._end(child)
             self._mourn(child, life)
-        elif isinstance(word := tether.hear(data), tether.Born):
+        elif isinstance(word := lifeline.hear(data), lifeline.Born):
             life.pid = word.pid
         else:
             life.last_word = word
@@ -141,7 +170,7 @@ class Children:
 
     def _mourn(self, child: Child, life: Life) -> None:
         word, now, role = life.last_word, self._loop.time(), role_of(child.address)
-        if isinstance(word, tether.Refused):
+        if isinstance(word, lifeline.Refused):
             return self._give_up(child, getattr(errors, word.kind, Refusal)(word.text), 0)
         cause = word.text if word else "it was killed, or ran out of memory"
         log.warning("%s (pid %s) died: %s", child.address, life.pid, cause)

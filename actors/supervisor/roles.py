@@ -12,14 +12,14 @@ class Role(NamedTuple):
 
 
 ROLES = {
-    "gateway": Role("gateway9p.actor", permanent=True),
+    "gateway": Role("gateway9p.server.actor", permanent=True),
     "catalog": Role("actors.catalog", permanent=True),
     "toolhost": Role("toolhost.actor", permanent=True),
     "session": Role("actors.session.actor"),
     "agent": Role("actors.agent.actor"),
-    "models": Role("actors.models.actor"),
+    "models": Role("actors.models"),
     "link": Role("toolhost.remote.actor", common=False),
-    "embedded": Role("actors.backends.embedded.actor", common=False),
+    "embedded": Role("actors.embedded.actor", common=False),
     "embedding": Role("actors.skills.actor", common=False),
 }
 

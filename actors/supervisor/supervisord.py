@@ -14,8 +14,8 @@ from supervisor.medusa.asyncore_25 import ExitNow
 from supervisor.options import ServerOptions
 from supervisor.supervisord import Supervisor
 
-from protocol import places, service
 from protocol.errors import BadConfig
+from protocol.system import paths, service
 
 
 class AlertPoller:
@@ -44,9 +44,9 @@ class AlertPoller:
 def log_directory() -> str:
     """The usual one, or the runtime directory if that cannot be written: no log is worth the service."""
     with contextlib.suppress(OSError):
-        if os.access(places.private(places.state("log")), os.W_OK):
-            return places.state("log")
-    return places.runtime()
+        if os.access(paths.private(paths.state("log")), os.W_OK):
+            return paths.state("log")
+    return paths.runtime()
 
 
 def main() -> int:
@@ -64,12 +64,12 @@ def main() -> int:
     service.forget(service.FAILURE)
     service.forget(service.STOPPED)
     os.environ.update(OLLIE_PYTHON=sys.executable)
-    os.environ.update(OLLIE_LOGS=log_directory(), OLLIE_RUNTIME=places.runtime())
+    os.environ.update(OLLIE_LOGS=log_directory(), OLLIE_RUNTIME=paths.runtime())
     os.environ["OLLIE_STDERR_LOG"] = f"{log_directory()}/stderr.log".replace("%", "%%")  # It is expanded twice.
     options = ServerOptions()
     # Root is named to quiet a warning. No other user is, since a container's may have no entry in passwd.
     user = ["--user", "0"] if os.getuid() == 0 else []
-    options.realize(["-c", places.shipped("deploy", "supervisord.conf"), *user])
+    options.realize(["-c", paths.shipped("deploy", "supervisord.conf"), *user])
     options.first, options.test = True, False
     options.poller = AlertPoller(options.poller)
     with contextlib.suppress(ExitNow):  # Its way to say that all has ended well.

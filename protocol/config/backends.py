@@ -4,16 +4,137 @@ import contextlib
 import os
 import re
 import socket
-from urllib.parse import urlsplit
+from typing import Annotated
+from urllib.parse import unquote, urlsplit
 
+import msgspec
 from msgspec.structs import replace
 
-from protocol import places
-from protocol.config import ini, providers, source
-from protocol.config.providers import OLLAMA, PROVIDERS
-from protocol.config.section import VARIABLE, Settings, build, claims_default, implied, read
-from protocol.config.section import Backend as Backend
+from protocol.config import files, ini, providers
+from protocol.config.providers import APIS, OLLAMA, PROVIDERS, Provider
 from protocol.errors import BadConfig, hint
+from protocol.system import paths
+
+# One section of `backends.conf`: checked, and filled in with what its provider implies.
+
+
+_KEY_SOURCES = ("key", "key_env", "key_cmd")
+VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """What a section may say."""
+
+    api: str = ""
+    url: str = ""
+    key: str = ""
+    key_env: str = ""
+    key_cmd: str = ""
+    model: str = ""
+    compaction_model: str = ""
+    context: Annotated[int, msgspec.Meta(ge=1, le=10**9)] | None = None
+    default: bool = False
+    provider: str = ""
+    """Whose habits the server has."""
+    login_url: str = ""
+    """Where Copilot or Kiro signs in, if not at the usual place."""
+
+
+class Backend(Settings, frozen=True):
+    """A section, with all that its provider implies filled in."""
+
+    name: str = ""
+    login: str = ""
+    """`user:password`, taken out of the url so that the url can be shown."""
+    fault: str = ""
+    """Why this backend cannot be used, if it cannot."""
+
+    def __repr__(self) -> str:
+        return f"Backend(name={self.name!r}, api={self.api!r}, url={self.url!r}, model={self.model!r})"
+
+
+def read(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
+    try:
+        return build(path, section, env)
+    except BadConfig as error:
+        # It stays the default, so that no prompt goes to another provider because of a typing error.
+        return Backend(name=section.name, default=claims_default(section), fault=str(error))
+
+
+def build(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
+    def wrong(key: str, cause: str) -> BadConfig:
+        return files.fault(path, section.values.get(key, section).line, cause)
+
+    said = ini.convert(path, section, Settings)
+    for key, (text, _) in section.values.items():
+        if key != "key_cmd" and re.search(r"(?:^|\s)[#;]", text):
+            raise wrong(key, f"{key}: a comment needs a line of its own")
+        if not text.replace("\t", " ").isprintable() or "\ufffd" in text:
+            raise wrong(key, f"{key} holds an invisible character, or one that is not UTF-8; type it again")
+    sources = [key for key in _KEY_SOURCES if getattr(said, key)]
+    if len(sources) > 1:
+        raise wrong(sources[1], f"{sources[0]} and {sources[1]} are both set; keep one")
+    if said.key_env and not re.fullmatch(VARIABLE, said.key_env):
+        raise wrong("key_env", "key_env takes the bare name of a variable, such as WORK_API_KEY")
+    if named := re.fullmatch(rf"\$\{{?({VARIABLE})\}}?", said.key):
+        raise wrong("key", f"variables are not expanded; write `key_env = {named[1]}`")
+    if said.api and said.api.lower() not in APIS:
+        raise wrong("api", f"unknown api {said.api[:40]!r}; {hint(said.api, list(APIS))}")
+    if said.login_url and not re.fullmatch(r"https?://[A-Za-z0-9.-]+(:\d{1,5})?/?", said.login_url):
+        raise wrong("login_url", "login_url must look like https://example.ghe.com")
+    provider = providers.named(said.provider or section.name)
+    if said.provider and not provider:
+        raise wrong("provider", f"unknown provider; {hint(said.provider, list(PROVIDERS))}")
+    backend = Backend(**msgspec.structs.asdict(said), name=section.name)
+    backend = replace(backend, api=said.api.lower(), login_url=said.login_url.rstrip("/"))
+    if (backend.api or (provider and provider.api)) == "embedded":
+        return replace(backend, api="embedded", provider="embedded", url="")
+    provider = provider or providers.named(backend.api if backend.api != "openai" else "")
+    if not said.url and not (provider and provider.url):
+        cure = f"add one, or name the section after a provider; {hint(section.name, list(PROVIDERS))}"
+        raise wrong("url", f"[{section.name}] has no url; {cure}")
+    try:
+        return _locate(backend, provider, env)
+    except ValueError:
+        what = "url" if said.url or not provider else f"${provider.url_env}"
+        raise wrong("url", f"{what} must look like http://127.0.0.1:8080/v1 or https://host/v1") from None
+
+
+def _locate(backend: Backend, provider: Provider | None, env: dict[str, str]) -> Backend:
+    """Settle the url, and what follows from it. A bad one is a ValueError."""
+    url = backend.url or (providers.usual_url(provider, env) if provider else "")
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+        raise ValueError
+    host = providers.at(url)
+    provider = provider if backend.provider else host or provider
+    api, base = providers.settle(provider, backend.api, url)
+    login, _, address = parts.netloc.rpartition("@")
+    # A provider's usual key goes to its own host, and never to another that the file names.
+    owner = host if backend.url else provider
+    keyless = not (backend.key or backend.key_cmd or login)
+    return replace(
+        backend,
+        api=api,
+        url=parts._replace(netloc=address, path=base, fragment="").geturl(),
+        login=unquote(login),
+        key_env=backend.key_env or (owner.key_env if owner and keyless else ""),
+        provider=provider.name if provider else "",
+    )
+
+
+def implied(provider: Provider, env: dict[str, str]) -> Backend:
+    backend = Backend(name=provider.name, provider=provider.name)
+    try:
+        return _locate(backend, provider, env) if provider.url else replace(backend, api=provider.api)
+    except ValueError:
+        return replace(backend, fault=f"${provider.url_env} is not an address; correct it or unset it")
+
+
+def claims_default(section: ini.Section) -> bool:
+    claim = section.values.get("default")
+    return claim is not None and claim.text.lower() not in ("", "false", "no", "off", "0")
+
 
 _KEY_ENV = re.compile(rf"(?im)^[^\S\n]*key[_-]env[^\w\n]+({VARIABLE})")
 _PROBE_SECONDS = 0.25
@@ -37,7 +158,7 @@ _PREAMBLE = """\
 
 
 def path() -> str:
-    return places.config("backends.conf")
+    return paths.config("backends.conf")
 
 
 def configured() -> bool:
@@ -72,7 +193,7 @@ def key_variables() -> set[str]:
     """The variables that may hold a key. They stay secret while the file is broken, so it is not parsed."""
     names = {provider.key_env for provider in PROVIDERS.values() if provider.key_env}
     with contextlib.suppress(BadConfig):
-        text = source.to_text(source.read_bytes(path()))
+        text = files.to_text(files.read_bytes(path()))
         names.update(_KEY_ENV.findall(text))
     return names
 
@@ -102,12 +223,12 @@ def with_setting(path: str, text: str, section: str, key: str, value: str) -> st
         raise BadConfig("Ollie writes no secret to a file; set key_env to a variable or key_cmd to a command")
     if not (section + value).replace("\t", " ").isprintable():
         raise BadConfig(f"{key} must be one line of plain text")
-    sections = ini.parse(path, source.to_text(text.encode(errors="replace")))
+    sections = ini.parse(path, files.to_text(text.encode(errors="replace")))
     old = _find(section, sections)
     if not old and not providers.named(section):
         raise BadConfig(f"{path} has no [{section}]; {hint(section, [known.name for known in sections])}")
     edited = ini.edited(text, old or section, key, value)
-    sections = ini.parse(path, source.to_text(edited.encode(errors="replace")))
+    sections = ini.parse(path, files.to_text(edited.encode(errors="replace")))
     if new := _find(section, sections):
         build(path, new, {})
     if key == "default":
@@ -116,7 +237,7 @@ def with_setting(path: str, text: str, section: str, key: str, value: str) -> st
 
 
 def _sections() -> list[ini.Section]:
-    return source.load(path(), ini.parse) if os.path.lexists(path()) else []
+    return files.load(path(), ini.parse) if os.path.lexists(path()) else []
 
 
 def _find(name: str, sections: list[ini.Section]) -> ini.Section | None:
@@ -139,7 +260,7 @@ def _one_default(path: str, sections: list[ini.Section]) -> None:
     claims = list(filter(claims_default, sections))
     if len(claims) > 1:
         cause = f"[{claims[0].name}] and [{claims[1].name}] both set default; keep one"
-        raise source.fault(path, claims[1].values["default"].line, cause)
+        raise files.fault(path, claims[1].values["default"].line, cause)
 
 
 def _discover(env: dict[str, str]) -> list[Backend]:

@@ -5,8 +5,8 @@ import re
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from protocol import places
-from protocol.config import source, yamltree
+from protocol.config import files, yaml_nodes
+from protocol.system import paths
 
 # Words of plain characters and inert quotes. All that lets a shell run something else is left out.
 _SIMPLE = re.compile(r"""(?:[^;&|<>(){}`$\\'"#!\n]++|'[^'\n]*+'|"[^"`$\\!\n]*+")++""")
@@ -21,15 +21,15 @@ class Policy(NamedTuple):
 
 
 def path() -> str:
-    return places.config("bypass.yaml")
+    return paths.config("bypass.yaml")
 
 
 def load() -> Policy:
-    return source.load(path(), parse) if os.path.exists(path()) else Policy()
+    return files.load(path(), parse) if os.path.exists(path()) else Policy()
 
 
 def parse(path: str, text: str) -> Policy:
-    fields = yamltree.parse(path, text).fields(*Policy._fields)
+    fields = yaml_nodes.parse(path, text).fields(*Policy._fields)
     return Policy(**{key: tuple(item.text().strip() for item in node.items()) for key, node in fields.items()})
 
 

@@ -6,8 +6,8 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from protocol import places
-from protocol.config import ini, source
+from protocol.config import files, ini
+from protocol.system import paths
 
 MODEL = "all-MiniLM-L6-v2"
 THRESHOLD = 0.3
@@ -29,15 +29,15 @@ class Embedding(NamedTuple):
     @property
     def folder(self) -> str:
         """Where the model is, or would be. Empty if none is wanted."""
-        return {MODEL: places.stored("models", MODEL), KEYWORDS: ""}.get(self.model, self.model)
+        return {MODEL: paths.stored("models", MODEL), KEYWORDS: ""}.get(self.model, self.model)
 
 
 def path() -> str:
-    return places.config("embedding.conf")
+    return paths.config("embedding.conf")
 
 
 def load() -> Embedding:
-    return source.load(path(), parse) if os.path.exists(path()) else Embedding()
+    return files.load(path(), parse) if os.path.exists(path()) else Embedding()
 
 
 def parse(path: str, text: str) -> Embedding:
@@ -45,17 +45,17 @@ def parse(path: str, text: str) -> Embedding:
     for section in ini.parse(path, text):
         if section.name.lower() != "embedding":
             cause = f"unknown section [{section.name}]; the only one is [embedding]"
-            raise source.fault(path, section.line, cause)
+            raise files.fault(path, section.line, cause)
         given = ini.convert(path, section, _Section)
         for key, (value, line) in section.values.items():
             if re.search(r"\s[#;]", value):
-                raise source.fault(path, line, f"{key}: a comment needs a line of its own")
+                raise files.fault(path, line, f"{key}: a comment needs a line of its own")
             if "\0" in value:
-                raise source.fault(path, line, f"{key} holds a NUL; remove it")
+                raise files.fault(path, line, f"{key} holds a NUL; remove it")
         model = _model(given.model)
         if not model:
             cause = f"model: expected {MODEL}, {KEYWORDS}, or a folder that starts with / or ~"
-            raise source.fault(path, section.values["model"].line, cause)
+            raise files.fault(path, section.values["model"].line, cause)
         names = [name for each in re.split("[:,]", given.skill_dirs) if (name := each.strip(" \t\"'"))]
         folders = tuple(os.path.normpath(os.path.join(os.path.dirname(path), _expand(n))) for n in names)
         settings = Embedding(model, given.threshold, folders)
@@ -70,4 +70,4 @@ def _model(text: str) -> str:
 
 
 def _expand(path: str) -> str:
-    return re.sub(r"^(~|\$HOME|\$?\{HOME\})(?=/|$)", lambda _: places.home(), path)
+    return re.sub(r"^(~|\$HOME|\$?\{HOME\})(?=/|$)", lambda _: paths.home(), path)

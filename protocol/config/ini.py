@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from protocol.config.source import fault
+from protocol.config.files import fault
 from protocol.errors import hint
 
 S = TypeVar("S", bound=msgspec.Struct)

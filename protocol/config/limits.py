@@ -5,8 +5,8 @@ from typing import Annotated
 
 import msgspec
 
-from protocol import places
-from protocol.config import ini, source
+from protocol.config import files, ini
+from protocol.system import paths
 
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e7)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
@@ -32,14 +32,14 @@ class Limits(msgspec.Struct, frozen=True):
 
 
 def load() -> Limits:
-    path = places.config("ollie.conf")
-    return source.load(path, parse) if os.path.exists(path) else Limits()
+    path = paths.config("ollie.conf")
+    return files.load(path, parse) if os.path.exists(path) else Limits()
 
 
 def parse(path: str, text: str) -> Limits:
     limits = Limits()
     for section in ini.parse(path, text):
         if section.name.lower() != "limits":
-            raise source.fault(path, section.line, f"unknown section [{section.name}]; the only one is [limits]")
+            raise files.fault(path, section.line, f"unknown section [{section.name}]; the only one is [limits]")
         limits = ini.convert(path, section, Limits)
     return limits

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import msgspec
 
-from protocol import places
-from protocol.config import source
+from protocol.config import files
 from protocol.errors import BadConfig, hint
+from protocol.system import paths
 
 Positive = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 
@@ -29,19 +29,19 @@ class Profile(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields
 
 
 def names() -> list[str]:
-    return list(source.listing("agents", ".json"))
+    return list(files.listing("agents", ".json"))
 
 
 def load(name: str) -> Profile:
-    path = None if "/" in name or "\0" in name else source.find("agents", f"{name}.json")
+    path = None if "/" in name or "\0" in name else files.find("agents", f"{name}.json")
     if not path:
         raise BadConfig(f"unknown profile {name!r}; {hint(name, names())}")
-    return source.load(path, parse)
+    return files.load(path, parse)
 
 
 def parse(path: str, text: str) -> Profile:
     try:
-        return source.from_json(path, text, Profile)
+        return files.from_json(path, text, Profile)
     except BadConfig as error:
         if "unknown field" not in str(error):
             raise
@@ -56,8 +56,8 @@ def listed(value: list[str] | str) -> list[str]:
 def system_prompt(profile: Profile) -> str:
     parts = []
     for name in listed(profile.prompt):
-        path = source.find("prompts", name) or source.find("prompts", f"{name}.md")
+        path = files.find("prompts", name) or files.find("prompts", f"{name}.md")
         if not path:
-            raise BadConfig(f"the profile's prompt {name!r} does not exist; put it in {places.config('prompts')}")
-        parts.append(source.to_text(source.read_bytes(path)).strip())
+            raise BadConfig(f"the profile's prompt {name!r} does not exist; put it in {paths.config('prompts')}")
+        parts.append(files.to_text(files.read_bytes(path)).strip())
     return "\n\n".join(parts)

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
-from protocol import places
+from protocol.system import paths
 
 APIS = ("openai", "responses", "anthropic", "gemini", "copilot", "kiro", "ollama", "embedded")
 GITHUB = "https://github.com"
@@ -147,7 +147,7 @@ def usual_url(provider: Provider, env: dict[str, str]) -> str:
 
 def github_token_file(login_url: str = "") -> str:
     """One for each site, so that no token goes to another than its own. Stored data is closed to tools."""
-    return places.stored("logins", quote(login_url or GITHUB, ""))
+    return paths.stored("logins", quote(login_url or GITHUB, ""))
 
 
 def _letters(name: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from protocol.config import source, yamltree
+from protocol.config import files, yaml_nodes
 from protocol.errors import BadConfig
 from protocol.text import brief, plain
 
@@ -30,19 +30,19 @@ def parse(path: str, text: str) -> Document:
     text = plain(text)
     if not (opening := _OPENING.match(text)):
         cure = "begin the file with a line `---`, then `name:` and `description:`, and `---` again"
-        raise source.fault(path, 1, f"there is no front matter; {cure}")
+        raise files.fault(path, 1, f"there is no front matter; {cure}")
     closing = _CLOSING.search(text, opening.end())
     if not closing or closing.start() > _FRONT_CHARS:
         cause = f"the front matter does not end within {_FRONT_CHARS >> 10} KiB; put a line `---` after it"
-        raise source.fault(path, 1, cause)
+        raise files.fault(path, 1, cause)
     front, values = _dedented(text[: closing.start()], opening.end()), {}
     for entry in _ENTRY.finditer(front):
         key, line = entry[1].lower(), front.count("\n", 0, entry.start()) + 1
         if key in values:
-            raise source.fault(path, line, f"{key} is given twice; keep one")
+            raise files.fault(path, line, f"{key} is given twice; keep one")
         values[key] = _value(path, line, key, entry[2])
     if not values.get("description"):
-        raise source.fault(path, 1, "the front matter has no `description:`; add one that says when to use this")
+        raise files.fault(path, 1, "the front matter has no `description:`; add one that says when to use this")
     return Document(
         brief(values.get("name", ""), 64),
         brief(values["description"], DESCRIPTION_CHARS),
@@ -60,10 +60,10 @@ def _value(path: str, line: int, key: str, written: str) -> str:
     # Bytes of another encoding are no reason to lose a skill.
     written = written.replace("\ufffd", "?").expandtabs(2)
     try:
-        node = yamltree.parse(path, "\n" * (line - 1) + f"{key}: {written}").fields().get(key)
+        node = yaml_nodes.parse(path, "\n" * (line - 1) + f"{key}: {written}").fields().get(key)
         return node.text().strip() if node else ""
     except BadConfig:
         if written.lstrip().startswith(("'", '"', "[", "{", "|", ">")):
             cause = f"{key} is not one YAML value; put it all in one pair of quotes"
-            raise source.fault(path, line, cause) from None
+            raise files.fault(path, line, cause) from None
         return written.strip()  # Such as `Use when: ...`, which people write and YAML does not allow.

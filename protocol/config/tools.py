@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from protocol.config import source
-from protocol.config.policy import Place, place
+from protocol.config import files
+from protocol.config.sandbox import Place, place
 from protocol.errors import BadConfig
 
 Words = str | list[str]
@@ -59,12 +59,12 @@ class _Schema(msgspec.Struct):
 
 def load(path: str) -> list[Meta]:
     """The forms that a tool can take, each whole, in the order in which to try them."""
-    return source.load(path, parse)
+    return files.load(path, parse)
 
 
 def parse(path: str, text: str) -> list[Meta]:
-    meta = source.from_json(path, text, Meta)
-    tree = source.from_json(path, text, dict[str, Any])
+    meta = files.from_json(path, text, Meta)
+    tree = files.from_json(path, text, dict[str, Any])
     variants = tree.pop("variants", [])
     forms = [msgspec.convert(tree | variant, Meta) for variant in variants] or [meta]
     for form in forms:
@@ -82,4 +82,4 @@ def parse(path: str, text: str) -> list[Meta]:
 
 
 def _fault(path: str, text: str, key: str, cause: str) -> BadConfig:
-    return source.fault(path, text.count("\n", 0, max(text.find(f'"{key}"'), 0)) + 1, f"`{key}` {cause}")
+    return files.fault(path, text.count("\n", 0, max(text.find(f'"{key}"'), 0)) + 1, f"`{key}` {cause}")

@@ -4,9 +4,9 @@ from typing import Literal
 import msgspec
 
 from protocol.blocks import Block
+from protocol.images import Picture
 from protocol.messages import Request
 from protocol.messages.toolhost import Tool
-from protocol.pictures import Picture
 
 Status = Literal["done", "failed", "stopped"]
 

@@ -1,3 +1,5 @@
+import msgspec
+
 from protocol.messages import Request
 from protocol.messages.agent import Totals
 
@@ -34,3 +36,34 @@ class ReadMetrics(Request[dict[str, Totals]]):
     by: str
     """day, model or session. With none, there is one group, and its name is empty."""
     since: float
+
+
+# A reply from the embedded model goes: Hold, Fetch until it answers None, Open, and then HTTP.
+
+
+class Hold(Request[None]):
+    """Never answered. Until it is cancelled, this model's download goes on and its server stays up."""
+
+    model: str
+    """A name in the catalogue, or the absolute path of a GGUF file."""
+    context: int
+
+
+class Fetch(Request[str | None]):
+    """Start or join a download. Answers soon, with its progress in words or with None once it is done."""
+
+    model: str
+    environment: dict[str, str]
+    """The caller's proxy, certificate and hub variables."""
+
+
+class Served(msgspec.Struct, frozen=True):
+    url: str
+    key: str
+
+
+class Open(Request[Served]):
+    """Where a model speaks Chat Completions. One is loaded at a time, so this waits while another is held."""
+
+    model: str
+    context: int

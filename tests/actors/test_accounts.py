@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 import genai_prices
 import pytest
 
-from actors.accounts import prices
-from actors.backends.neutral import Usage
+from actors.backends.types import Usage
+from actors.usage import prices
 from gateway9p.codec import ORDWR, READ
 from protocol.config.backends import Backend
 from protocol.errors import Refusal

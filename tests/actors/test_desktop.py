@@ -6,7 +6,7 @@ import pytest
 from jeepney import DBusAddress, HeaderFields, MessageType, message_bus, new_method_return, new_signal
 from jeepney.io.blocking import open_dbus_connection
 
-from actors.agent.desktop import OBJECT, SERVICE
+from actors.agent.notifications import OBJECT, SERVICE
 from support.model import shell
 from support.world import meanwhile
 

@@ -3,7 +3,7 @@
 import base64
 import json
 
-from actors.backends.withheld import PLACEHOLDER
+from actors.backends.client import PLACEHOLDER
 from support.model import call
 
 PNG, JPEG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 400, b"\xff\xd8\xff\xe0 pixels"

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from actors.backends.neutral import Call
+from actors.backends.types import Call
 from support import accounts
 from support.accounts import SECRET
 from support.apis import APIS, KEY, SIGNATURE, Answer

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from actors.agent.timeline import AT_HAND
+from actors.journal.state import AT_HAND
 from protocol.errors import Refusal
 from support.model import Held, call, shell
 from support.sshd import Sshd

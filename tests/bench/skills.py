@@ -14,25 +14,25 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from actors.skills import choice, keywords
+from actors.skills import matching
 from actors.skills.encoder import Encoder
 from actors.skills.vectors import Vectors
 from protocol.config.embedding import THRESHOLD
-from protocol.messages.guidance import Skill
+from protocol.messages.instructions import Skill
 from support import embedding_model
 from support.world import World
-from toolhost.guidance import owner
+from toolhost import instructions
 
 DATA = tomllib.loads(Path(__file__).with_name("skill_prompts.toml").read_text())
 
 
 def quality(compare, prompts, threshold):
-    known = owner.guidance().prevailing() + [Skill(n, "", n, about) for n, about in DATA["skills"].items()]
-    texts = [*map(choice.gist, known)]
+    known = instructions.guidance().prevailing() + [Skill(n, "", n, about) for n, about in DATA["skills"].items()]
+    texts = [*map(matching.gist, known)]
 
     def sent(prompt):
-        prompt = choice.request(prompt)
-        return {skill.name for skill in choice.skills(prompt, known, compare(prompt, texts), threshold)}
+        prompt = matching.request(prompt)
+        return {skill.name for skill in matching.skills(prompt, known, compare(prompt, texts), threshold)}
 
     fitting = [(name, sent(prompt)) for name in prompts if name != "none" for prompt in prompts[name]]
     idle = [sent(prompt) for prompt in prompts["none"]]
@@ -74,7 +74,7 @@ def main():
     folder = embedding_model.fetch()
     with tempfile.TemporaryDirectory() as home:
         os.environ |= {"XDG_CONFIG_HOME": home, "XDG_CACHE_HOME": home}
-        ways = {"embeddings": Vectors(Encoder(str(folder))).compare, "keywords": keywords.compare}
+        ways = {"embeddings": Vectors(Encoder(str(folder))).compare, "keywords": matching.compare}
         for way, compare in ways.items():
             if "--tune" in sys.argv:
                 for threshold in (n / 100 for n in range(20, 52, 2)):

@@ -5,7 +5,7 @@ import itertools
 import json
 
 from chaos.jobs import Delegation, Job
-from gateway9p.client import Client, Disconnected
+from gateway9p.client.ninep import Client, Disconnected
 from gateway9p.codec import ORDWR, OWRITE
 from support.world import eventually, meanwhile
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from protocol import places
+from protocol.system import paths
 from support.model import call, refuse
 
 RIGHT = "def add(a, b):\n    return a + b\n"
@@ -10,8 +10,8 @@ RIGHT = "def add(a, b):\n    return a + b\n"
 
 def demo(world, step):
     world.model.brain = lambda exchange: step if exchange.messages[-1]["role"] == "user" else "All done."
-    scratch = places.private(str(world.root / "tmp"))
-    script = places.shipped("deploy", "demo.py")
+    scratch = paths.private(str(world.root / "tmp"))
+    script = paths.shipped("deploy", "demo.py")
     return world.command(sys.executable, "-I", script, env=world.env | {"TMPDIR": scratch})
 
 

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import msgspec
 
-from actors.backends.chat.stream import ChatStream
-from actors.backends.complaints import Complaint
-from actors.backends.ollama.stream import OllamaStream
+from actors.backends.errors import Complaint
+from actors.backends.providers.ollama import OllamaStream
+from actors.backends.providers.openai_chat_stream import ChatStream
 from gateway9p import codec
-from protocol import pairs, places
-from protocol.config import ini, limits, policy, profiles, section, source, tools
+from protocol import keyvalue
+from protocol.config import backends, files, ini, limits, profiles, sandbox, tools
 from protocol.errors import BadConfig, Refusal
+from protocol.system import paths
 from support import journals
 from support.replies import DONE, delta, event, line, saying
 
@@ -83,7 +84,7 @@ def journal(data):
 
 def _backends(path, text):
     # Not `available`, which would look for a local Ollama if there were no section.
-    return [section.read(path, each, {"KEY": "k"}) for each in ini.parse(path, text)]
+    return [backends.read(path, each, {"KEY": "k"}) for each in ini.parse(path, text)]
 
 
 @target(
@@ -106,16 +107,16 @@ def profile_and_meta(data):
 @target(
     b'filesystem:\n  ro: &a ["{HOME}/a", ~/b]\n  deny: *a\nenv: [A*]\nsetenv: {A: b}\nreplace: true\n',
     b"network:\n  enabled: true\n  connect_tcp: [443]\n  unix:\n    - /run/a\n",
-    Path(places.shipped("data", "sandbox.yaml")).read_bytes()[:1500],
+    Path(paths.shipped("data", "sandbox.yaml")).read_bytes()[:1500],
 )
 def sandbox_yaml(data):
-    _parse(data, policy.parse)
+    _parse(data, sandbox.parse)
 
 
 def _parse(data, *parsers):
     for parse in parsers:
         try:
-            parse("the-file", source.to_text(data))
+            parse("the-file", files.to_text(data))
         except BadConfig as error:
             assert str(error).encode().startswith(b"the-file, line ")
 
@@ -124,6 +125,6 @@ def _parse(data, *parsers):
 def key_value(data):
     text = data.decode("utf-8", "replace")
     with contextlib.suppress(Refusal):
-        pairs.parse(text)
+        keyvalue.parse(text)
     if "\n" not in text:
-        assert pairs.parse(f"a={shlex.quote(text)}") == {"a": text}
+        assert keyvalue.parse(f"a={shlex.quote(text)}") == {"a": text}

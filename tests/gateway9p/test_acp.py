@@ -7,12 +7,12 @@ import acp
 import pytest
 from acp import schema
 
-from gateway9p.acp import cards
-from gateway9p.front.follow import Arrival
+from gateway9p.client.follow import Arrival
+from gateway9p.frontends.acp import cards
 from support.editor import Editor
 from support.model import Held, attempts, call, refuse, shell
 from support.world import eventually
-from toolhost.tools.parts import diff
+from toolhost.tools.common import diff
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n pixels").decode()
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gateway9p.cli.ollie import COMMANDS
+from gateway9p.frontends.cli.ollie import COMMANDS
 from protocol import __version__
 from support.model import Held
 from support.world import KEY

@@ -5,7 +5,7 @@ import select
 
 import pytest
 
-from gateway9p.cli import completion, ollie
+from gateway9p.frontends.cli import completion, ollie
 from support.hosted import need
 
 ODD = "odd$(touch${IFS}made):'x"

@@ -9,9 +9,9 @@ import py9p
 import pytest
 
 from actors.supervisor.events import KEPT, EventLog
-from gateway9p.client import Client
-from gateway9p.files import service
-from gateway9p.nodes import At
+from gateway9p.client.ninep import Client
+from gateway9p.tree import service
+from gateway9p.tree.nodes import At
 from protocol.errors import Refusal
 from protocol.messages.supervisor import Publish
 from protocol.text import PROMPT_BYTES

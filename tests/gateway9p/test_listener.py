@@ -4,7 +4,7 @@ import socket
 
 import uvloop
 
-from gateway9p import listener
+from gateway9p.server import actor
 from protocol.bus import Bus
 from protocol.config.limits import Limits
 
@@ -18,10 +18,10 @@ def test_a_crowd_is_let_in_within_a_few_passes_of_the_loop(tmp_path):
 
         door, *crowd = (stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(101))
         door.bind(path)
-        door.listen(listener.BACKLOG)
+        door.listen(actor.BACKLOG)
         for client in crowd:
             client.connect(path)
-        stack.callback(bus.spawn(listener.accept(bus, door, serve)).cancel)
+        stack.callback(bus.spawn(actor.accept(bus, door, serve)).cancel)
         for _ in range(20):
             await asyncio.sleep(0)
         return len(writers)

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gateway9p.cli import ollie, ollie_9p
-from gateway9p.manual import manual
-from gateway9p.tree import ROOT
+from gateway9p.frontends.cli import ollie, ollie_9p
+from gateway9p.tree.root import ROOT, manual
 
 DOCS = Path(__file__).parents[2] / "docs"
 KINDS = ("read", "doc", "rdwr", "ctl", "stream")

@@ -196,6 +196,6 @@ def test_a_projects_modules_do_not_stand_in_for_ours(world):
 
 
 def test_the_client_imports_nothing_heavy():
-    code = "import sys, gateway9p.cli.ollie, gateway9p.cli.run, gateway9p.cli.ollie_9p; print(*sys.modules)"
+    code = "import sys; from gateway9p.frontends.cli import ollie, ollie_9p, run; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split())
     assert not loaded & {"asyncio", "dataclasses", "logging", "msgspec", "socket", "subprocess", "typing", "zmq"}

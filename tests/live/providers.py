@@ -13,11 +13,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from actors.backends.kiro import store
-from actors.backends.neutral import Assistant, Call, ModelError, Output, Query, Sampling, Trouble, User
-from protocol import places
+from actors.backends.providers import kiro_auth
+from actors.backends.types import Assistant, Call, ModelError, Output, Query, Sampling, Trouble, User
 from protocol.config import backends, providers
 from protocol.messages.toolhost import Tool
+from protocol.system import paths
 from support.conversations import PICTURE
 from support.replies import Heard, ask, drive
 from support.small_model import small_model  # noqa: F401
@@ -25,7 +25,7 @@ from support.world import eventually
 
 pytestmark = pytest.mark.timeout(1800)
 
-LESSONS = json.loads(Path(places.installation(), "data/models/smollm2.json").read_text())
+LESSONS = json.loads(Path(paths.installation(), "data/models/smollm2.json").read_text())
 MODEL = "small"
 PATHS = {"ollama": "", "openai": "/v1", "responses": "/v1", "anthropic": "/v1"}
 PROMPT = "Create a file named hello.txt that contains: Hello from Ollie"
@@ -142,7 +142,7 @@ def yours():
     """The sections of backends.conf, and each provider with a key in the environment or a sign-in."""
     env = dict(os.environ)
     names = [known.name for known in providers.PROVIDERS.values() if env.get(known.key_env)]
-    names += ["copilot"] * os.path.exists(providers.github_token_file()) + ["kiro"] * os.path.exists(store.path())
+    names += ["copilot"] * os.path.exists(providers.github_token_file()) + ["kiro"] * os.path.exists(kiro_auth.path())
     if backends.configured():
         names += [backend.name for backend in backends.available(env) if backend.api != "embedded"]
     return list(dict.fromkeys(names))

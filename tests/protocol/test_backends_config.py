@@ -5,9 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from protocol import places
-from protocol.config import backends, ini, providers, source
+from protocol.config import backends, files, ini, providers
 from protocol.errors import BadConfig
+from protocol.system import paths
 
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 WORK = "[work]\napi = openai\nurl = http://127.0.0.1:8080/v1\nkey = sk-secret\nmodel = m\ncontext = 9\n"
@@ -16,7 +16,7 @@ WORK = "[work]\napi = openai\nurl = http://127.0.0.1:8080/v1\nkey = sk-secret\nm
 @pytest.fixture(autouse=True)
 def write(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    places.private(places.config())
+    paths.private(paths.config())
     return lambda text: Path(backends.path()).write_bytes(text if isinstance(text, bytes) else text.encode())
 
 
@@ -215,7 +215,7 @@ asides = st.lists(st.sampled_from(["", "  ", "# model = x", "; [vllm]", "# é\u2
 def test_a_setting_reads_back_and_can_be_taken_out_again(first, second, newline, value):
     before = newline.join([*first, "[groq]", *second, "context = 1", *first, "[vllm]", ""])
     after = backends.with_setting("f", before, "groq", "model", value)
-    read = ini.parse("f", source.to_text(after.encode()))[0].values.get("model")
+    read = ini.parse("f", files.to_text(after.encode()))[0].values.get("model")
     assert (read.text if read else "") == value.strip()
     assert backends.with_setting("f", after, "groq", "model", "") == before
 

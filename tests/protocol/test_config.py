@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from protocol.config import ini, limits, profiles, source
+from protocol.config import files, ini, limits, profiles
 from protocol.errors import BadConfig
 
 names = st.text("abc_", min_size=1, max_size=4)
@@ -24,7 +24,7 @@ PROFILE_KEYS = [field.encode_name for field in msgspec.structs.fields(profiles.P
 
 
 def reread(lines, encoding, newline):
-    return source.to_text(newline.join(lines).encode(encoding))
+    return files.to_text(newline.join(lines).encode(encoding))
 
 
 @given(st.dictionaries(names, st.dictionaries(names, values)), saved_as, st.sampled_from(["", " # a=1", "; ["]))

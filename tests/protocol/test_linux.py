@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from protocol import linux
+from protocol.system import linux
 
 
 @pytest.fixture(autouse=True)

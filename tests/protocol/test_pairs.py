@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from protocol import pairs
+from protocol import keyvalue
 from protocol.errors import Refusal
 
 keys = st.text("abcXY_", min_size=1, max_size=4)
@@ -13,7 +13,7 @@ values = st.text(st.characters(codec="utf-8", exclude_characters="\r\n"), max_si
 
 @given(st.dictionaries(keys, values))
 def test_what_a_shell_would_quote_comes_back(wanted):
-    assert pairs.parse(shlex.join(f"{key}={value}" for key, value in wanted.items()) + "\n") == wanted
+    assert keyvalue.parse(shlex.join(f"{key}={value}" for key, value in wanted.items()) + "\n") == wanted
 
 
 @given(st.lists(st.text("a= \t'\"\\#\u00a0\u3000", max_size=8), min_size=1, max_size=3))
@@ -24,26 +24,26 @@ def test_one_line_is_split_as_shlex_splits_it(pieces):
     except ValueError:
         split = None
     if split and all(key for key, _ in split) and len(dict(split)) == len(split):
-        assert pairs.parse(line) == dict(split)
+        assert keyvalue.parse(line) == dict(split)
     else:
         with pytest.raises(Refusal, match=r"^invalid"):
-            pairs.parse(line)
+            keyvalue.parse(line)
 
 
 @given(st.dictionaries(keys, values, min_size=2), st.sampled_from(["\n", "\r\n", "\n\n# note\n"]))
 def test_several_lines_are_literal(wanted, newline):
-    assert pairs.parse("\ufeff" + pairs.show(wanted).replace("\n", newline)) == wanted
+    assert keyvalue.parse("\ufeff" + keyvalue.show(wanted).replace("\n", newline)) == wanted
 
 
 @given(st.text(), st.sampled_from(["a='b c' ", "a=b c\n"]))
 def test_prompt_takes_all_the_rest(rest, start):
-    assert pairs.parse(f"{start}prompt={rest}") == {"a": "b c", "prompt": rest}
+    assert keyvalue.parse(f"{start}prompt={rest}") == {"a": "b c", "prompt": rest}
 
 
 @given(st.text("ab= \n\r'\"\\#\0"))
 def test_junk_is_parsed_or_refused(text):
     try:
-        assert set(pairs.parse(text, ["a", "b"])) <= {"a", "b"}
+        assert set(keyvalue.parse(text, ["a", "b"])) <= {"a", "b"}
     except Refusal as error:
         assert str(error).startswith("invalid")
 
@@ -58,7 +58,7 @@ def test_junk_is_parsed_or_refused(text):
     ],
 )
 def test_awkward_requests(text, wanted):
-    assert pairs.parse(text) == wanted
+    assert keyvalue.parse(text) == wanted
 
 
 @pytest.mark.parametrize(
@@ -67,10 +67,10 @@ def test_awkward_requests(text, wanted):
 )
 def test_an_error_names_the_cure(text, cure):
     with pytest.raises(Refusal, match=cure):
-        pairs.parse(text, ["name"])
+        keyvalue.parse(text, ["name"])
 
 
 def test_flags():
-    assert [pairs.flag("yolo", word) for word in ("True", " yes", "0", "")] == [True, True, False, False]
+    assert [keyvalue.flag("yolo", word) for word in ("True", " yes", "0", "")] == [True, True, False, False]
     with pytest.raises(Refusal, match="invalid yolo"):
-        pairs.flag("yolo", "maybe")
+        keyvalue.flag("yolo", "maybe")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from protocol.config import embedding, skills, source
+from protocol.config import embedding, files, skills
 from protocol.errors import BadConfig
 
 CLEAN = "---\nname: pdf\ndescription: Merge PDF files\n---\n# Steps\n\n---\n    qpdf a b\n"
@@ -23,7 +23,7 @@ CLEAN = "---\nname: pdf\ndescription: Merge PDF files\n---\n# Steps\n\n---\n    
     ],
 )
 def test_a_skill_reads_the_same_however_it_is_saved(saved):
-    document = skills.parse("SKILL.md", source.to_text(saved))
+    document = skills.parse("SKILL.md", files.to_text(saved))
     assert document == ("pdf", "Merge PDF files", False, "# Steps\n\n---\n    qpdf a b")
 
 

@@ -6,14 +6,14 @@ import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from actors.backends.anthropic.stream import MessageStream
-from actors.backends.chat.stream import ChatStream
-from actors.backends.gemini.stream import GeminiStream
-from actors.backends.kiro.stream import KiroStream
-from actors.backends.neutral import Call, Usage
-from actors.backends.ollama.stream import OllamaStream
-from actors.backends.outline import Author
-from actors.backends.responses.stream import ResponseStream
+from actors.backends.providers.anthropic import MessageStream
+from actors.backends.providers.gemini import GeminiStream
+from actors.backends.providers.kiro import KiroStream
+from actors.backends.providers.ollama import OllamaStream
+from actors.backends.providers.openai_chat_stream import ChatStream
+from actors.backends.providers.openai_responses import ResponseStream
+from actors.backends.stream import Author
+from actors.backends.types import Call, Usage
 from support.scripted_http import whole
 
 SIGNATURE = "c2lnbmVkIGJ5IHRoZSBtb2RlbA=="

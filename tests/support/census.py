@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 from typing import NamedTuple
 
-from protocol import linux
+from protocol.system import linux
 
 _MODULES = {
     b"actors.supervisor.supervisord": "supervisord",

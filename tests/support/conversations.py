@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from actors.backends.neutral import Assistant, Image, Output, Query, User
+from actors.backends.types import Assistant, Image, Output, Query, User
 from protocol.messages.toolhost import Tool
 from support import apis
 from support.replies import Heard, ask

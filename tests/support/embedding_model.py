@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from actors.backends.embedded.download import Download
+from actors.embedded.download import Download
 from actors.skills import model
 from support.small_model import CACHE
 

@@ -4,10 +4,10 @@ import contextlib
 import json
 from pathlib import Path
 
-from actors.agent import journal
-from actors.agent.state import State
-from actors.backends.neutral import Assistant, Output, User
-from protocol import linux
+from actors.backends.types import Assistant, Output, User
+from actors.journal import file as journal_file
+from actors.journal.state import State
+from protocol.system import linux
 
 (SAMPLE,) = (Path(__file__).parents[1] / "actors/stored").iterdir()
 (SAMPLE_JOURNAL,) = SAMPLE.glob("*.jsonl")
@@ -17,7 +17,7 @@ from protocol import linux
 def opened(data):
     with open(linux.memfd_create("journal"), "wb", buffering=0) as memory:
         memory.write(data)
-        with contextlib.closing(journal.File(f"/proc/self/fd/{memory.fileno()}")) as file:
+        with contextlib.closing(journal_file.File(f"/proc/self/fd/{memory.fileno()}")) as file:
             yield file
 
 

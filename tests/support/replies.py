@@ -6,7 +6,7 @@ import json
 import uvloop
 
 from actors import backends
-from actors.backends.neutral import Query, User
+from actors.backends.types import Query, User
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 from protocol.config.limits import Limits

@@ -7,9 +7,9 @@ import uuid
 
 import msgspec
 
-from actors.agent import journal
-from actors.agent import records as r
-from actors.agent.settings import Settings
+from actors.journal import file as journal_file
+from actors.journal import records as r
+from actors.journal.settings import Settings
 from protocol.blocks import Block
 from support.journals import SAMPLE, SAMPLE_JOURNAL
 
@@ -53,7 +53,7 @@ def store_long_journal(world, size):
         return Block(role, f"{next(numbers):08x}", text, 0, turn, **fields)
 
     with next(world.stored.glob("sessions/*/*.jsonl")).open("wb") as file:
-        file.write(journal.opening(Settings(cwd=str(world.project))))
+        file.write(journal_file.opening(Settings(cwd=str(world.project))))
         for turn in itertools.takewhile(lambda _: file.tell() < size, itertools.count(1)):
             prompt, text = f"p{turn}", f"question {turn}"
             records = [r.Queued(prompt, text), r.Began(prompt, blocks=[block("user", text)])]

@@ -13,7 +13,7 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
-from gateway9p.client import Client, Disconnected
+from gateway9p.client.ninep import Client, Disconnected
 from protocol.text import rows
 from support.model import Model
 

@@ -2,7 +2,7 @@ import pytest
 
 from protocol.text import rows
 from support.hosted import MACHINES, Machine
-from toolhost.sandbox import ruleset
+from toolhost.sandbox import landlock_rules
 
 
 def findings(host, directory="."):
@@ -12,8 +12,8 @@ def findings(host, directory="."):
 
 @pytest.mark.parametrize("machine", [each for each in MACHINES if each.abi in (1, 99)], ids=str)
 def test_the_doctor_warns_of_just_what_is_missing(host_on, machine):
-    abi = min(machine.abi, ruleset.abi())
-    missing = {"moves": abi < 2, "ports": abi < ruleset.PORTS_ABI, "own sockets": abi < ruleset.UNIX_ABI}
+    abi = min(machine.abi, landlock_rules.abi())
+    missing = {"moves": abi < 2, "ports": abi < landlock_rules.PORTS_ABI, "own sockets": abi < landlock_rules.UNIX_ABI}
     missing |= dict.fromkeys(("user namespaces", "git", "file modes", "terminals"), not machine.namespaces)
     found = {subject: level for level, subject, _ in findings(host_on(machine)) if level != "ok"}
     assert found == {subject: "warn" for subject, lacking in missing.items() if lacking}

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from protocol import places
 from protocol.config import sandbox
+from protocol.system import paths
 from support.hosted import Machine
-from toolhost.sandbox.gather import gather
-from toolhost.sandbox.grants import Needs
-from toolhost.sandbox.survey import Survey
+from toolhost.sandbox.fs_view import Survey
+from toolhost.sandbox.grants import Needs, gather
 from toolhost.scratch import Scratch
 
 TRUST = "from protocol.config import sandbox; sandbox.trust('.')"
@@ -30,7 +29,7 @@ def test_the_defaults(anywhere):
 
 def test_a_home_inside_a_system_directory_is_closed_too(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", "/usr/share")  # It is only looked at.
-    for name in (*places.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
+    for name in (*paths.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
         monkeypatch.setenv(name, str(tmp_path / name))
     project = str(tmp_path / "project")
     grants = gather(Needs(project, sandbox.shipped(), Scratch(project, project, project)), Survey())

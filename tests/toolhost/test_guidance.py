@@ -5,9 +5,9 @@ import os
 import pytest
 
 from protocol.errors import BadConfig
-from protocol.messages.guidance import Site
-from toolhost.guidance import owner, shelf
-from toolhost.guidance.project import Projects
+from protocol.messages.instructions import Site
+from toolhost import instructions
+from toolhost.instructions import Projects
 
 SECRET = "---\ndescription: SECRET\n---\nSECRET"
 
@@ -129,13 +129,13 @@ def test_the_owners_skills(home, monkeypatch):
     skill(home / "repo/shared", "mine", "shared")
     own = skill(config / "skills", "mine", "first")
     link(config / "skills/ollie-tool", skill(home / "dots", "x", "replaced").parent)
-    monkeypatch.setattr(shelf, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr(instructions, "_SETTLED_SECONDS", -1)
 
     def seen():
-        return {s.name: s.description for s in owner.guidance().prevailing()}
+        return {s.name: s.description for s in instructions.guidance().prevailing()}
 
     assert seen().items() >= {"mine": "first", "ollie-tool": "replaced", "planted": ""}.items()
     put(own, own.read_text().replace("first", "the second"))
     assert seen()["mine"] == "the second"
-    monkeypatch.setattr(shelf, "MOST_SKILLS", 2)
-    assert ["over 2 skills" in s.fault for s in owner.guidance().skills] == [False, False, True]
+    monkeypatch.setattr(instructions, "MOST_SKILLS", 2)
+    assert ["over 2 skills" in s.fault for s in instructions.guidance().skills] == [False, False, True]

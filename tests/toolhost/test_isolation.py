@@ -9,14 +9,14 @@ import uuid
 import pytest
 
 from support.hosted import need
-from toolhost import kernel
-from toolhost.sandbox import ruleset, seccomp
+from toolhost.launcher import syscalls
+from toolhost.sandbox import landlock_rules, seccomp
 
-NUMBERS = kernel.numbers(kernel.MACHINE)
+NUMBERS = syscalls.numbers(syscalls.MACHINE)
 
 
 def abi(host):
-    return min(host.machine.abi, ruleset.abi())
+    return min(host.machine.abi, landlock_rules.abi())
 
 
 def syscall(name, *arguments):
@@ -51,7 +51,7 @@ def test_a_list_of_ports_opens_those_or_nothing(anywhere, ports):
     anywhere.policy(f"network: {{connect_tcp: [{ports[0][1]}]}}")
     listed = ways_to(ports[0])[0]
     possible = anywhere.possible_in_python(listed, *ways_to(ports[1]), "socket().bind(('127.0.0.1', 0))")
-    assert possible == ([listed] if abi(anywhere) >= ruleset.PORTS_ABI else [])
+    assert possible == ([listed] if abi(anywhere) >= landlock_rules.PORTS_ABI else [])
 
 
 def test_other_programs_sockets_are_closed_even_in_the_project(anywhere):
@@ -64,7 +64,7 @@ def test_other_programs_sockets_are_closed_even_in_the_project(anywhere):
     attempts = [f"socket(AF_UNIX).connect({name!r})" for name in names]
     attempts += [f"socketpair(type={kind})[0].sendto(b'x', '../datagrams')" for kind in ("SOCK_DGRAM", "SOCK_RAW")]
     own = "s = socket(AF_UNIX); s.bind('own'); s.listen(); socket(AF_UNIX).connect('own')"
-    modern = abi(anywhere) >= ruleset.UNIX_ABI
+    modern = abi(anywhere) >= landlock_rules.UNIX_ABI
     assert anywhere.possible_in_python(*attempts, "socketpair()", own) == ["socketpair()", *[own] * modern]
     anywhere.policy(f"network:\n  unix: [{names[0]}]")
     assert anywhere.possible_in_python(*attempts) == attempts[:modern]
@@ -119,7 +119,7 @@ def test_a_pty_works_but_takes_no_forged_input(with_namespaces):
     assert with_namespaces.possible_in_python(echo, f"{forge}; fcntl.ioctl(t, termios.TIOCSTI, b'x')") == [echo]
 
 
-@pytest.mark.skipif(kernel.MACHINE != "x86_64", reason="only x86_64 takes 32-bit calls from any program")
+@pytest.mark.skipif(syscalls.MACHINE != "x86_64", reason="only x86_64 takes 32-bit calls from any program")
 def test_32_bit_system_calls_do_not_slip_past(host):
     need("cc", "gcc")
     host.put("getpid.c", 'int main(void) { int r = 20; __asm__ volatile("int $0x80" : "+a"(r)); return r < 0; }')
@@ -144,11 +144,11 @@ def interpret(program, arch, number, *arguments):
     raise AssertionError("the program ran off its end")
 
 
-@pytest.mark.parametrize("machine", kernel.AUDIT_ARCH)
+@pytest.mark.parametrize("machine", syscalls.AUDIT_ARCH)
 def test_the_filter_of_each_architecture(machine):
     allow, fail, kill = 0x7FFF, 5, 0x8000
     program = seccomp.programs(1, "closed", False, machine)[0]
-    arch, numbers = kernel.AUDIT_ARCH[machine], kernel.numbers(machine)
+    arch, numbers = syscalls.AUDIT_ARCH[machine], syscalls.numbers(machine)
     for outcome, name, *arguments in [
         (fail, "socket", socket.AF_INET),
         (fail, "socket", socket.AF_UNIX | 1 << 32),

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from protocol import places
 from protocol.config import sandbox
-from protocol.config.policy import PROJECT_FILE, parse
+from protocol.config.sandbox import PROJECT_FILE, parse
 from protocol.errors import BadConfig, Refusal
+from protocol.system import paths
 
 WORDS = [
     *("filesystem:", "rw:", "deny:", "env:", "setenv:", "network:", "enabled:", "connect_tcp:", "replace:"),
@@ -19,7 +19,7 @@ WORDS = [
 @pytest.fixture
 def own(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    for name in places.XDG_DEFAULTS:
+    for name in paths.XDG_DEFAULTS:
         monkeypatch.delenv(name, raising=False)
     (tmp_path / ".config/ollie").mkdir(parents=True)
     return tmp_path / ".config/ollie/sandbox.yaml"

@@ -6,10 +6,10 @@ import socket
 
 import pytest
 
-from protocol import places
 from protocol.config.tools import Meta
 from protocol.messages.toolhost import Caller
-from toolhost.kernel import Handle
+from protocol.system import paths
+from toolhost.launcher.syscalls import Handle
 from toolhost.registry import Runnable
 from toolhost.runner import Runner
 
@@ -18,10 +18,10 @@ SCRIPT = "trap 'echo signalled; exit 7' USR1; read word <&100; echo $word; while
 
 @pytest.mark.parametrize("confined", [True, False])
 def test_a_job_streams_inherits_a_socket_and_takes_signals(tmp_path, monkeypatch, confined):
-    monkeypatch.setenv("HOME", places.private(f"{tmp_path}/home"))
-    for name in (*places.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
+    monkeypatch.setenv("HOME", paths.private(f"{tmp_path}/home"))
+    for name in (*paths.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
         monkeypatch.delenv(name, raising=False)
-    caller = Caller("session1", "agent", places.private(f"{tmp_path.resolve()}/project"), {})
+    caller = Caller("session1", "agent", paths.private(f"{tmp_path.resolve()}/project"), {})
     tool = Runnable("script", Meta(), ["/bin/bash", "--norc", "-c", SCRIPT])
 
     async def scene(ours, theirs):

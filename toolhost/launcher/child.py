@@ -9,12 +9,11 @@ import socket
 from collections.abc import Callable
 from typing import NamedTuple, Never
 
-from protocol import door
-from protocol.mark import RLIMIT_LOCKS
-from toolhost import kernel
-from toolhost.kernel import Handle
-from toolhost.launcher import namespace, orders
-from toolhost.launcher.orders import Layout, Post, Program
+from protocol.system import tool_socket
+from protocol.system.tool_marker import RLIMIT_LOCKS
+from toolhost.launcher import messages, namespace, syscalls
+from toolhost.launcher.messages import Layout, Post, Program
+from toolhost.launcher.syscalls import Handle
 
 _NEW_LISTENER = 8
 
@@ -35,9 +34,9 @@ def become(parent: Parent, word: str, mark: int, files: list[Handle]) -> Never:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.setsid()
             resource.setrlimit(RLIMIT_LOCKS, (mark, mark))
-            order = orders.unpack(files[0])
-            if word == orders.BUILD:
-                orders.send(parent.host, orders.BUILT, mark, None, namespace.build(Layout(*order), files[1]))
+            order = messages.unpack(files[0])
+            if word == messages.BUILD:
+                messages.send(parent.host, messages.BUILT, mark, None, namespace.build(Layout(*order), files[1]))
                 os._exit(0)
             post = Post(*order)
             _confine(parent, mark, post, files[2:])
@@ -46,7 +45,7 @@ def become(parent: Parent, word: str, mark: int, files: list[Handle]) -> Never:
         except EOFError:  # It stood by, and was not needed.
             pass
         except Exception as error:
-            orders.send(parent.host, orders.FAILED, mark, str(error)[:2000])
+            messages.send(parent.host, messages.FAILED, mark, str(error)[:2000])
         else:
             status = parent.run_warm(program.warm) if program.warm and parent.run_warm else _exec(program.argv)
     finally:
@@ -55,15 +54,15 @@ def become(parent: Parent, word: str, mark: int, files: list[Handle]) -> Never:
 
 def _confine(parent: Parent, mark: int, post: Post, cell: list[Handle]) -> None:
     for each in cell[: post.namespaces]:
-        kernel.call("setns", each.fd, 0)
+        syscalls.call("setns", each.fd, 0)
     if post.filters:
-        kernel.drop_capabilities()
-        kernel.call("landlock_restrict_self", cell[-1].fd, 0)
-        kernel.install_filter(post.filters[0])
+        syscalls.drop_capabilities()
+        syscalls.call("landlock_restrict_self", cell[-1].fd, 0)
+        syscalls.install_filter(post.filters[0])
         for program in post.filters[1:]:
             _submit_signals(parent, mark, program)
     # Late, because a change of credentials clears it.
-    kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
+    syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent.pid:
         os._exit(1)  # Silently: the tool host is about to hear of that death, and this is no fault of set-up.
 
@@ -72,31 +71,31 @@ def _await_program(post: Post, line: Handle) -> tuple[Program, list[int]]:
     os.environ.clear()
     os.environ.update(post.environment)
     with socket.socket(fileno=os.dup(line.fd)) as link:
-        files = orders.receive(link)[3]
-    program = Program(*orders.unpack(files[0]))
+        files = messages.receive(link)[3]
+    program = Program(*messages.unpack(files[0]))
     os.chdir(program.cwd)
     stdin, output, *inherited = files[1:]
     streams = [stdin, output, output, *inherited]
-    return program, [fcntl.fcntl(file.fd, fcntl.F_DUPFD, door.FD + len(streams)) for file in streams]
+    return program, [fcntl.fcntl(file.fd, fcntl.F_DUPFD, tool_socket.FD + len(streams)) for file in streams]
 
 
 def _submit_signals(parent: Parent, mark: int, program: bytes) -> None:
     try:
-        listener = Handle(kernel.install_filter(program, _NEW_LISTENER))
+        listener = Handle(syscalls.install_filter(program, _NEW_LISTENER))
     except OSError as error:
         # A process can have one listener, and WSL and some containers have taken it. The doctor tells.
         if error.errno != errno.EBUSY:
             raise
     else:
-        orders.send(parent.desk, orders.SIGNAL, mark, None, [listener])
+        messages.send(parent.desk, messages.SIGNAL, mark, None, [listener])
 
 
 def _keep_only(fds: list[int]) -> None:
     """Make these the three standard streams, then the door and on, and close all others."""
     for number, fd in enumerate(fds):
-        os.dup2(fd, number if number < 3 else door.FD + number - 3)
-    os.closerange(3, door.FD)
-    os.closerange(door.FD + len(fds) - 3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        os.dup2(fd, number if number < 3 else tool_socket.FD + number - 3)
+    os.closerange(3, tool_socket.FD)
+    os.closerange(tool_socket.FD + len(fds) - 3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
 
 
 def _exec(argv: list[str]) -> int:

@@ -4,9 +4,9 @@ import os
 import stat
 import struct
 
-from toolhost import kernel
-from toolhost.kernel import Handle, locate
-from toolhost.launcher.orders import HIDDEN, READ_ONLY, WRITABLE, Layout
+from toolhost.launcher import syscalls
+from toolhost.launcher.messages import HIDDEN, READ_ONLY, WRITABLE, Layout
+from toolhost.launcher.syscalls import Handle, locate
 
 _CLONE_NEWNS, _CLONE_NEWIPC, _CLONE_NEWUSER = 0x20000, 0x8000000, 0x10000000
 _MS_NOSUID, _MS_NODEV, _MS_REC, _MS_SLAVE = 2, 4, 0x4000, 0x80000
@@ -39,7 +39,7 @@ def build(layout: Layout, ruleset: Handle) -> list[Handle]:
     _mount_new("tmpfs", "/dev/shm", "mode=1777")
     for path in ("/dev/pts", "/dev/shm"):
         private = locate(os.path.realpath(path))
-        kernel.call("landlock_add_rule", ruleset.fd, 1, struct.pack("=Qi", layout.private_rights, private.fd), 0)
+        syscalls.call("landlock_add_rule", ruleset.fd, 1, struct.pack("=Qi", layout.private_rights, private.fd), 0)
 
     _arrange(mounts, trees)
     return [Handle(os.open(f"/proc/self/ns/{kind}", os.O_RDONLY)) for kind in ("user", "mnt", "ipc")]
@@ -47,11 +47,11 @@ def build(layout: Layout, ruleset: Handle) -> list[Handle]:
 
 def _unshare() -> None:
     uid, gid = os.geteuid(), os.getegid()
-    kernel.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS | _CLONE_NEWIPC)
+    syscalls.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS | _CLONE_NEWIPC)
     for name, text in (("setgroups", "deny"), ("uid_map", f"{uid} {uid} 1"), ("gid_map", f"{gid} {gid} 1")):
         with open(f"/proc/self/{name}", "wb", buffering=0) as file:
             file.write(text.encode())
-    kernel.call("mount", 0, "/", 0, _MS_REC | _MS_SLAVE, 0)
+    syscalls.call("mount", 0, "/", 0, _MS_REC | _MS_SLAVE, 0)
 
 
 def _arrange(mounts: dict[str, str], trees: dict[str, Handle]) -> None:
@@ -87,18 +87,18 @@ def _pin(path: str, spot: str) -> None:
 
 def _copy(path: str) -> Handle:
     origin = locate(path)
-    return Handle(kernel.call("open_tree", origin.fd, "", _OPEN_TREE_CLONE | _AT_RECURSIVE | _AT_EMPTY_PATH))
+    return Handle(syscalls.call("open_tree", origin.fd, "", _OPEN_TREE_CLONE | _AT_RECURSIVE | _AT_EMPTY_PATH))
 
 
 def _attach(tree: Handle, path: str) -> None:
     target = locate(path)
-    kernel.call("move_mount", tree.fd, "", target.fd, "", _FROM_AND_TO_DESCRIPTORS)
+    syscalls.call("move_mount", tree.fd, "", target.fd, "", _FROM_AND_TO_DESCRIPTORS)
 
 
 def _make_read_only(tree: Handle, depth: int = _AT_RECURSIVE) -> None:
     attributes = struct.pack("4Q", 1, 0, 0, 0)
-    kernel.call("mount_setattr", tree.fd, "", _AT_EMPTY_PATH | depth, attributes, len(attributes))
+    syscalls.call("mount_setattr", tree.fd, "", _AT_EMPTY_PATH | depth, attributes, len(attributes))
 
 
 def _mount_new(kind: str, path: str, options: str, flags: int = _MS_NOSUID | _MS_NODEV) -> None:
-    kernel.call("mount", kind, path, kind, flags, options)
+    syscalls.call("mount", kind, path, kind, flags, options)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from protocol import wire
-from protocol.messages.outpost import Greeting, Parcel
+from protocol.messages.remote import Greeting, Parcel
 from protocol.wire import Envelope
 
 MAX_BODY_BYTES = 16_000_000

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import zmq
 
-from protocol import places, wire
-from protocol.messages.outpost import Greeting, Parcel
-from toolhost.remote import complaints
+from protocol import wire
+from protocol.messages.remote import Greeting, Parcel
+from protocol.system import paths
 from toolhost.remote.channel import MAX_BODY_BYTES, open_frame
-from toolhost.remote.complaints import Cut, LoginRefused, Silence
-from toolhost.remote.installer import SILENCE_SECONDS, Card, Installer
-from toolhost.remote.ssh import Ssh, Target
+from toolhost.remote.install.installer import SILENCE_SECONDS, Card, Installer
+from toolhost.remote.transports import ssh
+from toolhost.remote.transports.ssh import Cut, LoginRefused, Silence, Ssh, Target
 
 T = TypeVar("T")
 _MAX_FRAME_BYTES = MAX_BODY_BYTES + 4096
@@ -52,7 +52,7 @@ class Connection:
             raise Silence("its tool host does not answer; end the ollie-outpost process there") from None
         except Cut:
             if await self._ssh.outlasts(0.2):
-                raise Cut(complaints.NO_FORWARDING) from None
+                raise Cut(ssh.NO_FORWARDING) from None
             raise await self._ssh.last_words() from None
 
     def listen(self, receive: Callable[[Parcel], None]) -> None:
@@ -117,13 +117,13 @@ async def connect(target: Target, name: str, installer: Installer, patience: flo
             stack.callback((ssh := await Ssh.start(target, master, as_master=False)).close)
             stack.push_async_callback(ssh.stop_forwarding)
             card = await installer.attend(ssh, target.environment)
-        await ssh.forward(places.socket(stem), card.socket)
-        connection = Connection(ssh, card, places.socket(stem), patience)
+        await ssh.forward(paths.socket(stem), card.socket)
+        connection = Connection(ssh, card, paths.socket(stem), patience)
         stack.callback(connection.close)
         yield connection
 
 
 def _remove_sockets(name: str) -> None:
-    for path in glob.glob(glob.escape(places.runtime(name)) + "-*"):
+    for path in glob.glob(glob.escape(paths.runtime(name)) + "-*"):
         with contextlib.suppress(OSError):
             os.unlink(path)

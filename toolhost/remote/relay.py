@@ -13,7 +13,7 @@ from protocol import wire
 from protocol.bus import Bus
 from protocol.errors import Refusal
 from protocol.messages import GATEWAY
-from protocol.messages.gateway import Converse, Hear, Say
+from protocol.messages.toolhost import Converse, Hear, Say
 from protocol.wire import Envelope, Kind
 
 Agent = tuple[str, str]

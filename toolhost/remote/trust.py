@@ -7,7 +7,7 @@ import sys
 
 from protocol.config import sandbox
 from protocol.errors import Refusal
-from toolhost.remote import lodging
+from toolhost.remote import server
 
 
 def main() -> int:
@@ -15,7 +15,7 @@ def main() -> int:
     if len(words) > 1 or {"-h", "--help"} & set(words):
         print(__doc__)
         return 2 if len(words) > 1 else 0
-    lodging.move_in(root, "shared")
+    server.move_in(root, "shared")
     try:
         grants = sandbox.trust(words[0] if words else ".")
     except (Refusal, OSError) as error:

@@ -6,9 +6,9 @@ import stat
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from protocol import places
+from protocol.system import paths
 from toolhost.paths import beneath, within
-from toolhost.sandbox.survey import Survey
+from toolhost.sandbox.fs_view import Survey
 
 _SECTION = re.compile(r'\s*\[\s*([\w.-]+)(?:\s+"(?:[^"\\]|\\.)*")?\s*\]')
 _SETTING = re.compile(r'\s*([\w-]+)\s*(?:=((?:"(?:[^"\\]|\\.)*"|[^#;"])*))?')
@@ -53,8 +53,8 @@ def find(survey: Survey, cwd: str) -> Repository | None:
 
 def user_files(survey: Survey, trusted: Callable[[str], bool]) -> tuple[list[str], Settings]:
     """The user's configuration with the files that it names, for git gives up on one that it cannot read."""
-    folder = os.path.join(places.xdg("XDG_CONFIG_HOME"), "git")
-    files, settings = _read(survey, [f"{places.home()}/.gitconfig", f"{folder}/config"], trusted)
+    folder = os.path.join(paths.xdg("XDG_CONFIG_HOME"), "git")
+    files, settings = _read(survey, [f"{paths.home()}/.gitconfig", f"{folder}/config"], trusted)
     named = [value for key, value in settings if key in _NAMED_FILES and value.startswith("/")]
     return [*files, *named, f"{folder}/ignore", f"{folder}/attributes"], settings
 

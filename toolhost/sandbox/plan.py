@@ -5,13 +5,12 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from protocol.config.policy import Network
+from protocol.config.sandbox import Network
 from protocol.errors import Refusal
-from toolhost.launcher.orders import HIDDEN, READ_ONLY, WRITABLE
+from toolhost.launcher.messages import HIDDEN, READ_ONLY, WRITABLE
 from toolhost.paths import beneath, overlap, within, within_any
-from toolhost.sandbox.gather import gather
-from toolhost.sandbox.grants import Grants, Needs
-from toolhost.sandbox.survey import Route, Survey
+from toolhost.sandbox.fs_view import Route, Survey
+from toolhost.sandbox.grants import Grants, Needs, gather
 
 _SHM = "/dev/shm"
 

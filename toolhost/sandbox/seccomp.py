@@ -9,8 +9,8 @@ import struct
 import termios
 from typing import Literal
 
-from toolhost import kernel
-from toolhost.sandbox.ruleset import SCOPES_ABI, TRUNCATE_ABI, UNIX_ABI
+from toolhost.launcher import syscalls
+from toolhost.sandbox.landlock_rules import SCOPES_ABI, TRUNCATE_ABI, UNIX_ABI
 
 Internet = Literal["open", "tcp", "closed"]
 
@@ -43,9 +43,9 @@ def _when(argument: int, values: tuple[int, ...], then: bytes, mask: int = 0, hi
 
 def _program(rules: dict[str, bytes], machine: str) -> bytes:
     # 32-bit and x32 calls have other numbers, and would slip past every rule.
-    code = _op(_LOAD, _ARCH) + _op(_IF_EQUAL, kernel.AUDIT_ARCH[machine], 1) + _KILL
+    code = _op(_LOAD, _ARCH) + _op(_IF_EQUAL, syscalls.AUDIT_ARCH[machine], 1) + _KILL
     code += _op(_LOAD, _NUMBER) + _op(_IF_AT_LEAST, _X32_BIT, 0, 1) + _ABSENT
-    numbers = kernel.numbers(machine)
+    numbers = syscalls.numbers(machine)
     for name, rule in rules.items():
         if name in numbers:
             code += _op(_IF_EQUAL, numbers[name], 0, len(rule) // 8 + 1) + rule + _ALLOW
@@ -53,7 +53,7 @@ def _program(rules: dict[str, bytes], machine: str) -> bytes:
 
 
 @functools.cache
-def programs(abi: int, internet: Internet, mounts: bool, machine: str = kernel.MACHINE) -> tuple[bytes, ...]:
+def programs(abi: int, internet: Internet, mounts: bool, machine: str = syscalls.MACHINE) -> tuple[bytes, ...]:
     rules = {
         "prlimit64": _when(0, (0,), _ALLOW) + _when(2, (0,), _when(2, (0,), _ALLOW, high=True)) + _FORBID,
         "ioctl": _when(1, (termios.TIOCSTI, termios.TIOCLINUX), _FORBID),

@@ -1,6 +1,6 @@
 """The shipped tools: JSON arguments on standard input, text on standard output.
 
-Each module and package here is a tool or a family of them, but for `parts`, which they share. A new one takes a
+Each module and package here is a tool or a family of them, but for `common`, which they share. A new one takes a
 line in TOOLS, and its `data/tools/NAME.meta`.
 
 The launcher forks these warm, and every page that it holds makes each fork slower. So it preloads only the
@@ -13,7 +13,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from toolhost.tools.parts.call import Arguments, Envelope, Failure, explain, utf8
+from toolhost.tools.common.call import Arguments, Envelope, Failure, explain, utf8
 
 # Each of these is the function `run` in the module of its name.
 _PRELOADED = (
@@ -52,7 +52,7 @@ TOOLS = {
     "skill_list": "skills:list_all",
     "skill_load": "skills:load",
 }
-_PROGRAMS = {**TOOLS, "snapshot": "undo"}
+_PROGRAMS = {**TOOLS, "snapshot": "snapshot"}
 """With what the tool host runs on its own account."""
 
 _HELP = """\
@@ -108,11 +108,11 @@ def _load(name: str) -> Callable[[Arguments], str]:
 
 
 def _help() -> str:
-    from protocol import places
+    from protocol.system import paths
 
     lines = []
     for name in TOOLS:
-        with open(places.shipped("data", "tools", f"{name}.meta"), encoding="utf-8") as file:
+        with open(paths.shipped("data", "tools", f"{name}.meta"), encoding="utf-8") as file:
             schema = json.load(file)["args"]
         own = [each for each in schema["properties"] if each not in ("timeout", "background", "bypass")]
         marked = [each if each in schema.get("required", ()) else f"{each}?" for each in own]

@@ -2,8 +2,8 @@
 
 import os
 
-from protocol import linux
-from toolhost.tools.parts.call import Arguments, explain
+from protocol.system import linux
+from toolhost.tools.common.call import Arguments, explain
 
 
 def run(arguments: Arguments) -> str:

@@ -2,13 +2,13 @@
 
 import os
 
-from toolhost.tools.lsp.edited import with_new_errors
-from toolhost.tools.parts import diff, nearest, save
-from toolhost.tools.parts.call import Arguments, Failure, explain
-from toolhost.tools.parts.display import printable, quoted
-from toolhost.tools.parts.files import LARGEST, contents, decoded, open_regular
-from toolhost.tools.parts.layout import Layout
-from toolhost.tools.parts.splice import spelled, splice
+from toolhost.tools.common import diff, nearest, save
+from toolhost.tools.common.call import Arguments, Failure, explain
+from toolhost.tools.common.display import printable, quoted
+from toolhost.tools.common.encoding import Layout
+from toolhost.tools.common.files import LARGEST, contents, decoded, open_regular
+from toolhost.tools.common.splice import spelled, splice
+from toolhost.tools.lsp.client import with_new_errors
 
 _PLACES = 10
 

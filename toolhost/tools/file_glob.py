@@ -4,11 +4,10 @@ import os
 import re
 
 from protocol.text import counted
-from toolhost.tools.parts import search
-from toolhost.tools.parts.call import Arguments
-from toolhost.tools.parts.display import fitting, quoted
-from toolhost.tools.parts.search.globs import Glob
-from toolhost.tools.parts.search.tree import Tree
+from toolhost.tools.common import search
+from toolhost.tools.common.call import Arguments
+from toolhost.tools.common.display import fitting, quoted
+from toolhost.tools.common.search.tree import Glob, Tree
 
 _MOST = 500
 _ELSEWHERE = re.compile(r"(?=/|~/|\.\./)[^*?\[{]*/")

@@ -5,12 +5,11 @@ import re
 from itertools import islice
 
 from protocol.text import counted
-from toolhost.tools.parts import search
-from toolhost.tools.parts.call import Arguments, Failure, explain
-from toolhost.tools.parts.display import excerpt, fitting, printable, quoted
-from toolhost.tools.parts.files import open_regular
-from toolhost.tools.parts.search.globs import Glob
-from toolhost.tools.parts.search.tree import Tree
+from toolhost.tools.common import search
+from toolhost.tools.common.call import Arguments, Failure, explain
+from toolhost.tools.common.display import excerpt, fitting, printable, quoted
+from toolhost.tools.common.files import open_regular
+from toolhost.tools.common.search.tree import Glob, Tree
 
 _MOST = 200
 _WIDTH = 300

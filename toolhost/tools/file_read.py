@@ -5,12 +5,12 @@ import json
 import os
 from collections.abc import Iterator
 
-from protocol import pictures
+from protocol import images
 from protocol.text import counted
-from toolhost.tools.parts.call import Arguments, Envelope, Failure, explain
-from toolhost.tools.parts.display import BUDGET, fitting, printable, quoted
-from toolhost.tools.parts.files import open_regular
-from toolhost.tools.parts.layout import HEAD, Layout, has_strays
+from toolhost.tools.common.call import Arguments, Envelope, Failure, explain
+from toolhost.tools.common.display import BUDGET, fitting, printable, quoted
+from toolhost.tools.common.encoding import HEAD, Layout, has_strays
+from toolhost.tools.common.files import open_regular
 
 _LINES = 2000
 _WIDTH = 4000  # characters; at four bytes each, a line still fits in the budget
@@ -32,7 +32,7 @@ def run(arguments: Arguments) -> str:
 def _picture(path: str, kind: str, data: bytes) -> Envelope:
     import binascii
 
-    if fault := pictures.fault(data):
+    if fault := images.fault(data):
         raise Failure(f"cannot show {quoted(path)}: {fault}")
     caption = {"type": "text", "text": f"{quoted(path)} is a picture ({kind}, {counted(len(data), 'byte')})."}
     picture = {"type": "image", "mimeType": kind, "data": binascii.b2a_base64(data, newline=False).decode()}
@@ -42,8 +42,8 @@ def _picture(path: str, kind: str, data: bytes) -> Envelope:
 def _page(path: str, offset: int, limit: int) -> str:
     fd = open_regular(path)
     head, size = os.read(fd, HEAD), os.fstat(fd).st_size
-    if kind := pictures.media_type(head):
-        return _picture(path, kind, head + os.read(fd, pictures.MOST_BYTES))
+    if kind := images.media_type(head):
+        return _picture(path, kind, head + os.read(fd, images.MOST_BYTES))
     layout = Layout(head)
     if layout.binary:
         raise Failure(

@@ -3,12 +3,12 @@
 import os
 
 from protocol.text import counted
-from toolhost.tools.lsp.edited import with_new_errors
-from toolhost.tools.parts import diff, save
-from toolhost.tools.parts.call import Arguments, Failure, explain
-from toolhost.tools.parts.display import quoted
-from toolhost.tools.parts.files import contents, open_regular
-from toolhost.tools.parts.layout import Layout, as_legacy
+from toolhost.tools.common import diff, save
+from toolhost.tools.common.call import Arguments, Failure, explain
+from toolhost.tools.common.display import quoted
+from toolhost.tools.common.encoding import Layout, as_legacy
+from toolhost.tools.common.files import contents, open_regular
+from toolhost.tools.lsp.client import with_new_errors
 
 
 def run(arguments: Arguments) -> str:

@@ -1,6 +1,6 @@
 """reasoning_think: the thought is in the conversation already, so nothing is left to do."""
 
-from toolhost.tools.parts.call import Arguments
+from toolhost.tools.common.call import Arguments
 
 
 def run(arguments: Arguments) -> str:

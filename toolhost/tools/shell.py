@@ -3,8 +3,8 @@
 import os
 import signal
 
-from protocol import linux
-from toolhost.tools.parts.call import Arguments, explain, which
+from protocol.system import linux
+from toolhost.tools.common.call import Arguments, explain, which
 
 _LONGEST_ARGUMENT = 128 * 1024 - 1  # the kernel's MAX_ARG_STRLEN, less the NUL
 # On one line, so that the command's errors keep their line numbers.

@@ -1,7 +1,7 @@
 """skill_list and skill_load: the agent's `skills` file, which joins the owner's skills and the project's."""
 
 from toolhost.tools import client_9p
-from toolhost.tools.parts.call import Arguments
+from toolhost.tools.common.call import Arguments
 
 _FILE = "session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME/skills"
 

@@ -3,7 +3,7 @@
 import os
 
 from toolhost.tools import client_9p
-from toolhost.tools.parts.call import Arguments, Failure
+from toolhost.tools.common.call import Arguments, Failure
 
 
 def run(arguments: Arguments) -> str:

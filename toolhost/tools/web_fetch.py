@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, Never
 
 import httpx
 
-from protocol import __version__, routes
+from protocol import __version__
 from protocol.errors import BadConfig
-from toolhost.tools.parts.call import Arguments, Failure
-from toolhost.tools.parts.display import printable
+from protocol.system import proxy as routes
+from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.display import printable
 
 _BYTES = 5 << 20
 _SECONDS = 30

@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from actors.backends import endpoint
-from protocol.places import XDG_DEFAULTS
+from actors.backends.http import endpoint
+from protocol.system.paths import XDG_DEFAULTS
 from support.scripted_http import Scripted
 
 

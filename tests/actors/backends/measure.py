@@ -8,8 +8,8 @@ import time
 
 import uvloop
 
-from actors.backends.chat.client import ChatClient
-from actors.backends.neutral import Assistant, Call, Output, Query, User
+from actors.backends.providers.openai_chat import ChatClient
+from actors.backends.types import Assistant, Call, Output, Query, User
 from protocol.config.backends import Backend
 
 DELTA = b'data: {"id":"c","model":"m","choices":[{"index":0,"delta":{"content":"word "}}]}\n\n'

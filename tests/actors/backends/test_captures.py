@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from actors.backends.chat.stream import ChatStream
-from actors.backends.complaints import Complaint
-from actors.backends.neutral import ModelError, Trouble
-from actors.backends.ollama.stream import OllamaStream
+from actors.backends.errors import Complaint
+from actors.backends.providers.ollama import OllamaStream
+from actors.backends.providers.openai_chat_stream import ChatStream
+from actors.backends.types import ModelError, Trouble
 from support.replies import Heard, ask
 from support.scripted_http import whole
 

@@ -6,8 +6,9 @@ import threading
 
 import pytest
 
-from actors.backends import endpoint, keys
-from actors.backends.neutral import Model, ModelError, Query, Trouble, User
+from actors.backends import auth
+from actors.backends.http import endpoint
+from actors.backends.types import Model, ModelError, Query, Trouble, User
 from protocol.config.limits import Limits
 from protocol.errors import BadConfig, MissingKey
 from support.replies import DONE, HELLO, Heard, ask, delta, drive, event, saying
@@ -208,7 +209,7 @@ def test_a_bad_key_is_explained_and_not_shown(server, settings, words):
 
 
 def test_a_key_command_that_hangs_is_ended(server, monkeypatch):
-    monkeypatch.setattr(keys, "COMMAND_SECONDS", 0.05)
+    monkeypatch.setattr(auth, "COMMAND_SECONDS", 0.05)
     with pytest.raises(BadConfig, match="did not end"):
         ask(server.url, key_cmd="sleep 600")
 

@@ -12,14 +12,15 @@ import pytest
 import uvloop
 
 from actors import backends
-from actors.backends import retry
-from actors.backends.embedded import actor, catalogue, client
-from actors.backends.embedded.download import Download
-from actors.backends.neutral import ModelError, Query, User
-from protocol import places
+from actors.backends import errors
+from actors.backends.providers import embedded
+from actors.backends.types import ModelError, Query, User
+from actors.embedded import actor, catalogue
+from actors.embedded.download import Download
 from protocol.config.backends import Backend
 from protocol.errors import BadConfig, Refusal
-from protocol.messages.embedded import Served
+from protocol.messages.models import Served
+from protocol.system import paths
 from support.joined import joined
 from support.replies import Heard, saying
 from support.scripted_http import Scripted, chunked, whole
@@ -35,10 +36,10 @@ def entry(own_home, monkeypatch):
         return {"name": name, "title": name.title(), "repository": f"maker/{name}", "files": [file]}
 
     models = [described("big"), described("small") | {"lessons": "smollm2.json"}]
-    path = Path(places.private(places.config("models")), "catalogue.json")
+    path = Path(paths.private(paths.config("models")), "catalogue.json")
     path.write_text(json.dumps({"default": "big", "fallback": "small", "models": models}))
-    monkeypatch.setattr(retry, "FIRST_SECONDS", 0)
-    monkeypatch.setattr(client, "_PACKAGES", ())
+    monkeypatch.setattr(errors, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(embedded, "_PACKAGES", ())
     return catalogue.find("big")
 
 
@@ -66,7 +67,7 @@ def fetch(entry, server, **env):
 
 
 def leave(entry, data):
-    places.private(entry.part())
+    paths.private(entry.part())
     Path(entry.part(entry.files[0])).write_bytes(data)
 
 
@@ -228,7 +229,7 @@ def test_a_wrong_model(server, model, words):
 
 
 def test_without_the_extra_it_says_how_to_install_it(server, monkeypatch):
-    monkeypatch.setattr(client, "_PACKAGES", ("not_installed",))
+    monkeypatch.setattr(embedded, "_PACKAGES", ("not_installed",))
     with pytest.raises(BadConfig, match=r"`local` extra; run .* -m pip install"):
         through_actor(lambda connect: connect().default_model(), server.url)
     assert not server.asked

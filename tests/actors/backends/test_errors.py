@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from actors.backends import complaints, retry
-from actors.backends.neutral import ModelError, Trouble
+from actors.backends import errors
+from actors.backends.types import ModelError, Trouble
 from support.replies import ask
 from support.scripted_http import whole
 
@@ -78,7 +78,7 @@ def test_a_server_that_is_down(refusing):
 
 @pytest.mark.parametrize(("status", "told", "trouble"), [(500, "false", LASTING), (400, "true", PASSING)])
 def test_the_server_may_say_whether_to_retry(status, told, trouble):
-    assert complaints.read(b"no", status, {"x-should-retry": told}).trouble is trouble
+    assert errors.read(b"no", status, {"x-should-retry": told}).trouble is trouble
 
 
 @pytest.mark.parametrize(
@@ -95,17 +95,17 @@ def test_the_server_may_say_whether_to_retry(status, told, trouble):
     ],
 )
 def test_the_wait_that_was_asked_for(headers, body, wait):
-    assert complaints.read(body, 429, headers).wait == wait
+    assert errors.read(body, 429, headers).wait == wait
 
 
 def test_a_wait_until_a_date():
     date = email.utils.formatdate(time.time() + 1000, usegmt=True)
-    assert 900 < complaints.read(b"", 429, {"retry-after": date}).wait <= 1000
+    assert 900 < errors.read(b"", 429, {"retry-after": date}).wait <= 1000
 
 
 @pytest.mark.parametrize(("attempt", "longest"), [(1, 0.5), (2, 1), (5, 8), (5000, 8)])
 def test_the_delay_doubles_up_to_a_ceiling(attempt, longest):
-    delays = {retry.delay(ModelError("", PASSING), attempt, 5000) for _ in range(20)}
+    delays = {errors.delay(ModelError("", PASSING), attempt, 5000) for _ in range(20)}
     assert len(delays) > 1 and all(0.75 * longest <= delay <= longest for delay in delays)
 
 
@@ -120,4 +120,4 @@ def test_the_delay_doubles_up_to_a_ceiling(attempt, longest):
     ],
 )
 def test_when_to_give_up(trouble, wait, attempt, delay):
-    assert retry.delay(ModelError("", trouble, wait), attempt, 2) == delay
+    assert errors.delay(ModelError("", trouble, wait), attempt, 2) == delay

@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from actors.backends.complaints import Complaint
-from actors.backends.neutral import Image, ModelError, Trouble, User
-from actors.backends.withheld import PLACEHOLDER
+from actors.backends.client import PLACEHOLDER
+from actors.backends.errors import Complaint
+from actors.backends.types import Image, ModelError, Trouble, User
 from protocol.config import providers
 from protocol.errors import MissingKey
 from support import apis

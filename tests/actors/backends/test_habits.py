@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from actors.backends.complaints import Complaint
-from actors.backends.neutral import ModelError, Query, Sampling, Trouble, User
+from actors.backends.errors import Complaint
+from actors.backends.types import ModelError, Query, Sampling, Trouble, User
 from support import apis
 from support.apis import APIS, RICH, SIGNATURE, WIRES, Answer, parse
 from support.conversations import MARKER, PICTURE, PICTURE_SENT, history, query, said, sent

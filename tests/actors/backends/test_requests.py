@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from actors.backends.chat.request import Requests
-from actors.backends.chat.stream import ChatStream
-from actors.backends.history import EncodedHistory
-from actors.backends.neutral import Assistant, Call, Output, Query, Sampling, User
+from actors.backends.providers.openai_chat import Requests
+from actors.backends.providers.openai_chat_stream import ChatStream
+from actors.backends.request import EncodedHistory
+from actors.backends.types import Assistant, Call, Output, Query, Sampling, User
 from protocol.config.backends import Backend
 from protocol.messages.toolhost import Tool
 from support.replies import DONE, Heard, ask, delta, drive, line

@@ -8,9 +8,9 @@ import httpx
 import pytest
 import trustme
 
-from actors.backends.neutral import ModelError, Trouble
-from protocol import routes
+from actors.backends.types import ModelError, Trouble
 from protocol.errors import BadConfig
+from protocol.system import proxy as routes
 from support.replies import ask, saying
 from support.scripted_http import Scripted, chunked, whole
 

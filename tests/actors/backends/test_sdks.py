@@ -11,9 +11,9 @@ import httpx
 import pytest
 import typing_extensions
 
-from actors.backends.complaints import Complaint
-from actors.backends.kiro.frames import Frames
-from actors.backends.neutral import Sampling
+from actors.backends.errors import Complaint
+from actors.backends.http.aws_events import Frames
+from actors.backends.types import Sampling
 from support import apis
 from support.apis import APIS, RICH, SIGNATURE, WIRES, parse
 from support.conversations import PICTURE, history, query, sent

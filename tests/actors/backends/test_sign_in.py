@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from actors.backends.copilot import device
-from actors.backends.copilot.github import GitHubSignIn
-from actors.backends.kiro import store
-from actors.backends.kiro.account import KiroSignIn
-from actors.backends.neutral import ModelError, Trouble
+from actors.backends.providers import copilot, kiro_auth
+from actors.backends.providers.copilot import GitHubSignIn
+from actors.backends.providers.kiro_auth import KiroSignIn
+from actors.backends.types import ModelError, Trouble
 from protocol.config import backends, providers
 from protocol.config.backends import Backend
 from protocol.errors import BadConfig, Refusal
@@ -32,7 +31,7 @@ def issuer():
 
 def log_in(issuer, *verdicts):
     github(issuer, *verdicts)
-    asyncio.run(device.log_in(Backend(name="copilot", login_url=issuer.url), {}, (told := []).append))
+    asyncio.run(copilot.log_in(Backend(name="copilot", login_url=issuer.url), {}, (told := []).append))
     return told
 
 
@@ -41,7 +40,7 @@ def bearers(asked):
 
 
 def test_the_device_flow_waits_for_the_user(issuer, monkeypatch):
-    monkeypatch.setattr(device, "SLOW_DOWN_SECONDS", 0.001)
+    monkeypatch.setattr(copilot, "SLOW_DOWN_SECONDS", 0.001)
     told = log_in(issuer, "authorization_pending", "slow_down")
     assert told == ["Open https://site.test/device and enter the code AB-12"]
     assert [each.json.get("device_code") for each in issuer.asked] == [None, *[f"{SECRET}device"] * 3]
@@ -59,7 +58,7 @@ def test_a_sign_in_that_fails_keeps_the_earlier_one(issuer, verdict, words):
 
 def test_a_site_that_has_no_sign_in(issuer):
     with pytest.raises(Refusal, match=r"refused the sign-in \(HTTP 404: not found\); check login_url"):
-        asyncio.run(device.log_in(Backend(login_url=issuer.url), {}, print))
+        asyncio.run(copilot.log_in(Backend(login_url=issuer.url), {}, print))
 
 
 def test_copilot_renews_early_and_when_refused(server, issuer):
@@ -153,9 +152,9 @@ def test_kiro_without_a_usable_sign_in(server, issuer, tmp_path):
     refused("install the Kiro CLI")
     stored = kiro_cli(tmp_path, "unknown")
     refused("is not signed in")
-    Path(store.path()).write_text("not a database, " * 9)
+    Path(kiro_auth.path()).write_text("not a database, " * 9)
     refused("file is not a database")
-    Path(store.path()).unlink()
+    Path(kiro_auth.path()).unlink()
     kiro_cli(tmp_path, expires_at=PAST)
     issuer.on("", whole({"error": "invalid_grant"}, 400))
     refused("cannot be renewed .HTTP 400: invalid_grant")

@@ -7,12 +7,13 @@ import pytest
 import uvloop
 
 from actors import backends
-from actors.backends.embedded import actor, lessons
-from actors.backends.neutral import Query, Sampling, User
+from actors.backends.providers import embedded
+from actors.backends.types import Query, Sampling, User
+from actors.embedded import actor
 from protocol.config.backends import Backend
 from protocol.errors import BadConfig
 from protocol.messages import EMBEDDED
-from protocol.messages.embedded import Open
+from protocol.messages.models import Open
 from protocol.messages.toolhost import Tool
 from support.joined import joined
 from support.replies import Heard
@@ -76,8 +77,8 @@ def test_a_file_of_ones_own_after_a_damaged_one_and_then_with_another_window(sma
 
 def test_lessons_teach_only_the_tools_on_offer():
     asked = Query(NAME, "A long prompt.", [User("go")], [WRITE, Tool("file_grep", "", {})])
-    simple = lessons.simplify(asked, "smollm2.json")
+    simple = embedded.simplify(asked, "smollm2.json")
     assert [list(tool.args["properties"]) for tool in simple.tools] == [["path", "content"]]
     assert {call.name for message in simple.history for call in getattr(message, "calls", ())} == {"file_write"}
     assert simple.history[-1] == User("go") and simple.system != asked.system
-    assert lessons.simplify(Query(NAME, "Summarise.", [User("go")]), "smollm2.json").system == "Summarise."
+    assert embedded.simplify(Query(NAME, "Summarise.", [User("go")]), "smollm2.json").system == "Summarise."

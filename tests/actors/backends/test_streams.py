@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actors.backends import framing
-from actors.backends.chat.stream import ChatStream
-from actors.backends.complaints import Complaint
-from actors.backends.neutral import Call, Trouble, Usage
-from actors.backends.ollama.stream import OllamaStream
+from actors.backends.errors import Complaint
+from actors.backends.http import sse
+from actors.backends.providers.ollama import OllamaStream
+from actors.backends.providers.openai_chat_stream import ChatStream
+from actors.backends.types import Call, Trouble, Usage
 from support.replies import DONE, Heard, delta, event, line, saying
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -38,7 +38,7 @@ places = st.lists(st.integers(0, 5000), max_size=12)
 @seeded
 @given(st.lists(st.sampled_from([b"a", b"\r", b"\n", b"\r\n", "\u2028".encode()])).map(b"".join), places)
 def test_lines_do_not_depend_on_the_cuts(data, places):
-    lines = framing.Lines()
+    lines = sse.Lines()
     found = [each for piece in cut(data, places) for each in lines.feed(piece)] + lines.end()
     assert found == data.splitlines()
 
@@ -221,7 +221,7 @@ def test_a_web_page_is_not_worth_another_try(kind):
     ids=["line", "event", "text", "arguments", "calls"],
 )
 def test_nothing_grows_without_bound(monkeypatch, piece):
-    monkeypatch.setattr(framing, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(sse, "MAX_BYTES", 10_000)
     with pytest.raises(Complaint, match="the answer passed"):
         parse(*[piece] * 10_000)
 

@@ -4,18 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.agent import journal
-from actors.agent import records as r
-from actors.agent.context import Context
-from actors.agent.state import State
-from actors.agent.timeline import AT_HAND
-from actors.backends.neutral import Assistant
+from actors.backends.types import Assistant
+from actors.journal import file as journal_file
+from actors.journal import records
+from actors.journal.context import Context
+from actors.journal.state import AT_HAND, State
 from protocol.blocks import Block
 from support.journals import SAMPLE_JOURNAL, check, fold, opened
 
 DATA = SAMPLE_JOURNAL.read_bytes()
 LINES = DATA.splitlines(keepends=True)
-RECORDS = [journal.parse(line) for line in LINES]
+RECORDS = [journal_file.parse(line) for line in LINES]
 
 
 def folded(lines):
@@ -32,7 +31,7 @@ def test_a_journal_cut_at_any_byte_opens_and_can_grow():
     for size in range(len(DATA) + 1):
         with opened(DATA[:size]) as file:
             check(fold(file))
-            offset = file.append(added := r.Planned("more"), sync=False)
+            offset = file.append(added := records.Planned("more"), sync=False)
             whole = RECORDS[: DATA.count(b"\n", 0, size + 1)]  # One that lacks only its newline is whole.
             assert [record for _, _, record in file.records() if record] == [*whole, added]
             assert file.record(offset) == added
@@ -46,7 +45,7 @@ def test_no_single_bad_line_brings_back_work_that_was_done():
         for bad in range(length - 1):  # A bad last line is a step that never happened.
             state = folded(spoiled(LINES[:length], {bad}))
             check(state)
-            if not isinstance(RECORDS[bad], r.Withdrawn | r.Steered | r.Began):
+            if not isinstance(RECORDS[bad], records.Withdrawn | records.Steered | records.Began):
                 assert state.queue.keys() <= sound.queue.keys()
             if state.turn and state.context.open_calls.keys() - sound.context.open_calls.keys():
                 assert state.turn.epoch == "unknown"
@@ -64,7 +63,7 @@ def test_a_compaction_that_lost_its_summary_still_lets_the_user_speak_first():
 
 def test_a_readable_line_with_broken_arguments_counts_as_bad():
     line = next(line for line in LINES if b'"role":"call"' in line)
-    assert journal.parse(line.replace(b': 1}"', b': 1]"')) is None
+    assert journal_file.parse(line.replace(b': 1}"', b': 1]"')) is None
 
 
 @given(st.sets(st.integers(0, len(LINES) - 2)))
@@ -81,7 +80,7 @@ def test_records_in_any_order_give_a_valid_history(lines):
 @given(st.lists(st.tuples(st.text(max_size=5), st.sampled_from([1, 20_000])), max_size=6), st.binary())
 def test_what_is_appended_after_any_junk_reads_back_from_its_offset(texts, junk):
     with opened(junk) as file:
-        added = [r.Planned(text * times) for text, times in texts]
+        added = [records.Planned(text * times) for text, times in texts]
         offsets = [file.append(record, sync=False) for record in added]
         assert [file.record(offset) for offset in offsets] == added
         assert [offset for offset, _, record in file.records() if record] == offsets
@@ -92,8 +91,8 @@ def turn(number):
         return [Block(role, f"{number:08x}", f"{role} {number}", 0, number)]
 
     prompt = str(number)
-    begun = [r.Began(prompt, blocks=said("user")), r.Guided(blocks=said("context"))]
-    return [*begun, r.Replied(blocks=said("assistant")), r.Ended(prompt, "done")]
+    begun = [records.Began(prompt, blocks=said("user")), records.Guided(blocks=said("context"))]
+    return [*begun, records.Replied(blocks=said("assistant")), records.Ended(prompt, "done")]
 
 
 @given(st.lists(st.sampled_from(["turn", "turn", "undo", "redo", "compact", "clear"]), max_size=30))
@@ -109,11 +108,11 @@ def test_the_context_kept_for_an_undo_or_a_redo_is_the_one_that_the_journal_give
         if step == "turn":
             write(*turn(number))
         elif step in ("compact", "clear"):
-            write(r.Compacted(1, "a summary") if step == "compact" else r.Compacted())
+            write(records.Compacted(1, "a summary") if step == "compact" else records.Compacted())
         elif mark := state.timeline.next(step):
             wanted = state.context.messages if mark.other_side is None else earlier[mark.other_side]
             assert not mark.moment or mark.moment.messages[: mark.moment.length] == wanted
-            write(r.Rewound(step, str(number), 0, wanted, blocks=[Block("info", "0", "", 0, 0)]))
+            write(records.Rewound(step, str(number), 0, wanted, blocks=[Block("info", "0", "", 0, 0)]))
 
 
 def test_only_the_latest_turns_keep_their_context_in_memory():

@@ -8,7 +8,7 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from actors.agent.worker import MOST_CRASHES
-from actors.supervisor.budget import BARREN_LIVES, CRASHES, WINDOW, Budget
+from actors.supervisor.children import BARREN_LIVES, CRASHES, WINDOW, Budget
 from protocol.errors import Refusal
 from support.model import Held, attempts, call, shell
 from support.world import eventually

@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
-from protocol import places
+from protocol.system import paths
 from support.model import call, shell
 
 
 def examples(world, name):
     """Save the blocks that are named as files, and return the others."""
-    text = Path(places.shipped("data", "skills", name, "SKILL.md")).read_text()
+    text = Path(paths.shipped("data", "skills", name, "SKILL.md")).read_text()
     blocks = re.findall(r"(?:^`([\w.]+)`:\n\n)?```\w+\n(.*?)```", text, re.DOTALL | re.MULTILINE)
     for file, content in blocks:
         if file:

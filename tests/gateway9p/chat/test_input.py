@@ -2,13 +2,12 @@
 
 import pytest
 
-from gateway9p.chat import history, paths
-from gateway9p.chat.approval import Approval
-from gateway9p.chat.keyboard import looks_pasted
-from gateway9p.front import verbs
-from gateway9p.front.place import Bypass
-from gateway9p.manual import manual
-from gateway9p.tree import AGENT_CTL, ROOT
+from gateway9p.client import help_file
+from gateway9p.client.rows import Bypass
+from gateway9p.frontends.chat import completion, editor
+from gateway9p.frontends.chat.approval import Approval
+from gateway9p.frontends.chat.screen import looks_pasted
+from gateway9p.tree.root import AGENT_CTL, ROOT, manual
 
 FIRST, SECOND = ["id1", "agent", "/p", "rm -r x"], ["id2", "agent", "/p", "other"]
 
@@ -67,7 +66,9 @@ def test_the_whole_command_is_shown_with_nothing_hidden():
 
 
 def test_the_verbs_are_learnt_from_help():
-    learnt = [(f"{name} {verb.arguments}".strip(), verb.help) for name, verb in verbs.of_agents(manual(ROOT)).items()]
+    learnt = [
+        (f"{name} {verb.arguments}".strip(), verb.help) for name, verb in help_file.of_agents(manual(ROOT)).items()
+    ]
     assert learnt == [(verb.usage, verb.help) for verb in AGENT_CTL.verbs]
 
 
@@ -81,18 +82,25 @@ def test_files_are_found_by_scattered_letters_and_ignored_ones_are_not(tmp_path)
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / ".gitignore").write_text("*.log\n")
-    listed = paths.listed(str(tmp_path))
-    assert paths.nearest(listed, "MAIN") == ["src/main.py", "src/domain.py"]
-    assert paths.nearest(listed, "sdpy") == ["src/domain.py"] and paths.nearest(listed, "^[") == ["a^[b].txt"]
-    assert paths.nearest(listed, "") == [".ci/", ".gitignore", "a^[b].txt", "src/", ".ci/run", *sorted(listed)[-2:]]
+    listed = completion.listed(str(tmp_path))
+    assert completion.nearest(listed, "MAIN") == ["src/main.py", "src/domain.py"]
+    assert completion.nearest(listed, "sdpy") == ["src/domain.py"] and completion.nearest(listed, "^[") == ["a^[b].txt"]
+    assert completion.nearest(listed, "") == [
+        ".ci/",
+        ".gitignore",
+        "a^[b].txt",
+        "src/",
+        ".ci/run",
+        *sorted(listed)[-2:],
+    ]
 
 
 def test_the_history_is_private_bounded_and_survives_damage(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    monkeypatch.setattr(history, "KEPT_BYTES", 100)
+    monkeypatch.setattr(editor, "KEPT_BYTES", 100)
     file = tmp_path / "ollie/history"
     for number in range(50):
-        history.Typed().store_string(f"two\nlines {number}")
+        editor.Typed().store_string(f"two\nlines {number}")
     assert file.stat().st_size <= 200 and file.stat().st_mode & 0o777 == 0o600
     file.write_bytes(file.read_bytes() + b'\xff"torn\n7\n')
-    assert list(history.Typed().load_history_strings())[:2] == ["two\nlines 49", "two\nlines 48"]
+    assert list(editor.Typed().load_history_strings())[:2] == ["two\nlines 49", "two\nlines 48"]

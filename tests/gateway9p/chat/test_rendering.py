@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway9p.chat import code, plan
-from gateway9p.chat.lines import fit, length, wrap
-from gateway9p.chat.markdown import Reply
-from gateway9p.chat.screen import fragments
-from gateway9p.chat.status import usage
-from gateway9p.chat.transcript import Transcript, in_full
-from gateway9p.front.words import steps
+from gateway9p.client.formatting import steps
+from gateway9p.frontends.chat import markdown, transcript
+from gateway9p.frontends.chat.lines import fit, length, wrap
+from gateway9p.frontends.chat.markdown import Reply
+from gateway9p.frontends.chat.screen import fragments
+from gateway9p.frontends.chat.transcript import Transcript, in_full
+from gateway9p.frontends.chat.view import usage
 
 DOCUMENT = '''# Title
 
@@ -146,7 +146,7 @@ def test_a_call_takes_one_line_and_an_edit_adds_its_diff():
     lines = called(transcript, "file_edit", {"path": "a.py"}, change, format="diff")
     assert text(lines) == ["● file_edit a.py", "  @@ -1,2 +1,2 @@", "   same", "  --- old", "  +new"]
     assert [style_of(lines, word) for word in ("old", "new")] == ["ansired", "ansigreen"]
-    assert style_of(code.diff(change), "--- a.py") == "bold"
+    assert style_of(markdown.diff(change), "--- a.py") == "bold"
 
 
 def test_running_calls_show_the_latest_step_of_each_sub_agent():
@@ -188,6 +188,6 @@ def test_the_status_line_says_only_what_is_known(stats, shown):
 def test_a_plan_shows_the_steps_around_the_present_one():
     listed = steps("# Plan\n" + "- [x] done\n" * 3 + "- [~] now\n" + "- [ ] later\n" * 9)
     around = ["", "  Plan 3 of 13", "  ✓ done", "  ▸ now", *["  □ later"] * 3]
-    assert text(plan.at_a_glance(listed, True, 60)) == around
-    assert text(plan.at_a_glance(listed, False, 60)) == ["", "  Plan 3 of 13 · next: now"]
-    assert not plan.at_a_glance(listed[:3], False, 60) and len(plan.whole(listed)) == 14
+    assert text(transcript.at_a_glance(listed, True, 60)) == around
+    assert text(transcript.at_a_glance(listed, False, 60)) == ["", "  Plan 3 of 13 · next: now"]
+    assert not transcript.at_a_glance(listed[:3], False, 60) and len(transcript.whole(listed)) == 14

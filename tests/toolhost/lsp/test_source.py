@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from toolhost.tools.common.call import Failure
 from toolhost.tools.lsp.source import Ruler, Source, to_path, to_uri
-from toolhost.tools.parts.call import Failure
 
 PIECES = [b"hop", b" ", b"(", b"\n", b"\r\n", b" \r ", "😀".encode(), " é ".encode(), b"\xff", b"\x0c"]
 RULERS = st.builds(Ruler, st.sampled_from(["utf-8", "utf-16", "utf-32"]), st.booleans())

@@ -12,10 +12,9 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from gateway9p import codec
 from protocol import wire
-from protocol.messages.gateway import Converse, Hear, Say
-from protocol.messages.outpost import Greeting, Parcel
+from protocol.messages.remote import Greeting, Parcel
 from protocol.messages.supervisor import Recall
-from protocol.messages.toolhost import Result
+from protocol.messages.toolhost import Converse, Hear, Result, Say
 from protocol.wire import Envelope, Kind
 from support.model import shell
 from support.world import eventually, meanwhile

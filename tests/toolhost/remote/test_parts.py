@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from protocol.errors import BadConfig
 from protocol.wire import Envelope, Kind
-from toolhost.remote import libraries
-from toolhost.remote.bundle import Bundle
 from toolhost.remote.channel import Channel, open_frame
-from toolhost.remote.libraries import Platform
+from toolhost.remote.install import bundle
+from toolhost.remote.install.bundle import Bundle, Platform
 
 
 @given(st.lists(st.tuples(st.sampled_from(["send", "arrive", "acknowledge", "cut"]), st.integers(0, 1))))
@@ -63,7 +62,7 @@ def test_another_platform_gets_its_own_wheels_once(tmp_path, pip):
         Bundle(platform, pip)
 
     tag = f"cp3{platform.minor}-{platform.abi}-manylinux_2_28_riscv64"
-    for name in libraries.NAMES:
+    for name in bundle.NAMES:
         stem = f"{name}-{version(name)}"
         with zipfile.ZipFile(tmp_path / f"{stem}-{tag}.whl", "w") as wheel:
             wheel.writestr(f"{name}/foreign.so", "")
@@ -72,16 +71,16 @@ def test_another_platform_gets_its_own_wheels_once(tmp_path, pip):
             )
             wheel.writestr(f"{stem}.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}")
             wheel.writestr(f"{stem}.dist-info/RECORD", "")
-    names = dict(libraries.files(platform, pip))
+    names = dict(bundle.files(platform, pip))
     assert {"msgspec/foreign.so", "landlock/__init__.py"} <= names.keys()
     assert all(name.endswith("foreign.so") for name in names if name.endswith(".so"))
-    assert dict(libraries.files(platform, pip | {"PIP_FIND_LINKS": ""})) == names
+    assert dict(bundle.files(platform, pip | {"PIP_FIND_LINKS": ""})) == names
     # No wheel of tree-sitter was to be had. That stops nothing, and pip is not asked again so soon.
     (failure,) = tmp_path.glob("cache/ollie/wheels/*.failed")
     assert "No matching distribution" in failure.read_text()
     assert not any(name.startswith("tree_sitter") for name in names)
     noted = failure.stat().st_mtime_ns
-    assert dict(libraries.files(platform, pip)) == names and failure.stat().st_mtime_ns == noted
+    assert dict(bundle.files(platform, pip)) == names and failure.stat().st_mtime_ns == noted
 
 
 def test_only_linux_will_do():

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.model import call, shell
-from toolhost.tools.memory.spans import cover
+from toolhost.tools.memory import cover
 
 
 @pytest.fixture

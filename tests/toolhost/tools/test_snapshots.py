@@ -14,11 +14,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from protocol import linux
+from protocol.system import linux
 from support.hosted import until
-from toolhost.tools import undo
-from toolhost.tools.parts.call import Arguments, Failure
-from toolhost.tools.undo import entries, listings, scan, store
+from toolhost.tools import snapshot
+from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.snapshot import scan, store
 
 
 class Place:
@@ -31,7 +31,7 @@ class Place:
     def step(self, step, key, **more):
         usual = os.umask(0o022)
         try:
-            return json.loads(undo.run(Arguments({"store": str(self.store), "key": key, "step": step, **more})))
+            return json.loads(snapshot.run(Arguments({"store": str(self.store), "key": key, "step": step, **more})))
         finally:
             os.umask(usual)
 
@@ -57,8 +57,8 @@ def place(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     # Trusted stamps stand for files that are older than these can be. A tick of the clock keeps them honest.
-    monkeypatch.setattr(listings, "_SHARE", 1)
-    monkeypatch.setattr(listings, "RACY_NANOSECONDS", request.param or 20 * 10**6)
+    monkeypatch.setattr(scan, "_SHARE", 1)
+    monkeypatch.setattr(scan, "RACY_NANOSECONDS", request.param or 20 * 10**6)
     made = Place(tmp_path)
     made.sh(f"mkdir -p d/e; echo a >a; echo b >d/b; echo c >d/e/c; ln -s a link; sleep {0 if request.param else 0.03}")
     return made
@@ -190,7 +190,7 @@ def test_turns_that_overlap_each_know_their_start(place):
 
 
 def test_limits_are_named(place, monkeypatch):
-    monkeypatch.setattr(entries, "LARGEST", 10)
+    monkeypatch.setattr(store, "LARGEST", 10)
     assert "too large or not readable: big." in place.step("undo", place.turn("seq 99 >big; rm a"))
     assert {"a", "big"} <= place.files().keys()
     monkeypatch.setattr(scan, "MOST_FILES", 3)

@@ -6,11 +6,11 @@ from collections import Counter
 from protocol.text import counted
 from toolhost.tools.code import imports, languages, source
 from toolhost.tools.code.facts import Import
-from toolhost.tools.code.imports.project import Link, Project, above
+from toolhost.tools.code.imports import Link, Project, above
 from toolhost.tools.code.index import Entry, Index
 from toolhost.tools.code.scope import IGNORED, Scope
-from toolhost.tools.parts.call import Arguments
-from toolhost.tools.parts.display import excerpt, fitting, place, printable, quoted
+from toolhost.tools.common.call import Arguments
+from toolhost.tools.common.display import excerpt, fitting, place, printable, quoted
 
 Links = dict[Link, Import]
 

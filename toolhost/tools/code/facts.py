@@ -12,9 +12,92 @@ from typing import NamedTuple
 
 import msgspec
 
-from toolhost.tools.code import grammars, signatures, syntax
-from toolhost.tools.code.grammars import tree_sitter
-from toolhost.tools.code.source import Source
+from toolhost.tools.code import source as grammars
+from toolhost.tools.code import source as syntax
+from toolhost.tools.code.source import Source, shortened, tree_sitter
+
+# The name of a definition, and the one line that stands for it.
+
+
+_NAME_WIDTH = 200
+_WIDTHS = {"variable": 80, "key": 80}
+_WIDTH = 200
+_KEYWORDS = re.compile(rb"(?:^|[\n;{}])[ \t]*((?:[a-z]+ )+)\Z")
+_COMMENT = re.compile(rb"#|//|/\*")
+_LOOSE = re.compile(r"(?<=[(\[]) |,? (?=[)\]])")
+# The field that leads from a node to the name inside it.
+_INNER = {
+    "qualified_identifier": "name",
+    "template_type": "name",
+    "template_function": "name",
+    "template_method": "name",
+    "generic_type": "type",
+    "reference_type": "type",
+    "scoped_type_identifier": "name",
+    "operator_cast": "",
+}
+
+
+def declared(node: tree_sitter.Node) -> tuple[tree_sitter.Node, list[tree_sitter.Node], bool]:
+    """The name in the likes of `*A<T>::f(int)`, its qualifiers, and whether it is that of a function."""
+    owners, callable_ = [], False
+    while node.child_count:
+        if node.type.endswith("_declarator"):
+            inner = node.child_by_field_name("declarator") or next(reversed(node.named_children), None)
+            if node.type in ("function_declarator", "pointer_declarator"):
+                callable_ = node.type == "function_declarator"
+        else:
+            inner = node.child_by_field_name(_INNER.get(node.type, ""))
+            if scope := node.child_by_field_name("scope"):
+                owners.append(scope.child_by_field_name("name") or scope)
+        if not inner:
+            break
+        node = inner
+    return node, owners, callable_
+
+
+def word_of(source: Source, node: tree_sitter.Node) -> str:
+    return source.snippet(node.start_byte, node.end_byte, _NAME_WIDTH).strip("\"'")
+
+
+def signature_of(
+    source: Source, node: tree_sitter.Node, name: tree_sitter.Node, body: tree_sitter.Node | None, kind: str
+) -> str:
+    """All that comes before the body or, where there is none, the first line."""
+    data, start, width = source.data, node.start_byte, _WIDTHS.get(kind, _WIDTH)
+    if data.startswith((b"@", b"#["), start) and kind != "heading":  # decorators and attributes
+        start = max(start, data.rfind(b"\n", start, name.start_byte) + 1)
+    elif kind != "key" and (keywords := _KEYWORDS.search(data[max(0, start - 40) : start])):
+        start -= len(keywords[1])  # `export const` and Go's `type` lie outside the node
+    limit = min(node.end_byte, start + 8 * width)
+    is_prototype = kind == "function" and not data.startswith((b"#", b"macro_rules"), start)
+    if body and body.type != "ordered_field_declaration_list":  # Rust's `struct Id(u32)`
+        end = body.start_byte
+    elif is_prototype or (end := data.find(b"\n", start, limit)) < 0:
+        end = limit
+    text = data[start : min(end, limit)]
+    if b"\n" in text:
+        text = _without_comments(node, text, start)
+        text = _LOOSE.sub("", " ".join(text.decode(errors="ignore").split())).encode()
+    shown = shortened(text, width).rstrip("" if kind == "heading" else " {[(:;")
+    # `typedef struct {` has its name at the end.
+    return f"{shown} … {word_of(source, name)}" if name.start_byte >= end else shown
+
+
+def _without_comments(node: tree_sitter.Node, text: bytes, start: int) -> bytes:
+    kept, at = [], 0
+    while mark := _COMMENT.search(text, at):
+        found = node.descendant_for_byte_range(start + mark.start(), start + mark.end())
+        if found and found.parent and "comment" in found.parent.type:
+            found = found.parent
+        if found and "comment" in found.type:
+            kept.append(text[at : mark.start()])
+            at = found.end_byte - start
+        else:
+            kept.append(text[at : mark.end()])
+            at = mark.end()
+    return b"".join([*kept, text[at:]])
+
 
 _KINDS = frozenset({"type", "module", "function", "variable", "key", "heading", "local"})
 _DEEPEST = 200  # levels of the syntax tree; matching slows down with the square of the depth
@@ -143,16 +226,16 @@ def _adopt(symbols: list[Symbol], symbol: Symbol, parent: int) -> None:
 
 def _symbol(source: Source, kind: str, captures: Captures) -> Symbol | None:
     node = captures[kind][0]
-    name, owners, callable_ = signatures.declared(captures["name"][0])
-    if (word := signatures.word(source, name)) in ("", "_"):
+    name, owners, callable_ = declared(captures["name"][0])
+    if (word := word_of(source, name)) in ("", "_"):
         return None
     owners += captures.get("owner", ())
-    owner = ".".join([_OWNER_NOISE.sub("", signatures.word(source, each)) for each in owners])
+    owner = ".".join([_OWNER_NOISE.sub("", word_of(source, each)) for each in owners])
     body = captures["body"][0] if "body" in captures else node.child_by_field_name("body")
     line, column = source.place(name)
     row, offset = node.end_point
     kind = "function" if callable_ and kind == "variable" else kind
-    signature = signatures.signature(source, node, name, body, kind)
+    signature = signature_of(source, node, name, body, kind)
     return Symbol(word, kind, line, column, max(line, row + (offset > 0)), -1, 0, owner, signature)
 
 
@@ -161,7 +244,7 @@ def _imports(source: Source, captures: Captures, within: str | None) -> Iterator
     line, column = source.place(node)
     if within is None:
         module = source.snippet(node.start_byte, node.end_byte, _LONGEST_IMPORT).strip("\"'")
-        member = signatures.word(source, captures["member"][0]) if "member" in captures else ""
+        member = word_of(source, captures["member"][0]) if "member" in captures else ""
         yield Import(module, member, line, column)
         return
     text, at = source.data[node.start_byte : node.end_byte].decode(), 0

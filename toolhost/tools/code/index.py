@@ -11,7 +11,7 @@ from typing import Self
 
 import msgspec
 
-from protocol import places
+from protocol.system import paths
 from toolhost.tools.code import facts, languages, source, workers
 from toolhost.tools.code.facts import Facts
 from toolhost.tools.code.source import Source, Unfit
@@ -92,7 +92,7 @@ def _stamp(path: str) -> str:
 
 
 def _shelf_path(folder: str) -> str:
-    return places.cache("code", hashlib.sha256(os.fsencode(os.path.abspath(folder))).hexdigest()[:24])
+    return paths.cache("code", hashlib.sha256(os.fsencode(os.path.abspath(folder))).hexdigest()[:24])
 
 
 def _seal(data: bytes) -> bytes:
@@ -102,7 +102,7 @@ def _seal(data: bytes) -> bytes:
 @functools.cache
 def _makers() -> bytes:
     """Changes with this code, the queries and the grammars."""
-    folders = os.path.dirname(__file__), places.shipped("data", "code")
+    folders = os.path.dirname(__file__), paths.shipped("data", "code")
     files = sorted(entry.path for folder in folders for entry in os.scandir(folder) if entry.is_file())
     for module in languages.MODULES:
         if (found := importlib.util.find_spec(module)) and found.origin:
@@ -121,7 +121,7 @@ def _load(path: str) -> dict[str, Entry]:
 
 def _store(path: str, shelf: dict[bytes, Entry]) -> None:
     """In place and unsynced: the seal shows up a torn write, or two at once."""
-    places.private(os.path.dirname(path))
+    paths.private(os.path.dirname(path))
     data = msgspec.msgpack.encode(shelf)
     with open(path, "wb") as file:
         file.write(_seal(data) + data)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from toolhost.tools.parts.call import Failure
+from toolhost.tools.common.call import Failure
 
 
 class Language(NamedTuple):

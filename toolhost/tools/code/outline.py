@@ -8,8 +8,8 @@ from protocol.text import counted
 from toolhost.tools.code.facts import Symbol
 from toolhost.tools.code.index import Index
 from toolhost.tools.code.scope import Scope
-from toolhost.tools.parts.call import Arguments, Failure
-from toolhost.tools.parts.display import BUDGET, fitting, place, quoted
+from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.display import BUDGET, fitting, place, quoted
 
 _DEEPEST = 12
 _ROOM = BUDGET - 2000

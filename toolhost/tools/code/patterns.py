@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 from protocol.text import counted
-from toolhost.tools.code import grammars, languages
-from toolhost.tools.code.grammars import tree_sitter
+from toolhost.tools.code import languages
+from toolhost.tools.code import source as grammars
 from toolhost.tools.code.languages import Language
 from toolhost.tools.code.scope import Scope
-from toolhost.tools.code.source import Source
-from toolhost.tools.parts.call import Arguments, Failure
-from toolhost.tools.parts.display import excerpt, printable, quoted
+from toolhost.tools.code.source import Source, tree_sitter
+from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.display import excerpt, printable, quoted
 
 _LONGEST = 20_000
 _DEEPEST = 100

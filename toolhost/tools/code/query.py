@@ -3,11 +3,11 @@
 import contextlib
 
 from toolhost.tools.code import source, workers
-from toolhost.tools.code.grammars import tree_sitter
 from toolhost.tools.code.patterns import Search
 from toolhost.tools.code.scope import IGNORED
-from toolhost.tools.parts.call import Arguments
-from toolhost.tools.parts.display import page, place, printable
+from toolhost.tools.code.source import tree_sitter
+from toolhost.tools.common.call import Arguments
+from toolhost.tools.common.display import page, place, printable
 
 _MOST = 200
 _MORE = "[The first {shown} captures; there are more. Narrow the query or path.]"

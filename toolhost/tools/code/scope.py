@@ -8,10 +8,10 @@ from typing import TypeVar
 from protocol.text import counted
 from toolhost.tools.code import languages
 from toolhost.tools.code.source import Unfit
-from toolhost.tools.parts import search
-from toolhost.tools.parts.call import explain
-from toolhost.tools.parts.display import quoted
-from toolhost.tools.parts.search.tree import Tree
+from toolhost.tools.common import search
+from toolhost.tools.common.call import explain
+from toolhost.tools.common.display import quoted
+from toolhost.tools.common.search.tree import Tree
 
 T = TypeVar("T")
 IGNORED = "(Ignored files are skipped unless path names them.)"

@@ -1,13 +1,55 @@
 """A file as the parser and the model see it: valid UTF-8 with LF endings, whatever it is saved as."""
 
 import functools
+import importlib
+from typing import NamedTuple
 
+from protocol.system import paths
 from toolhost.tools.code import languages
-from toolhost.tools.code.grammars import tree_sitter
-from toolhost.tools.parts.call import Failure
-from toolhost.tools.parts.display import STRAYS, printable, quoted
-from toolhost.tools.parts.files import decoded, read_whole
-from toolhost.tools.parts.layout import Layout, has_strays
+from toolhost.tools.code.languages import Language
+from toolhost.tools.common.call import Failure
+from toolhost.tools.common.display import STRAYS, printable, quoted
+from toolhost.tools.common.encoding import Layout, has_strays
+from toolhost.tools.common.files import decoded, read_whole
+
+# Loads a language's grammar, and its query for definitions and imports, when they are first needed.
+
+
+def _lacking(package: str) -> Failure:
+    return Failure(
+        f"the library {package} is not installed on this host; use file_grep and file_edit instead. "
+        "(Reinstall Ollie. For a remote host, see wheels/*.failed in Ollie's local cache, and delete it.)"
+    )
+
+
+try:
+    import tree_sitter as tree_sitter
+except ImportError:
+    raise _lacking("tree-sitter") from None
+
+
+@functools.cache
+def grammar(language: Language) -> tree_sitter.Language:
+    module, function = language.module, language.grammar.partition(".")[2] or "language"
+    try:
+        return tree_sitter.Language(getattr(importlib.import_module(module), function)())
+    except ImportError:
+        raise _lacking(module.replace("_", "-")) from None
+
+
+def parse(language: Language, data: bytes) -> tree_sitter.Node:
+    # Some grammars take an unfinished last line for an error.
+    return tree_sitter.Parser(grammar(language)).parse(data if data.endswith(b"\n") else data + b"\n").root_node
+
+
+@functools.cache
+def survey(language: Language) -> tree_sitter.Query:
+    parts = []
+    for name in language.queries.split():
+        with open(paths.shipped("data", "code", f"{name}.scm"), encoding="utf-8") as file:
+            parts.append(file.read())
+    return tree_sitter.Query(grammar(language), "".join(parts))
+
 
 LARGEST = 16 << 20  # a tree takes up to a hundred times the memory of its text
 
@@ -75,3 +117,26 @@ def read(path: str) -> Source:
     except Failure as failure:
         raise Unfit(str(failure)) from None
     return Source(path, saved)
+
+
+# Finds where a file fails to parse.
+
+
+class Fault(NamedTuple):
+    start: int
+    end: int
+    line: int
+    column: int
+
+
+def faults(source: Source, root: tree_sitter.Node) -> list[Fault]:
+    """What the parser had to skip or make up, in order."""
+    found, waiting = [], [root] * root.has_error
+    while waiting:
+        node = waiting.pop()
+        inner = [child for child in node.children if child.has_error]
+        # A token that was made up can be a hidden one, and then only its parent shows it.
+        if node.is_error or not inner:
+            found.append(Fault(node.start_byte, node.end_byte, *source.place(node)))
+        waiting += reversed(inner)
+    return found

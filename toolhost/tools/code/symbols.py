@@ -11,8 +11,8 @@ from toolhost.tools.code.index import Index
 from toolhost.tools.code.languages import Language
 from toolhost.tools.code.scope import IGNORED, Scope
 from toolhost.tools.code.source import Source
-from toolhost.tools.parts.call import Arguments, Failure
-from toolhost.tools.parts.display import excerpt, page, printable
+from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.display import excerpt, page, printable
 
 _MOST = 100
 _MOST_SIMILAR = 30

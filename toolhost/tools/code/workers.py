@@ -11,8 +11,8 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Generic, Never, TypeVar
 
 from toolhost.tools.code.source import Unfit
-from toolhost.tools.parts.call import Failure
-from toolhost.tools.parts.display import quoted
+from toolhost.tools.common.call import Failure
+from toolhost.tools.common.display import quoted
 
 T = TypeVar("T")
 SECONDS = 20.0  # of processor time, for one file

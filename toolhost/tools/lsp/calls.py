@@ -4,14 +4,13 @@ import zlib
 from typing import Any
 
 from protocol.text import counted
-from toolhost.tools.lsp.ask import ask
-from toolhost.tools.lsp.edited import LARGEST
-from toolhost.tools.parts import changeset, diff
-from toolhost.tools.parts.call import Arguments, Failure
-from toolhost.tools.parts.changeset import Change
-from toolhost.tools.parts.display import quoted
-from toolhost.tools.parts.files import read_whole
-from toolhost.tools.parts.layout import Layout
+from toolhost.tools.common import changeset, diff
+from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.changeset import Change
+from toolhost.tools.common.display import quoted
+from toolhost.tools.common.encoding import Layout
+from toolhost.tools.common.files import read_whole
+from toolhost.tools.lsp.client import LARGEST, ask
 
 _DIFF_BUDGET = 8000
 

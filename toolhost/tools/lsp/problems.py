@@ -5,13 +5,12 @@ import collections
 import contextlib
 from typing import Any
 
-from toolhost.tools.lsp.document import Document, Report
-from toolhost.tools.lsp.edited import WAIT_SECONDS
-from toolhost.tools.lsp.inquiry import Inquiry, listing, one_line
+from toolhost.tools.common.call import Failure
+from toolhost.tools.common.display import quoted
+from toolhost.tools.lsp.client import WAIT_SECONDS
+from toolhost.tools.lsp.queries import Inquiry, listing, one_line
 from toolhost.tools.lsp.source import Ruler, Source
-from toolhost.tools.lsp.workspace import Workspace
-from toolhost.tools.parts.call import Failure
-from toolhost.tools.parts.display import quoted
+from toolhost.tools.lsp.workspace import Document, Report, Workspace
 
 _SEVERITIES = {1: "error", 2: "warning", 3: "note", 4: "hint"}
 _SHOWN, _SHOWN_AFTER_EDIT = 100, 10

@@ -8,13 +8,12 @@ from codecs import BOM_UTF8
 from typing import Any
 
 from toolhost.paths import beneath
-from toolhost.tools.lsp.inquiry import MENTIONS, Inquiry, Items
-from toolhost.tools.lsp.navigation import locations
+from toolhost.tools.common.call import Failure
+from toolhost.tools.common.display import quoted
+from toolhost.tools.common.search.tree import in_repository
+from toolhost.tools.lsp.queries import MENTIONS, Inquiry, Items, locations
 from toolhost.tools.lsp.rpc import Declined
 from toolhost.tools.lsp.source import Source, peek, to_path
-from toolhost.tools.parts.call import Failure
-from toolhost.tools.parts.display import quoted
-from toolhost.tools.parts.search.tree import in_repository
 
 _NAMED = 10
 _MOVES = "it would move files; do that with the shell"

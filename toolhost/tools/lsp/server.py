@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from toolhost.tools.common.call import Failure
 from toolhost.tools.lsp.rpc import Declined, Gone, Peer
 from toolhost.tools.lsp.servers import Spec
 from toolhost.tools.lsp.source import Ruler, to_uri
-from toolhost.tools.parts.call import Failure
 
 _CAPABILITIES = {
     "general": {"positionEncodings": ["utf-32", "utf-16"]},

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from protocol.config import ini, source
-from toolhost.tools.parts.call import Failure, which
-from toolhost.tools.parts.display import quoted
+from protocol.config import files, ini
+from toolhost.tools.common.call import Failure, which
+from toolhost.tools.common.display import quoted
 
 FILE = "language-servers.conf"
 Encoding = Literal["utf-8", "utf-16", "utf-32"]
@@ -67,13 +67,13 @@ def load(directories: list[str]) -> list[Spec]:
     merged: dict[str, dict[str, Any]] = {}
     origins: dict[str, tuple[str, int]] = {}
     for path in filter(os.path.exists, (os.path.join(directory, FILE) for directory in directories)):
-        for section in source.load(path, ini.parse):
+        for section in files.load(path, ini.parse):
             name = section.name.lower()
             merged[name] = _values(path, section) | merged.get(name, {})
             origins.setdefault(name, (path, section.line))
     for name, values in merged.items():
         if not values.get("command") or not _words(values.get("files", "")):
-            raise source.fault(*origins[name], f"[{name}] needs both `command` and `files`")
+            raise files.fault(*origins[name], f"[{name}] needs both `command` and `files`")
     return [msgspec.structs.replace(Spec(**values), name=name) for name, values in merged.items()]
 
 
@@ -104,7 +104,7 @@ def _values(path: str, section: ini.Section) -> dict[str, Any]:
         try:
             check()
         except (ValueError, msgspec.DecodeError):
-            raise source.fault(path, section.values[key].line, f"{key} {wanted}") from None
+            raise files.fault(path, section.values[key].line, f"{key} {wanted}") from None
     return {key: getattr(given, key) for key, value in section.values.items() if value.text}
 
 

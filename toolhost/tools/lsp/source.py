@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from protocol.text import counted
-from toolhost.tools.lsp.edited import LARGEST
+from toolhost.tools.common.call import Failure
+from toolhost.tools.common.display import quoted
+from toolhost.tools.common.encoding import Layout
+from toolhost.tools.common.files import decoded, open_regular, read_whole
+from toolhost.tools.lsp.client import LARGEST
 from toolhost.tools.lsp.servers import Encoding
-from toolhost.tools.parts.call import Failure
-from toolhost.tools.parts.display import quoted
-from toolhost.tools.parts.files import decoded, open_regular, read_whole
-from toolhost.tools.parts.layout import Layout
 
 Position = dict[str, int]
 _STRAY = re.compile("[\ud800-\udfff]")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import os
 import time
 from codecs import BOM_UTF8
@@ -10,13 +11,126 @@ from collections.abc import Iterable
 from typing import Any
 
 from toolhost.paths import beneath
-from toolhost.tools.lsp.document import Document, Report
+from toolhost.tools.common.call import Failure
+from toolhost.tools.common.search import walk
+from toolhost.tools.common.search.tree import Tree
 from toolhost.tools.lsp.rpc import Declined
 from toolhost.tools.lsp.server import Server
 from toolhost.tools.lsp.servers import Spec
 from toolhost.tools.lsp.source import Source, peek, to_path, to_uri
-from toolhost.tools.lsp.watch import CREATED, DELETED, Watch
-from toolhost.tools.parts.call import Failure
+
+# Finds what has changed in the project, whoever changed it, by looking before each question.
+#
+# Unlike inotify this needs no quota, works on any file system and cannot lag behind the edit.
+
+
+CREATED, CHANGED, DELETED = 1, 2, 3  # The protocol's numbers.
+_RULES = (".gitignore", ".ignore", ".rgignore")
+
+Stamp = tuple[int, int, int] | None
+
+
+class Watch:
+    """Over the files under the working directory whose names end in a given way, but for the ignored."""
+
+    def __init__(self, endings: tuple[str, ...]) -> None:
+        self._endings, self._root = endings, os.getcwd()
+        self._shape: dict[str, Stamp] = {}
+        """Directories and ignore files. While these stay as they are, so does the list of files."""
+        self.files = {path: _stamp(path) for path in self._walk()}
+
+    def add(self, path: str) -> None:
+        """Watch a file for good, also an ignored one or one outside the project."""
+        if path not in self.files:
+            self.files[path] = _stamp(path)
+
+    def changes(self) -> dict[str, int]:
+        reshaped = any(_stamp(path) != stamp for path, stamp in self._shape.items())
+        before = self.files
+        now = {path: _stamp(path) for path in ({*before, *self._walk()} if reshaped else before)}
+        self.files = {path: stamp for path, stamp in now.items() if stamp}
+        return {
+            path: DELETED if not stamp else CHANGED if path in before else CREATED
+            for path, stamp in now.items()
+            if stamp != before.get(path)
+        }
+
+    def _walk(self) -> list[str]:
+        # Stamped before the walk where it can be, so that what is made meanwhile shows next time.
+        earlier = {path: _stamp(path) for path in (self._root, *self._shape)}
+        paths = [os.path.normpath(f"{self._root}/{name}") for name in walk.entries(Tree(".", None))]
+        parents = {os.path.dirname(path) for path in paths}
+        files = [path for path in paths if path.endswith(self._endings) and path not in parents]
+        self._shape = {
+            path: earlier.get(path) or _stamp(path)
+            for path in paths
+            if path in parents or path.endswith(_RULES) or os.path.isdir(path)
+        }
+        return files
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        info = os.stat(path)
+    except OSError:
+        return None
+    return info.st_ino, info.st_size, info.st_ctime_ns
+
+
+# A file that is open in a server, and whether the server's last report is about its present text.
+
+
+Report = list[dict[str, Any]]
+
+
+class Document:
+    def __init__(self, path: str, settle: float) -> None:
+        self._settle = settle
+        self.path, self.text, self.version = path, "", 0
+        self.behind = False
+        """Another file has changed since this one was opened, and a server need not look at it again."""
+        self.report: Report = []
+        self.trusted_at = math.inf
+        """From when `report` is to be believed."""
+        self.told = False
+        """lsp_diagnostics has given this report already."""
+        self._earlier: tuple[str, Report] | None = None
+        self._unanswered, self._since = 0, 0.0
+
+    @property
+    def trusted(self) -> bool:
+        return self.trusted_at <= time.monotonic()
+
+    @property
+    def ever_checked(self) -> bool:
+        """Whether `report` tells what errors the file has had, if perhaps in an older text."""
+        return self.trusted or self._earlier is not None
+
+    def report_on(self, text: str) -> Report | None:
+        """The last word on that text, whatever has happened since."""
+        if self.trusted and text == self.text:
+            return self.report
+        return self._earlier[1] if self._earlier and self._earlier[0] == text else None
+
+    def sent(self, text: str, version: int) -> None:
+        if self.trusted:
+            self._earlier, self._unanswered = (self.text, self.report), 0
+        if not self._unanswered:
+            self._since = time.monotonic()
+        self._unanswered += 1
+        self.text, self.version, self.trusted_at, self.told = text, version, math.inf, False
+
+    def heard(self, report: Report, version: int | None) -> None:
+        now = time.monotonic()
+        if version is None:
+            # Reports are counted against the texts sent. While one is owed, this one may be about an older
+            # text, or the server may have skipped that. Silence for longer than it took tells which.
+            self._unanswered = max(self._unanswered - 1, 0)
+            doubt = 1.5 * (now - self._since) if self._unanswered else 0
+            self.report, self.trusted_at = report, now + self._settle + doubt
+        elif version == self.version:
+            self.report, self.trusted_at = report, now
+
 
 _MOST_OPEN = 32
 FEW = 16

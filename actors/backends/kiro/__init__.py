@@ -1,1 +1,0 @@
-"""Kiro, with the sign-in of its command-line program. Its API is not published."""

@@ -1,1 +1,0 @@
-"""Ollama's own API, which unlike its Chat Completions lets a client set the window."""

@@ -1,1 +1,0 @@
-"""OpenAI's Responses API, used without state: the server stores nothing."""

@@ -1,1 +1,0 @@
-"""The actor for all that concerns models and belongs to no agent."""

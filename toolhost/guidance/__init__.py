@@ -1,1 +1,0 @@
-"""Finds the rules and skills on this host: the owner's, and a project's."""
