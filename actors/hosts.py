@@ -4,17 +4,17 @@ import asyncio
 import contextlib
 
 from protocol.bus import Bus
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages import Request, host_address
-from protocol.messages.remote import SSH_VARIABLES, Reach
-from protocol.messages.toolhost import Locate
+from protocol.messages.remote import SSH_VARIABLES, Connect
+from protocol.messages.toolhost import ResolveCwd
 from protocol.system import paths
 
 
 async def reach(bus: Bus, remote: str, environment: dict[str, str]) -> str:
     """The host's address, once it answers."""
     if remote:
-        await bus.ask(host_address(remote), Reach({n: environment[n] for n in SSH_VARIABLES if n in environment}))
+        await bus.ask(host_address(remote), Connect({n: environment[n] for n in SSH_VARIABLES if n in environment}))
     return host_address(remote)
 
 
@@ -25,15 +25,15 @@ async def with_real_cwd(
     if "cwd" not in wanted:
         return wanted
     if not remote:
-        return wanted | {"cwd": paths.locate(wanted["cwd"], start)}
-    return wanted | {"cwd": await bus.ask(await reach(bus, remote, environment), Locate(wanted["cwd"], start))}
+        return wanted | {"cwd": paths.resolve_cwd(wanted["cwd"], start)}
+    return wanted | {"cwd": await bus.ask(await reach(bus, remote, environment), ResolveCwd(wanted["cwd"], start))}
 
 
 async def notify(bus: Bus, remote: str, request: Request[None]) -> None:
     """Have the host clear something away. One that is far off and slow to answer is not waited for."""
 
     async def deliver() -> None:
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(OllieError):
             await bus.ask(host_address(remote), request)
 
     await asyncio.wait([bus.spawn(deliver())], timeout=3 if remote else None)

@@ -10,17 +10,17 @@ from collections import defaultdict
 
 from actors import backends
 from actors.backends import errors
-from actors.backends.types import Model, ModelError, Query, User
+from actors.backends.types import ModelError, ModelInfo, ModelRequest, UserMessage
 from actors.usage import log as usage_log
 from actors.usage import prices
 from protocol.bus import Bus, handles
 from protocol.config import profiles
 from protocol.config.backends import Backend, available, choose
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages import SUPERVISOR
 from protocol.messages.agent import ListModels, Totals
-from protocol.messages.models import Complete, Generate, Invalidate, ListBackends, ReadMetrics, Route
-from protocol.messages.supervisor import Recall
+from protocol.messages.models import Complete, Generate, InvalidateModels, ListBackends, ReadMetrics, RouteTask
+from protocol.messages.supervisor import LoadEnvironment
 
 # The backends and their models, cached so that a dead backend delays no other.
 
@@ -35,12 +35,12 @@ RETRY_SECONDS = 30
 class Listings:
     def __init__(self, bus: Bus, environment: dict[str, str]) -> None:
         self._bus, self._environment = bus, environment
-        self._listings: dict[Backend, tuple[float, asyncio.Task[list[Model]]]] = {}
+        self._listings: dict[Backend, tuple[float, asyncio.Task[list[ModelInfo]]]] = {}
 
     @handles
     async def list_backends(self, request: ListBackends) -> list[tuple[str, str, str, str]]:
         return [
-            (b.name, b.api, b.url, f"broken: {b.fault}" if b.fault else b.model) for b in available(self._environment)
+            (b.name, b.api, b.url, f"broken: {b.error}" if b.error else b.model) for b in available(self._environment)
         ]
 
     @handles
@@ -61,7 +61,7 @@ class Listings:
         return [(model.name, backend.name, model.window) for backend in wanted for model in self._known(backend)]
 
     @handles
-    async def invalidate(self, request: Invalidate) -> None:
+    async def invalidate(self, request: InvalidateModels) -> None:
         self._listings.clear()
 
     def _stale(self, backend: Backend, now: float) -> bool:
@@ -70,19 +70,19 @@ class Listings:
         asked, task = self._listings[backend]
         return task.done() and now - asked > (FRESH_SECONDS if task.result() else RETRY_SECONDS)
 
-    def _known(self, backend: Backend) -> list[Model]:
+    def _known(self, backend: Backend) -> list[ModelInfo]:
         listing = self._listings.get(backend)
         found = listing[1].result() if listing and listing[1].done() else []
-        return found or ([Model(backend.model, backend.context)] if backend.model else [])
+        return found or ([ModelInfo(backend.model, backend.context)] if backend.model else [])
 
-    async def _fetch(self, backend: Backend) -> list[Model]:
+    async def _fetch(self, backend: Backend) -> list[ModelInfo]:
         try:
             client = backends.connect(backend, self._environment, self._bus)
             try:
                 return await asyncio.wait_for(client.models(), RETRY_SECONDS)
             finally:
                 await client.close()
-        except (Refusal, TimeoutError) as error:
+        except (OllieError, TimeoutError) as error:
             log.warning("cannot list the models of %s: %s", backend.name, str(error) or "no answer")
             return []
 
@@ -115,7 +115,7 @@ class OneShot:
         return text.removeprefix(line) if len(line.strip()) > 3 else text
 
     @handles
-    async def route(self, request: Route) -> tuple[str, str]:
+    async def route(self, request: RouteTask) -> tuple[str, str]:
         """An answer that names nothing on offer gets the model that gave it."""
         offered = [(backend, model) for model, backend, _ in await self._listings.list_models(ListModels())]
         if len(offered) == 1:
@@ -139,7 +139,9 @@ class OneShot:
             prices.look_up(backend, model)
             for attempt in itertools.count(1):
                 try:
-                    reply = await client.reply(Query(model, system, [User(text)]), lambda role, piece: None)
+                    reply = await client.reply(
+                        ModelRequest(model, system, [UserMessage(text)]), lambda role, piece: None
+                    )
                     usage_log.enter("", backend.name, model, await prices.priced(reply.usage, backend, model))
                     if reply.text.strip() or not (insist or reply.cut_off):
                         return reply.text, backend.name, model
@@ -172,6 +174,6 @@ def add_up(request: ReadMetrics) -> dict[str, Totals]:
 
 
 async def main(bus: Bus) -> None:
-    environment = await bus.ask(SUPERVISOR, Recall()) or {}
+    environment = await bus.ask(SUPERVISOR, LoadEnvironment()) or {}
     listings = Listings(bus, environment)
     await bus.serve(listings, OneShot(bus, environment, listings), Metrics(), busy=lambda: False)

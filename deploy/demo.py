@@ -14,11 +14,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from protocol.config.tools import Meta
-from protocol.errors import Refusal
+from protocol.config.tools import ToolMeta
+from protocol.errors import OllieError
 from protocol.messages.toolhost import Caller
 from protocol.system import paths
-from protocol.text import brief, decode, plain
+from protocol.text import decode_utf8, strip_ansi, truncate_line
+from protocol.workspace import Workspace
 from toolhost.registry import Runnable
 from toolhost.runner import Runner
 
@@ -37,18 +38,18 @@ print("\\nright")
 
 
 def say(text: str) -> None:
-    print(f"\n{plain(text)}", flush=True)
+    print(f"\n{strip_ansi(text)}", flush=True)
 
 
 @contextlib.contextmanager
 def own_service(scratch: Path) -> Iterator[dict[str, str]]:
     """Gives the environment for its clients. That stays the user's own, which a `key_cmd` may need."""
-    users, models = dict(os.environ), paths.private(paths.stored("models"))
+    users, models = dict(os.environ), paths.make_private_dir(paths.data("models"))
     for variable in ("OLLIE_ADDR", "NAMESPACE"):
         os.environ.pop(variable, None)
     for variable in ("XDG_RUNTIME_DIR", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
-        os.environ[variable] = paths.private(str(scratch / variable.split("_")[1].lower()))
-    Path(paths.private(paths.stored()), "models").symlink_to(models)
+        os.environ[variable] = paths.make_private_dir(str(scratch / variable.split("_")[1].lower()))
+    Path(paths.make_private_dir(paths.data()), "models").symlink_to(models)
     try:
         subprocess.run([OLLIE, "start"], check=True)
         yield users | {"OLLIE_ADDR": paths.socket("9p")}
@@ -59,19 +60,21 @@ def own_service(scratch: Path) -> Iterator[dict[str, str]]:
 async def fault_in(project: Path) -> str:
     """What is wrong with the model's code, or nothing. It is run as a tool is: in the sandbox."""
     runner, output = Runner(), bytearray()
-    check = Runnable("check", Meta(), [sys.executable, "-I", "-c", CHECK])
+    check = Runnable("check", ToolMeta(), [sys.executable, "-I", "-c", CHECK])
 
     def keep_tail(data: bytes) -> None:
         output[:] = (output + data)[-1000:]
 
     try:
-        await runner.complete(Caller("demo", "demo", str(project), {}), check, b"", keep_tail, CHECK_SECONDS)
+        await runner.complete(
+            Caller("demo", "demo", Workspace.at(str(project)), {}), check, b"", keep_tail, CHECK_SECONDS
+        )
     except TimeoutError:
         return f"it was still running after {CHECK_SECONDS} s"
     finally:
         runner.launcher.close()
-    last = decode(output).strip().rpartition("\n")[2]
-    return "" if last == "right" else brief(last, 200) or "it exits when it is imported"
+    last = decode_utf8(output).strip().rpartition("\n")[2]
+    return "" if last == "right" else truncate_line(last, 200) or "it exits when it is imported"
 
 
 def judge(project: Path) -> str:
@@ -79,13 +82,13 @@ def judge(project: Path) -> str:
     if written.is_symlink() or not written.is_file():
         return "it wrote no add.py"
     with written.open("rb") as file:
-        say(f"add.py holds:\n\n{decode(file.read(2000)).rstrip()}")
+        say(f"add.py holds:\n\n{decode_utf8(file.read(2000)).rstrip()}")
     fault = asyncio.run(fault_in(project))
     return fault and f"add.py does not work: {fault}"
 
 
 def demonstrate(scratch: Path) -> int:
-    project = Path(paths.private(str(scratch / "project")))
+    project = Path(paths.make_private_dir(str(scratch / "project")))
     with own_service(scratch) as environment:
         say(f"In an empty scratch project:\n\n$ ollie run '{TASK}'\n")
         subprocess.run([OLLIE, "run", "-n", TASK], cwd=project, env=environment, check=True)
@@ -109,7 +112,7 @@ def main() -> int:
     except subprocess.CalledProcessError as error:
         say(f"The job did not finish, for the reason above. `{OLLIE} doctor` checks this machine.")
         return error.returncode
-    except (Refusal, OSError) as error:
+    except (OllieError, OSError) as error:
         say(f"The demo cannot go on: {error}. `{OLLIE} doctor` checks this machine.")
         return 2
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from protocol.text import plain
+from protocol.text import strip_ansi
 
 
 class Block(msgspec.Struct, omit_defaults=True, gc=False):
@@ -24,10 +24,10 @@ def render(block: Block) -> str:
     if block.role in ("context", "reasoning"):
         return ""
     text = block.content if block.role == "assistant" else f"[{_label(block)}] {block.content.rstrip()}"
-    return plain(text) + ending(text)
+    return strip_ansi(text) + separator(text)
 
 
-def ending(text: str) -> str:
+def separator(text: str) -> str:
     return "\n" if text.endswith("\n") else "\n\n"
 
 

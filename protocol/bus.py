@@ -20,10 +20,10 @@ import zmq
 
 from protocol import errors, wire
 from protocol.config.limits import Limits
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages import SUPERVISOR, Request
 from protocol.messages.supervisor import ListActors, Publish
-from protocol.wire import Envelope, Kind
+from protocol.wire import Envelope, EnvelopeKind
 
 R = TypeVar("R")
 Handler = Callable[..., Coroutine[Any, Any, Any]]
@@ -33,7 +33,9 @@ log = logging.getLogger(__name__)
 _SETTLING_STEPS = 32
 """Turns of the event loop: far more than a handler needs to get from its news to its answer."""
 _CROWD, _CROWDED_SECONDS = 8, 3
-_REFUSALS = {kind.__name__: kind for kind in (errors.BadConfig, errors.MissingKey, errors.Gone, errors.Lost)}
+_REFUSALS = {
+    kind.__name__: kind for kind in (errors.ConfigError, errors.MissingKeyError, errors.NotFound, errors.ActorDied)
+}
 
 
 def handles(method: H) -> H:
@@ -75,16 +77,16 @@ class Bus:
         socket.set(zmq.RCVHWM, 0)
         socket.connect(endpoint)
         bus = cls(address, limits, lambda envelope: port.send(wire.encode(envelope)))
-        port = wire.Port(socket, lambda frames: bus.receive(wire.open_envelope(frames[0])))
+        port = wire.AsyncSocket(socket, lambda frames: bus.receive(wire.decode_envelope(frames[0])))
         return bus
 
     def tell(self, address: str, message: Request[None]) -> None:
-        self._post(Kind.TELL, address, 0, message)
+        self._post(EnvelopeKind.TELL, address, 0, message)
 
     def publish(self, topic: str, *fields: str) -> None:
         self.tell(SUPERVISOR, Publish(topic, list(fields)))
 
-    async def ask(self, address: str, request: Request[R], kind: Kind = Kind.ASK) -> R:
+    async def ask(self, address: str, request: Request[R], kind: EnvelopeKind = EnvelopeKind.ASK) -> R:
         """Cancelling this cancels the handler at the other end."""
         ref = next(self._refs)
         self._post(kind, address, ref, request)
@@ -94,9 +96,9 @@ class Bus:
             return answer
         finally:
             if self._asked.pop(ref, None):
-                self._send(Envelope(Kind.CANCEL, address, ref))
+                self._send(Envelope(EnvelopeKind.CANCEL, address, ref))
 
-    async def follows_a_death(self) -> bool:
+    async def was_restarted(self) -> bool:
         """Whether an earlier life died by itself, as against falling asleep or ending with the whole service."""
         running = await self.ask(SUPERVISOR, ListActors(self.address))
         return any(actor.restarts for actor in running if actor.address == self.address)
@@ -108,7 +110,7 @@ class Bus:
         task.add_done_callback(self._finished)
         return task
 
-    async def see_through(self, work: Coroutine[Any, Any, R]) -> R:
+    async def shielded(self, work: Coroutine[Any, Any, R]) -> R:
         """Await work that must not be left half done: if the asker goes, it goes on."""
         task = self._loop.create_task(work)
         self._tasks.add(task)
@@ -116,7 +118,7 @@ class Bus:
         return await asyncio.shield(task)
 
     async def serve(
-        self, *actors: object, busy: Callable[[], bool] | None = None, fleeting: Callable[[], bool] | None = None
+        self, *actors: object, busy: Callable[[], bool] | None = None, short_lived: Callable[[], bool] | None = None
     ) -> Never:
         """Take requests for ever. Given `busy`, the process ends after a spell with nothing to do.
 
@@ -126,28 +128,28 @@ class Bus:
             for name, member in vars(type(actor)).items():
                 if mark := getattr(member, "handles", None):
                     self._handlers[mark[0]] = getattr(actor, name), mark[1]
-        self._send(Envelope(Kind.READY, SUPERVISOR))
+        self._send(Envelope(EnvelopeKind.READY, SUPERVISOR))
         if busy:
-            self.spawn(self._offer_to_sleep(busy, fleeting))
+            self.spawn(self._offer_to_sleep(busy, short_lived))
         await self._crash
 
     def receive(self, envelope: Envelope) -> None:
         self._received += 1
         self._active = self._loop.time()
         kind, ref = envelope.kind, envelope.ref
-        if kind is Kind.ANSWER or kind is Kind.REFUSE:
+        if kind is EnvelopeKind.ANSWER or kind is EnvelopeKind.ERROR:
             future = self._asked.pop(ref, None)
             if not future or future.done():
                 return
-            if kind is Kind.ANSWER:
+            if kind is EnvelopeKind.ANSWER:
                 future.set_result(envelope.body)
             else:
-                future.set_exception(_REFUSALS.get(envelope.name, Refusal)(msgspec.msgpack.decode(envelope.body)))
-        elif kind is Kind.CANCEL:
+                future.set_exception(_REFUSALS.get(envelope.name, OllieError)(msgspec.msgpack.decode(envelope.body)))
+        elif kind is EnvelopeKind.CANCEL:
             if task := self._serving.pop(ref, None):
                 # A turn later: a task that is cancelled before its first step never runs at all.
                 self._loop.call_soon(task.cancel)
-        elif kind is Kind.TELL:
+        elif kind is EnvelopeKind.TELL:
             self.spawn(self._handle(envelope))
         else:
             self._serving[ref] = self.spawn(self._handle(envelope))
@@ -156,18 +158,18 @@ class Bus:
         try:
             handler, decode = self._handlers[envelope.name]
             body = msgspec.Raw(wire.encode(await handler(decode(envelope.body))))
-            answer = Envelope(Kind.ANSWER, envelope.peer, envelope.ref, body=body)
-        except Refusal as error:
-            answer = wire.refusal(envelope.peer, envelope.ref, error)
+            answer = Envelope(EnvelopeKind.ANSWER, envelope.peer, envelope.ref, body=body)
+        except OllieError as error:
+            answer = wire.error_envelope(envelope.peer, envelope.ref, error)
         except Exception as error:
             log.exception("%s failed", envelope.name)
-            fault = Refusal(f"a fault in Ollie ({type(error).__name__}: {error}); `ollie logs` has the details")
-            answer = wire.refusal(envelope.peer, envelope.ref, fault)
+            fault = OllieError(f"a fault in Ollie ({type(error).__name__}: {error}); `ollie logs` has the details")
+            answer = wire.error_envelope(envelope.peer, envelope.ref, fault)
         if self._serving.pop(envelope.ref, None):
             self._active = self._loop.time()
             self._send(answer)
 
-    def _post(self, kind: Kind, address: str, ref: int, message: Request[Any]) -> None:
+    def _post(self, kind: EnvelopeKind, address: str, ref: int, message: Request[Any]) -> None:
         self._send(Envelope(kind, address, ref, type(message).__name__, msgspec.Raw(wire.encode(message))))
 
     def _finished(self, task: "asyncio.Task[Any]") -> None:
@@ -175,17 +177,17 @@ class Bus:
         if not task.cancelled() and (error := task.exception()) and not self._crash.done():
             self._crash.set_exception(error)
 
-    async def _spell(self, fleeting: Callable[[], bool] | None) -> float:
+    async def _spell(self, short_lived: Callable[[], bool] | None) -> float:
         """A script's loop of runs would otherwise pile up two idle processes for each."""
-        if fleeting and self.limits.idle_seconds > 2 * _CROWDED_SECONDS:
+        if short_lived and self.limits.idle_seconds > 2 * _CROWDED_SECONDS:
             await asyncio.sleep(_CROWDED_SECONDS)
             role = self.address.partition("/")[0]
-            if fleeting() and len(await self.ask(SUPERVISOR, ListActors(f"{role}/"))) > _CROWD:
+            if short_lived() and len(await self.ask(SUPERVISOR, ListActors(f"{role}/"))) > _CROWD:
                 return _CROWDED_SECONDS
         return self.limits.idle_seconds
 
-    async def _offer_to_sleep(self, busy: Callable[[], bool], fleeting: Callable[[], bool] | None) -> None:
-        spell = await self._spell(fleeting)
+    async def _offer_to_sleep(self, busy: Callable[[], bool], short_lived: Callable[[], bool] | None) -> None:
+        spell = await self._spell(short_lived)
         while True:
             await asyncio.sleep(self._active + spell - self._loop.time())
             if self._loop.time() - self._active >= spell:
@@ -195,4 +197,4 @@ class Bus:
                 for _ in range(_SETTLING_STEPS):
                     await asyncio.sleep(0)
                 if not was_busy and not busy():
-                    self._send(Envelope(Kind.IDLE, SUPERVISOR, received))
+                    self._send(Envelope(EnvelopeKind.IDLE, SUPERVISOR, received))

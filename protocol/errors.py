@@ -1,27 +1,27 @@
 """Failures that are shown to people as they are. Their text names the cause and the cure."""
 
 
-class Refusal(Exception):
+class OllieError(Exception):
     """A request cannot be met. It crosses the bus and 9P, and never shows a traceback."""
 
 
-class BadConfig(Refusal):
+class ConfigError(OllieError):
     """The cause lies in the user's configuration or environment."""
 
 
-class MissingKey(BadConfig):
+class MissingKeyError(ConfigError):
     """The variable that should hold a backend's key is not set."""
 
 
-class Gone(Refusal):
+class NotFound(OllieError):
     """The session, agent or file does not exist, or no longer does."""
 
 
-class Lost(Refusal):
+class ActorDied(OllieError):
     """An actor died holding a request that must not be sent twice."""
 
 
-def hint(word: str, known: list[str]) -> str:
+def did_you_mean(word: str, known: list[str]) -> str:
     """The end of an error about an unknown word: the nearest known one, and all of them."""
     import difflib
 

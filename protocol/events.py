@@ -3,25 +3,25 @@
 import itertools
 import re
 
-from protocol.errors import Refusal
-from protocol.text import brief
+from protocol.errors import OllieError
+from protocol.text import truncate_line
 
-MOST_FILTERS = 64
+MAX_FILTERS = 64
 _FILTER = re.compile(r"(?:(?:[^.*>]+|\*)\.)*(?:[^.*>]+|[*>])")
 
 
-def check(filters: list[str]) -> None:
-    if len(filters) > MOST_FILTERS:
-        raise Refusal(f"invalid request: a stream takes at most {MOST_FILTERS} filters; widen some with `*`")
+def validate_filters(filters: list[str]) -> None:
+    if len(filters) > MAX_FILTERS:
+        raise OllieError(f"invalid request: a stream takes at most {MAX_FILTERS} filters; widen some with `*`")
     for pattern in filters:
         if len(pattern) > 256 or not _FILTER.fullmatch(pattern):
-            raise Refusal(
-                f"invalid filter {brief(pattern, 40)!r}: join segments with dots; "
+            raise OllieError(
+                f"invalid filter {truncate_line(pattern, 40)!r}: join segments with dots; "
                 "`*` and `>` stand for whole segments, and `>` goes last"
             )
 
 
-def wanted(filters: list[str], topic: str) -> bool:
+def matches_any(filters: list[str], topic: str) -> bool:
     return not filters or any(_matches(pattern, topic) for pattern in filters)
 
 

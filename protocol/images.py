@@ -1,11 +1,11 @@
 """The pictures that models can be shown. The shipped tools import this, so it imports nothing."""
 
-MOST_BYTES = 3_750_000
+MAX_BYTES = 3_750_000
 """As base64 that is 5 MB, the lowest of the providers' limits."""
-MOST_PICTURES = 4
-KINDS = "PNG, JPEG, GIF or WebP"
+MAX_IMAGES = 4
+FORMATS = "PNG, JPEG, GIF or WebP"
 
-Picture = tuple[str, bytes]
+ImageData = tuple[str, bytes]
 """A media type and the data."""
 
 
@@ -20,9 +20,9 @@ def media_type(head: bytes) -> str | None:
     return "image/webp" if head.startswith(b"RIFF") and head[8:12] == b"WEBP" else None
 
 
-def fault(data: bytes) -> str | None:
+def rejection_reason(data: bytes) -> str | None:
     if not media_type(data):
-        return f"it is not a {KINDS} picture; convert it to one"
+        return f"it is not a {FORMATS} picture; convert it to one"
     return (
-        f"it is over {MOST_BYTES / 1e6} MB, which is all that models take; scale it down" if data[MOST_BYTES:] else None
+        f"it is over {MAX_BYTES / 1e6} MB, which is all that models take; scale it down" if data[MAX_BYTES:] else None
     )

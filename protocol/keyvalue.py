@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from protocol.errors import Refusal, hint
-from protocol.text import brief
+from protocol.errors import OllieError, did_you_mean
+from protocol.text import truncate_line
 
 _REST = "prompt="
 # As in a shell, a no-break or an ideographic space is part of its word.
@@ -24,11 +24,13 @@ def parse(text: str, keys: Collection[str] | None = None) -> dict[str, str]:
         key, equals, value = item.partition("=")
         key = key.strip()
         if not equals or not key:
-            raise Refusal(f"invalid request: expected key=value, not {brief(item, 40)!r}; quote a value with spaces")
+            raise OllieError(
+                f"invalid request: expected key=value, not {truncate_line(item, 40)!r}; quote a value with spaces"
+            )
         if keys is not None and key not in keys:
-            raise Refusal(f"invalid key {brief(key, 40)!r}; {hint(key, list(keys))}")
+            raise OllieError(f"invalid key {truncate_line(key, 40)!r}; {did_you_mean(key, list(keys))}")
         if key in pairs:
-            raise Refusal(f"invalid request: {brief(key, 40)} is given twice")
+            raise OllieError(f"invalid request: {truncate_line(key, 40)} is given twice")
         pairs[key] = value
     return pairs
 
@@ -41,7 +43,7 @@ def _words(text: str) -> Iterator[str]:
             return
         word = _WORD.match(text, at)
         if not word or text.startswith(("'", '"', "\\"), word.end()):
-            raise Refusal(
+            raise OllieError(
                 "invalid request: a quote is not closed, or a backslash ends the line; "
                 "mend that, or put each pair on its own line"
             )
@@ -64,11 +66,11 @@ def _lines(text: str) -> Iterator[str]:
         at += len(line) + 1
 
 
-def flag(key: str, value: str) -> bool:
+def parse_bool(key: str, value: str) -> bool:
     if value.strip().lower() not in ("true", "false", "yes", "no", "1", "0", ""):
-        raise Refusal(f"invalid {key}: expected true or false, not {brief(value, 40)!r}")
+        raise OllieError(f"invalid {key}: expected true or false, not {truncate_line(value, 40)!r}")
     return value.strip().lower() in ("true", "yes", "1")
 
 
-def show(pairs: Mapping[str, object]) -> str:
+def render(pairs: Mapping[str, object]) -> str:
     return "".join(f"{key}={value}".replace("\n", "\\n") + "\n" for key, value in pairs.items())

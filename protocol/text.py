@@ -2,7 +2,7 @@
 
 import re
 
-PROMPT_BYTES = 16 << 20
+MAX_PROMPT_BYTES = 16 << 20
 
 _SEQUENCE = re.compile(
     r"\x1b\[[0-?]{0,64}[ -/]{0,8}[@-~]"  # CSI: colours and cursor movement
@@ -15,48 +15,48 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
 
-def decode(data: bytes | bytearray) -> str:
+def decode_utf8(data: bytes | bytearray) -> str:
     return data.decode("utf-8", "replace")
 
 
-def scrub(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     """Replace lone surrogates, which JSON escapes and file names can bring and UTF-8 cannot hold."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def inert(text: str) -> str:
+def strip_controls(text: str) -> str:
     """Drop every control character but tab and newline. Safe on any piece of a stream."""
     return _CONTROL.sub("", text)
 
 
-def plain(text: str) -> str:
+def strip_ansi(text: str) -> str:
     """Drop terminal sequences whole, and then any other control character."""
-    return inert(_SEQUENCE.sub("", text) if "\x1b" in text else text)
+    return strip_controls(_SEQUENCE.sub("", text) if "\x1b" in text else text)
 
 
-def visible(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell control characters out, where a person must see exactly what the text holds."""
     if text.replace("\n", "").isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
-def brief(text: str, width: int = 100) -> str:
+def truncate_line(text: str, width: int = 100) -> str:
     """The start of a text, on one line."""
-    line = " ".join(plain(text[: width * 8]).split())
+    line = " ".join(strip_ansi(text[: width * 8]).split())
     return line if len(line) <= width and len(text) <= width * 8 else line[: width - 1] + "…"
 
 
-def counted(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def markup(text: str) -> str:
+def escape_xml(text: str) -> str:
     """For an element or a quoted attribute. Importing `html` for this would cost the service half a megabyte."""
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
 
 
-def row(*fields: object) -> str:
+def format_row(*fields: object) -> str:
     """One line of a tab-separated file."""
     return "\t".join(map(_field, fields)) + "\n"
 
@@ -67,7 +67,7 @@ def _field(value: object) -> str:
     return re.sub(r"[\\\t\n\r]", lambda match: _ESCAPES[match[0]], str(value))
 
 
-def rows(table: str) -> list[list[str]]:
+def parse_rows(table: str) -> list[list[str]]:
     """Read back what `row` wrote."""
     back = {escape: char for char, escape in _ESCAPES.items()}
     return [

@@ -12,7 +12,7 @@ _EVENTS, _RCVMORE = int(zmq.EVENTS), int(zmq.RCVMORE)
 _BURST = 256
 
 
-class Kind(enum.IntEnum):
+class EnvelopeKind(enum.IntEnum):
     TELL = 0
     """No answer, and lost if the receiver dies."""
     ASK = 1
@@ -23,7 +23,7 @@ class Kind(enum.IntEnum):
     """Like ASK, but the receiver may fall asleep on it. It is then put to the next life."""
     CANCEL = 4
     ANSWER = 5
-    REFUSE = 6
+    ERROR = 6
     READY = 7
     """The sender takes requests now."""
     IDLE = 8
@@ -31,7 +31,7 @@ class Kind(enum.IntEnum):
 
 
 class Envelope(msgspec.Struct, array_like=True, gc=False):
-    kind: Kind
+    kind: EnvelopeKind
     peer: str
     """The receiver on the way to the supervisor, and the sender on the way from it."""
     ref: int = 0
@@ -41,15 +41,15 @@ class Envelope(msgspec.Struct, array_like=True, gc=False):
 
 
 encode = msgspec.msgpack.Encoder().encode
-open_envelope = msgspec.msgpack.Decoder(Envelope).decode
+decode_envelope = msgspec.msgpack.Decoder(Envelope).decode
 
 
-def refusal(peer: str, ref: int, error: Exception) -> Envelope:
+def error_envelope(peer: str, ref: int, error: Exception) -> Envelope:
     text = str(error).encode("utf-8", "replace").decode()
-    return Envelope(Kind.REFUSE, peer, ref, type(error).__name__, msgspec.Raw(encode(text)))
+    return Envelope(EnvelopeKind.ERROR, peer, ref, type(error).__name__, msgspec.Raw(encode(text)))
 
 
-class Port:
+class AsyncSocket:
     """A plain socket on `add_reader`, which is five times as quick as zmq.asyncio."""
 
     def __init__(self, socket: "zmq.Socket[bytes]", receive: Callable[[list[bytes]], None]) -> None:

@@ -86,8 +86,8 @@ def test_a_sign_in():
 def test_trust(stored, tmp_path):
     policy = tmp_path.resolve() / ".ollie-sandbox.yaml"
     policy.write_text("env: [DATABASE_URL]\n")
-    assert sandbox.untrusted(str(policy.parent)) == [str(policy)]
+    assert sandbox.untrusted_files(str(policy.parent)) == [str(policy)]
     # A record is named after its file's path, so the sample's has to move with the project.
     old, new = (hashlib.sha256(path).hexdigest() for path in (b"/project/.ollie-sandbox.yaml", bytes(policy)))
     (stored / "trusted" / old).rename(stored / "trusted" / new)
-    assert not sandbox.untrusted(str(policy.parent))
+    assert not sandbox.untrusted_files(str(policy.parent))

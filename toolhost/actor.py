@@ -11,22 +11,22 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from protocol.bus import Bus, handles
-from protocol.errors import Refusal
-from protocol.messages.instructions import Guidance, ReadSkill
+from protocol.errors import OllieError
+from protocol.messages.instructions import Instructions, ReadSkill
 from protocol.messages.toolhost import (
     INTERRUPTED,
     Caller,
     ForgetSession,
     ListTools,
-    Locate,
-    Offer,
-    Release,
-    Result,
+    ReleaseCalls,
+    ResolveCwd,
     RunTool,
     StopTools,
+    ToolList,
+    ToolResult,
 )
 from protocol.system import paths
-from protocol.text import plain, scrub
+from protocol.text import replace_surrogates, strip_ansi
 from toolhost import installation, instructions, registry, scratch
 from toolhost.call import Call
 from toolhost.instructions import Projects
@@ -45,7 +45,7 @@ class Held(NamedTuple):
     batch: str
     call: Call | None
     """None if it was answered without being run."""
-    result: asyncio.Future[Result]
+    result: asyncio.Future[ToolResult]
 
 
 class ToolHost:
@@ -61,24 +61,26 @@ class ToolHost:
         self.snapshots = Snapshots(bus, self.runner)
 
     @handles
-    async def locate(self, request: Locate) -> str:
-        return paths.locate(request.path, request.start)
+    async def locate(self, request: ResolveCwd) -> str:
+        return paths.resolve_cwd(request.path, request.start)
 
     @handles
-    async def list_tools(self, request: ListTools) -> Offer:
+    async def list_tools(self, request: ListTools) -> ToolList:
         usable, broken = registry.survey(request.environment)
-        guidance = instructions.guidance() if request.owners else Guidance()
-        if request.site:
-            guidance += self._projects.guidance(request.site, request.environment)
-        return Offer(self._epoch, usable, {name: scrub(why) for name, why in broken.items()}, guidance)
+        guidance = instructions.guidance() if request.include_owner else Instructions()
+        if request.workspace:
+            guidance += self._projects.guidance(request.workspace, request.yolo, request.environment)
+        return ToolList(self._epoch, usable, {name: replace_surrogates(why) for name, why in broken.items()}, guidance)
 
     @handles
     async def read_skill(self, request: ReadSkill) -> str:
-        shelf = self._projects.find(request.site, request.environment).shelf if request.site else instructions.SHELF
+        shelf = instructions.SHELF
+        if request.workspace:
+            shelf = self._projects.find(request.workspace, request.yolo, request.environment).shelf
         return shelf.document(request.path).instructions
 
     @handles
-    async def run_tool(self, request: RunTool) -> Result:
+    async def run_tool(self, request: RunTool) -> ToolResult:
         # Nothing is awaited until the call is in the queue, so calls queue in the order of their arrival.
         held = self._held.setdefault(request.caller.agent, {})
         if request.id not in held:
@@ -87,13 +89,13 @@ class ToolHost:
         return await asyncio.shield(held[request.id].result)
 
     @handles
-    async def stop_tools(self, request: StopTools) -> dict[str, Result]:
+    async def stop_tools(self, request: StopTools) -> dict[str, ToolResult]:
         held = dict(self._held.get(request.agent, {}))
         await _stop(held.values())
         return {id: each.result.result() for id, each in held.items()}
 
     @handles
-    async def release(self, request: Release) -> None:
+    async def release(self, request: ReleaseCalls) -> None:
         await _stop(self._held.pop(request.agent, {}).values())
         if request.gone:
             await self.procs.end(agent=request.agent)
@@ -112,45 +114,45 @@ class ToolHost:
 
     async def warm_up(self) -> None:
         """Start the launcher and probe the kernel. Whatever fails here is told to the first call."""
-        with contextlib.suppress(Refusal, OSError):
+        with contextlib.suppress(OllieError, OSError):
             if obstacle := await self.runner.cells.obstacle():
                 log.info("the sandbox does without user namespaces: %s", obstacle)
             installation.compile_tools()
 
     def _begin(self, request: RunTool) -> Held:
         if request.epoch not in (None, self._epoch):
-            return self._answered(request, Result(INTERRUPTED, is_error=True))
+            return self._answered(request, ToolResult(INTERRUPTED, is_error=True))
         elders = self._elders(request.caller)
         try:
             call = Call(request, elders, self._bus, self.runner, self._locks, self.procs, self._residents)
-        except Refusal as error:
-            return self._answered(request, Result(str(error), is_error=True, rejected=True))
+        except OllieError as error:
+            return self._answered(request, ToolResult(str(error), is_error=True, rejected=True))
         return Held(request.caller, request.batch, call, self._bus.spawn(self._finish(call)))
 
     def _elders(self, caller: Caller) -> set[str]:
         """The agents above a sub-agent. Each has a call or a process here that waits for the next."""
         found = set()
-        while caller.lender and caller.lender[0] not in found:
-            agent, id = caller.lender
+        while caller.parent_call and caller.parent_call[0] not in found:
+            agent, id = caller.parent_call
             found.add(agent)
             if waiting := self._held.get(agent, {}).get(id) or self.procs.get(agent, id):
                 caller = waiting.caller
         return found
 
-    def _answered(self, request: RunTool, result: Result) -> Held:
+    def _answered(self, request: RunTool, result: ToolResult) -> Held:
         future = asyncio.get_running_loop().create_future()
         future.set_result(self._stamp(result))
         return Held(request.caller, request.batch, None, future)
 
-    async def _finish(self, call: Call) -> Result:
+    async def _finish(self, call: Call) -> ToolResult:
         try:
             return self._stamp(await call.run(self.snapshots))
         except Exception as error:  # A crash would interrupt every other agent's calls too.
             log.exception("a call failed")
-            return self._stamp(Result(f"a fault in Ollie ({error!r:.300}); `ollie logs` has the details", True))
+            return self._stamp(ToolResult(f"a fault in Ollie ({error!r:.300}); `ollie logs` has the details", True))
 
-    def _stamp(self, result: Result) -> Result:
-        return replace(result, text=plain(scrub(result.text)), epoch=self._epoch)
+    def _stamp(self, result: ToolResult) -> ToolResult:
+        return replace(result, text=strip_ansi(replace_surrogates(result.text)), epoch=self._epoch)
 
 
 def _stop(calls: Iterable[Held]) -> Awaitable[object]:

@@ -5,8 +5,8 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from protocol.errors import Refusal
-from protocol.text import brief, scrub
+from protocol.errors import OllieError
+from protocol.text import replace_surrogates, truncate_line
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -26,7 +26,7 @@ class Arguments(NamedTuple):
     background: bool = False
 
     def encode(self) -> bytes:
-        return scrub(json.dumps(self.values, ensure_ascii=False)).encode() + b"\n"
+        return replace_surrogates(json.dumps(self.values, ensure_ascii=False)).encode() + b"\n"
 
 
 def check(text: str, schema: dict[str, Any]) -> Arguments:
@@ -34,9 +34,9 @@ def check(text: str, schema: dict[str, Any]) -> Arguments:
     try:
         given = _decode(text.strip() or "{}")
     except ValueError as error:
-        raise Refusal(f"the arguments are not valid JSON ({error}); send one complete JSON object") from None
+        raise OllieError(f"the arguments are not valid JSON ({error}); send one complete JSON object") from None
     if not isinstance(given, dict):
-        raise Refusal("the arguments must be a JSON object")
+        raise OllieError("the arguments must be a JSON object")
     properties, required = schema.get("properties", {}), schema.get("required", [])
     values = {
         name: _conform(name, value, properties.get(name))
@@ -45,10 +45,10 @@ def check(text: str, schema: dict[str, Any]) -> Arguments:
     }
     if missing := [name for name in required if name not in values]:
         takes = ", ".join(name if name in required else f"{name} (optional)" for name in properties)
-        raise Refusal(f"missing argument: {', '.join(missing)}. This tool takes: {takes or ', '.join(required)}")
+        raise OllieError(f"missing argument: {', '.join(missing)}. This tool takes: {takes or ', '.join(required)}")
     timeout = _conform("timeout", values.get("timeout", 0), {"type": "number"})
     if timeout < 0:
-        raise Refusal("`timeout` must be a positive number of seconds")
+        raise OllieError("`timeout` must be a positive number of seconds")
     background = _conform("background", values.get("background", False), {"type": "boolean"})
     for name in {"timeout", "background", "bypass"} - properties.keys():
         values.pop(name, None)
@@ -80,11 +80,13 @@ def _conform(name: str, value: Any, schema: Any) -> Any:
         # Models that write 0.5 for whole seconds, or "5" for 5, have made themselves clear.
         fitting = [each for each in _readings(value) if type(each) in types or (name, type(each)) == ("timeout", float)]
         if not fitting:
-            raise Refusal(f"`{name}` must be of type {' or '.join(kinds)}, not {brief(json.dumps(value), 60)}")
+            raise OllieError(
+                f"`{name}` must be of type {' or '.join(kinds)}, not {truncate_line(json.dumps(value), 60)}"
+            )
         value = fitting[0]
     choices = schema.get("enum") if isinstance(schema, dict) else None
     if isinstance(choices, list) and value not in choices:
-        raise Refusal(f"`{name}` must be one of {json.dumps(choices)}, not {brief(json.dumps(value), 60)}")
+        raise OllieError(f"`{name}` must be one of {json.dumps(choices)}, not {truncate_line(json.dumps(value), 60)}")
     return value
 
 

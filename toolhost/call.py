@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from protocol.bus import Bus
-from protocol.errors import BadConfig, Lost, Refusal
-from protocol.messages.toolhost import INTERRUPTED, Result, RunTool
-from protocol.text import brief
+from protocol.errors import ActorDied, ConfigError, OllieError
+from protocol.messages.toolhost import INTERRUPTED, RunTool, ToolResult
+from protocol.text import truncate_line
 from toolhost import arguments, registry
 from toolhost import output as verdict
 from toolhost.launcher.client import Job, NotStarted
@@ -43,7 +43,7 @@ def wrap(tool: Runnable, setting: Setting, project: str) -> Runnable:
     folders = [os.path.realpath(entry) for entry in setting.environment["PATH"].split(":") if entry.startswith("/")]
     outside = [folder for folder in folders if not overlap(folder, project)]
     if not (sudo := shutil.which("sudo", path=":".join([*outside, _SYSTEM_PATH]))):
-        raise Refusal(f"{tool.name} needs sudo, which is not installed; install the package sudo")
+        raise OllieError(f"{tool.name} needs sudo, which is not installed; install the package sudo")
     variables = [f"{name}={setting.environment[name]}" for name in ("OLLIE_SESSION_ID", "OLLIE_UNAME")]
     path = "PATH=" + ":".join([*registry.directories(), _SYSTEM_PATH])
     return tool._replace(argv=["/bin/sh", "-c", _ON_TOP, "sh", sudo, _WATCH, path, *variables, *tool.argv], warm="")
@@ -75,7 +75,9 @@ class Call:
         if request.approved:
             self._caller = replace(caller, environment=caller.environment | request.approved)
         if self._tool.meta.sudo and request.approved is None:
-            raise Refusal(f"{request.name} has become a sudo tool during this turn; it needs a new turn, and approval")
+            raise OllieError(
+                f"{request.name} has become a sudo tool during this turn; it needs a new turn, and approval"
+            )
         usual = self._tool.meta.timeout or bus.limits.tool_seconds
         self._seconds = self._arguments.timeout or (None if self._arguments.background else usual)
         self._evicted: list[str] = []
@@ -83,11 +85,11 @@ class Call:
         self._cut_short = ""
         self._stopped = asyncio.get_running_loop().create_future()
         meta, path = self._tool.meta, self._arguments.values.get("path")
-        self._claim = Claim(meta.scope, caller.cwd, path, (caller.agent, request.batch), meta.granted())
+        self._claim = Claim(meta.scope, caller.workspace.cwd, path, (caller.agent, request.batch), meta.granted())
         self._claim.elders = elders
         locks.enqueue(self._claim)
 
-    async def run(self, snapshots: Snapshots) -> Result:
+    async def run(self, snapshots: Snapshots) -> ToolResult:
         try:
             await self._claim.granted.wait()
             if not self._cut_short:
@@ -95,15 +97,15 @@ class Call:
                     if recorded:
                         await asyncio.wait([recorded, self._stopped], return_when=asyncio.FIRST_COMPLETED)
                     return await self._start()
-            return Result(_NOT_STARTED, is_error=True)
-        except Lost:
-            return Result(INTERRUPTED, is_error=True)
-        except BadConfig as error:
+            return ToolResult(_NOT_STARTED, is_error=True)
+        except ActorDied:
+            return ToolResult(INTERRUPTED, is_error=True)
+        except ConfigError as error:
             return _fatal(f"no tool can run until this is mended: {error}")
         except (NotStarted, OSError) as error:
             cure = ", and --yolo does without the sandbox" if self._confined else ""
             return _fatal(f"cannot start a tool: {error}; `ollie doctor` says what works here{cure}")
-        except Refusal as error:
+        except OllieError as error:
             return _fatal(f"no tool can run: {error}")
         finally:
             self._locks.release(self._claim)
@@ -111,14 +113,14 @@ class Call:
                 self._line.release()
                 self._line = None
 
-    async def _start(self) -> Result:
+    async def _start(self) -> ToolResult:
         if not self._cut_short:
             setting = await self._runner.prepare(self._caller, self._tool, self._confined)
             # An approval is for one call, and a resident outlasts it.
             self._line = await self._residents.connect(self._unapproved, self._tool)
             if not self._cut_short:
                 return self._detach(setting) if self._arguments.background else await self._execute(setting)
-        return Result(_NOT_STARTED, is_error=True)
+        return ToolResult(_NOT_STARTED, is_error=True)
 
     def stop(self, note: str = _STOPPED) -> None:
         self._cut_short = self._cut_short or note
@@ -133,7 +135,7 @@ class Call:
 
     def _launch(self, setting: Setting, take: Callable[[bytes], None]) -> tuple[Job, Coroutine[Any, Any, int]]:
         """Start the process. Await the second result for its status, and to tidy up after it."""
-        project = self._caller.project or self._caller.cwd
+        project = self._caller.workspace.root
         tool = wrap(self._tool, setting, project) if self._tool.meta.sudo else self._tool
         door = Door(self._bus, self._caller, self._id, self._uses_tree)
         inherit = [door.handle, self._line.handle] if self._line else [door.handle]
@@ -160,25 +162,25 @@ class Call:
 
         return job, ending()
 
-    def _detach(self, setting: Setting) -> Result:
+    def _detach(self, setting: Setting) -> ToolResult:
         if not self._procs.has_room(self._caller.agent):
-            return Result(f"{MOST_RUNNING} background processes are running already; end one first", is_error=True)
+            return ToolResult(f"{MOST_RUNNING} background processes are running already; end one first", is_error=True)
         command = self._arguments.values.get("cmd") or f"{self._tool.name} {self._arguments.encode().decode()}"
-        process = Process(self._id, brief(str(command), 500), self._caller, setting.tmp)
+        process = Process(self._id, truncate_line(str(command), 500), self._caller, setting.tmp)
         process.job, ending = self._launch(setting, process.take)
         self._procs.add(process, ending, lambda status: self._judge(process.output, status, setting).text)
         files = f"session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME/proc/{self._id}"
-        return Result(
+        return ToolResult(
             f"id={self._id}\nYou will be prompted when it ends. Its output so far: "
             f"`timeout 1 ollie-9p read {files}/out`. To end it: `echo term | ollie-9p write {files}/ctl`.",
             proc=process.facts,
         )
 
-    async def _execute(self, setting: Setting) -> Result:
+    async def _execute(self, setting: Setting) -> ToolResult:
         output = Output(setting.tmp)
         return self._judge(output, await self._launch(setting, output.take)[1], setting)
 
-    def _judge(self, output: Output, status: int, setting: Setting) -> Result:
+    def _judge(self, output: Output, status: int, setting: Setting) -> ToolResult:
         output, flagged, pictures = (output, False, []) if self._tool.verbatim else verdict.unwrap(output, setting.tmp)
         failed = bool(flagged or status or self._cut_short or self._evicted)
         ending = "" if self._arguments.background else verdict.ending(status)  # The prompt's tag has that.
@@ -187,10 +189,10 @@ class Call:
         if setting.cell and (failed or self._tool.meta.scope == "global"):
             online = setting.cell.internet == "open"
             notes.append(verdict.denial(output.text(), failed, self._caller.read_only, online))
-        return Result(
-            output.text("\n".join(filter(None, notes))), failed, self._tool.meta.output_format, pictures=pictures
+        return ToolResult(
+            output.text("\n".join(filter(None, notes))), failed, self._tool.meta.output_format, images=pictures
         )
 
 
-def _fatal(text: str) -> Result:
-    return Result(text, is_error=True, fatal=True)
+def _fatal(text: str) -> ToolResult:
+    return ToolResult(text, is_error=True, fatal=True)

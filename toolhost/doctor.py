@@ -17,11 +17,12 @@ from typing import NamedTuple
 
 from protocol.config import sandbox
 from protocol.config.sandbox import PROJECT_FILE
-from protocol.config.tools import Meta
-from protocol.errors import Refusal
+from protocol.config.tools import ToolMeta
+from protocol.errors import OllieError
 from protocol.messages.toolhost import Caller
 from protocol.system import paths
-from protocol.text import brief, decode, plain, row, scrub
+from protocol.text import decode_utf8, format_row, replace_surrogates, strip_ansi, truncate_line
+from protocol.workspace import Workspace
 from toolhost import installation, registry
 from toolhost.paths import within
 from toolhost.registry import Runnable
@@ -120,7 +121,7 @@ def examine(directory: str) -> Iterator[Finding]:
         abi = landlock_rules.abi()
         with _throw_away_home() as root:
             obstacle, possible = asyncio.run(_probe(root))
-    except (Refusal, OSError) as error:
+    except (OllieError, OSError) as error:
         yield "fail", "sandbox", f"no tool can run: {error}"
     else:
         namespaces = not obstacle
@@ -148,7 +149,7 @@ def _throw_away_home() -> Iterator[Path]:
         root = Path(name).resolve()
         for variable in (*paths.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
             os.environ.pop(variable, None)
-        os.environ["HOME"] = paths.private(f"{root}/home")
+        os.environ["HOME"] = paths.make_private_dir(f"{root}/home")
         try:
             yield root
         finally:
@@ -171,13 +172,15 @@ async def _probe(root: Path) -> tuple[str, set[str]]:
         ports = {"open": allowed.getsockname()[1], "closed": other.getsockname()[1]}
         (project / PROJECT_FILE).write_text(f"network: {{connect_tcp: [{ports['open']}]}}")
         targets = json.dumps({"pid": os.getpid(), "socket": local.getsockname(), **ports})
-        tool = Runnable("probes", Meta(), installation.command("toolhost.sandbox.probes"))
+        tool = Runnable("probes", ToolMeta(), installation.command("toolhost.sandbox.probes"))
         runner, output = Runner(), bytearray()
         try:
-            caller = Caller("doctor", "doctor", str(project), {})
+            caller = Caller("doctor", "doctor", Workspace.at(str(project)), {})
             status = await runner.complete(caller, tool, targets.encode(), output.extend)
             if status:
-                raise Refusal(f"a trial ended with status {status}: {brief(decode(output[-300:]), 300)}")
+                raise OllieError(
+                    f"a trial ended with status {status}: {truncate_line(decode_utf8(output[-300:]), 300)}"
+                )
             return await runner.cells.obstacle(), set(output.decode().splitlines())
         finally:
             runner.launcher.close()
@@ -185,11 +188,11 @@ async def _probe(root: Path) -> tuple[str, set[str]]:
 
 def _project(directory: str, namespaces: bool | None) -> Iterator[Finding]:
     try:
-        policy, waiting = sandbox.load(directory), sandbox.untrusted(directory)
-    except Refusal as error:
+        policy, waiting = sandbox.load(directory), sandbox.untrusted_files(directory)
+    except OllieError as error:
         yield "fail", "sandbox.yaml", str(error)
         return
-    yield "ok", "sandbox.yaml", f"the network is {'open' if policy.network.open else 'restricted'}"
+    yield "ok", "sandbox.yaml", f"the network is {'open' if policy.network.is_open else 'restricted'}"
     for path in waiting:
         yield "warn", "project", f"what {path} grants does not apply; read it, then run `ollie trust` there"
     if namespaces is not None:
@@ -197,7 +200,7 @@ def _project(directory: str, namespaces: bool | None) -> Iterator[Finding]:
         needs = Needs(directory, policy, Scratch(unused, unused, paths.cache("bin")), tuple(os.environ.items()))
         try:
             plan.make(needs, Survey(), namespaces)
-        except Refusal as error:
+        except OllieError as error:
             yield "warn", "project", f"no tool can run here: {error}"
             return
     if os.getuid() == 0 and os.path.isdir(directory) and os.stat(directory).st_uid != 0:
@@ -211,7 +214,7 @@ def _project(directory: str, namespaces: bool | None) -> Iterator[Finding]:
 def _tools() -> Iterator[Finding]:
     try:
         usable, broken = registry.survey(dict(os.environ))
-    except Refusal as error:
+    except OllieError as error:
         yield "fail", "tools", str(error)
         return
     yield "ok", "tools", ", ".join(usable)
@@ -223,7 +226,7 @@ def _language_servers() -> Iterator[Finding]:
     """Nobody needs every language, so a missing server is no fault."""
     try:
         specs = servers.load(registry.directories())
-    except Refusal as error:
+    except OllieError as error:
         yield "warn", "language servers", str(error)
         return
     for ending in dict.fromkeys(next(iter(spec.languages)) for spec in specs):
@@ -234,7 +237,7 @@ def _language_servers() -> Iterator[Finding]:
 
 def main() -> None:
     for finding in examine(os.path.realpath(sys.argv[1] if sys.argv[1:] else ".")):
-        sys.stdout.write(plain(scrub(row(*finding))))
+        sys.stdout.write(strip_ansi(replace_surrogates(format_row(*finding))))
 
 
 if __name__ == "__main__":

@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from protocol.config import embedding, files, sandbox
-from protocol.config.sandbox import Policy
-from protocol.config.skills import Document, parse
-from protocol.errors import BadConfig, Refusal
-from protocol.messages.instructions import Guidance, Rules, Site, Skill
+from protocol.config.sandbox import SandboxPolicy
+from protocol.config.skills import SkillFile, parse
+from protocol.errors import ConfigError, OllieError
+from protocol.messages.instructions import Instructions, Rules, Skill
 from protocol.system import paths
-from protocol.text import plain, scrub
+from protocol.text import replace_surrogates, strip_ansi
+from protocol.workspace import Workspace
 from toolhost.paths import beneath, within, within_any
 from toolhost.sandbox import git
 from toolhost.sandbox.fs_view import Survey
@@ -40,13 +41,13 @@ class Shelf:
     def rules(self, path: str) -> Rules:
         try:
             data = self._read(path, RULES_BYTES + 1)
-        except BadConfig as error:
-            return Rules(scrub(path), fault=scrub(str(error)))
-        text, fault = plain(files.to_text(data[:RULES_BYTES])).strip(), ""
+        except ConfigError as error:
+            return Rules(replace_surrogates(path), error=replace_surrogates(str(error)))
+        text, fault = strip_ansi(files.decode_config(data[:RULES_BYTES])).strip(), ""
         if len(data) > RULES_BYTES:
             text += "\n[The rest of this file is left out, because it is too long.]"
             fault = f"only the first {RULES_BYTES >> 10} KiB of {path} are sent; move the details to skills"
-        return Rules(scrub(path), text, scrub(fault))
+        return Rules(replace_surrogates(path), text, replace_surrogates(fault))
 
     def skills(self, folders: Iterable[str]) -> list[Skill]:
         known, self._known = self._known, {}
@@ -55,24 +56,24 @@ class Shelf:
             stamp = info.st_ino, info.st_size, info.st_ctime_ns
             seen = known.get(path)
             skill = seen[1] if seen and seen[0] == stamp else self._skill(name, path)
-            if time.time() - info.st_ctime > _SETTLED_SECONDS and not skill.fault:
+            if time.time() - info.st_ctime > _SETTLED_SECONDS and not skill.error:
                 self._known[path] = stamp, skill
             found.append(skill)
         if len(found) > MOST_SKILLS:
             fault = f"{path}: there are over {MOST_SKILLS} skills, and the rest are left out; remove some"
-            found[-1] = Skill(name, path, fault=fault)
+            found[-1] = Skill(name, path, error=fault)
         return found
 
-    def document(self, path: str) -> Document:
+    def document(self, path: str) -> SkillFile:
         if len(data := self._read(path, SKILL_BYTES + 1)) > SKILL_BYTES:
-            raise BadConfig(f"{path} is over {SKILL_BYTES >> 10} KiB; move the details to files beside it")
-        return parse(path, files.to_text(data))
+            raise ConfigError(f"{path} is over {SKILL_BYTES >> 10} KiB; move the details to files beside it")
+        return parse(path, files.decode_config(data))
 
     def _skill(self, name: str, path: str) -> Skill:
         try:
             title, description, manual, _ = self.document(path)
-        except BadConfig as error:
-            return Skill(name, path, fault=scrub(str(error)), in_project=self._in_project)
+        except ConfigError as error:
+            return Skill(name, path, error=replace_surrogates(str(error)), in_project=self._in_project)
         return Skill(name, path, title, description, manual, in_project=self._in_project)
 
     def _read(self, path: str, most: int) -> bytes:
@@ -81,16 +82,16 @@ class Shelf:
             pinned = os.open(path, os.O_PATH)
             try:
                 if why := self._vet(path, os.readlink(f"/proc/self/fd/{pinned}")):
-                    raise BadConfig(f"{path} is left out: {why}")
+                    raise ConfigError(f"{path} is left out: {why}")
                 info = os.fstat(pinned)
                 if not stat.S_ISREG(info.st_mode) or not info.st_nlink:
-                    raise BadConfig(f"{path} is left out: it is not a regular file; make it one")
+                    raise ConfigError(f"{path} is left out: it is not a regular file; make it one")
                 with open(os.open(f"/proc/self/fd/{pinned}", os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                     return file.read(most)
             finally:
                 os.close(pinned)
         except OSError as error:
-            raise BadConfig(f"cannot read {path}: {error.strerror}; mend or remove it") from None
+            raise ConfigError(f"cannot read {path}: {error.strerror}; mend or remove it") from None
 
 
 def rules_file(directory: str) -> str | None:
@@ -149,14 +150,14 @@ def _vet(path: str, real: str) -> str:
 SHELF = Shelf(_vet, in_project=False)
 
 
-def guidance() -> Guidance:
+def guidance() -> Instructions:
     try:
         named = embedding.load().skill_dirs
-    except BadConfig:  # The agent says so.
+    except ConfigError:  # The agent says so.
         named = ()
     rules = rules_file(paths.config())
     folders = paths.shipped("data", "skills"), *named, paths.config("skills")
-    return Guidance([SHELF.rules(rules)] if rules else [], SHELF.skills(folders))
+    return Instructions([SHELF.rules(rules)] if rules else [], SHELF.skills(folders))
 
 
 # A project's rules and skills. Tools write these files, so they must lead nowhere that a tool cannot go.
@@ -173,13 +174,13 @@ class Project:
 
     def __init__(self, root: str, environment: dict[str, str], yolo: bool) -> None:
         self._root, self._survey, self._yolo = root, Survey(), yolo
-        self._policy: Policy | None = None
+        self._policy: SandboxPolicy | None = None
         self._grants: Grants | None = None
         self._obstacle = ""
         try:
             self._policy = sandbox.load(root)
             self._grants = gather(Needs(root, self._policy, _NO_SCRATCH, (*environment.items(),)), self._survey)
-        except (Refusal, OSError) as error:
+        except (OllieError, OSError) as error:
             self._obstacle = str(error)
         self.top = self._grants.top if self._grants else root
         self.shelf = Shelf(self._vet, in_project=True)
@@ -187,14 +188,18 @@ class Project:
     def still_true(self) -> bool:
         try:
             return bool(self._grants) and sandbox.load(self._root) == self._policy and self._survey.still_true()
-        except Refusal:
+        except OllieError:
             return False
 
     def skills(self, folders: list[str]) -> list[Skill]:
         """Not even the names in a closed folder are given away."""
         faults = {path: why for path in folders if (why := self._vet(path, os.path.realpath(path)))}
         return self.shelf.skills(path for path in folders if path not in faults) + [
-            Skill(scrub(os.path.relpath(path, self.top)), "", fault=scrub(f"{path} is left out: {why}"))
+            Skill(
+                replace_surrogates(os.path.relpath(path, self.top)),
+                "",
+                error=replace_surrogates(f"{path} is left out: {why}"),
+            )
             for path, why in faults.items()
         ]
 
@@ -212,24 +217,24 @@ class Projects:
     def __init__(self) -> None:
         self._recent: dict[object, Project] = {}
 
-    def guidance(self, site: Site, environment: dict[str, str]) -> Guidance:
-        repository = git.find(Survey(), site.project or site.cwd)
-        levels = _levels(repository.top if repository else site.project or site.cwd, site.cwd)
+    def guidance(self, workspace: Workspace, yolo: bool, environment: dict[str, str]) -> Instructions:
+        repository = git.find(Survey(), workspace.root)
+        levels = _levels(repository.top if repository else workspace.root, workspace.cwd)
         rules = [path for level in levels if (path := rules_file(level))]
         folders = [path for level in levels for name in SKILL_FOLDERS if exists(path := f"{level}/{name}")]
         if not rules and not folders:
-            return Guidance()
-        project = self.find(site, environment)
-        return Guidance(
+            return Instructions()
+        project = self.find(workspace, yolo, environment)
+        return Instructions(
             [project.shelf.rules(path) for path in rules if within(path, project.top)],
             project.skills([path for path in folders if within(path, project.top)]),
         )
 
-    def find(self, site: Site, environment: dict[str, str]) -> Project:
-        key = site.project or site.cwd, site.yolo, *environment.items()
+    def find(self, workspace: Workspace, yolo: bool, environment: dict[str, str]) -> Project:
+        key = workspace.root, yolo, *environment.items()
         project = self._recent.pop(key, None)
         if not project or not project.still_true():
-            project = Project(site.project or site.cwd, environment, site.yolo)
+            project = Project(workspace.root, environment, yolo)
         self._recent[key] = project
         if len(self._recent) > _MOST_PROJECTS:
             del self._recent[next(iter(self._recent))]

@@ -4,8 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from protocol.messages.instructions import Site
-from protocol.text import row, scrub
+from protocol.text import format_row, replace_surrogates
+from protocol.workspace import Workspace
 from toolhost import instructions
 from toolhost.instructions import Projects
 
@@ -13,13 +13,13 @@ from toolhost.instructions import Projects
 def findings() -> Iterator[tuple[str, str, str]]:
     guidance = instructions.guidance()
     with contextlib.suppress(FileNotFoundError):  # The directory has been removed.
-        guidance += Projects().guidance(Site(os.getcwd()), dict(os.environ))
+        guidance += Projects().guidance(Workspace.at(os.getcwd()), False, dict(os.environ))
     for rules in guidance.rules:
-        yield "warn" if rules.fault else "ok", "rules", rules.fault or rules.path
-    yield from (("fail", f"skill {skill.name}", skill.fault) for skill in guidance.skills if skill.fault)
-    names = [skill.name for skill in guidance.prevailing() if not skill.fault]
+        yield "warn" if rules.error else "ok", "rules", rules.error or rules.path
+    yield from (("fail", f"skill {skill.name}", skill.error) for skill in guidance.skills if skill.error)
+    names = [skill.name for skill in guidance.effective_skills() if not skill.error]
     yield "ok", "skills", ", ".join(names[:12]) + f" and {len(names) - 12} more" * (len(names) > 12)
 
 
 if __name__ == "__main__":
-    print(*(scrub(row(*finding)) for finding in findings()), sep="", end="")
+    print(*(replace_surrogates(format_row(*finding)) for finding in findings()), sep="", end="")

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from protocol import images
-from protocol.images import Picture
-from protocol.text import decode, plain
+from protocol.images import ImageData
+from protocol.text import decode_utf8, strip_ansi
 from toolhost.launcher.syscalls import Handle
 
 SHOWN_BYTES = 32 << 10
@@ -124,8 +124,8 @@ class Output:
 
 def _clean(data: bytes) -> bytes:
     # A progress line is rewritten after a lone CR. Just dropping that would run its numbers together.
-    text = decode(data)
-    return plain(re.sub(r"(?<=[^\r\n])\r++(?=[^\n])", "\n", text) if "\r" in text else text).encode()
+    text = decode_utf8(data)
+    return strip_ansi(re.sub(r"(?<=[^\r\n])\r++(?=[^\n])", "\n", text) if "\r" in text else text).encode()
 
 
 def _front(text: bytes, size: int) -> bytes:
@@ -156,24 +156,24 @@ class _Envelope(msgspec.Struct, rename="camel"):
     is_error: bool = False
 
 
-def unwrap(output: Output, tmp: str) -> tuple[Output, bool, list[Picture]]:
+def unwrap(output: Output, tmp: str) -> tuple[Output, bool, list[ImageData]]:
     """The text of `{"content": [blocks], "isError": ...}`, that flag, and its pictures. Other output stays."""
     whole = output.whole(b"{")
     try:
-        fields = msgspec.json.decode(decode(whole)) if whole else {}
+        fields = msgspec.json.decode(decode_utf8(whole)) if whole else {}
         # Many a document or API reply has `content` among other keys, and must be shown as it is.
         envelope = msgspec.convert(fields, _Envelope) if "isError" in fields or len(fields) == 1 else None
     except (msgspec.DecodeError, RecursionError):
         envelope = None
     if not envelope or not all(isinstance(block.get("type"), str) for block in envelope.content):
         return output, False, []
-    texts, found = [], list[Picture]()
+    texts, found = [], list[ImageData]()
     for block in envelope.content:
         if isinstance(block.get("text"), str):
             texts.append(block["text"])
-        elif block["type"] == "image" and len(found) < images.MOST_PICTURES:
+        elif block["type"] == "image" and len(found) < images.MAX_IMAGES:
             data = _decoded(block.get("data"))
-            if fault := images.fault(data):
+            if fault := images.rejection_reason(data):
                 texts.append(f"[a picture is not shown: {fault}]")
             else:
                 found.append((images.media_type(data) or "", data))

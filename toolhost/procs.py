@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 
 from protocol.bus import Bus, handles
-from protocol.errors import Gone, Lost, Refusal
-from protocol.messages.toolhost import AwaitProc, Caller, DismissProc, ListProcs, Proc, ReadProc, SignalProc
+from protocol.errors import ActorDied, NotFound, OllieError
+from protocol.messages.toolhost import AwaitProc, Caller, DismissProc, ListProcs, ProcInfo, ReadProc, SignalProc
 from toolhost.launcher.client import Job
 from toolhost.output import Output
 
@@ -21,7 +21,7 @@ class Process:
     job: Job
 
     def __init__(self, id: str, command: str, caller: Caller, tmp: str) -> None:
-        self.facts, self.caller = Proc(id, command, time.time()), caller
+        self.facts, self.caller = ProcInfo(id, command, time.time()), caller
         self.output = Output(tmp)
         self.shown = ""
         """What the model is told, once it has ended."""
@@ -54,9 +54,9 @@ class Process:
             if self.facts.status == "running":
                 self.facts.status = "exited" if status >= 0 else "killed"
             self.shown = judge(status)
-        except Refusal as error:
+        except OllieError as error:
             self.facts.status = "interrupted"
-            if not isinstance(error, Lost):
+            if not isinstance(error, ActorDied):
                 self.take(f"cannot start it: {error}\n".encode("utf-8", "replace"))
             self.shown = self.output.text()
         self.touched = time.monotonic()
@@ -100,12 +100,12 @@ class Procs:
 
     def _find(self, agent: str, id: str) -> Process:
         if not (process := self.get(agent, id)):
-            raise Gone("file not found: no such background process; proc/ lists them")
+            raise NotFound("file not found: no such background process; proc/ lists them")
         process.touched = time.monotonic()
         return process
 
     @handles
-    async def list_all(self, request: ListProcs) -> list[Proc]:
+    async def list_all(self, request: ListProcs) -> list[ProcInfo]:
         return [process.facts for process in self._of(request.agent) if process.facts.status != "dismissed"]
 
     @handles
@@ -113,7 +113,7 @@ class Procs:
         return await self._find(request.agent, request.id).read(request.offset)
 
     @handles
-    async def wait(self, request: AwaitProc) -> tuple[Proc, str]:
+    async def wait(self, request: AwaitProc) -> tuple[ProcInfo, str]:
         process = self._find(request.agent, request.id)
         await process.ended.wait()
         return process.facts, process.shown
@@ -122,7 +122,7 @@ class Procs:
     async def signal(self, request: SignalProc) -> None:
         process = self._find(request.agent, request.id)
         if process.ended.is_set():
-            raise Refusal("invalid request: the process has already ended")
+            raise OllieError("invalid request: the process has already ended")
         process.job.signal(request.number)
 
     @handles

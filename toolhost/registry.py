@@ -6,9 +6,9 @@ import shutil
 from typing import Any, NamedTuple
 
 from protocol.config import files, tools
-from protocol.config.profiles import listed
-from protocol.config.tools import Meta, When
-from protocol.errors import BadConfig, Refusal, hint
+from protocol.config.profiles import as_list
+from protocol.config.tools import Requirements, ToolMeta
+from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.messages.toolhost import Tool
 from protocol.system import paths
 
@@ -22,7 +22,7 @@ class Runnable(NamedTuple):
     """A tool in the form that it takes on this host."""
 
     name: str
-    meta: Meta
+    meta: ToolMeta
     argv: list[str]
     warm: str = ""
 
@@ -48,7 +48,7 @@ def survey(environment: dict[str, str]) -> tuple[dict[str, Tool], dict[str, str]
     for name, path in _listing().items():
         try:
             usable[name] = _load(name, path, environment).describe()
-        except Refusal as error:
+        except OllieError as error:
             broken[name] = str(error)
     return usable, broken
 
@@ -56,11 +56,11 @@ def survey(environment: dict[str, str]) -> tuple[dict[str, Tool], dict[str, str]
 def find(name: str, environment: dict[str, str]) -> Runnable:
     path = files.find("tools", f"{name}.meta") if _NAME.fullmatch(name) else None
     if not path:
-        raise Refusal(f"there is no tool called {name[:80]!r}; {hint(name, list(_listing()))}")
+        raise OllieError(f"there is no tool called {name[:80]!r}; {did_you_mean(name, list(_listing()))}")
     return _load(name, path, environment)
 
 
-def command(name: str, meta: Meta, cmd: str) -> Runnable:
+def command(name: str, meta: ToolMeta, cmd: str) -> Runnable:
     warm = _WARM.fullmatch(cmd)
     shell = ["/bin/bash", "--norc"] if os.access("/bin/bash", os.X_OK) else ["/bin/sh"]
     return Runnable(name, meta, [*shell, "-c", cmd, name], warm[1] if warm else "")
@@ -68,40 +68,40 @@ def command(name: str, meta: Meta, cmd: str) -> Runnable:
 
 def _listing() -> dict[str, str]:
     try:
-        return files.listing("tools", ".meta")
+        return files.list_folder("tools", ".meta")
     except OSError as error:
-        raise BadConfig(f"cannot list {error.filename}: {error.strerror}; make it readable") from None
+        raise ConfigError(f"cannot list {error.filename}: {error.strerror}; make it readable") from None
 
 
 def _load(name: str, path: str, environment: dict[str, str]) -> Runnable:
     if not _NAME.fullmatch(name):
-        raise BadConfig(f"{path}: a tool's name is up to 64 letters, digits, _ and -; rename the file")
+        raise ConfigError(f"{path}: a tool's name is up to 64 letters, digits, _ and -; rename the file")
     meta = next((form for form in tools.load(path) if _fits(form.when, environment)), None)
     if not meta:
-        raise Refusal(f"{path}: no variant's `when` fits this machine")
+        raise OllieError(f"{path}: no variant's `when` fits this machine")
     own = paths.config("tools", name)
     overridden = os.path.dirname(path) != os.path.dirname(own) and os.access(own, os.X_OK)
     if meta.cmd and not overridden:
         return command(name, meta, meta.cmd)
     program = files.find("tools", name)
     if not program:
-        raise BadConfig(f"{path}: there is nothing to run; add `cmd`, or an executable {name} beside it")
+        raise ConfigError(f"{path}: there is nothing to run; add `cmd`, or an executable {name} beside it")
     if not os.path.isfile(program) or not os.access(program, os.X_OK):
-        raise BadConfig(f"{program} is not an executable file; run chmod +x on it")
+        raise ConfigError(f"{program} is not an executable file; run chmod +x on it")
     return Runnable(name, meta, [program])
 
 
-def _fits(when: When, environment: dict[str, str]) -> bool:
+def _fits(when: Requirements, environment: dict[str, str]) -> bool:
     machine = os.uname().machine
     return (
         all(
             shutil.which(binary, path=":".join([*directories(), environment.get("PATH", os.defpath)]))
-            for binary in listed(when.binary)
+            for binary in as_list(when.binary)
             if "\0" not in binary
         )
-        and all(os.path.exists(_expand(path)) for path in listed(when.file))
-        and (not when.os or "linux" in map(str.lower, listed(when.os)))
-        and (not when.arch or machine in [_ARCHITECTURES.get(word, word) for word in listed(when.arch)])
+        and all(os.path.exists(_expand(path)) for path in as_list(when.file))
+        and (not when.os or "linux" in map(str.lower, as_list(when.os)))
+        and (not when.arch or machine in [_ARCHITECTURES.get(word, word) for word in as_list(when.arch)])
         and all(_are_set(when.env, environment))
         and not any(_are_set(when.nenv, environment))
     )
@@ -113,5 +113,5 @@ def _expand(path: str) -> str:
 
 def _are_set(wanted: str | list[str] | dict[str, str], environment: dict[str, str]) -> list[bool]:
     """For each `NAME`, whether it has a value, and for each `NAME=value`, whether it has that one."""
-    pairs = wanted.items() if isinstance(wanted, dict) else [word.partition("=")[::2] for word in listed(wanted)]
+    pairs = wanted.items() if isinstance(wanted, dict) else [word.partition("=")[::2] for word in as_list(wanted)]
     return [environment.get(name) == value if value else bool(environment.get(name)) for name, value in pairs]

@@ -18,10 +18,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from protocol.bus import Bus
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages.toolhost import Caller
 from protocol.system import paths
-from protocol.text import decode, plain
+from protocol.text import decode_utf8, strip_ansi
 from toolhost import registry, scratch
 from toolhost.launcher.client import Job
 from toolhost.launcher.syscalls import Handle
@@ -91,7 +91,7 @@ class Residents:
         wanted = tool.meta.resident
         if not wanted or not (wanted.start or self._residents):
             return None
-        project, beside = caller.project or caller.cwd, self._runner.projects(caller.session)
+        project, beside = caller.workspace.root, self._runner.projects(caller.session)
         variables = {name: value for name, value in caller.environment.items() if not _PERSONAL.fullmatch(name)}
         rights = (caller.yolo, caller.read_only, tool.meta.granted(), frozenset(variables.items()))
         key = (wanted.cmd, project, beside | {project}, *rights)
@@ -158,18 +158,18 @@ class Residents:
         resident.life = _Life(job, setting, desk, project)
 
         async def watch() -> None:
-            with contextlib.closing(pipe), contextlib.suppress(Refusal):
+            with contextlib.closing(pipe), contextlib.suppress(OllieError):
                 await job.wait()
             if setting.cell:
                 setting.cell.evict_unwanted()
             if said:
-                log.warning("the resident of %s ended, and had said: %s", program.name, plain(decode(said)))
+                log.warning("the resident of %s ended, and had said: %s", program.name, strip_ansi(decode_utf8(said)))
 
         self._bus.spawn(watch())
 
 
 async def _clear_after(job: Job | None, name: str) -> None:
     if job:
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(OllieError):
             await job.wait()
     await asyncio.to_thread(scratch.delete, name)

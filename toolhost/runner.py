@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from protocol.config import sandbox
-from protocol.config.sandbox import Policy
-from protocol.errors import BadConfig, Refusal
+from protocol.config.sandbox import SandboxPolicy
+from protocol.errors import ConfigError, OllieError
 from protocol.messages.toolhost import Caller
 from protocol.system import paths, tool_socket
 from toolhost import registry, scratch
@@ -36,9 +36,9 @@ class Setting(NamedTuple):
     """None if it is unconfined."""
 
 
-def tool_environment(caller: Caller, policy: Policy, scratch: Scratch, confined: bool) -> dict[str, str]:
+def tool_environment(caller: Caller, policy: SandboxPolicy, scratch: Scratch, confined: bool) -> dict[str, str]:
     home = paths.home()
-    roots = {"{CWD}": caller.cwd, "{HOME}": home, "{TMPDIR}": scratch.tmp, "{CACHE}": scratch.cache}
+    roots = {"{CWD}": caller.workspace.cwd, "{HOME}": home, "{TMPDIR}": scratch.tmp, "{CACHE}": scratch.cache}
     environment = {"LANG": "C.UTF-8", "PATH": _DEFAULT_PATH} | {
         name: value
         for name, value in caller.environment.items()
@@ -53,12 +53,12 @@ def tool_environment(caller: Caller, policy: Policy, scratch: Scratch, confined:
     return environment | {
         "PATH": ":".join([*registry.directories(), scratch.bin, environment["PATH"]]),
         "HOME": home,
-        "PWD": caller.cwd,
+        "PWD": caller.workspace.cwd,
         "TMPDIR": scratch.tmp,
         "OLLIE_SESSION_ID": caller.session,
         "OLLIE_UNAME": caller.agent,
         "OLLIE_ADDR": tool_socket.ADDRESS,
-        "OLLIE_DATA": paths.stored(),
+        "OLLIE_DATA": paths.data(),
     }
 
 
@@ -127,13 +127,13 @@ class Runner:
         self, caller: Caller, tool: Runnable, confined: bool, beside: frozenset[str] = frozenset()
     ) -> Setting:
         """Raises Refusal or OSError if no tool can run for this caller. `beside` adds to its `projects`."""
-        _check_cwd(caller.cwd)
+        _check_cwd(caller.workspace.cwd)
         # A sub-agent gets no sandbox of its own: one centred on a denied directory would open it.
-        project = caller.project or caller.cwd
+        project = caller.workspace.root
         private = scratch.prepare(caller.session, project, caller.read_only)
         if not confined:
             environment = tool_environment(caller, _any_policy(), private, False)
-            return Setting(caller.cwd, environment, private.tmp, None)
+            return Setting(caller.workspace.cwd, environment, private.tmp, None)
         policy = sandbox.load(project)
         projects = self._projects[caller.session] = self.projects(caller.session) | beside | {project}
         variables = tuple(caller.environment.items())
@@ -142,7 +142,7 @@ class Runner:
         environment = tool_environment(caller, policy, private, True)
         if cell.internet == "tcp":
             environment["RES_OPTIONS"] = "use-vc"  # UDP is closed, so names are looked up over TCP.
-        return Setting(caller.cwd, environment, private.tmp, cell)
+        return Setting(caller.workspace.cwd, environment, private.tmp, cell)
 
     def start(
         self,
@@ -188,17 +188,17 @@ class Runner:
 
 def _check_cwd(cwd: str) -> None:
     if not os.path.isabs(cwd) or not os.path.isdir(cwd):
-        raise Refusal(f"the working directory {cwd} no longer exists; create it again, or work in another")
+        raise OllieError(f"the working directory {cwd} no longer exists; create it again, or work in another")
     if (real := os.path.realpath(cwd)) != cwd:
-        raise Refusal(
+        raise OllieError(
             f"the working directory {cwd} has been replaced by a link to {real}; "
             "put the directory back, or start a session in the new place"
         )
 
 
-def _any_policy() -> Policy:
+def _any_policy() -> SandboxPolicy:
     """An unconfined call needs only `setenv`, which is no reason to refuse it."""
     try:
         return sandbox.load()
-    except BadConfig:
+    except ConfigError:
         return sandbox.shipped()

@@ -28,12 +28,12 @@ class Scratch(NamedTuple):
 def prepare(session: str, cwd: str, read_only: bool) -> Scratch:
     """Makes what is missing, at every call: people empty their cache directory when they like."""
     scratch = _locate(paths.cache(), session, cwd, read_only)
-    paths.private(scratch.tmp)
+    paths.make_private_dir(scratch.tmp)
     if not os.path.isdir(scratch.cache):
         _furnish(scratch.cache)
     for name, script in _commands()[1].items():
         if not os.access(f"{scratch.bin}/{name}", os.X_OK):
-            disk.replace(os.path.join(paths.private(scratch.bin), name), script, 0o700)
+            disk.write_atomic(os.path.join(paths.make_private_dir(scratch.bin), name), script, 0o700)
     return scratch
 
 
@@ -69,7 +69,7 @@ def _unlock(top: str) -> None:
 
 def _furnish(cache: str) -> None:
     """Cargo keeps its settings in the same directory as its cache, so moving that would lose its mirrors."""
-    paths.private(f"{cache}/cargo")
+    paths.make_private_dir(f"{cache}/cargo")
     os.symlink(f"{paths.home()}/.cargo/config.toml", f"{cache}/cargo/config.toml")
 
 

@@ -19,12 +19,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from protocol.bus import Bus, handles
-from protocol.config.tools import Meta
-from protocol.errors import Refusal
+from protocol.config.tools import ToolMeta
+from protocol.errors import OllieError
 from protocol.messages.toolhost import Caller
-from protocol.messages.undo import Checkpoint, Revisit, Seal
+from protocol.messages.undo import ApplyCheckpoint, Checkpoint, FinishCheckpoint
 from protocol.system import linux, paths
-from protocol.text import brief, decode, scrub
+from protocol.text import decode_utf8, replace_surrogates, truncate_line
+from protocol.workspace import Workspace
 from toolhost.locks import Claim
 from toolhost.paths import beneath, within_any
 from toolhost.registry import Runnable
@@ -40,7 +41,7 @@ _MOST_TURNS = 1000
 class Recording:
     """One turn, from its first call that can write."""
 
-    begun: asyncio.Task[list[str] | Refusal]
+    begun: asyncio.Task[list[str] | OllieError]
     """The first snapshot. It gives the paths that it leaves out."""
     written: set[str] = field(default_factory=set)
     writers: int = 0
@@ -66,13 +67,13 @@ class Snapshots:
         if not caller.checkpoint or caller.read_only or claim.scope == "read":
             yield None
             return
-        point = Checkpoint(caller.checkpoint, caller.project or caller.cwd)
+        point = Checkpoint(caller.checkpoint, caller.workspace.root)
         if point not in self._recordings:
             if len(self._recordings) >= _MOST_TURNS:  # Of agents that were killed in mid-turn.
                 del self._recordings[next(iter(self._recordings))]
             self._recordings[point] = Recording(self._bus.spawn(self._begin(caller, point)))
         recording = self._recordings[point]
-        recording.end_lull(linux.earliest_stamp())
+        recording.end_lull(linux.coarse_time_ns())
         recording.writers += 1
         try:
             yield self._preparation(caller, point, recording, claim)
@@ -83,21 +84,21 @@ class Snapshots:
     def _preparation(
         self, caller: Caller, point: Checkpoint, recording: Recording, claim: Claim
     ) -> asyncio.Task[Any] | None:
-        if claim.named and beneath(claim.path, point.project) and "/.git/" not in claim.path:
-            path = claim.path[len(point.project) + 1 :]
+        if claim.named and beneath(claim.path, point.root) and "/.git/" not in claim.path:
+            path = claim.path[len(point.root) + 1 :]
             if path not in recording.written:
                 recording.written.add(path)
                 return self._bus.spawn(self._keep(caller, point, recording, path))
         return None if recording.begun.done() else recording.begun
 
     @handles
-    async def seal(self, request: Seal) -> Checkpoint | None:
+    async def seal(self, request: FinishCheckpoint) -> Checkpoint | None:
         """The agent's working directory may have changed since the turn wrote."""
         points = {point for point in self._recordings if point.key == request.checkpoint.key}
         sealed = [await self._seal(request.session, point) for point in points | {request.checkpoint}]
         changed = [point for point in sealed if point]
         if len(changed) > 1:
-            return replace(changed[0], fault="it wrote in more than one working directory")
+            return replace(changed[0], error="it wrote in more than one working directory")
         return changed[0] if changed else None
 
     async def _seal(self, session: str, point: Checkpoint) -> Checkpoint | None:
@@ -108,8 +109,8 @@ class Snapshots:
         begun = recording.begun if recording else None
         if begun and begun.cancel():  # The turn was stopped before any call could write.
             return None
-        if begun and isinstance(refusal := begun.result(), Refusal):
-            return replace(point, fault=str(refusal))
+        if begun and isinstance(refusal := begun.result(), OllieError):
+            return replace(point, error=str(refusal))
         try:
             with open(_marker(point), "rb") as file:
                 point = replace(point, yolo=file.read() == b"yolo")
@@ -118,22 +119,22 @@ class Snapshots:
                 return None
         try:
             return point if await self._run(session, point, "end", **known) else None
-        except Refusal as error:
-            return replace(point, fault=str(error))
+        except OllieError as error:
+            return replace(point, error=str(error))
 
     @handles
-    async def revisit(self, request: Revisit) -> str:
+    async def revisit(self, request: ApplyCheckpoint) -> str:
         work = self._run(request.session, request.checkpoint, request.step, partly=request.partly)
-        return scrub(await self._bus.see_through(work))
+        return replace_surrogates(await self._bus.shielded(work))
 
-    async def _begin(self, caller: Caller, point: Checkpoint) -> list[str] | Refusal:
+    async def _begin(self, caller: Caller, point: Checkpoint) -> list[str] | OllieError:
         if time.time() - self._swept > _DAY:
             self._swept = time.time()
             await asyncio.to_thread(_sweep)
         point, since = replace(point, yolo=caller.yolo), int(time.time() - _KEPT_SECONDS)
         try:
             skipped: list[str] = await self._run(caller.session, point, "begin", kept_since=since)
-        except Refusal as error:
+        except OllieError as error:
             return error
         # It tells this host's next life, without starting a process, that the turn has a snapshot.
         with contextlib.suppress(OSError), open(_marker(point), "wb") as file:
@@ -146,26 +147,28 @@ class Snapshots:
         if isinstance(skipped, list) and (skipped == ["."] or within_any(path, skipped)):
             try:
                 await self._run(caller.session, replace(point, yolo=caller.yolo), "keep", paths=path)
-            except Refusal:
+            except OllieError:
                 recording.written.discard(path)  # Or it would pass for a new file, and undo would delete it.
 
     async def _run(self, session: str, point: Checkpoint, step: str, **more: object) -> Any:
-        output, store = bytearray(), _store(point.project)
+        output, store = bytearray(), _store(point.root)
         async with self._turns.setdefault(store, asyncio.Lock()):
             try:
-                store = os.path.realpath(paths.private(store))
-                tool = Runnable("snapshot", Meta(grants={"rw": [store]}), [], warm="snapshot")
-                caller = Caller(session, "", point.project, {})
+                store = os.path.realpath(paths.make_private_dir(store))
+                tool = Runnable("snapshot", ToolMeta(grants={"rw": [store]}), [], warm="snapshot")
+                caller = Caller(session, "", Workspace.at(point.root), {})
                 arguments = json.dumps({"store": store, "key": point.key, "step": step, **more})
                 status = await self._runner.complete(
                     caller, tool, arguments.encode(), output.extend, _SECONDS, confined=not point.yolo
                 )
             except TimeoutError:
-                raise Refusal(f"the project could not be read in {_SECONDS} s") from None
+                raise OllieError(f"the project could not be read in {_SECONDS} s") from None
             except OSError as error:
-                raise Refusal(f"cannot keep snapshots in {store}: {error.strerror}") from None
+                raise OllieError(f"cannot keep snapshots in {store}: {error.strerror}") from None
         if status:
-            raise Refusal(brief(decode(output), 3000) or "the process that reads the project was killed")
+            raise OllieError(
+                truncate_line(decode_utf8(output), 3000) or "the process that reads the project was killed"
+            )
         return json.loads(output.splitlines()[-1])
 
 
@@ -174,7 +177,7 @@ def _store(project: str) -> str:
 
 
 def _marker(point: Checkpoint) -> str:
-    return f"{_store(point.project)}/{point.key}.turn"
+    return f"{_store(point.root)}/{point.key}.turn"
 
 
 def _sweep() -> None:

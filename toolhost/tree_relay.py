@@ -7,10 +7,10 @@ import socket
 from collections.abc import Callable
 
 from protocol.bus import Bus
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages import GATEWAY
-from protocol.messages.toolhost import Caller, Converse, Hear, Say
-from protocol.wire import Kind
+from protocol.messages.toolhost import Caller, OpenTunnel, TunnelRead, TunnelWrite
+from protocol.wire import EnvelopeKind
 from toolhost.launcher.syscalls import Handle
 
 MOST_LINES = 128
@@ -57,8 +57,8 @@ class Door:
         line.setblocking(False)
         with line, contextlib.suppress(ExceptionGroup):
             async with asyncio.TaskGroup() as group:
-                converse = Converse(name, self._caller.session, self._caller.agent, self._call)
-                group.create_task(self._bus.ask(GATEWAY, converse, Kind.ASK_ONCE))
+                converse = OpenTunnel(name, self._caller.session, self._caller.agent, self._call)
+                group.create_task(self._bus.ask(GATEWAY, converse, EnvelopeKind.ASK_ONCE))
                 group.create_task(self._up(name, line))
                 group.create_task(self._down(name, line))
 
@@ -66,12 +66,12 @@ class Door:
         data = b"more"
         while data:
             data = await self._receive(line)
-            await self._bus.ask(GATEWAY, Say(name, data), Kind.ASK_ONCE)
+            await self._bus.ask(GATEWAY, TunnelWrite(name, data), EnvelopeKind.ASK_ONCE)
 
     async def _down(self, name: str, line: socket.socket) -> None:
-        while data := await self._bus.ask(GATEWAY, Hear(name), Kind.ASK_ONCE):
+        while data := await self._bus.ask(GATEWAY, TunnelRead(name), EnvelopeKind.ASK_ONCE):
             await self._send(line, data)
-        raise Refusal("the gateway has hung up")
+        raise OllieError("the gateway has hung up")
 
     # The tool can keep a copy of this end and make it blocking again, so each call says DONTWAIT for itself.
 

@@ -20,12 +20,12 @@ from actors.agent.worker import Worker
 from actors.journal import records, settings
 from protocol.bus import Bus, handles
 from protocol.config import backends
-from protocol.errors import Refusal, hint
+from protocol.errors import OllieError, did_you_mean
 from protocol.messages import agent as m
 from protocol.messages import host_address, session_address
-from protocol.messages.session import GetStanding, Prompted
+from protocol.messages.session import GetSessionStatus, OwnerPrompted
 from protocol.messages.toolhost import Tool
-from protocol.text import brief
+from protocol.text import truncate_line
 
 # The owner's view of an agent's settings, and changes to them.
 
@@ -64,9 +64,9 @@ class Controls:
         known = {*offer.tools, *offer.broken, *settings.effective(self._state.settings).auto_load}
         for name in (*request.load, *request.unload):
             if name in offer.broken and name in request.load:
-                raise Refusal(f"cannot load {name}: {offer.broken[name]}")
+                raise OllieError(f"cannot load {name}: {offer.broken[name]}")
             if name not in (offer.tools if name in request.load else known):
-                raise Refusal(f"invalid tool {brief(name, 64)!r}; {hint(name, list(offer.tools))}")
+                raise OllieError(f"invalid tool {truncate_line(name, 64)!r}; {did_you_mean(name, list(offer.tools))}")
         changes = dict.fromkeys(request.load, True) | dict.fromkeys(request.unload, False)
         self._adopt(self._state.settings, tools=self._state.settings.tools | changes)
         return list(turn_config.loaded(settings.effective(self._state.settings), offer).values())
@@ -88,22 +88,22 @@ class Agent:
         self.worker = Worker(bus, ledger, self.outfitter, self._compactor, calls, paused)
 
     @handles
-    async def queue(self, request: m.Queue) -> None:
+    async def queue(self, request: m.QueuePrompt) -> None:
         if request.id in self._state.prompts:
             self._ledger.file.sync()  # An earlier life may have died between its write and its sync.
             return
         if len(self._state.queue) >= self._bus.limits.queued_prompts:
-            raise Refusal(
+            raise OllieError(
                 f"too many prompts are waiting ({len(self._state.queue)}); let some run, "
                 "or raise `queued_prompts` in ollie.conf"
             )
         fields = msgspec.structs.asdict(request)
         self._ledger.write(records.Queued(fields.pop("id"), **fields), sync=True)
         if not request.sender:
-            self._bus.tell(session_address(self._ledger.session), Prompted(self._ledger.agent))
+            self._bus.tell(session_address(self._ledger.session), OwnerPrompted(self._ledger.agent))
 
     @handles
-    async def withdraw(self, request: m.Withdraw) -> str:
+    async def withdraw(self, request: m.WithdrawPrompt) -> str:
         if request.id not in self._state.requests:
             if not self._state.queue:
                 return ""
@@ -111,10 +111,10 @@ class Agent:
         return self._ledger.queued(self._state.requests[request.id]).text
 
     @handles
-    async def stop(self, request: m.Stop) -> None:
+    async def stop(self, request: m.StopTurn) -> None:
         wanted, turn = self._state.requests.get(request.id, request.prompt), self._state.turn
         if wanted and wanted not in self._state.prompts:
-            raise Refusal("invalid use of stop: no prompt has that id; plain `stop` ends the running turn")
+            raise OllieError("invalid use of stop: no prompt has that id; plain `stop` ends the running turn")
         if not request.prompt:
             for compaction in self._compactions:
                 compaction.cancel()
@@ -145,16 +145,16 @@ class Agent:
             self._compactions.remove(work)
             work.cancel()
         if work.cancelled():
-            raise Refusal("the compaction was stopped")
+            raise OllieError("the compaction was stopped")
         return work.result()
 
     @handles
-    async def refresh(self, request: m.Refresh) -> None:
+    async def refresh(self, request: m.SessionChanged) -> None:
         if request.verb == "save":
             self._ledger.file.sync()
         elif request.verb == "invalidate":
             self.outfitter.invalidate()
-        self.worker.paused = (await self._bus.ask(session_address(self._ledger.session), GetStanding())).paused
+        self.worker.paused = (await self._bus.ask(session_address(self._ledger.session), GetSessionStatus())).paused
         self._ledger.announce()
         await asyncio.sleep(0)  # The worker shows its new state before this is answered.
 
@@ -174,7 +174,7 @@ class Agent:
     async def read_stats(self, request: m.ReadStats) -> dict[str, str]:
         state, totals = self._state, self._state.totals
         stats = {
-            **totals.shown(),
+            **totals.as_pairs(),
             "ctxsz": state.context.size,
             "window": self._compactor.window or state.window or "unknown",
             "turns": state.turns,
@@ -187,7 +187,7 @@ class Agent:
 async def main(bus: Bus) -> None:
     _, session, id = bus.address.split("/")
     ledger = Ledger(bus, session, id)
-    standing = await bus.ask(session_address(session), GetStanding())
+    standing = await bus.ask(session_address(session), GetSessionStatus())
     if not ledger.state.settings.cwd:  # The line with the settings is damaged.
         ledger.state.settings = msgspec.structs.replace(ledger.state.settings, cwd=standing.cwd)
     host, approvals = host_address(standing.remote), Approvals(bus, ledger)
@@ -198,4 +198,6 @@ async def main(bus: Bus) -> None:
     bus.spawn(Background(bus, ledger, subagents, host).watch())
     files = Controls(bus, ledger, outfitter), Transcript(ledger), Guide(bus, ledger, outfitter)
     parts = agent, approvals, subagents, *files, Undo(bus, ledger, outfitter, agent.worker)
-    await bus.serve(*parts, busy=lambda: agent.worker.busy or bool(approvals.waiting), fleeting=lambda: standing.called)
+    await bus.serve(
+        *parts, busy=lambda: agent.worker.busy or bool(approvals.waiting), short_lived=lambda: standing.has_caller
+    )

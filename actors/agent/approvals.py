@@ -9,11 +9,11 @@ from actors.journal import records
 from actors.journal.state import Approval
 from protocol.bus import Bus, handles
 from protocol.config import bypass
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.messages import session_address
-from protocol.messages.agent import Bypass, IsUnattended, ListBypasses, Resolve
+from protocol.messages.agent import BypassRequest, IsUnattended, ListBypasses, ResolveBypass
 from protocol.messages.session import ReadPolicy
-from protocol.text import visible
+from protocol.text import escape_controls
 
 
 class Approvals:
@@ -32,10 +32,10 @@ class Approvals:
             return
         verdict = await self._verdict(command, kit, sudo=kit.tools[name].sudo)
         if call not in self._state.approvals:
-            cwd = f"{kit.remote}:{kit.caller.cwd}" if kit.remote else kit.caller.cwd
-            block = self._ledger.block("bypass", visible(command), name=name, call=call)
+            cwd = f"{kit.remote}:{kit.caller.workspace.cwd}" if kit.remote else kit.caller.workspace.cwd
+            block = self._ledger.block("bypass", escape_controls(command), name=name, call=call)
             await self._ledger.commit(records.Asked(cwd, blocks=[block]), sync=True)
-            self._ledger.publish("bypass.request", block.id, block.content, visible(cwd))
+            self._ledger.publish("bypass.request", block.id, block.content, escape_controls(cwd))
         if verdict and not (approval := self._state.approvals[call]).answer:
             await self._ledger.commit(self._record(approval, *verdict), sync=True)
             self._announce(approval)
@@ -59,21 +59,23 @@ class Approvals:
             self._announce(approval)
 
     @handles
-    async def list_waiting(self, request: ListBypasses) -> list[Bypass]:
-        return [Bypass(each.id, self._ledger.agent, visible(each.cwd), each.command) for each in self.waiting]
+    async def list_waiting(self, request: ListBypasses) -> list[BypassRequest]:
+        return [
+            BypassRequest(each.id, self._ledger.agent, escape_controls(each.cwd), each.command) for each in self.waiting
+        ]
 
     @handles
     async def is_unattended(self, request: IsUnattended) -> bool:
         return self._state.unattended(request.call)
 
     @handles
-    async def resolve(self, request: Resolve) -> bool:
+    async def resolve(self, request: ResolveBypass) -> bool:
         if request.id in self._state.requests:
             return True
         for approval in self._state.approvals.values():
             if approval.id == request.bypass:
                 if approval.answer:
-                    raise Refusal(f"invalid answer: that request was already {_word(approval.answer.approved)}")
+                    raise OllieError(f"invalid answer: that request was already {_word(approval.answer.approved)}")
                 self._decide(approval, request.approved, request.reason or "by the owner", request.id)
                 return True
         return False
@@ -83,8 +85,8 @@ class Approvals:
             return False, "this agent is read-only"
         text = await self._bus.ask(session_address(self._ledger.session), ReadPolicy())
         try:
-            verdict = bypass.judge(command, bypass.load(), bypass.parse("the session's policy", text))
-        except BadConfig as error:
+            verdict = bypass.decide(command, bypass.load(), bypass.parse("the session's policy", text))
+        except ConfigError as error:
             await self._ledger.note("info", f"No policy applies until this is mended: {error}")
             verdict = None
         if verdict and not (sudo and verdict[0]):
@@ -92,9 +94,9 @@ class Approvals:
         return (False, "nobody is there to ask") if self._state.turn and self._state.turn.unattended else None
 
     async def _notify(self, approval: Approval, environment: dict[str, str]) -> None:
-        approved = await notifications.ask(environment, approval.id, approval.command, visible(approval.cwd))
+        approved = await notifications.ask(environment, approval.id, approval.command, escape_controls(approval.cwd))
         if approved is not None and not approval.answer:
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(OllieError):
                 self._decide(approval, approved, "by the owner, on the desktop")
 
     def _decide(self, approval: Approval, approved: bool, reason: str, request: str = "") -> None:

@@ -8,15 +8,23 @@ from collections.abc import Awaitable, Callable, Sequence
 from actors.agent import model as asking
 from actors.agent.store import Ledger
 from actors.agent.turn_config import Kit
-from actors.backends.types import Assistant, Message, ModelError, Output, Query, Trouble, User
+from actors.backends.types import (
+    AssistantMessage,
+    ErrorKind,
+    Message,
+    ModelError,
+    ModelRequest,
+    ToolMessage,
+    UserMessage,
+)
 from actors.journal import records
 from actors.journal.context import CHARS_PER_TOKEN, shorten, shortened, tokens
 from protocol.bus import Bus
 from protocol.config import profiles
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages import session_address
 from protocol.messages.agent import ReadPlan
-from protocol.text import brief
+from protocol.text import truncate_line
 
 # Boils old messages down: with a model where that works, and without one where it does not.
 
@@ -26,9 +34,9 @@ LEAST_CHARS = 1500
 
 
 def as_text(message: Message, chars: int) -> str:
-    if isinstance(message, Output):
+    if isinstance(message, ToolMessage):
         return f"RESULT: {shorten(message.text, min(chars, 2000))}"
-    if isinstance(message, Assistant):
+    if isinstance(message, AssistantMessage):
         calls = [f"CALL {call.name}: {shorten(call.arguments, min(chars, 1000))}" for call in message.calls]
         return "\n".join([f"AGENT: {shorten(message.text, chars)}"] * bool(message.text) + calls)
     return f"USER: {shorten(message.text, chars)}"
@@ -48,7 +56,7 @@ async def by_model(messages: Sequence[Message], ask: Callable[[str], Awaitable[s
             rest = rest[room:]
         except ModelError as error:
             room = min(room, len(rest)) // 2
-            if error.trouble is not Trouble.OVERFLOW or room < LEAST_CHARS:
+            if error.kind is not ErrorKind.OVERFLOW or room < LEAST_CHARS:
                 raise
             rest = shorten(rest, room * MOST_PIECES)
     return shorten(summary.strip(), most)
@@ -59,7 +67,7 @@ def without_model(messages: Sequence[Message], most: int) -> str:
     opening = as_text(messages[0], most // 2)
     lines, left = [], most - len(opening)
     for message in reversed(messages[1:]):
-        line = brief(as_text(message, 150), 100 if isinstance(message, Output) else 400)
+        line = truncate_line(as_text(message, 150), 100 if isinstance(message, ToolMessage) else 400)
         if (left := left - len(line) - 1) < 0:
             break
         lines.append(line)
@@ -128,7 +136,7 @@ class Compactor:
             if self._context.size > window * ENOUGH:
                 await self._summarise(kit, window, int(window * TAIL))
             if self._context.size > window * FULL:  # The newest results alone are too long.
-                outputs = sum(isinstance(message, Output) for message in self._context.messages)
+                outputs = sum(isinstance(message, ToolMessage) for message in self._context.messages)
                 await self._shorten(0, max(int(window * TAIL * CHARS_PER_TOKEN) // max(outputs, 1), 200))
             if plan := self._ledger.plan_news():
                 await self._ledger.commit(records.Nudged(blocks=plan))
@@ -140,7 +148,7 @@ class Compactor:
             budget -= tokens(message)
             if budget < 0 and keep:
                 break
-            if not isinstance(message, Output):
+            if not isinstance(message, ToolMessage):
                 keep = count
         return keep
 
@@ -155,18 +163,18 @@ class Compactor:
         # The request and the plans come first. They are cut only if they leave no room to work in.
         room = window * CROWDED - max(self._context.size - self._context.estimate, 0)
         chars = sys.maxsize
-        if room - tokens(User(await self._kept_texts(request, chars))) < window * LEAST_ROOM:
+        if room - tokens(UserMessage(await self._kept_texts(request, chars))) < window * LEAST_ROOM:
             chars = int(window * KEPT_TEXT * CHARS_PER_TOKEN)
-        room = max(room - tokens(User(await self._kept_texts(request, chars))), window * LEAST_ROOM)
+        room = max(room - tokens(UserMessage(await self._kept_texts(request, chars))), window * LEAST_ROOM)
         head = messages[: len(messages) - self._tail(int(min(tail, room / 2)))]
-        if any(isinstance(each, User) and each.text.endswith(request) for each in messages[len(head) :]):
+        if any(isinstance(each, UserMessage) and each.text.endswith(request) for each in messages[len(head) :]):
             request = ""
         replaced = sum(map(tokens, head))
-        if replaced <= tokens(User(await self._kept_texts(request, chars))):
+        if replaced <= tokens(UserMessage(await self._kept_texts(request, chars))):
             return
         text = await self._summary(kit, head, window, int(min(window * SUMMARY, room / 2) * CHARS_PER_TOKEN))
         text += await self._kept_texts(request, chars)  # A plan may have changed while the model wrote.
-        if tokens(User(text)) < replaced:
+        if tokens(UserMessage(text)) < replaced:
             note = self._ledger.block(
                 "info", f"Compacted: a summary replaces {len(head)} messages in the model's context."
             )
@@ -177,7 +185,7 @@ class Compactor:
         most, room = min(most, SUMMARY_CHARS), max(int(window * CHARS_PER_TOKEN / 2), LEAST_CHARS)
         try:
             text = await by_model(head, lambda question: self._ask(kit, question), room, most)
-        except Refusal as error:
+        except OllieError as error:
             await self._ledger.note("info", f"The model wrote no summary, so an outline stands in: {error}")
             text = without_model(head, most)
         return f"<summary-of-earlier-conversation>\n{text}\n</summary-of-earlier-conversation>"
@@ -185,16 +193,18 @@ class Compactor:
     async def _kept_texts(self, request: str, chars: int) -> str:
         """What no summary is trusted with."""
         shared = ""
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(OllieError):
             shared = await self._bus.ask(session_address(self._ledger.session), ReadPlan())
         texts = {"plan": self._ledger.state.plan, "session-plan": shared, "current-request": request}
         return "".join(f"\n\n<{tag}>\n{shorten(text, chars)}\n</{tag}>" for tag, text in texts.items() if text.strip())
 
     async def _ask(self, kit: Kit, question: str) -> str:
         model = kit.backend.compaction_model or kit.model
-        query = Query(model, profiles.system_prompt(profiles.Profile(prompt="compaction.md")), [User(question)])
+        query = ModelRequest(
+            model, profiles.system_prompt(profiles.Profile(prompt="compaction.md")), [UserMessage(question)]
+        )
         reply = await asking.ask(self._ledger, kit, query, min(self._bus.limits.retries, 2), aloud=False)
         await self._ledger.commit(records.Spent(kit.backend.name, model, reply.usage))
         if not reply.text.strip():
-            raise Refusal(f"{model} answered with a tool call")
+            raise OllieError(f"{model} answered with a tool call")
         return reply.text

@@ -11,18 +11,18 @@ import msgspec
 
 from actors.agent.store import Ledger
 from actors.agent.turn_config import Kit, Outfitter
-from actors.backends.types import Assistant, Message, User
+from actors.backends.types import AssistantMessage, Message, UserMessage
 from actors.journal import records
 from actors.journal.context import CHARS_PER_TOKEN
 from actors.skills import matching
 from protocol.bus import Bus, handles
 from protocol.config import embedding
-from protocol.errors import BadConfig, Refusal, hint
+from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.messages import EMBEDDING, TOOLHOST, host_address
-from protocol.messages.instructions import Compare, ListSkills, LoadSkill, ReadSkill, Rules, Site, Skill
+from protocol.messages.instructions import ListSkills, LoadSkill, ReadSkill, Rules, ScoreSimilarity, Skill
 from protocol.messages.toolhost import Tool
-from protocol.text import brief
-from protocol.wire import Kind
+from protocol.text import truncate_line
+from protocol.wire import EnvelopeKind
 
 # The words in which rules, skills and hints reach the model. There is no I/O here.
 
@@ -41,7 +41,9 @@ def joined(parts: Sequence[str]) -> str:
 
 def rules_news(files: Sequence[Rules], room: int, messages: Sequence[Message]) -> str:
     """The rules, unless they are the last that the model was given. They must come first in their block."""
-    latest = (m.text for m in reversed(messages) if isinstance(m, User) and m.text.startswith(_OPENING + "<rules>"))
+    latest = (
+        m.text for m in reversed(messages) if isinstance(m, UserMessage) and m.text.startswith(_OPENING + "<rules>")
+    )
     last, wanted = next(latest, ""), _rules(files, room) or _NO_RULES
     given = last.startswith(wanted, len(_OPENING)) if last else wanted == _NO_RULES
     return "" if given else wanted
@@ -74,7 +76,7 @@ def skill_text(found: Skill, instructions: str, within_reach: bool) -> str:
 def mention(found: Skill) -> str:
     return (
         f"<skill name={_quoted(found.name)}>\nToo long to include; skill_load gives it. "
-        f"{_inert(brief(found.description, 300))}\n</skill>"
+        f"{_inert(truncate_line(found.description, 300))}\n</skill>"
     )
 
 
@@ -84,7 +86,7 @@ def hints(tools: Sequence[Tool]) -> str:
 
 def is_known(text: str, messages: Sequence[Message]) -> bool:
     """Whether the model still has it, from an earlier prompt or from a tool."""
-    return any(text in message.text for message in messages if not isinstance(message, Assistant))
+    return any(text in message.text for message in messages if not isinstance(message, AssistantMessage))
 
 
 def _inert(text: str) -> str:
@@ -110,8 +112,8 @@ class Guide:
     async def introduce(self, kit: Kit, window: int, whole_window: int | None) -> None:
         """Put one block in front of the turn's prompt. Its record is written even if empty, to settle the matter."""
         for rules in kit.guidance.rules:
-            if rules.fault:
-                await self._outfitter.warn(f"Rules: {rules.fault}")
+            if rules.error:
+                await self._outfitter.warn(f"Rules: {rules.error}")
         advice = await self._advice(kit, int(window * SKILLS * CHARS_PER_TOKEN))
         text = joined([self._rules(kit, window), *advice])
         blocks = [self._ledger.block("context", text, name="guidance")] if text else []
@@ -124,16 +126,18 @@ class Guide:
 
     @handles
     async def list_skills(self, request: ListSkills) -> list[Skill]:
-        return (await self._outfitter.offer(await self._outfitter.brief(), guided=True)).guidance.prevailing()
+        return (await self._outfitter.offer(await self._outfitter.brief(), guided=True)).instructions.effective_skills()
 
     @handles
     async def load_skill(self, request: LoadSkill) -> str:
         known, name = await self.list_skills(ListSkills()), request.name.strip().lower()
         fitting = [s for s in known if s.name.lower() == name] or [s for s in known if s.title.lower() == name]
         if not name or not fitting:
-            raise Refusal(f"there is no skill {brief(name, 64)!r}; {hint(name, [s.name for s in known])[:2000]}")
+            raise OllieError(
+                f"there is no skill {truncate_line(name, 64)!r}; {did_you_mean(name, [s.name for s in known])[:2000]}"
+            )
         session = await self._outfitter.brief()
-        return await self._read(fitting[0], session.remote, self._outfitter.site(session), session.tool_environment)
+        return await self._read(fitting[0], session.remote, self._outfitter.yolo(session), session.tool_environment)
 
     def _rules(self, kit: Kit, window: int) -> str:
         return rules_news(kit.guidance.rules, int(window * RULES * CHARS_PER_TOKEN), self._context.messages)
@@ -143,39 +147,41 @@ class Guide:
         if not turn or (queued := self._ledger.queued(turn.prompt.id)).sender.startswith("proc/"):
             return []
         prompt, settings = matching.request(queued.text), await self._settings()
-        known, tools = [skill for skill in kit.guidance.prevailing() if not skill.fault], [*kit.tools.values()]
+        known, tools = [skill for skill in kit.guidance.effective_skills() if not skill.error], [*kit.tools.values()]
         scores = await self._compare(settings, prompt, [*map(matching.gist, known), *map(matching.gist, tools)])
-        site, parts = Site(kit.caller.cwd, kit.caller.project, kit.caller.yolo), []
+        parts = []
         for skill in matching.skills(prompt, known, scores[: len(known)], settings.threshold):
-            with contextlib.suppress(Refusal):  # It has been broken or removed this very moment.
-                text = await self._read(skill, kit.remote, site, kit.caller.environment)
+            with contextlib.suppress(OllieError):  # It has been broken or removed this very moment.
+                text = await self._read(skill, kit.remote, kit.caller.yolo, kit.caller.environment)
                 if not is_known(text, self._context.messages):
                     parts.append(text if len(text) <= room else mention(skill))
                     room -= len(parts[-1])
         parts.append(hints(matching.hints(tools, scores[len(known) :], settings.threshold)))
         return [part for part in parts if part and not is_known(part, self._context.messages)]
 
-    async def _settings(self) -> embedding.Embedding:
+    async def _settings(self) -> embedding.EmbeddingConfig:
         try:
             return embedding.load()
-        except BadConfig as error:
+        except ConfigError as error:
             await self._outfitter.warn(f"Skills are matched with the default settings: {error}")
-            return embedding.Embedding()
+            return embedding.EmbeddingConfig()
 
-    async def _compare(self, settings: embedding.Embedding, prompt: str, texts: list[str]) -> list[float]:
+    async def _compare(self, settings: embedding.EmbeddingConfig, prompt: str, texts: list[str]) -> list[float]:
         folder = settings.folder
         if folder and (settings.model != embedding.MODEL or os.path.isdir(folder)):
             try:
                 async with asyncio.timeout(PATIENCE_SECONDS):
-                    return await self._bus.ask(EMBEDDING, Compare(folder, prompt, texts), Kind.ASK_ONCE)
-            except (Refusal, TimeoutError) as error:
+                    return await self._bus.ask(EMBEDDING, ScoreSimilarity(folder, prompt, texts), EnvelopeKind.ASK_ONCE)
+            except (OllieError, TimeoutError) as error:
                 cause = str(error) or f"the model did not answer within {PATIENCE_SECONDS} s"
                 await self._outfitter.warn(f"Skills are matched by keywords for now: {cause}")
         return matching.compare(prompt, texts)
 
-    async def _read(self, skill: Skill, remote: str, site: Site, environment: dict[str, str]) -> str:
+    async def _read(self, skill: Skill, remote: str, yolo: bool, environment: dict[str, str]) -> str:
         if skill.in_project:
-            text = await self._bus.ask(host_address(remote), ReadSkill(skill.path, site, environment))
+            workspace = self._ledger.state.settings.workspace
+            request = ReadSkill(path=skill.path, workspace=workspace, yolo=yolo, environment=environment)
+            text = await self._bus.ask(host_address(remote), request)
         else:
             text = await self._bus.ask(TOOLHOST, ReadSkill(skill.path))
         return skill_text(skill, text, within_reach=skill.in_project or not remote)

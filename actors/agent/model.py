@@ -11,17 +11,17 @@ import msgspec
 from actors.agent.store import Ledger
 from actors.agent.turn_config import Kit
 from actors.backends import errors
-from actors.backends.types import ModelError, Query, Reply
+from actors.backends.types import ModelError, ModelRequest, Reply
 from actors.journal import records
 from actors.usage import log as usage_log
 from actors.usage import prices
-from protocol.system.disk import DiskTrouble
-from protocol.text import scrub
+from protocol.system.disk import DiskError
+from protocol.text import replace_surrogates
 
 EMPTY_RETRIES = 2
 
 
-async def ask(ledger: Ledger, kit: Kit, query: Query, retries: int, aloud: bool = True) -> Reply:
+async def ask(ledger: Ledger, kit: Kit, query: ModelRequest, retries: int, aloud: bool = True) -> Reply:
     """The reply has text or calls. A failed attempt's partial text is dropped."""
 
     def listen(role: str, text: str) -> None:
@@ -31,7 +31,7 @@ async def ask(ledger: Ledger, kit: Kit, query: Query, retries: int, aloud: bool 
             ledger.drafts.pop("progress", None)
             try:
                 ledger.write(records.Noted(blocks=[ledger.block("info", text)]))
-            except DiskTrouble:
+            except DiskError:
                 ledger.show_status(text)
         elif aloud and text:
             ledger.extend(role, text)
@@ -88,7 +88,7 @@ def _record_of(ledger: Ledger, kit: Kit, reply: Reply, overtaken: bool, epoch: s
         usable = _PORTABLE_ID.fullmatch(call.id) and call.id not in ids and call.id not in ledger.state.context.call_ids
         ids[call.id if usable else f"c{blocks[-1].id}"] = None  # Nine alphanumerics suit every provider.
     return records.Replied(
-        kit.backend.name, kit.model, reply.usage, reply.memo, list(ids), epoch, overtaken, blocks=blocks
+        kit.backend.name, kit.model, reply.usage, reply.provider_state, list(ids), epoch, overtaken, blocks=blocks
     )
 
 
@@ -103,7 +103,7 @@ def _arguments(text: str) -> str:
 def _repaired(text: str) -> str:
     """Only a lone surrogate's escape is mended. Anything else could change what the call means."""
     with contextlib.suppress(ValueError, RecursionError):
-        mended = scrub(json.dumps(json.loads(text), ensure_ascii=False))
+        mended = replace_surrogates(json.dumps(json.loads(text), ensure_ascii=False))
         with contextlib.suppress(msgspec.DecodeError):
             _object(mended)
             return mended

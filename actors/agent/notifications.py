@@ -5,7 +5,7 @@ import logging
 import os
 from typing import Any
 
-from protocol.text import markup
+from protocol.text import escape_xml
 
 log = logging.getLogger(__name__)
 SERVICE, OBJECT = "org.freedesktop.Notifications", "/org/freedesktop/Notifications"
@@ -39,7 +39,7 @@ async def _converse(router: Any, id: str, command: str, cwd: str) -> bool | None
     whole = len(command) <= SHOWN_WHOLE and "\n" not in command
     body = f"{command}\nin {cwd}" if whole else f"It is too long to show here. Read it with `o bypass` (id {id})."
     if "body-markup" in unwrap_msg(await call("GetCapabilities"))[0]:
-        body = markup(body)
+        body = escape_xml(body)
     buttons = ["approve", "Approve"] * whole + ["deny", "Deny"]
     rule = MatchRule(type="signal", interface=SERVICE, member="ActionInvoked")
     with router.filter(rule, queue=asyncio.Queue()) as presses:

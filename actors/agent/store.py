@@ -15,11 +15,11 @@ from actors.journal.state import State, block_number
 from protocol import wire
 from protocol.blocks import Block
 from protocol.bus import Bus
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages import SUPERVISOR, agent_address
-from protocol.messages.agent import Forward
+from protocol.messages.agent import ForwardBlock
 from protocol.messages.supervisor import PublishBlock
-from protocol.system.disk import DiskTrouble
+from protocol.system.disk import DiskError
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Ledger:
             f"{offsets[0]}. They are kept where they are, and the rest is loaded."
         )
         log.warning("%s", warning)
-        with contextlib.suppress(DiskTrouble):
+        with contextlib.suppress(DiskError):
             self.write(records.Damaged(offsets, blocks=[self.block("info", warning)]))
 
     def block(self, role: str, content: str, **fields: Any) -> Block:
@@ -94,17 +94,17 @@ class Ledger:
     def pass_up(self, block: Block) -> None:
         """Show a sub-agent's calls and bypasses to its parent, where the owner is looking."""
 
-        async def deliver(parent: str, forward: Forward) -> None:
-            with contextlib.suppress(Refusal):
+        async def deliver(parent: str, forward: ForwardBlock) -> None:
+            with contextlib.suppress(OllieError):
                 await self._bus.ask(agent_address(self.session, parent), forward)
 
         if self.state.settings.parent and block.role in ("call", "bypass", "bypass-resolved"):
             shown = msgspec.structs.replace(block, content=block.content[:2000]) if block.role == "call" else block
-            self._bus.spawn(deliver(self.state.settings.parent, Forward(self.agent, shown)))
+            self._bus.spawn(deliver(self.state.settings.parent, ForwardBlock(self.agent, shown)))
 
     def _rest(self) -> None:
         if self.state.at_rest:
-            with contextlib.suppress(DiskTrouble):  # Without it, the next start only wakes this agent to look.
+            with contextlib.suppress(DiskError):  # Without it, the next start only wakes this agent to look.
                 self.file.append(records.Rest(), sync=False)
 
     async def commit(self, record: records.Record, sync: bool = False) -> None:
@@ -112,7 +112,7 @@ class Ledger:
         while True:
             try:
                 self.write(record, sync)
-            except DiskTrouble as error:
+            except DiskError as error:
                 if "progress" not in self.drafts:
                     log.warning("%s", error)
                 self.show_status(f"waiting: {error}")

@@ -13,18 +13,18 @@ from msgspec.structs import replace
 from actors import hosts
 from actors.agent.store import Ledger
 from actors.agent.turn_config import Outfitter
-from actors.backends.types import Assistant, Message
+from actors.backends.types import AssistantMessage, Message
 from actors.journal import file as journal_file
 from actors.journal import records, settings
 from actors.journal.context import Context, shorten
 from actors.journal.settings import Settings
 from protocol.bus import Bus, handles
 from protocol.config import profiles
-from protocol.errors import Gone, Refusal
+from protocol.errors import NotFound, OllieError
 from protocol.messages import agent as m
 from protocol.messages import agent_address, session_address
-from protocol.messages.session import Adopt, KillAgent, Member
-from protocol.text import brief, plain
+from protocol.messages.session import AgentInfo, CreateSubagent, KillAgent
+from protocol.text import strip_ansi, truncate_line
 
 # What a sub-agent starts with. It never has more rights than its parent was given.
 
@@ -43,14 +43,14 @@ def settings_for(
     profile, name = settings.effective(own), wanted.get("agent", "").strip() or own.profile
     theirs = profile if name == own.profile else profiles.load(name)
     if name not in (allowed := [own.profile] if profile.spawn is None else profile.spawn):
-        raise Refusal(
+        raise OllieError(
             f"permission denied: {own.profile} may not spawn {name}; it may spawn {', '.join(allowed) or 'none'}"
         )
     if profile.read_only and not theirs.read_only:
-        raise Refusal(f"permission denied: a read-only agent cannot spawn {name}, which can write")
+        raise OllieError(f"permission denied: a read-only agent cannot spawn {name}, which can write")
     if os.path.commonpath([own.cwd, wanted.get("cwd", own.cwd)]) != own.cwd:
-        raise Refusal(f"permission denied: a sub-agent's cwd must lie inside its parent's, {own.cwd}")
-    child = replace(own, parent=parent, call=call, depth=own.depth + 1, project=own.project or own.cwd)
+        raise OllieError(f"permission denied: a sub-agent's cwd must lie inside its parent's, {own.cwd}")
+    child = replace(own, parent=parent, call=call, depth=own.depth + 1, project=own.workspace.root)
     if name != own.profile:
         # A profile that names no model of its own runs on the parent's.
         model = {"backend": profile.backend, "model": profile.model}
@@ -67,7 +67,7 @@ def history(context: Context) -> list[Message]:
     """Up to the message whose calls are still open, which the child could not answer."""
     if not context.open_calls:
         return context.messages
-    last = max(index for index, message in enumerate(context.messages) if isinstance(message, Assistant))
+    last = max(index for index, message in enumerate(context.messages) if isinstance(message, AssistantMessage))
     return context.messages[:last]
 
 
@@ -89,20 +89,20 @@ class Subagents:
             self._follow(id)
 
     @handles
-    async def delegate(self, request: m.Delegate) -> m.Outcome:
+    async def delegate(self, request: m.RunSubagent) -> m.Outcome:
         if request.id not in self._state.children:
             spawned = await self._admit(request)
             if request.id not in self._state.children:  # The same request may have come twice at once.
                 if request.call not in self._state.context.open_calls and request.call not in self._state.procs:
-                    raise Refusal("the call that asked for a sub-agent has ended")
+                    raise OllieError("the call that asked for a sub-agent has ended")
                 self._ledger.write(spawned, sync=True)
                 self._follow(request.id)
         return await asyncio.shield(self._tasks[request.id][0])
 
-    async def _admit(self, request: m.Delegate) -> records.Spawned:
+    async def _admit(self, request: m.RunSubagent) -> records.Spawned:
         own, most = self._state.settings, self._bus.limits.subagent_depth
         if own.depth >= most:
-            raise Refusal(f"sub-agents go only {most} deep (`subagent_depth` in ollie.conf); do the task yourself")
+            raise OllieError(f"sub-agents go only {most} deep (`subagent_depth` in ollie.conf); do the task yourself")
         session = await self._outfitter.brief()
         wanted = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, own.cwd)
         child = settings_for(self._ledger.agent, request.call, own, wanted, session.environment)
@@ -127,38 +127,38 @@ class Subagents:
             totals = self._live.setdefault(id, m.Totals(agents=1))
             try:
                 await self._create(child.spawned)
-            except Refusal as error:
+            except OllieError as error:
                 outcome, ours = m.Outcome("failed", error=str(error)), False
             else:
                 outcome, ours = await self._outcome(address, unwanted), True
                 totals = self._live[id]
-                with contextlib.suppress(Refusal):
+                with contextlib.suppress(OllieError):
                     totals = await self._bus.ask(address, m.ReadTotals()) + m.Totals(agents=1)
             await self._ledger.commit(records.Collected(id, outcome, totals, ours), sync=True)
             del self._live[id]
         assert child.collected
         if child.collected.existed:
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(OllieError):
                 await self._bus.ask(self._session, KillAgent(id))
         return child.collected.outcome
 
     async def _create(self, spawned: records.Spawned) -> None:
         inherited = [records.Inherited(history(self._state.context))] * spawned.inherit
         seed = journal_file.opening(spawned.settings, *inherited, spawned.task)
-        member = Member(spawned.child, spawned.name, self._ledger.agent, spawned.settings.depth)
-        await self._bus.ask(self._session, Adopt(member, seed))
+        member = AgentInfo(spawned.child, spawned.name, self._ledger.agent, spawned.settings.depth)
+        await self._bus.ask(self._session, CreateSubagent(member, seed))
 
     async def _outcome(self, address: str, unwanted: asyncio.Event) -> m.Outcome:
         async def stop_when_unwanted() -> None:
             await unwanted.wait()
-            with contextlib.suppress(Refusal):
-                await self._bus.ask(address, m.Stop(os.urandom(8).hex(), TASK))
+            with contextlib.suppress(OllieError):
+                await self._bus.ask(address, m.StopTurn(os.urandom(8).hex(), TASK))
 
         stopper = self._bus.spawn(stop_when_unwanted())
         try:
             return await self._bus.ask(address, m.AwaitTurn(TASK))
-        except Refusal as error:
-            return m.Outcome("failed", error="it was removed" if isinstance(error, Gone) else str(error))
+        except OllieError as error:
+            return m.Outcome("failed", error="it was removed" if isinstance(error, NotFound) else str(error))
         finally:
             stopper.cancel()
 
@@ -166,7 +166,7 @@ class Subagents:
         """A sub-agent outlives the process that asked for it, so its reply need not be lost with that."""
         outcomes = await self.settle(call, stop=False)
         replies = "\n\n".join(outcome.reply or f"It failed: {outcome.error}" for outcome in outcomes)
-        return replies and f"{_RESCUED}\n\n{shorten(plain(replies), 8000)}"
+        return replies and f"{_RESCUED}\n\n{shorten(strip_ansi(replies), 8000)}"
 
     async def settle(self, *calls: str, stop: bool = True) -> list[m.Outcome]:
         """Wait until the children of these calls are gone."""
@@ -183,13 +183,13 @@ class Subagents:
         """Raises a Refusal if the tree that this agent is in may take no further step."""
         own, below = self._state.settings, sum(self._live.values(), m.Totals())
         if own.parent:
-            report = m.Report(self._ledger.agent, self._state.totals + below, spawning)
+            report = m.ReportUsage(self._ledger.agent, self._state.totals + below, spawning)
             await self._bus.ask(agent_address(self._ledger.session, own.parent), report)
         elif self._live:
             self._judge(self._state.delegated + below, self._state.totals.known_cost + below.known_cost, spawning)
 
     @handles
-    async def report(self, request: m.Report) -> None:
+    async def report(self, request: m.ReportUsage) -> None:
         if request.child in self._state.children:
             self._live[request.child] = request.totals + m.Totals(agents=1)
         await self.check_in(request.spawning)
@@ -197,14 +197,14 @@ class Subagents:
     def _judge(self, used: m.Totals, cost: float, spawning: bool) -> None:
         profile, most = settings.effective(self._state.settings), self._bus.limits.subagents
         if spawning and used.agents > most:
-            raise Refusal(f"this job has had {most} sub-agents (`subagents` in ollie.conf); do the task yourself")
+            raise OllieError(f"this job has had {most} sub-agents (`subagents` in ollie.conf); do the task yourself")
         if used.steps >= profile.max_steps:
-            raise Refusal(f"the sub-agents of this job have used its maxSteps ({profile.max_steps}) between them")
+            raise OllieError(f"the sub-agents of this job have used its maxSteps ({profile.max_steps}) between them")
         if profile.max_cost is not None and cost and cost >= profile.max_cost:
-            raise Refusal(f"this job has spent ${cost:.4f}, which reaches maxCost (${profile.max_cost:g})")
+            raise OllieError(f"this job has spent ${cost:.4f}, which reaches maxCost (${profile.max_cost:g})")
 
     @handles
-    async def forward(self, request: m.Forward) -> None:
+    async def forward(self, request: m.ForwardBlock) -> None:
         """A descendant's doings are shown and not kept. Its bypasses are kept, since its own journal will go."""
         if not (child := self._state.children.get(request.child)):
             return
@@ -212,7 +212,9 @@ class Subagents:
         sender = f"{name}/{request.block.sender}" if request.block.sender else name
         block = msgspec.structs.replace(request.block, sender=sender, turn=self._state.turns)
         if block.role == "call":
-            self._ledger.add_line(ACTIVITY, f"{sender}: {block.name} {brief(block.content, 160)}", ACTIVITY_LINES)
+            self._ledger.add_line(
+                ACTIVITY, f"{sender}: {block.name} {truncate_line(block.content, 160)}", ACTIVITY_LINES
+            )
             self._ledger.pass_up(block)
         elif not self._state.knows(block.id):
             await self._ledger.commit(records.Noted(blocks=[msgspec.structs.replace(block, call="")]))

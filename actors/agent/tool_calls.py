@@ -12,14 +12,14 @@ from actors.agent.model import MALFORMED
 from actors.agent.store import Ledger
 from actors.agent.subagents import Subagents
 from actors.agent.turn_config import Kit
-from actors.backends.types import Call
+from actors.backends.types import ToolCall
 from actors.journal import records
 from protocol.bus import Bus
-from protocol.errors import BadConfig, Gone, Lost, Refusal, hint
-from protocol.messages.toolhost import INTERRUPTED, AwaitProc, Proc, Result, RunTool, StopTools
-from protocol.messages.undo import Checkpoint, Seal
-from protocol.text import brief, markup
-from protocol.wire import Kind
+from protocol.errors import ActorDied, ConfigError, NotFound, OllieError, did_you_mean
+from protocol.messages.toolhost import INTERRUPTED, AwaitProc, ProcInfo, RunTool, StopTools, ToolResult
+from protocol.messages.undo import Checkpoint, FinishCheckpoint
+from protocol.text import escape_xml, truncate_line
+from protocol.wire import EnvelopeKind
 
 OWNERS_VARIABLES = (
     *("SSH_AUTH_SOCK", "SUDO_ASKPASS", "DOCKER_HOST"),
@@ -42,7 +42,7 @@ class Calls:
         for id, call in calls.items():
             if command := _needs_approval(call, kit):
                 await self._approvals.ask(id, call.name, command, kit)
-        sent: asyncio.Queue[asyncio.Future[Result]] = asyncio.Queue()
+        sent: asyncio.Queue[asyncio.Future[ToolResult]] = asyncio.Queue()
         fatal = None
         async with asyncio.TaskGroup() as group:
             group.create_task(self._dispatch(calls, kit, sent_to, group, sent))
@@ -51,15 +51,15 @@ class Calls:
                 await self._journal(id, await self._rescued(id) if result.text == INTERRUPTED else result)
                 fatal = fatal or (result.text if result.fatal else None)
         if fatal:
-            raise BadConfig(brief(fatal, 1000))
+            raise ConfigError(truncate_line(fatal, 1000))
 
     async def _dispatch(
         self,
-        calls: dict[str, Call],
+        calls: dict[str, ToolCall],
         kit: Kit,
         sent_to: str | None,
         group: asyncio.TaskGroup,
-        sent: asyncio.Queue[asyncio.Future[Result]],
+        sent: asyncio.Queue[asyncio.Future[ToolResult]],
     ) -> None:
         """A call that waits for the owner holds up those behind it, which may depend on it."""
         batch = next(reversed(calls))
@@ -71,38 +71,38 @@ class Calls:
                 answer = await self._approvals.answer(id, kit.environment)
                 approved = {name: kit.environment[name] for name in OWNERS_VARIABLES if name in kit.environment}
                 if not answer.approved:
-                    refusal = Result(f"bypass {answer.blocks[0].content}. Nothing was run; do not ask again.", True)
+                    refusal = ToolResult(f"bypass {answer.blocks[0].content}. Nothing was run; do not ask again.", True)
             request = RunTool(kit.caller, id, batch, call.name, call.arguments, sent_to, approved)
             sent.put_nowait(group.create_task(self._send(request, kit, refusal)))
 
-    async def _send(self, request: RunTool, kit: Kit, refusal: Result | None) -> Result:
+    async def _send(self, request: RunTool, kit: Kit, refusal: ToolResult | None) -> ToolResult:
         epoch = request.epoch or kit.epoch
         while not refusal:
             try:
-                result = await self._bus.ask(self.host, request, Kind.ASK_ONCE)
-            except Lost:
+                result = await self._bus.ask(self.host, request, EnvelopeKind.ASK_ONCE)
+            except ActorDied:
                 # If only a link died, the host behind it still has the call. A new host says `interrupted`.
                 request.epoch = epoch
-            except Refusal as error:
-                return Result(str(error), True, fatal=True)
+            except OllieError as error:
+                return ToolResult(str(error), True, fatal=True)
             else:
                 kit.epoch = result.epoch or kit.epoch
                 return result
         return refusal
 
-    async def _rescued(self, id: str) -> Result:
+    async def _rescued(self, id: str) -> ToolResult:
         replies = await self.subagents.rescue(id)
-        return Result(replies or INTERRUPTED, is_error=not replies)
+        return ToolResult(replies or INTERRUPTED, is_error=not replies)
 
     async def abandon(self) -> None:
         """End the open calls. Each still gets a result, or the next request would be invalid."""
         await self._approvals.withdraw()
         if self._context.open_calls:
             results = {}
-            with contextlib.suppress(Refusal, TimeoutError):  # A remote host may be out of reach.
+            with contextlib.suppress(OllieError, TimeoutError):  # A remote host may be out of reach.
                 results = await asyncio.wait_for(self._bus.ask(self.host, StopTools(self._ledger.agent)), 15)
             for id in list(self._context.open_calls):
-                unknown = Result("interrupted: the turn ended before this call had a result", True)
+                unknown = ToolResult("interrupted: the turn ended before this call had a result", True)
                 await self._journal(id, results.get(id, unknown))
 
     async def seal(self, patient: bool) -> Checkpoint | None:
@@ -112,20 +112,22 @@ class Calls:
             return None
         point = Checkpoint(self._ledger.checkpoint, settings.cwd)
         try:
-            return await asyncio.wait_for(self._bus.ask(self.host, Seal(self._ledger.session, point, patient)), 15)
-        except (Refusal, TimeoutError) as error:
-            return msgspec.structs.replace(point, fault=str(error) or "its tool host did not answer in time")
+            return await asyncio.wait_for(
+                self._bus.ask(self.host, FinishCheckpoint(self._ledger.session, point, patient)), 15
+            )
+        except (OllieError, TimeoutError) as error:
+            return msgspec.structs.replace(point, error=str(error) or "its tool host did not answer in time")
 
-    async def _journal(self, id: str, result: Result) -> None:
+    async def _journal(self, id: str, result: ToolResult) -> None:
         if not result.proc:
             await self.subagents.settle(id)
         name, text = self._context.open_calls[id].name, result.text or "(no output)"
         block = self._ledger.block("tool", text, name=name, call=id, format=result.format, is_error=result.is_error)
         procs = {result.proc.id: result.proc.command} if result.proc else {}
-        await self._ledger.commit(records.Returned(result.rejected, procs, result.pictures, blocks=[block]))
+        await self._ledger.commit(records.Returned(result.rejected, procs, result.images, blocks=[block]))
 
 
-def _needs_approval(call: Call, kit: Kit) -> str | None:
+def _needs_approval(call: ToolCall, kit: Kit) -> str | None:
     """The command to show the owner, for a call that would leave the sandbox."""
     if _rejection(call, kit):
         return None
@@ -139,11 +141,11 @@ def _needs_approval(call: Call, kit: Kit) -> str | None:
     return f"{'sudo ' * sudo}{call.name} {json.dumps(given, ensure_ascii=False)}"
 
 
-def _rejection(call: Call, kit: Kit) -> Result | None:
+def _rejection(call: ToolCall, kit: Kit) -> ToolResult | None:
     if call.name not in kit.tools:
-        return Result(f"unknown tool {call.name}; {hint(call.name, list(kit.tools))}", True, rejected=True)
+        return ToolResult(f"unknown tool {call.name}; {did_you_mean(call.name, list(kit.tools))}", True, rejected=True)
     if call.arguments.startswith(f'{{"{MALFORMED}":'):
-        return Result(
+        return ToolResult(
             "Nothing was run: the arguments were cut off, or were not a valid JSON object. "
             "Send the call again, in smaller pieces if it was long.",
             True,
@@ -173,13 +175,13 @@ class Background:
                 self._bus.spawn(self._report(id, self._ledger.state.procs[id].command))
             await self._ledger.news()
 
-    async def _ending(self, id: str, command: str) -> tuple[Proc, str]:
+    async def _ending(self, id: str, command: str) -> tuple[ProcInfo, str]:
         while True:
             try:
                 return await self._bus.ask(self._host, AwaitProc(self._ledger.agent, id))
-            except Gone:
-                return Proc(id, command, 0, "interrupted"), _LOST
-            except Refusal:  # Its host cannot be reached just now.
+            except NotFound:
+                return ProcInfo(id, command, 0, "interrupted"), _LOST
+            except OllieError:  # Its host cannot be reached just now.
                 await asyncio.sleep(10)
 
     async def _report(self, id: str, command: str) -> None:
@@ -192,7 +194,7 @@ class Background:
         if proc.status == "dismissed":
             await self._ledger.commit(records.Dismissed(id))
         else:
-            head = f'<{TAG} id="{id}" cmd="{markup(command)}" status="{proc.status}" exit="{exit}">'
+            head = f'<{TAG} id="{id}" cmd="{escape_xml(command)}" status="{proc.status}" exit="{exit}">'
             body = output.rstrip("\n").replace(f"</{TAG}", f"&lt;/{TAG}")
             text, unattended = f"{head}\n{body}\n</{TAG}>", self._ledger.state.unattended(id)
             notice = records.Queued(f"proc-{id}", text, unattended=unattended, sender=f"proc/{id}")

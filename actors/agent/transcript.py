@@ -12,9 +12,9 @@ from actors.journal.state import Prompt, block_number
 from protocol import blocks
 from protocol.blocks import Block
 from protocol.bus import handles
-from protocol.errors import Gone, Refusal
-from protocol.messages.agent import AwaitTurn, Outcome, Page, Piece, ReadBlock, ReadChat, ReadLog, ReadQueue
-from protocol.text import brief, plain
+from protocol.errors import NotFound, OllieError
+from protocol.messages.agent import AwaitTurn, BlockDelta, ChatPage, Outcome, ReadBlock, ReadChat, ReadLog, ReadQueue
+from protocol.text import strip_ansi, truncate_line
 
 PAGE_BYTES = 256 << 10
 LOG_BYTES = 64 << 10
@@ -35,10 +35,10 @@ class Transcript:
     @handles
     async def read_queue(self, request: ReadQueue) -> list[tuple[str, bool, str, str]]:
         waiting = map(self._ledger.queued, self._state.queue)
-        return [(each.prompt, each.steer, each.sender, brief(each.text, 200)) for each in waiting]
+        return [(each.prompt, each.steer, each.sender, truncate_line(each.text, 200)) for each in waiting]
 
     @handles
-    async def read_chat(self, request: ReadChat) -> Page:
+    async def read_chat(self, request: ReadChat) -> ChatPage:
         if request.last is not None:
             earlier = itertools.islice(reversed(self._state.blocks), request.last, None)
             request.since = next((f"{number:08x}" for number in earlier), "")
@@ -49,7 +49,7 @@ class Transcript:
                         await self._ledger.news()
         while True:
             page = self._page(request)
-            if page.blocks or page.pieces or page.outcome or page.more or not request.wait:
+            if page.blocks or page.deltas or page.outcome or page.more or not request.wait:
                 return page
             request.cursor, request.since = page.cursor, ""
             await self._ledger.news()
@@ -65,7 +65,7 @@ class Transcript:
             self._tail = self._file.size, self._render_tail()
         draft = self._ledger.drafts.get("assistant")
         arriving = "".join(draft.pieces) if draft else ""
-        text = (self._tail[1] + plain(arriving[-LOG_BYTES:])).encode()[-LOG_BYTES:].decode("utf-8", "ignore")
+        text = (self._tail[1] + strip_ansi(arriving[-LOG_BYTES:])).encode()[-LOG_BYTES:].decode("utf-8", "ignore")
         return text, self._file.size + len(arriving)
 
     def _render_tail(self) -> str:
@@ -80,17 +80,17 @@ class Transcript:
 
     def _offset(self, block: str) -> int:
         if f"{block_number(block):08x}" != block or block_number(block) not in self._state.blocks:
-            raise Gone(f"file not found: no block {brief(block, 40)!r}; log.raw has every id")
+            raise NotFound(f"file not found: no block {truncate_line(block, 40)!r}; log.raw has every id")
         return self._state.blocks[block_number(block)]
 
     def _prompt(self, id: str) -> Prompt:
         if id not in self._state.prompts:
-            raise Refusal(f"invalid request: this agent has had no prompt with the id {brief(id, 64)!r}")
+            raise OllieError(f"invalid request: this agent has had no prompt with the id {truncate_line(id, 64)!r}")
         return self._state.prompts[id]
 
-    def _page(self, request: ReadChat) -> Page:
+    def _page(self, request: ReadChat) -> ChatPage:
         prompt = self._prompt(request.prompt) if request.prompt else None
-        page = Page([], self._offset(request.since) if request.since else request.cursor)
+        page = ChatPage([], self._offset(request.since) if request.since else request.cursor)
         if prompt:
             if prompt.began is None:
                 return page
@@ -110,7 +110,7 @@ class Transcript:
         page.outcome = self._outcome(prompt) if prompt else None
         if not page.outcome:
             drafts = self._ledger.drafts.values()
-            page.pieces = [piece for draft in drafts if (piece := _news(draft, request.seen.get(draft.block.id, 0)))]
+            page.deltas = [piece for draft in drafts if (piece := _news(draft, request.seen.get(draft.block.id, 0)))]
         return page
 
     def _outcome(self, prompt: Prompt) -> Outcome | None:
@@ -131,9 +131,9 @@ class Transcript:
         return outcome
 
 
-def _news(draft: Draft, seen: int) -> Piece | None:
+def _news(draft: Draft, seen: int) -> BlockDelta | None:
     now = draft.status or len(draft.pieces)
     if now == seen:
         return None
     text = "".join(draft.pieces if draft.status else draft.pieces[seen:])
-    return Piece(msgspec.structs.replace(draft.block, content=text), now, whole=bool(draft.status))
+    return BlockDelta(msgspec.structs.replace(draft.block, content=text), now, whole=bool(draft.status))

@@ -8,15 +8,15 @@ from actors.agent.instructions import Guide
 from actors.agent.store import Ledger
 from actors.agent.tool_calls import Calls
 from actors.agent.turn_config import Kit, Outfitter
-from actors.backends.types import ModelError, Query, Trouble
+from actors.backends.types import ErrorKind, ModelError, ModelRequest
 from actors.journal import records, state
 from actors.journal import state as guard
 from actors.journal.state import State, Turn
 from protocol.bus import Bus
 from protocol.config.limits import Limits
 from protocol.config.profiles import Profile
-from protocol.errors import Refusal
-from protocol.text import brief
+from protocol.errors import OllieError
+from protocol.text import truncate_line
 
 # What ends a turn before the model has answered.
 
@@ -24,19 +24,19 @@ from protocol.text import brief
 def check(state: State, turn: Turn, profile: Profile, limits: Limits) -> None:
     most, spent = profile.max_cost, state.totals.known_cost
     if turn.guard.stale >= guard.STOP_AT:
-        raise Refusal(
+        raise OllieError(
             f"the model is repeating itself: {turn.guard.stale} rounds in a row got nothing new; "
             "give it a hint in a new prompt, or try another model"
         )
     if turn.steps >= profile.max_steps:
-        raise Refusal(f"the turn reached maxSteps ({turn.steps} tool rounds); prompt again to go on, or raise it")
+        raise OllieError(f"the turn reached maxSteps ({turn.steps} tool rounds); prompt again to go on, or raise it")
     if state.background_turns > (limit := limits.background_turns):
-        raise Refusal(
+        raise OllieError(
             f"background processes have begun {limit} turns in a row (`background_turns` in ollie.conf); "
             "prompt again to go on"
         )
     if most is not None and spent and spent >= most:
-        raise Refusal(f"this agent has spent ${spent:.4f}, which reaches maxCost (${most:g}); raise it to go on")
+        raise OllieError(f"this agent has spent ${spent:.4f}, which reaches maxCost (${most:g}); raise it to go on")
 
 
 Enter = Callable[[str], Awaitable[None]]
@@ -60,7 +60,7 @@ class TurnLoop:
 
     async def run(self, turn: Turn) -> None:
         """Return when the model has answered. Raise a Refusal if it cannot."""
-        kit = await self._outfitter.gather(brief(self._ledger.request()))
+        kit = await self._outfitter.gather(truncate_line(self._ledger.request()))
         sent_to = turn.epoch
         while True:
             if self._state.context.open_calls:
@@ -86,12 +86,12 @@ class TurnLoop:
         while True:
             await self._guide.remind(kit, await self._compactor.usable(kit))
             history, tools = self._state.context.messages, list(kit.tools.values())
-            query = Query(kit.model, kit.system, history, tools, kit.sampling, self._ledger.session)
+            query = ModelRequest(kit.model, kit.system, history, tools, kit.sampling, self._ledger.session)
             try:
                 reply = await model.ask(self._ledger, kit, query, self._bus.limits.retries)
                 break
             except ModelError as error:
-                if error.trouble is not Trouble.OVERFLOW or not await self._compactor.overflowed(kit):
+                if error.kind is not ErrorKind.OVERFLOW or not await self._compactor.overflowed(kit):
                     raise
         overtaken = history is not self._state.context.messages
         await model.keep(self._ledger, kit, reply, overtaken, held=self._paused())

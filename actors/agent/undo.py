@@ -10,15 +10,15 @@ from actors.agent import subagents
 from actors.agent.store import Ledger
 from actors.agent.turn_config import Outfitter
 from actors.agent.worker import Worker
-from actors.backends.types import Message, Output
+from actors.backends.types import Message, ToolMessage
 from actors.journal import file as journal_file
 from actors.journal import records as r
 from actors.journal import settings
 from actors.journal.state import Mark, State
 from protocol.bus import Bus, handles
-from protocol.errors import Refusal
-from protocol.messages.undo import Fork, ReadDiff, Revisit, Rewind
-from protocol.text import brief
+from protocol.errors import OllieError
+from protocol.messages.undo import ApplyCheckpoint, Fork, ReadDiff, UndoTurn
+from protocol.text import truncate_line
 
 
 class Undo:
@@ -27,17 +27,17 @@ class Undo:
         self._outfitter, self._worker = outfitter, worker
 
     @handles
-    async def rewind(self, request: Rewind) -> str:
+    async def rewind(self, request: UndoTurn) -> str:
         # Once the files are on their way back the context must follow, even if the asker has gone.
-        return await self._bus.see_through(self._rewind(request))
+        return await self._bus.shielded(self._rewind(request))
 
-    async def _rewind(self, request: Rewind) -> str:
+    async def _rewind(self, request: UndoTurn) -> str:
         async with self._worker.between_turns(request.step):
             if request.id in self._state.requests:
                 return self._state.requests[request.id]
             if not (mark := self._state.timeline.next(request.step)):
-                raise Refusal(f"there is no turn to {request.step}")
-            asked = brief(self._ledger.queued(mark.prompt).text, 60)
+                raise OllieError(f"there is no turn to {request.step}")
+            asked = truncate_line(self._ledger.queued(mark.prompt).text, 60)
             files = await self._put_back(mark, request)
             said = f"{'Undid' if request.step == 'undo' else 'Redid'} turn {mark.number} ({asked}).\n{files}"
             keep, added = _difference(self._state.context.messages, await self._context_across(mark))
@@ -45,13 +45,13 @@ class Undo:
             await self._ledger.commit(r.Rewound(request.step, request.id, keep, added, blocks=[note]), sync=True)
             return note.content
 
-    async def _put_back(self, mark: Mark, request: Rewind) -> str:
+    async def _put_back(self, mark: Mark, request: UndoTurn) -> str:
         try:
             return await self._revisit(mark, request)
-        except Refusal as error:
+        except OllieError as error:
             if request.partly:
                 return f"No file was put back: {error}."
-            raise Refusal(
+            raise OllieError(
                 f"cannot {request.step} turn {mark.number}: {error}; nothing was changed, and "
                 f"`{request.step} rest` goes ahead with what it can"
             ) from None
@@ -62,17 +62,17 @@ class Undo:
             return ""
         try:
             return await self._revisit(mark, None)
-        except Refusal as error:
-            raise Refusal(f"cannot show turn {mark.number}: {error}") from None
+        except OllieError as error:
+            raise OllieError(f"cannot show turn {mark.number}: {error}") from None
 
-    async def _revisit(self, mark: Mark, rewind: Rewind | None) -> str:
+    async def _revisit(self, mark: Mark, rewind: UndoTurn | None) -> str:
         if not mark.checkpoint:
             return ""
-        if mark.checkpoint.fault:
-            raise Refusal(f"its changes were not recorded ({mark.checkpoint.fault})")
+        if mark.checkpoint.error:
+            raise OllieError(f"its changes were not recorded ({mark.checkpoint.error})")
         session = await self._outfitter.brief()
         host = await hosts.reach(self._bus, session.remote, session.environment)
-        request = Revisit(self._ledger.session, mark.checkpoint, "diff")
+        request = ApplyCheckpoint(self._ledger.session, mark.checkpoint, "diff")
         return await self._bus.ask(
             host, replace(request, step=rewind.step, partly=rewind.partly) if rewind else request
         )
@@ -105,6 +105,6 @@ class Undo:
 def _difference(old: list[Message], new: list[Message]) -> tuple[int, list[Message]]:
     """How many messages to keep, and what to add. The cut never parts a call from its result."""
     keep = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False)))
-    while 0 < keep < len(new) and isinstance(new[keep], Output):
+    while 0 < keep < len(new) and isinstance(new[keep], ToolMessage):
         keep -= 1
     return keep, new[keep:]

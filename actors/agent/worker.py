@@ -14,10 +14,10 @@ from actors.agent.turn_config import Outfitter
 from actors.journal import records
 from actors.journal.state import Turn
 from protocol.bus import Bus
-from protocol.errors import BadConfig, MissingKey, Refusal
+from protocol.errors import ConfigError, MissingKeyError, OllieError
 from protocol.messages.agent import Status
-from protocol.messages.toolhost import Release
-from protocol.system.disk import DiskTrouble
+from protocol.messages.toolhost import ReleaseCalls
+from protocol.system.disk import DiskError
 
 log = logging.getLogger(__name__)
 MOST_CRASHES = 8
@@ -47,9 +47,9 @@ class Worker:
     async def work(self) -> Never:
         if self._state.context.open_calls:
             # Waiting for a tool kills no agent, so this death is not counted. It may have come before a sync.
-            with contextlib.suppress(DiskTrouble):
+            with contextlib.suppress(DiskError):
                 self._ledger.file.sync()
-        elif self._state.turn and not self.paused and await self._bus.follows_a_death():
+        elif self._state.turn and not self.paused and await self._bus.was_restarted():
             await self._ledger.commit(records.Resumed())
         while True:
             if self._state.turn:
@@ -67,7 +67,7 @@ class Worker:
         """No turn begins, and nothing is compacted, until this is left."""
         async with self._context_lock:
             if self._state.turn:
-                raise Refusal(f"Device or resource busy: a turn is running; `stop` it, then {verb}")
+                raise OllieError(f"Device or resource busy: a turn is running; `stop` it, then {verb}")
             yield
 
     async def stop(self, request: str) -> None:
@@ -75,7 +75,7 @@ class Worker:
         if not (turn := self._state.turn):
             return
         if not turn.stopping:
-            with contextlib.suppress(DiskTrouble):  # A full disk is no reason to let the tools run on.
+            with contextlib.suppress(DiskError):  # A full disk is no reason to let the tools run on.
                 self._ledger.write(records.Stopping(request), sync=True)
             turn.stopping = True
             if self._task:
@@ -93,11 +93,11 @@ class Worker:
                     prompt,
                     queued.yolo,
                     queued.unattended,
-                    queued.pictures,
+                    queued.images,
                     blocks=[*self._ledger.plan_news(turn=block.turn), *preface, block],
                 )
             )
-        except DiskTrouble as error:
+        except DiskError as error:
             # Not `commit`: while we wait, the prompt may be taken back.
             self._ledger.show_status(f"waiting: {error}")
             await asyncio.sleep(0.5)
@@ -113,8 +113,8 @@ class Worker:
             self._task, error = None, None if task.cancelled() else task.exception()
         if turn.stopping:
             await self._end(turn, "stopped", "stopped")
-        elif isinstance(error, Refusal):
-            await self._end(turn, "failed", str(error), isinstance(error, BadConfig))
+        elif isinstance(error, OllieError):
+            await self._end(turn, "failed", str(error), isinstance(error, ConfigError))
         elif error:
             log.error("the turn failed", exc_info=error)
             await self._end(turn, "failed", f"a fault in Ollie ({type(error).__name__}); `ollie logs` has the details")
@@ -123,7 +123,7 @@ class Worker:
 
     async def _run(self, turn: Turn) -> None:
         if turn.crashes >= MOST_CRASHES:
-            raise Refusal(
+            raise OllieError(
                 f"the agent died {turn.crashes} times at the same point of this turn, so the turn is set aside; "
                 "`ollie logs` may say why, and `/clear` drops the context if that is the cause"
             )
@@ -132,12 +132,12 @@ class Worker:
         while True:
             try:
                 return await self._loop.run(turn)
-            except MissingKey as error:
+            except MissingKeyError as error:
                 if not (self._outfitter.keys_lost and turn.prompt.id in self._inherited):
                     raise
                 await self._wait_for_keys(error)
 
-    async def _wait_for_keys(self, error: MissingKey) -> None:
+    async def _wait_for_keys(self, error: MissingKeyError) -> None:
         """Keys are held in memory only, so a restart of the whole service forgets a caller's."""
         self._ledger.show_status(f"waiting for the key that a restart forgot ({error}); `ollie run` brings it")
         self._show("paused")
@@ -160,7 +160,7 @@ class Worker:
         checkpoint = await self._calls.seal(patient=not turn.stopping) if turn.steps else None
         await ledger.commit(records.Ended(turn.prompt.id, status, misconfigured, checkpoint, blocks=blocks), sync=True)
         if turn.steps:
-            self._bus.tell(self._calls.host, Release(ledger.agent))
+            self._bus.tell(self._calls.host, ReleaseCalls(ledger.agent))
         self._ledger.publish("turn", status)
 
     async def _enter(self, state: str) -> None:

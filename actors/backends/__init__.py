@@ -3,10 +3,10 @@
 import importlib
 import sys
 
-from actors.backends.types import Client
+from actors.backends.types import ModelClient
 from protocol.bus import Bus
 from protocol.config.backends import Backend
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 
 # httpx imports its command-line program, and with it rich, click and pygments, wherever those are
 # installed. None in sys.modules makes that import fail, which httpx expects.
@@ -25,11 +25,11 @@ _MODULES = {
 """Each api's module, which has a `connect` like the one here."""
 
 
-def connect(backend: Backend, env: dict[str, str], bus: Bus) -> Client:
+def connect(backend: Backend, env: dict[str, str], bus: Bus) -> ModelClient:
     """Does no I/O. Keys, proxies and certificates come from `env`, the caller's environment, alone."""
-    if backend.fault:
-        raise BadConfig(backend.fault)
-    client: Client = importlib.import_module(_MODULES[backend.api]).connect(backend, env, bus)
+    if backend.error:
+        raise ConfigError(backend.error)
+    client: ModelClient = importlib.import_module(_MODULES[backend.api]).connect(backend, env, bus)
     return client
 
 

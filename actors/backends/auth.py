@@ -12,7 +12,7 @@ from typing import Protocol
 from protocol import text
 from protocol.config import backends
 from protocol.config.backends import Backend
-from protocol.errors import BadConfig, MissingKey
+from protocol.errors import ConfigError, MissingKeyError
 
 COMMAND_SECONDS = 60.0
 """Long enough to type a passphrase."""
@@ -86,7 +86,7 @@ class Key:
             self._printed = True
             return printed
         if backend.key_env and not self._env.get(backend.key_env, "").strip():
-            raise MissingKey(
+            raise MissingKeyError(
                 f"backend {backend.name} takes its key from ${backend.key_env}, which is not set; "
                 "export it and run again"
             )
@@ -95,7 +95,7 @@ class Key:
     def _checked(self, key: str) -> str:
         if odd := _UNPRINTABLE.search(key):
             what = "a line break" if odd[0] in "\r\n" else "a character that is not plain ASCII"
-            raise BadConfig(
+            raise ConfigError(
                 f"backend {self._backend.name}: the key {self.origin} has {what} "
                 f"at position {odd.start() + 1}; copy it again"
             )
@@ -113,9 +113,9 @@ class Key:
             key = output.strip().partition("\n")[0].strip()
             if key and not code:
                 return key
-            said = text.brief(errors.replace(key, "[key]") if key else errors, 200)
+            said = text.truncate_line(errors.replace(key, "[key]") if key else errors, 200)
             cause = (f"exited with {code}" if code else "printed nothing") + (said and f" ({said})")
-        raise BadConfig(f"backend {self._backend.name}: key_cmd {cause}; try it in a shell")
+        raise ConfigError(f"backend {self._backend.name}: key_cmd {cause}; try it in a shell")
 
 
 def is_set(backend: Backend) -> bool:
@@ -159,6 +159,6 @@ async def _capture(command: str, env: dict[str, str]) -> tuple[int, str, str]:
 def _waiting(pipe: int) -> str:
     os.set_blocking(pipe, False)
     try:
-        return text.decode(os.read(pipe, 1 << 16))
+        return text.decode_utf8(os.read(pipe, 1 << 16))
     except BlockingIOError:
         return ""

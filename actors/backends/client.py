@@ -11,12 +11,23 @@ from msgspec.structs import replace
 
 from actors.backends.http.endpoint import Endpoint, Rejected
 from actors.backends.providers import ollama_show
-from actors.backends.types import Assistant, Listener, Message, Model, ModelError, Output, Query, Reply, Trouble, User
+from actors.backends.types import (
+    AssistantMessage,
+    ErrorKind,
+    Listener,
+    Message,
+    ModelError,
+    ModelInfo,
+    ModelRequest,
+    Reply,
+    ToolMessage,
+    UserMessage,
+)
 from protocol import text
 from protocol.config import backends
 from protocol.config.backends import Backend
 from protocol.config.providers import PROVIDERS
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 
 # What a model will not take is kept from it, so that one message cannot spoil a conversation. No I/O.
 
@@ -36,7 +47,7 @@ class Withheld:
     def __init__(self) -> None:
         self._stand_ins: dict[int, tuple[Message, Message]] = {}
         """By the original's id, which holding the original keeps unique."""
-        self._accepted: list[User | Output] = []
+        self._accepted: list[UserMessage | ToolMessage] = []
 
     def apply(self, history: Sequence[Message]) -> Sequence[Message]:
         if not self._stand_ins:
@@ -45,29 +56,31 @@ class Withheld:
         self._stand_ins = {id(pair[0]): pair for pair in pairs if pair[0] is not pair[1]}
         return [shown for _, shown in pairs]
 
-    def pictured(self, history: Sequence[Message]) -> list[User | Output]:
+    def pictured(self, history: Sequence[Message]) -> list[UserMessage | ToolMessage]:
         """The messages whose images would be sent."""
-        return [m for m in history if not isinstance(m, Assistant) and m.images and id(m) not in self._stand_ins]
+        return [m for m in history if not isinstance(m, AssistantMessage) and m.images and id(m) not in self._stand_ins]
 
-    def accept(self, pictured: list[User | Output]) -> None:
+    def accept(self, pictured: list[UserMessage | ToolMessage]) -> None:
         self._accepted = pictured
 
-    def hide(self, pictured: list[User | Output]) -> None:
+    def hide(self, pictured: list[UserMessage | ToolMessage]) -> None:
         for message in pictured:
             text = "\n".join(filter(None, (message.text, *[PLACEHOLDER] * len(message.images))))
             self._stand_ins[id(message)] = message, replace(message, text=text, images=())
 
     def learn(self, error: Rejected, history: Sequence[Message]) -> str:
         """Withhold what the error is about, and say what that is. Empty if it is about something else."""
-        if error.status not in (400, 404, 415, 422, 500) or error.trouble is Trouble.OVERFLOW:
+        if error.status not in (400, 404, 415, 422, 500) or error.kind is ErrorKind.OVERFLOW:
             return ""
         if _OF_IMAGES.search(error.words) and not error.unknown_model and (sent := self.pictured(history)):
             accepted = set(map(id, self._accepted))
             self.hide([message for message in sent if id(message) not in accepted] or sent)
             return "an image"
-        signed = [m for m in history if isinstance(m, Assistant) and m.memo and id(m) not in self._stand_ins]
+        signed = [
+            m for m in history if isinstance(m, AssistantMessage) and m.provider_state and id(m) not in self._stand_ins
+        ]
         if signed and _OF_SIGNATURES.search(error.words):
-            self._stand_ins |= {id(message): (message, replace(message, memo=None)) for message in signed}
+            self._stand_ins |= {id(message): (message, replace(message, provider_state=None)) for message in signed}
             return "its earlier reasoning"
         return ""
 
@@ -79,7 +92,7 @@ _NOT_FOR_CHAT = re.compile(r"embed|rerank|minilm|whisper|\bbge-", re.IGNORECASE)
 _SHOWN = 8
 
 
-def obvious(backend: backends.Backend, models: list[Model]) -> str:
+def obvious(backend: backends.Backend, models: list[ModelInfo]) -> str:
     """A provider's usual model, or else the first: a server of one's own lists few, the latest first."""
     provider = PROVIDERS.get(backend.provider)
     names = [model.name for model in models if not _NOT_FOR_CHAT.search(model.name)]
@@ -89,28 +102,28 @@ def obvious(backend: backends.Backend, models: list[Model]) -> str:
     if len(names) == 1 or (names and provider and not provider.key_env):
         return names[0]
     if not names and backend.provider == "ollama":
-        raise BadConfig(
+        raise ConfigError(
             f"backend {backend.name} has no model to chat with; get one that calls tools, "
             "as with `ollama pull qwen3`, or pass --backend embedded"
         )
-    raise BadConfig(
+    raise ConfigError(
         f"backend {backend.name} names no model; pass --model, or set model in {backends.path()}. "
         f"It offers: {_some(names)}"
     )
 
 
-def with_offers(error: ModelError, backend: backends.Backend, wanted: str, models: list[Model]) -> ModelError:
+def with_offers(error: ModelError, backend: backends.Backend, wanted: str, models: list[ModelInfo]) -> ModelError:
     """An error about an unknown model, with the names that would do, the nearest first."""
     names = [model.name for model in models]
     near = difflib.get_close_matches(wanted[:200], names, _SHOWN, 0.5)
-    pull = f", or run `ollama pull {text.brief(wanted)}`" if backend.provider == "ollama" else ""
+    pull = f", or run `ollama pull {text.truncate_line(wanted)}`" if backend.provider == "ollama" else ""
     offers = f". It offers: {_some(list(dict.fromkeys(near + names)))}" if names else ""
-    return ModelError(f"{error}{pull}{offers}", error.trouble)
+    return ModelError(f"{error}{pull}{offers}", error.kind)
 
 
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return (", ".join(map(text.brief, names[:_SHOWN])) or "none") + more
+    return (", ".join(map(text.truncate_line, names[:_SHOWN])) or "none") + more
 
 
 MOST_PAGES = 50
@@ -123,14 +136,14 @@ class HttpClient(abc.ABC):
     def __init__(self, backend: Backend, endpoint: Endpoint) -> None:
         self._backend, self._endpoint = backend, endpoint
         self._default = backend.model
-        self._described: dict[str, Model] = {}
+        self._described: dict[str, ModelInfo] = {}
         self._withheld = functools.lru_cache(2)(lambda model: Withheld())
         self._silent = backend.provider == "ollama" and backend.api != "ollama"
         """Under /v1, Ollama drops the start of a long prompt, and a blind model's images, without a word."""
         self._warned = False
         self._sight: dict[str, bool | None] = {}
 
-    async def reply(self, query: Query, listener: Listener) -> Reply:
+    async def reply(self, query: ModelRequest, listener: Listener) -> Reply:
         model, withheld = query.model, self._withheld(query.model)
         if (pictured := withheld.pictured(query.history)) and await self._sees(model) is False:
             withheld.hide(pictured)
@@ -157,7 +170,7 @@ class HttpClient(abc.ABC):
             return _without_a_bare_call(reply)
 
     @abc.abstractmethod
-    async def models(self) -> list[Model]: ...
+    async def models(self) -> list[ModelInfo]: ...
 
     async def default_model(self) -> str:
         self._default = self._default or obvious(self._backend, await self.models())
@@ -170,32 +183,32 @@ class HttpClient(abc.ABC):
         await self._endpoint.close()
 
     @abc.abstractmethod
-    async def _ask(self, query: Query, listener: Listener) -> Reply:
+    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
         """Send one request."""
 
-    def _relent(self, words: str, query: Query) -> bool:
+    def _relent(self, words: str, query: ModelRequest) -> bool:
         """Stop sending what these words refuse, if the user did not ask for it. True at most once for each."""
         return False
 
-    async def _describe(self, name: str) -> Model:
-        return next((model for model in await self.models() if model.name == name), Model(name))
+    async def _describe(self, name: str) -> ModelInfo:
+        return next((model for model in await self.models() if model.name == name), ModelInfo(name))
 
-    async def _known(self, name: str) -> Model:
+    async def _known(self, name: str) -> ModelInfo:
         """The server is asked once, and briefly."""
         if name not in self._described:
-            self._described[name] = await self._endpoint.glance(lambda: self._describe(name)) or Model(name)
+            self._described[name] = await self._endpoint.glance(lambda: self._describe(name)) or ModelInfo(name)
         return self._described[name]
 
     async def _sees(self, model: str) -> bool | None:
         if not self._silent:
-            return (await self._known(model)).sees
+            return (await self._known(model)).takes_images
         if model not in self._sight:
             shown = await self._endpoint.glance(lambda: ollama_show.show(self._endpoint, model))
             self._sight[model] = shown.sees if shown else None
         return self._sight[model]
 
 
-def _fewest_tokens(query: Query) -> float:
+def _fewest_tokens(query: ModelRequest) -> float:
     return (len(query.system) + sum(len(message.text) for message in query.history)) / _CHARACTERS_A_TOKEN
 
 

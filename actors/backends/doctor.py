@@ -9,8 +9,8 @@ from actors.embedded import catalogue
 from protocol.bus import Bus
 from protocol.config import backends as conf
 from protocol.config.limits import Limits
-from protocol.errors import Refusal
-from protocol.text import row
+from protocol.errors import OllieError
+from protocol.text import format_row
 
 PATIENCE = 10
 
@@ -36,18 +36,18 @@ async def examine(backend: conf.Backend, environment: dict[str, str]) -> tuple[s
 async def finding(backend: conf.Backend, environment: dict[str, str]) -> str:
     try:
         verdict, detail = await asyncio.wait_for(examine(backend, environment), PATIENCE)
-    except (Refusal, TimeoutError) as error:
+    except (OllieError, TimeoutError) as error:
         verdict = "fail" if backend.default else "warn"
         detail = str(error) or f"{backend.url} did not answer within {PATIENCE} s; check its url"
-    return row(verdict, f"backend {backend.name}{' (default)' * backend.default}", detail)
+    return format_row(verdict, f"backend {backend.name}{' (default)' * backend.default}", detail)
 
 
 async def main() -> None:
     environment = dict(os.environ)
     try:
         print(*await asyncio.gather(*(finding(b, environment) for b in conf.available(environment))), sep="", end="")
-    except Refusal as error:
-        print(row("fail", "backends.conf", error), end="")
+    except OllieError as error:
+        print(format_row("fail", "backends.conf", error), end="")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from actors.backends import lenient_json
-from actors.backends.types import ModelError, Reply, Trouble
+from actors.backends.types import ErrorKind, ModelError, Reply
 
 _any_json: lenient_json.Decoder[Any] = lenient_json.Decoder(Any)
 _MAX_CHARACTERS = 1 << 16
@@ -28,7 +28,7 @@ class Complaint(Exception):
         status: int = 0,
         labels: str = "",
         headers: Mapping[str, str] | None = None,
-        trouble: Trouble | None = None,
+        trouble: ErrorKind | None = None,
         cure: str = "",
     ) -> None:
         super().__init__(words)
@@ -40,7 +40,7 @@ class Complaint(Exception):
 
 
 class Verdict(NamedTuple):
-    trouble: Trouble
+    trouble: ErrorKind
     cure: str
 
 
@@ -49,8 +49,8 @@ CHECK_MODEL = "check the model's name"
 CHECK_URL = "check the backend's url"
 TRY_LATER = "try again later"
 
-_TOO_LONG = Verdict(Trouble.OVERFLOW, "clear the conversation, or use a model with a larger window")
-_NO_CREDIT = Verdict(Trouble.LASTING, "add credit to the account, or use another backend")
+_TOO_LONG = Verdict(ErrorKind.OVERFLOW, "clear the conversation, or use a model with a larger window")
+_NO_CREDIT = Verdict(ErrorKind.PERMANENT, "add credit to the account, or use another backend")
 _SIGNS = {
     r"context_length_exceeded|exceed_context_size_error|reduce the length of the messages|no user query found"
     r"|(exceeds|greater than|longer than) (the )?(model's )?(available |maximum )?context (window|size|length)"
@@ -60,34 +60,34 @@ _SIGNS = {
     r"|model_max_prompt_tokens_exceeded|model_context_window_exceeded|exceed context limit"
     r"|content_length_exceeds_threshold": _TOO_LONG,
     r"request too large.{0,300}tokens per min": Verdict(
-        Trouble.OVERFLOW, "this one request is over the quota: clear the conversation, or lower maxTokens"
+        ErrorKind.OVERFLOW, "this one request is over the quota: clear the conversation, or lower maxTokens"
     ),
     r"insufficient[_ ](quota|credits|balance)|billing_error|credit balance is too low": _NO_CREDIT,
     r"monthly_request_count|quotaId\W+\w*PerDay|, limit: 0\b|specified api usage limits": Verdict(
-        Trouble.LASTING, "the plan's quota is used up: raise it, wait for it to renew, or use another backend"
+        ErrorKind.PERMANENT, "the plan's quota is used up: raise it, wait for it to renew, or use another backend"
     ),
-    r"insufficient_model_capacity": Verdict(Trouble.PASSING, TRY_LATER),
-    r"invalid_api_key|api_key_invalid|api key not valid|authentication_error": Verdict(Trouble.LASTING, CHECK_KEY),
-    r"invalid_prompt|bio_policy|_policy_violation": Verdict(Trouble.LASTING, "reword the prompt"),
-    r"--jinja": Verdict(Trouble.LASTING, "start llama.cpp's server with --jinja"),
+    r"insufficient_model_capacity": Verdict(ErrorKind.TRANSIENT, TRY_LATER),
+    r"invalid_api_key|api_key_invalid|api key not valid|authentication_error": Verdict(ErrorKind.PERMANENT, CHECK_KEY),
+    r"invalid_prompt|bio_policy|_policy_violation": Verdict(ErrorKind.PERMANENT, "reword the prompt"),
+    r"--jinja": Verdict(ErrorKind.PERMANENT, "start llama.cpp's server with --jinja"),
     r"--enable-auto-tool-choice": Verdict(
-        Trouble.LASTING, "start vLLM with --enable-auto-tool-choice and --tool-call-parser"
+        ErrorKind.PERMANENT, "start vLLM with --enable-auto-tool-choice and --tool-call-parser"
     ),
     r"tools with reasoning": Verdict(
-        Trouble.LASTING, 'set `api = responses`, or "reasoningEffort": "none" in the profile'
+        ErrorKind.PERMANENT, 'set `api = responses`, or "reasoningEffort": "none" in the profile'
     ),
-    r"does not support thinking": Verdict(Trouble.LASTING, "take reasoningEffort out of the profile"),
+    r"does not support thinking": Verdict(ErrorKind.PERMANENT, "take reasoningEffort out of the profile"),
     r"does not support tool|that support tool use|tool (calling|use)\W{1,3}is not supported": Verdict(
-        Trouble.LASTING, "use a model that can call tools"
+        ErrorKind.PERMANENT, "use a model that can call tools"
     ),
-    r"use .max_completion_tokens": Verdict(Trouble.LASTING, "add `provider = openai` to the backend"),
-    r"requires more system memory": Verdict(Trouble.LASTING, "set a smaller context, or use a smaller model"),
+    r"use .max_completion_tokens": Verdict(ErrorKind.PERMANENT, "add `provider = openai` to the backend"),
+    r"requires more system memory": Verdict(ErrorKind.PERMANENT, "set a smaller context, or use a smaller model"),
     r"model_not_(found|supported)|\bmodel\b.{0,200}\b(not found|not exist)|not a valid model"
     r"|(unknown|invalid|no such) model|not_found_error model:|models/\S+ is not found": Verdict(
-        Trouble.LASTING, CHECK_MODEL
+        ErrorKind.PERMANENT, CHECK_MODEL
     ),
     # The model wrote a bad call, and may write a good one next time.
-    r"tool_use_failed|error parsing tool call": Verdict(Trouble.PASSING, "try again, or use another model"),
+    r"tool_use_failed|error parsing tool call": Verdict(ErrorKind.TRANSIENT, "try again, or use another model"),
 }
 """In order of precedence. They outrank the status, which servers choose carelessly."""
 
@@ -116,11 +116,11 @@ def read(body: bytes, status: int = 0, headers: Mapping[str, str] | None = None)
 def foreign(body: bytes) -> Complaint:
     """For a success that is no model's answer, such as a sign-in page."""
     words = f"this is not a model's answer: {_prose(body)}"
-    return Complaint(words, trouble=Trouble.LASTING, cure=CHECK_URL)
+    return Complaint(words, trouble=ErrorKind.PERMANENT, cure=CHECK_URL)
 
 
 def broken(words: str) -> Complaint:
-    return Complaint(words, trouble=Trouble.PASSING, cure=TRY_LATER)
+    return Complaint(words, trouble=ErrorKind.TRANSIENT, cure=TRY_LATER)
 
 
 def malformed(data: bytes) -> Complaint:
@@ -129,7 +129,7 @@ def malformed(data: bytes) -> Complaint:
 
 def blocked(reason: str) -> Complaint:
     words = f"the provider's content filter stopped the answer ({reason})"
-    return Complaint(words, trouble=Trouble.LASTING, cure="reword the prompt")
+    return Complaint(words, trouble=ErrorKind.PERMANENT, cure="reword the prompt")
 
 
 def _prose(body: bytes) -> str:
@@ -145,7 +145,7 @@ def _judge(status: int, said: str, headers: Mapping[str, str]) -> Verdict:
         if re.search(signs, said, re.IGNORECASE | re.DOTALL):
             return verdict
     verdict = _by_status(status, said)
-    told = {"true": Trouble.PASSING, "false": Trouble.LASTING}.get(headers.get("x-should-retry", ""))
+    told = {"true": ErrorKind.TRANSIENT, "false": ErrorKind.PERMANENT}.get(headers.get("x-should-retry", ""))
     return verdict._replace(trouble=told) if told and verdict is not _TOO_LONG else verdict
 
 
@@ -155,14 +155,14 @@ def _by_status(status: int, said: str) -> Verdict:
     if status == 402:
         return _NO_CREDIT
     if status in (408, 409, 429) or status >= 500 or (not status and "invalid_request" not in said):
-        return Verdict(Trouble.PASSING, TRY_LATER)
+        return Verdict(ErrorKind.TRANSIENT, TRY_LATER)
     if status in (401, 403):
-        return Verdict(Trouble.LASTING, CHECK_KEY)
+        return Verdict(ErrorKind.PERMANENT, CHECK_KEY)
     if status == 407:
-        return Verdict(Trouble.LASTING, "put the proxy's user and password in its URL")
+        return Verdict(ErrorKind.PERMANENT, "put the proxy's user and password in its URL")
     if status in (404, 405) or 300 <= status < 400:
-        return Verdict(Trouble.LASTING, CHECK_URL)
-    return Verdict(Trouble.LASTING, "check the backend's model and the profile's settings")
+        return Verdict(ErrorKind.PERMANENT, CHECK_URL)
+    return Verdict(ErrorKind.PERMANENT, "check the backend's model and the profile's settings")
 
 
 def _wait(headers: Mapping[str, str], words: str) -> float | None:
@@ -190,7 +190,7 @@ PATIENCE_SECONDS = 120.0
 
 def delay(error: ModelError, attempt: int, retries: int) -> float | None:
     """Seconds to wait after try number `attempt`, counted from 1, has failed. None is to give up."""
-    if error.trouble is not Trouble.PASSING or attempt > retries:
+    if error.kind is not ErrorKind.TRANSIENT or attempt > retries:
         return None
     if error.wait is not None:
         return error.wait if error.wait <= PATIENCE_SECONDS else None
@@ -201,5 +201,5 @@ def delay(error: ModelError, attempt: int, retries: int) -> float | None:
 def empty(model: str, reply: Reply, if_cut_off: str) -> ModelError:
     """The failure of a reply that has no text and no call."""
     if reply.cut_off:
-        return ModelError(f"{model} used up its output limit before it answered; {if_cut_off}", Trouble.LASTING)
-    return ModelError(f"{model} answered with nothing; reword the prompt, or try another model", Trouble.PASSING)
+        return ModelError(f"{model} used up its output limit before it answered; {if_cut_off}", ErrorKind.PERMANENT)
+    return ModelError(f"{model} answered with nothing; reword the prompt, or try another model", ErrorKind.TRANSIENT)

@@ -23,7 +23,7 @@ class Decoder(Generic[T]):
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             pass
         try:  # Invalid UTF-8, half a surrogate pair, a raw control character or NaN.
-            return msgspec.convert(json.loads(text.decode(data), strict=False), self._shape, strict=False)
+            return msgspec.convert(json.loads(text.decode_utf8(data), strict=False), self._shape, strict=False)
         except (msgspec.ValidationError, ValueError, RecursionError):
             return None
 
@@ -32,7 +32,7 @@ def encode(value: object) -> bytes:
     try:
         return _encode(value)
     except UnicodeError:
-        return text.scrub(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+        return text.replace_surrogates(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
 
 
 def mend(string: str) -> str:

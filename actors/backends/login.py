@@ -12,8 +12,8 @@ from protocol.bus import Bus
 from protocol.config import backends as conf
 from protocol.config import providers
 from protocol.config.limits import Limits
-from protocol.errors import BadConfig, Refusal
-from protocol.text import plain
+from protocol.errors import ConfigError, OllieError
+from protocol.text import strip_ansi
 
 _tell = functools.partial(print, flush=True)
 
@@ -21,7 +21,7 @@ _tell = functools.partial(print, flush=True)
 async def log_in(backend: conf.Backend, env: dict[str, str]) -> None:
     if auth.is_set(backend) or backend.api not in ("copilot", "kiro"):
         cure = f"export {backend.key_env}" if backend.key_env else f"its key is set in {conf.path()}"
-        raise BadConfig(f"backend {backend.name} has no sign-in; {cure}")
+        raise ConfigError(f"backend {backend.name} has no sign-in; {cure}")
     if backend.api == "copilot":
         await copilot.log_in(backend, env, _tell)
     client = backends.connect(backend, env, Bus("login", Limits(), lambda _: None))
@@ -34,7 +34,7 @@ async def log_in(backend: conf.Backend, env: dict[str, str]) -> None:
 
 def log_out(backend: conf.Backend) -> None:
     if backend.api != "copilot":
-        raise BadConfig(f"Ollie keeps no sign-in for {backend.name}; it keeps only Copilot's")
+        raise ConfigError(f"Ollie keeps no sign-in for {backend.name}; it keeps only Copilot's")
     try:
         os.unlink(providers.github_token_file(backend.login_url))
     except FileNotFoundError:
@@ -51,9 +51,9 @@ def main(way: str, name: str) -> int:
             log_out(backend)
         else:
             asyncio.run(log_in(backend, env))
-    except (Refusal, OSError) as error:
-        print(f"ollie: {plain(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, BadConfig) else 1
+    except (OllieError, OSError) as error:
+        print(f"ollie: {strip_ansi(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 130
     return 0

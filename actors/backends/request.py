@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from actors.backends import lenient_json
-from actors.backends.types import Assistant, Call, Image, Message, Output, User
+from actors.backends.types import AssistantMessage, Image, Message, ToolCall, ToolMessage, UserMessage
 from protocol.messages.toolhost import Tool
 
 Json = dict[str, Any]
@@ -40,7 +40,7 @@ def function(tool: Tool) -> Json:
     return {"type": "function", "function": declared}
 
 
-def arguments(call: Call) -> Json:
+def arguments(call: ToolCall) -> Json:
     return _object(call.arguments.encode(errors="replace")) or {}
 
 
@@ -54,13 +54,13 @@ def data_url(image: Image) -> str:
 
 def with_text_results(turn: Sequence[Message]) -> list[Message]:
     """For an API whose results hold only text: their images follow the last of them, as the user's."""
-    results = [message for message in turn if isinstance(message, Output)]
+    results = [message for message in turn if isinstance(message, ToolMessage)]
     if not any(result.images for result in results):
         return list(turn)
     return [
         *(replace(result, images=()) for result in results),
         *(
-            User(f"This belongs to the result of {result.call.name} ({result.call.id}):", result.images)
+            UserMessage(f"This belongs to the result of {result.call.name} ({result.call.id}):", result.images)
             for result in results
             if result.images
         ),
@@ -123,7 +123,7 @@ def split(history: Sequence[Message], count: int) -> tuple[Sequence[Message], li
 
 
 def _is_the_models(message: Message) -> bool:
-    return isinstance(message, Assistant)
+    return isinstance(message, AssistantMessage)
 
 
 def _within_a_turn(history: Sequence[Message], at: int) -> bool:

@@ -11,7 +11,7 @@ from actors.backends import errors, lenient_json
 from actors.backends.http import sse
 from actors.backends.http.sse import Event, Events
 from actors.backends.request import Json
-from actors.backends.types import Assistant, Call, Listener, Memo, Reply, Usage
+from actors.backends.types import AssistantMessage, Listener, ProviderState, Reply, ToolCall, Usage
 
 # A reply's text and reasoning while they arrive. No I/O.
 
@@ -144,15 +144,15 @@ class Outline:
     def call(self, keep: Json | None = None) -> None:
         self._places.append(_Place("call", keep or {}))
 
-    def memo(self) -> Memo | None:
+    def memo(self) -> ProviderState | None:
         if not any(place.keep for place in self._places):
             return None
         places = [msgspec.to_builtins(place) for place in self._places]
         data = lenient_json.encode({"api": self._author.api, "places": places}).decode()
-        return Memo(self._author.backend, self._author.model, data)
+        return ProviderState(self._author.backend, self._author.model, data)
 
 
-def parts(message: Assistant, reader: Author) -> Iterator[tuple[str | Call | None, Json]]:
+def parts(message: AssistantMessage, reader: Author) -> Iterator[tuple[str | ToolCall | None, Json]]:
     """Each text, call or (as None) block of reasoning, with what was kept of it if the reader wrote it."""
     places = _places(message, reader)
     if not any(place.kind == "text" for place in places) and message.text:
@@ -173,8 +173,8 @@ def parts(message: Assistant, reader: Author) -> Iterator[tuple[str | Call | Non
         yield call, {}
 
 
-def _places(message: Assistant, reader: Author) -> list[_Place]:
-    memo = message.memo
+def _places(message: AssistantMessage, reader: Author) -> list[_Place]:
+    memo = message.provider_state
     if not memo or (memo.backend, memo.model) != (reader.backend, reader.model):
         return []
     stored = _stored(memo.data.encode())
@@ -217,7 +217,7 @@ class EventStream(abc.ABC):
         """Take any event. The last may have been cut short."""
 
     @abc.abstractmethod
-    def _calls_and_memo(self) -> tuple[tuple[Call, ...], Memo | None]: ...
+    def _calls_and_memo(self) -> tuple[tuple[ToolCall, ...], ProviderState | None]: ...
 
 
 class OutlinedStream(EventStream):
@@ -226,9 +226,9 @@ class OutlinedStream(EventStream):
     def __init__(self, author: Author, listener: Listener) -> None:
         super().__init__(listener)
         self._outline = Outline(author)
-        self._calls: list[Call] = []
+        self._calls: list[ToolCall] = []
 
-    def _calls_and_memo(self) -> tuple[tuple[Call, ...], Memo | None]:
+    def _calls_and_memo(self) -> tuple[tuple[ToolCall, ...], ProviderState | None]:
         return tuple(self._calls), self._outline.memo()
 
     @abc.abstractmethod
@@ -236,7 +236,7 @@ class OutlinedStream(EventStream):
         """One event that is no error, and its `type`. Unknown kinds are to be ignored."""
 
     def _add_call(self, id: str | None, name: str | None, arguments: str) -> None:
-        self._calls.append(Call(*map(lenient_json.mend, (id or "", name or "", arguments))))
+        self._calls.append(ToolCall(*map(lenient_json.mend, (id or "", name or "", arguments))))
 
     def _sort(self, event: Event, last: bool = False) -> None:
         name, data = event

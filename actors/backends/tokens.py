@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from actors.backends import auth, lenient_json
 from actors.backends.http.endpoint import Endpoint, Headers, Rejected
 from actors.backends.http.session import Web
-from actors.backends.types import ModelError, Trouble
+from actors.backends.types import ErrorKind, ModelError
 from protocol.config.backends import Backend
 
 T = TypeVar("T")
@@ -62,13 +62,13 @@ class SignIn(abc.ABC):
             async with issuer(self._backend.name, base, self._env, self._secrets) as server:
                 return await server.fetch(path, decode, body, headers)
         except Rejected as error:
-            if error.trouble is Trouble.PASSING or not error.status:
+            if error.kind is ErrorKind.TRANSIENT or not error.status:
                 raise
             raise self._failure(f"HTTP {error.status}: {error.words}") from None
 
     def _failure(self, cause: str) -> ModelError:
         text = f"backend {self._backend.name}: the sign-in cannot be renewed ({cause}); {self.cure}"
-        return ModelError(text, Trouble.LASTING)
+        return ModelError(text, ErrorKind.PERMANENT)
 
 
 class _Discreet(auth.Key):

@@ -6,11 +6,11 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages.toolhost import Tool
 
 
-class Call(msgspec.Struct, frozen=True):
+class ToolCall(msgspec.Struct, frozen=True):
     id: str
     """In a Reply, the provider's and perhaps empty. In a history, portable and unique."""
     name: str
@@ -18,7 +18,7 @@ class Call(msgspec.Struct, frozen=True):
     """In a Reply, whatever the model wrote. In a history, always a JSON object."""
 
 
-class Memo(msgspec.Struct, frozen=True):
+class ProviderState(msgspec.Struct, frozen=True):
     """What a model needs back with its own message, such as signed reasoning. No other model sees it."""
 
     backend: str
@@ -32,30 +32,30 @@ class Image(msgspec.Struct, frozen=True):
     data: bytes
 
 
-class User(msgspec.Struct, frozen=True, tag="user"):
+class UserMessage(msgspec.Struct, frozen=True, tag="user"):
     text: str
     images: tuple[Image, ...] = ()
 
 
-class Assistant(msgspec.Struct, frozen=True, tag="assistant"):
+class AssistantMessage(msgspec.Struct, frozen=True, tag="assistant"):
     """Never empty: it has text or calls."""
 
     text: str
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
-    memo: Memo | None = None
+    provider_state: ProviderState | None = msgspec.field(default=None, name="memo")
 
 
-class Output(msgspec.Struct, frozen=True, tag="output"):
+class ToolMessage(msgspec.Struct, frozen=True, tag="output"):
     """A call's result. Every call has one, straight after its message and in call order."""
 
-    call: Call
+    call: ToolCall
     text: str
     is_error: bool = False
     images: tuple[Image, ...] = ()
 
 
-Message = User | Assistant | Output
+Message = UserMessage | AssistantMessage | ToolMessage
 
 
 class Sampling(msgspec.Struct, frozen=True):
@@ -68,7 +68,7 @@ class Sampling(msgspec.Struct, frozen=True):
     stop: tuple[str, ...] = ()
 
 
-class Query(msgspec.Struct, frozen=True):
+class ModelRequest(msgspec.Struct, frozen=True):
     model: str
     system: str
     history: Sequence[Message]
@@ -94,32 +94,32 @@ class Reply(msgspec.Struct, frozen=True):
 
     text: str = ""
     reasoning: str = ""
-    calls: tuple[Call, ...] = ()
-    memo: Memo | None = None
+    calls: tuple[ToolCall, ...] = ()
+    provider_state: ProviderState | None = None
     usage: Usage = Usage()
     cut_off: bool = False
     """The model ran into its output limit."""
 
 
-class Model(msgspec.Struct, frozen=True):
+class ModelInfo(msgspec.Struct, frozen=True):
     name: str
     window: int | None = None
-    sees: bool | None = None
+    takes_images: bool | None = None
     """Whether it takes images. None is unknown."""
 
 
-class Trouble(enum.Enum):
-    PASSING = "worth another try"
+class ErrorKind(enum.Enum):
+    TRANSIENT = "worth another try"
     OVERFLOW = "the request is too long for the model"
-    LASTING = "trying again cannot help"
+    PERMANENT = "trying again cannot help"
 
 
-class ModelError(Refusal):
+class ModelError(OllieError):
     """One line with the cause, in the provider's own words too, and the cure. It never holds a key."""
 
-    def __init__(self, text: str, trouble: Trouble, wait: float | None = None) -> None:
+    def __init__(self, text: str, trouble: ErrorKind, wait: float | None = None) -> None:
         super().__init__(text)
-        self.trouble = trouble
+        self.kind = trouble
         self.wait = wait
         """Seconds that the provider asked for."""
 
@@ -129,13 +129,13 @@ Listener = Callable[[Literal["assistant", "reasoning", "info", "progress"], str]
 passing status that replaces the last one (`progress`)."""
 
 
-class Client(Protocol):
+class ModelClient(Protocol):
     """A connection to one backend. Failures are ModelError, or BadConfig. Cancelling drops the request."""
 
-    async def reply(self, query: Query, listener: Listener) -> Reply:
+    async def reply(self, query: ModelRequest, listener: Listener) -> Reply:
         """Make one attempt. The caller retries."""
 
-    async def models(self) -> list[Model]: ...
+    async def models(self) -> list[ModelInfo]: ...
 
     async def default_model(self) -> str:
         """The configured model, or else the obvious one."""

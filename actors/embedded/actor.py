@@ -13,8 +13,8 @@ from actors.embedded import catalogue
 from actors.embedded.download import Download
 from protocol.bus import Bus, handles
 from protocol.config import files
-from protocol.errors import BadConfig, Refusal
-from protocol.messages.models import Fetch, Hold, Open, Served
+from protocol.errors import ConfigError, OllieError
+from protocol.messages.models import DownloadModel, HoldModel, LoadModel, ModelEndpoint
 
 # llama.cpp's server, inside this process. Starting and stopping it both block.
 
@@ -32,7 +32,7 @@ class Server:
         params.model.path = entry.path
         params.n_ctx = context
         if entry.template:
-            params.chat_template = files.to_text(files.read_bytes(catalogue.resource(entry.template)))
+            params.chat_template = files.decode_config(files.read_bytes(catalogue.resource(entry.template)))
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _cores()
         # Left alone it takes requests from any user and any web page, and shows them others' prompts.
         params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
@@ -46,11 +46,11 @@ class Server:
         try:
             self._running = xllamacpp.Server(params)
         except RuntimeError as error:
-            raise BadConfig(
+            raise ConfigError(
                 f"llama.cpp cannot load {entry.path} ({error}); if the file is damaged, delete it, "
                 "and if memory is short, set a smaller context"
             ) from None
-        self.served = Served(f"{self._running.listening_address}/v1", key)
+        self.served = ModelEndpoint(f"{self._running.listening_address}/v1", key)
 
     def stop(self) -> None:
         self._running = None  # Its destructor is the only way.
@@ -63,16 +63,16 @@ def _library() -> ModuleType:
         return importlib.import_module("xllamacpp")
     except ImportError as error:
         cure = "install OpenMP's library (on Debian, the package libgomp1)" if "libgomp" in str(error) else ""
-        raise BadConfig(f"cannot load llama.cpp: {error}; {cure or 'install xllamacpp again'}") from None
+        raise ConfigError(f"cannot load llama.cpp: {error}; {cure or 'install xllamacpp again'}") from None
 
 
 def _check(path: str) -> None:
     try:
         with open(path, "rb") as file:
             if file.read(4) != b"GGUF":
-                raise BadConfig(f"{path} is not a GGUF file; delete it, or name another model")
+                raise ConfigError(f"{path} is not a GGUF file; delete it, or name another model")
     except OSError as error:
-        raise BadConfig(f"cannot read the model {path}: {error.strerror}") from None
+        raise ConfigError(f"cannot read the model {path}: {error.strerror}") from None
 
 
 def _cores() -> int:
@@ -107,7 +107,7 @@ class Embedded:
         self._bus = bus
         self._holds: collections.Counter[Setup] = collections.Counter()
         self._released = asyncio.Event()
-        self._downloads: dict[str, tuple[Download, asyncio.Task[Refusal | None]]] = {}
+        self._downloads: dict[str, tuple[Download, asyncio.Task[OllieError | None]]] = {}
         self._loading = asyncio.Lock()
         self._loaded: tuple[Setup, Server] | None = None
 
@@ -115,7 +115,7 @@ class Embedded:
         return bool(self._holds) or self._loading.locked()
 
     @handles
-    async def hold(self, message: Hold) -> None:
+    async def hold(self, message: HoldModel) -> None:
         held = Setup(message.model, message.context)
         self._holds[held] += 1
         try:
@@ -127,7 +127,7 @@ class Embedded:
                 self._downloads.pop(held.model)[1].cancel()
 
     @handles
-    async def fetch(self, message: Fetch) -> str | None:
+    async def fetch(self, message: DownloadModel) -> str | None:
         if message.model not in self._downloads:
             download = Download(catalogue.find(message.model), message.environment)
             self._downloads[message.model] = download, self._bus.spawn(_outcome(download))
@@ -141,7 +141,7 @@ class Embedded:
         return None
 
     @handles
-    async def open(self, message: Open) -> Served:
+    async def open(self, message: LoadModel) -> ModelEndpoint:
         wanted = Setup(message.model, message.context)
         while True:
             async with self._loading:
@@ -156,7 +156,7 @@ class Embedded:
             self._released.clear()
             await self._released.wait()
 
-    def _load(self, wanted: Setup) -> Served:
+    def _load(self, wanted: Setup) -> ModelEndpoint:
         entry = catalogue.find(wanted.model)
         if self._loaded:
             (_, old), self._loaded = self._loaded, None
@@ -165,10 +165,10 @@ class Embedded:
         return self._loaded[1].served
 
 
-async def _outcome(download: Download) -> Refusal | None:
+async def _outcome(download: Download) -> OllieError | None:
     try:
         await download.run()
-    except Refusal as failure:
+    except OllieError as failure:
         return failure
     return None
 

@@ -5,7 +5,7 @@ import os
 import msgspec
 
 from protocol.config import files
-from protocol.errors import BadConfig, hint
+from protocol.errors import ConfigError, did_you_mean
 from protocol.system import paths
 
 
@@ -36,7 +36,7 @@ class Entry(msgspec.Struct, frozen=True):
 
     @property
     def path(self) -> str:
-        return paths.stored("models", self.name + ".gguf" * (not self.folder)) if self.files else self.name
+        return paths.data("models", self.name + ".gguf" * (not self.folder)) if self.files else self.name
 
     @property
     def ready(self) -> bool:
@@ -75,10 +75,10 @@ def find(model: str) -> Entry:
         return entry
     path = os.path.expanduser(model) if model.isprintable() else ""
     if not os.path.isabs(path):
-        known = hint(model, [entry.name for entry in entries])
-        raise BadConfig(f"unknown embedded model {model[:200]!r}; {known}, or a .gguf file's absolute path")
+        known = did_you_mean(model, [entry.name for entry in entries])
+        raise ConfigError(f"unknown embedded model {model[:200]!r}; {known}, or a .gguf file's absolute path")
     if not os.path.isfile(path):
-        raise BadConfig(f"the model file {path} does not exist; correct the path")
+        raise ConfigError(f"the model file {path} does not exist; correct the path")
     return Entry(path, os.path.basename(path))
 
 
@@ -87,4 +87,4 @@ def amount(size: int) -> str:
 
 
 def _parse(path: str, text: str) -> Catalogue:
-    return files.from_json(path, text, Catalogue)
+    return files.parse_json(path, text, Catalogue)

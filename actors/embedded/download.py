@@ -17,12 +17,12 @@ from actors import locks
 from actors.backends import errors
 from actors.backends.errors import Complaint
 from actors.backends.http.session import Web
-from actors.backends.types import ModelError, Trouble
+from actors.backends.types import ErrorKind, ModelError
 from actors.embedded.catalogue import Entry, File, amount
 from protocol import text
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.system import disk, paths, proxy
-from protocol.system.disk import DiskTrouble
+from protocol.system.disk import DiskError
 
 # Downloads a model's files from the Hugging Face hub, or from a mirror of it.
 
@@ -58,10 +58,10 @@ class Hub:
                 if await _digest(part) != file.sha256:
                     part.truncate(0)
                     words = f"{file.name} does not match its checksum, and was thrown away"
-                    raise Complaint(words, trouble=Trouble.LASTING, cure="try again")
+                    raise Complaint(words, trouble=ErrorKind.PERMANENT, cure="try again")
                 await asyncio.to_thread(os.fdatasync, part.fileno())
         except OSError as error:
-            raise DiskTrouble(path, error) from None
+            raise DiskError(path, error) from None
         except Complaint as complaint:
             raise self._error(entry, complaint) from None
 
@@ -90,9 +90,9 @@ class Hub:
     ) -> AsyncIterator[httpx.Response]:
         url = first = _address(f"{self._base}/{entry.repository}/resolve/{entry.revision}/{file.name}")
         if not first or not url:
-            raise BadConfig("$HF_ENDPOINT must look like https://host; correct it or unset it")
+            raise ConfigError("$HF_ENDPOINT must look like https://host; correct it or unset it")
         if not re.fullmatch(r"[!-~]*", self._token):
-            raise BadConfig("$HF_TOKEN holds a space or a character that is not ASCII; copy it again")
+            raise ConfigError("$HF_TOKEN holds a space or a character that is not ASCII; copy it again")
         for _ in range(_REDIRECTS):
             # The hub sends downloads on to other hosts, which must not see the token.
             trusted = self._token and (url.scheme, url.netloc) == (first.scheme, first.netloc)
@@ -106,14 +106,14 @@ class Hub:
         raise errors.broken("its redirections lead nowhere")
 
     def _error(self, entry: Entry, complaint: Complaint) -> ModelError:
-        said = text.brief(f"HTTP {complaint.status} " * bool(complaint.status) + complaint.words, 300)
+        said = text.truncate_line(f"HTTP {complaint.status} " * bool(complaint.status) + complaint.words, 300)
         if complaint.status in REFUSALS:
             cure = "check HF_TOKEN and HF_ENDPOINT, or set model to another name or a .gguf file"
-        elif complaint.trouble is Trouble.PASSING:
+        elif complaint.trouble is ErrorKind.TRANSIENT:
             cure = "check the network and try again: the download goes on where it stopped"
         else:
             cure = complaint.cure
-        trouble = Trouble.PASSING if complaint.trouble is Trouble.PASSING else Trouble.LASTING
+        trouble = ErrorKind.TRANSIENT if complaint.trouble is ErrorKind.TRANSIENT else ErrorKind.PERMANENT
         return ModelError(f"cannot download {entry.repository}: {said}; {cure}", trouble, complaint.wait)
 
 
@@ -130,7 +130,7 @@ def _append(part: BinaryIO, data: bytes, path: str) -> None:
         while data:
             data = data[part.write(data) :]
     except OSError as error:  # Here, or it would be taken for a failure of the network.
-        raise DiskTrouble(path, error) from None
+        raise DiskError(path, error) from None
 
 
 async def _digest(part: BinaryIO) -> str:
@@ -163,18 +163,20 @@ class Download:
     async def run(self) -> None:
         entry = self._entry
         try:
-            async with locks.held(paths.private(os.path.dirname(entry.path))):  # Two services may share a store.
+            async with locks.held(
+                paths.make_private_dir(os.path.dirname(entry.path))
+            ):  # Two services may share a store.
                 if not entry.ready:
                     await self._install()
         except OSError as error:
-            raise disk.DiskTrouble(entry.path, error) from None
+            raise disk.DiskError(entry.path, error) from None
 
     async def _install(self) -> None:
         entry = self._entry
-        folder = paths.private(entry.part())
+        folder = paths.make_private_dir(entry.part())
         needed = entry.size - entry.fetched() + entry.converted_size + _SPARE_BYTES
         if (free := shutil.disk_usage(folder).free) < needed:
-            raise Refusal(
+            raise OllieError(
                 f"{entry.name} needs {amount(needed)} in {os.path.dirname(folder)}, which has {amount(free)} "
                 "free; make room, or point XDG_DATA_HOME at a larger disk"
             )
@@ -207,4 +209,4 @@ class Download:
 
 def _convert(folder: str, target: str) -> None:
     importlib.import_module("actors.embedded.convert").convert(folder, target)
-    disk.sync(target)
+    disk.fsync(target)

@@ -11,7 +11,7 @@ import msgspec
 from actors import names
 from actors.journal.records import AnyRecord, Configured, Journal, Record, Replied, Rest
 from actors.journal.settings import Settings
-from protocol.errors import Gone, Refusal
+from protocol.errors import NotFound, OllieError
 from protocol.system import disk, paths
 
 FORMAT = 1
@@ -30,7 +30,7 @@ class _Versioned(msgspec.Struct):
 
 
 def path(session: str, agent: str) -> str:
-    return paths.stored("sessions", session, f"{agent}.jsonl")
+    return paths.data("sessions", session, f"{agent}.jsonl")
 
 
 def listing(directory: str) -> dict[str, str]:
@@ -48,15 +48,15 @@ def opening(settings: Settings, *records: Record) -> bytes:
 
 def draft(session: str, settings: Settings, records: Iterable[Record]) -> str:
     """Write a journal of any length that belongs to no agent yet, and return its path."""
-    path = paths.stored("sessions", session, os.urandom(8).hex() + _DRAFT)
-    disk.write(path, itertools.chain([opening(settings)], (_encode([record]) for record in records)))
+    path = paths.data("sessions", session, os.urandom(8).hex() + _DRAFT)
+    disk.write_temp(path, itertools.chain([opening(settings)], (_encode([record]) for record in records)))
     return path
 
 
 def discard_drafts(directory: str) -> None:
     for entry in os.listdir(directory):
         if entry.endswith(_DRAFT):
-            disk.discard(f"{directory}/{entry}")
+            disk.discard_temp(f"{directory}/{entry}")
 
 
 def at_rest(path: str) -> bool:
@@ -79,7 +79,7 @@ def first_cwd(path: str) -> str:
 def check_format(path: str, head: bytes, known: int) -> None:
     with contextlib.suppress(*UNREADABLE):
         if (found := msgspec.json.decode(head, type=_Versioned).format) > known:
-            raise Refusal(f"{path} has format {found}, from a newer Ollie than this one; upgrade Ollie to open it")
+            raise OllieError(f"{path} has format {found}, from a newer Ollie than this one; upgrade Ollie to open it")
 
 
 def check_file_format(path: str) -> None:
@@ -115,9 +115,9 @@ class File:
             self.size = os.fstat(self._reader).st_size
             self._torn = self.size > 0 and os.pread(self._reader, 1, self.size - 1) != b"\n"
         except FileNotFoundError:
-            raise Gone("file not found: the agent has been removed") from None
+            raise NotFound("file not found: the agent has been removed") from None
         except OSError as error:
-            raise Refusal(f"cannot read {path}: {error.strerror}") from None
+            raise OllieError(f"cannot read {path}: {error.strerror}") from None
         self._writer: int | None = None
 
     def append(self, record: Record, sync: bool) -> int:
@@ -135,7 +135,7 @@ class File:
             if self._writer is not None:
                 with contextlib.suppress(OSError):
                     os.ftruncate(self._writer, self.size)
-            raise disk.DiskTrouble(self.path, error) from None
+            raise disk.DiskError(self.path, error) from None
         offset = self.size + self._torn
         self.size, self._torn = self.size + len(data), False
         return offset
@@ -144,7 +144,7 @@ class File:
         try:
             os.fdatasync(self._reader)
         except OSError as error:
-            raise disk.DiskTrouble(self.path, error) from None
+            raise disk.DiskError(self.path, error) from None
 
     def touch(self) -> None:
         """The file's age says when its work was cut off, so a long wait must not let it grow old."""

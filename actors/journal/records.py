@@ -2,10 +2,10 @@
 
 import msgspec
 
-from actors.backends.types import Memo, Message, Usage
+from actors.backends.types import Message, ProviderState, Usage
 from actors.journal.settings import Settings
 from protocol.blocks import Block
-from protocol.images import Picture
+from protocol.images import ImageData
 from protocol.messages.agent import Outcome, Status, Totals
 from protocol.messages.undo import Checkpoint
 
@@ -35,7 +35,7 @@ class Queued(Record, tag="queued"):
     unattended: bool = False
     sender: str = ""
     preface: str = ""
-    pictures: list[Picture] = []
+    images: list[ImageData] = msgspec.field(default=[], name="pictures")
 
 
 class Withdrawn(Record, tag="withdrawn"):
@@ -47,7 +47,7 @@ class Began(Record, tag="began"):
     prompt: str
     yolo: bool = False
     unattended: bool = False
-    pictures: list[Picture] = []
+    images: list[ImageData] = msgspec.field(default=[], name="pictures")
 
 
 class Guided(Record, tag="guided"):
@@ -74,7 +74,7 @@ class Replied(Record, tag="replied"):
     backend: str = ""
     model: str = ""
     usage: Usage = Usage()
-    memo: Memo | None = None
+    provider_state: ProviderState | None = msgspec.field(default=None, name="memo")
     ids: list[str] = []
     """Each call's id, as the model sees it."""
     epoch: str | None = ""
@@ -93,7 +93,7 @@ class Returned(Record, tag="returned"):
     rejected: bool = False
     procs: dict[str, str] = {}
     """The id and the command of a background process that it began."""
-    pictures: list[Picture] = []
+    images: list[ImageData] = msgspec.field(default=[], name="pictures")
 
 
 class Dismissed(Record, tag="dismissed"):

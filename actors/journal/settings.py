@@ -6,9 +6,10 @@ import msgspec
 
 from protocol.config import backends, profiles
 from protocol.config.profiles import Profile
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.messages.agent import SETTINGS
-from protocol.text import brief
+from protocol.text import truncate_line
+from protocol.workspace import Workspace
 
 _FIELDS = {field.encode_name: field for field in msgspec.structs.fields(Profile)}
 
@@ -30,6 +31,10 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     checkpoint: str = ""
     """For a sub-agent, the key of the turn at the top of its tree, whose undo covers it."""
 
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(root=self.project or self.cwd, cwd=self.cwd)
+
 
 def effective(settings: Settings) -> Profile:
     profile = profiles.load(settings.profile)
@@ -48,7 +53,7 @@ def shown(settings: Settings, environment: dict[str, str]) -> dict[str, str]:
         values |= {key: getattr(profile, field.name) for key, field in _FIELDS.items()}
         backend = backends.choose(profile.backend, environment)
         values |= {"backend": backend.name, "model": profile.model or backend.model}
-    except BadConfig:
+    except ConfigError:
         pass
     return {key: _text(values.get(key)) for key in SETTINGS}
 
@@ -86,4 +91,4 @@ def _value(key: str, text: str) -> Any:
         return msgspec.convert(given, _FIELDS[key].type, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         wanted = str(error).partition(", got")[0].replace("`", "").replace(" | null", "")
-        raise Refusal(f"invalid {key} {brief(text, 40)!r}: {wanted[0].lower()}{wanted[1:]}") from None
+        raise OllieError(f"invalid {key} {truncate_line(text, 40)!r}: {wanted[0].lower()}{wanted[1:]}") from None

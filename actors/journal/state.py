@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from actors.backends.types import Assistant, Call
+from actors.backends.types import AssistantMessage, ToolCall
 from actors.journal import records
 from actors.journal.context import LOST, Context, Moment
 from actors.journal.settings import Settings
 from actors.usage import log as usage_log
 from protocol.blocks import Block
-from protocol.images import Picture
+from protocol.images import ImageData
 from protocol.messages.agent import Status, Totals
 from protocol.messages.undo import Checkpoint
 
@@ -39,7 +39,7 @@ class Guard:
         self._recent: deque[int] = deque(maxlen=MEMORY)
         self._round, self._ran = 0, False
 
-    def watch(self, call: Call, result: str, rejected: bool, last: bool) -> None:
+    def watch(self, call: ToolCall, result: str, rejected: bool, last: bool) -> None:
         self._round = hash((self._round, call.name, call.arguments, result))
         self._ran |= not rejected
         if last:
@@ -310,9 +310,9 @@ class State:
         self.turn.prompt.began, self.delegated = offset, Totals()
         by_process = any(block.sender.startswith("proc/") for block in record.blocks)
         self.background_turns = self.background_turns + 1 if by_process else 0
-        self._say(record.blocks, record.pictures)
+        self._say(record.blocks, record.images)
 
-    def _say(self, blocks: list[Block], pictures: Sequence[Picture] = ()) -> None:
+    def _say(self, blocks: list[Block], pictures: Sequence[ImageData] = ()) -> None:
         if text := "\n\n".join(block.content for block in blocks):
             self.context.add_user(text, pictures)
         if any(block.role == "context" and block.name == "plan" for block in blocks):
@@ -332,8 +332,8 @@ class State:
         self.approvals = {}
         said = {block.role: block.content for block in record.blocks}
         called = [block for block in record.blocks if block.role == "call"]
-        calls = tuple(Call(id, block.name, block.content) for id, block in zip(record.ids, called, strict=True))
-        message = Assistant(said.get("assistant", ""), calls, said.get("reasoning", ""), record.memo)
+        calls = tuple(ToolCall(id, block.name, block.content) for id, block in zip(record.ids, called, strict=True))
+        message = AssistantMessage(said.get("assistant", ""), calls, said.get("reasoning", ""), record.provider_state)
         counted = 0 if record.overtaken else record.usage.input_tokens
         self.context.add_reply(message, [block.id for block in called], counted)
         if record.model:
@@ -345,7 +345,7 @@ class State:
     def _returned(self, block: Block, record: records.Returned) -> None:
         call = self.context.open_calls.get(block.call)
         if call:
-            self.context.add_result(block.call, block.content, bool(block.is_error), record.pictures)
+            self.context.add_result(block.call, block.content, bool(block.is_error), record.images)
         else:  # The model must learn that the call was made, or it would make it again.
             self.context.add_user(f"{LOST}\nIt had a call of {block.name}, with this result:\n{block.content}")
         if call and self.turn:

@@ -10,11 +10,11 @@ from actors.session.goal import Goals
 from actors.session.store import Keeper
 from protocol.bus import Bus, handles
 from protocol.config import backends
-from protocol.errors import BadConfig, Gone, Refusal
+from protocol.errors import ConfigError, NotFound, OllieError
 from protocol.messages import CATALOG, SUPERVISOR, agent_address, session
-from protocol.messages.agent import ReadPlan, Refresh, WritePlan
-from protocol.messages.session import CardChanged
-from protocol.messages.supervisor import Keep, ListActors, Recall
+from protocol.messages.agent import ReadPlan, SessionChanged, WritePlan
+from protocol.messages.session import SessionInfoChanged
+from protocol.messages.supervisor import ListActors, LoadEnvironment, StoreEnvironment
 
 
 class Session:
@@ -23,37 +23,37 @@ class Session:
         self._keys_lost = False
 
     async def recall(self) -> None:
-        self._bus.tell(CATALOG, CardChanged(self._keeper.card))  # An earlier life may have died before telling.
-        kept = await self._bus.ask(SUPERVISOR, Recall(self._id))
+        self._bus.tell(CATALOG, SessionInfoChanged(self._keeper.card))  # An earlier life may have died before telling.
+        kept = await self._bus.ask(SUPERVISOR, LoadEnvironment(self._id))
         if kept is None:
-            kept = (await self._bus.ask(SUPERVISOR, Recall()) or {}) | (self._keeper.stored.handed or {})
+            kept = (await self._bus.ask(SUPERVISOR, LoadEnvironment()) or {}) | (self._keeper.stored.handed or {})
             self._keys_lost = self._keeper.stored.handed is not None
         self._keeper.environment = kept
 
     async def catch_up(self) -> None:
         """Finish what an earlier life stored but never told its agents. Whoever asked may have died too."""
-        if await self._bus.follows_a_death():
+        if await self._bus.was_restarted():
             for awake in await self._bus.ask(SUPERVISOR, ListActors(f"agent/{self._id}/")):
                 agent = awake.address.rpartition("/")[2]
                 if all(member.id != agent for member in self._keeper.stored.agents):
                     await self._roster.clear_away([agent])
                 else:
-                    self._bus.tell(awake.address, Refresh())
+                    self._bus.tell(awake.address, SessionChanged())
             self._wake_unfinished()
 
     def _wake_unfinished(self) -> None:
         for agent in () if self._keeper.card.paused else store.unfinished(self._id):
-            self._bus.tell(agent_address(self._id, agent), Refresh())
+            self._bus.tell(agent_address(self._id, agent), SessionChanged())
 
     async def _refresh_agents(self, verb: str = "") -> None:
         awake = await self._bus.ask(SUPERVISOR, ListActors(f"agent/{self._id}/"))
-        asks = (self._bus.ask(agent.address, Refresh(verb)) for agent in awake)
+        asks = (self._bus.ask(agent.address, SessionChanged(verb)) for agent in awake)
         for answer in await asyncio.gather(*asks, return_exceptions=True):
-            if verb == "save" and isinstance(answer, Refusal) and not isinstance(answer, Gone):
+            if verb == "save" and isinstance(answer, OllieError) and not isinstance(answer, NotFound):
                 raise answer
 
     @handles
-    async def take_name(self, request: session.TakeName) -> None:
+    async def take_name(self, request: session.SetSessionName) -> None:
         self._keeper.change_card(name=request.name)
 
     @handles
@@ -73,7 +73,7 @@ class Session:
         self._wake_unfinished()
 
     @handles
-    async def relay(self, request: session.Relay) -> None:
+    async def relay(self, request: session.Broadcast) -> None:
         await self._refresh_agents(request.verb)
 
     @handles
@@ -103,34 +103,34 @@ class Session:
             await self._adopt(self._keeper.environment | keys)
 
     @handles
-    async def hand_over(self, request: session.HandOver) -> None:
+    async def hand_over(self, request: session.SetCallerEnvironment) -> None:
         store.check(request.environment)
         self._keeper.change(handed=store.storable(request.environment))
         await self._adopt(request.environment)
 
     async def _adopt(self, variables: dict[str, str]) -> None:
-        self._bus.tell(SUPERVISOR, Keep(self._id, variables))
+        self._bus.tell(SUPERVISOR, StoreEnvironment(self._id, variables))
         self._keeper.environment, were_lost, self._keys_lost = variables, self._keys_lost, False
         if were_lost:
             await self._refresh_agents()
 
     @handles
-    async def standing(self, request: session.GetStanding) -> session.Standing:
+    async def standing(self, request: session.GetSessionStatus) -> session.SessionStatus:
         card = self._keeper.card
-        return session.Standing(card.cwd, card.paused, card.remote, self._keeper.stored.handed is not None)
+        return session.SessionStatus(card.cwd, card.paused, card.remote, self._keeper.stored.handed is not None)
 
     @handles
-    async def brief(self, request: session.GetBrief) -> session.Brief:
+    async def brief(self, request: session.GetTurnEnvironment) -> session.TurnEnvironment:
         if request.title:
             self._keeper.card.used = time.time()
-            with contextlib.suppress(Refusal):  # A full disk can cost a title, but not a turn.
+            with contextlib.suppress(OllieError):  # A full disk can cost a title, but not a turn.
                 self._keeper.change_card(title=self._keeper.card.title or request.title)
         try:
             for_tools = self._for_tools(request.cwd)
-        except BadConfig:
+        except ConfigError:
             for_tools = {}  # The tool host reports the broken file, to turns that need a tool.
         card = self._keeper.card
-        return session.Brief(
+        return session.TurnEnvironment(
             self._keeper.environment, for_tools, self._keys_lost, card.yolo, card.remote, card.ephemeral
         )
 
@@ -142,4 +142,6 @@ async def main(bus: Bus) -> None:
     await session.recall()
     goals = Goals(bus, keeper)
     bus.spawn(session.catch_up())
-    await bus.serve(session, roster, goals, busy=lambda: goals.busy, fleeting=lambda: keeper.stored.handed is not None)
+    await bus.serve(
+        session, roster, goals, busy=lambda: goals.busy, short_lived=lambda: keeper.stored.handed is not None
+    )

@@ -16,12 +16,12 @@ from actors.session import store
 from actors.session.store import Keeper
 from protocol.bus import Bus, handles
 from protocol.config import backends, files
-from protocol.errors import BadConfig, Refusal, hint
+from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.messages import agent_address, session
-from protocol.messages.agent import ReadState, Stop
+from protocol.messages.agent import ReadState, StopTurn
 from protocol.system import paths
-from protocol.system.disk import DiskTrouble
-from protocol.text import brief, decode
+from protocol.system.disk import DiskError
+from protocol.text import decode_utf8, truncate_line
 
 # Runs a workflow: an executable that the owner trusts, and that talks 9P like any other client.
 
@@ -32,14 +32,14 @@ _CODE_PATHS = {"PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "LD_LIB
 
 
 def find(name: str) -> str:
-    known = files.listing("workflows", "")
+    known = files.list_folder("workflows", "")
     if name not in known or not os.path.isfile(known[name]):
-        raise BadConfig(f"invalid workflow {name[:60]!r}; {hint(name, list(known))}")
+        raise ConfigError(f"invalid workflow {name[:60]!r}; {did_you_mean(name, list(known))}")
     if not os.access(known[name], os.X_OK):
-        raise BadConfig(f"the workflow {known[name]} is not executable; run chmod +x on it")
+        raise ConfigError(f"the workflow {known[name]} is not executable; run chmod +x on it")
     with contextlib.suppress(OSError), open(known[name], "rb") as file:
         if re.match(rb"\xef\xbb\xbf|#!.*\r\n", file.readline(512)):
-            raise BadConfig(
+            raise ConfigError(
                 f"the workflow {known[name]} has a BOM or CRLF line ends, which Linux cannot run; save it without"
             )
     return known[name]
@@ -68,13 +68,13 @@ async def run(name: str, cwd: str, environment: dict[str, str]) -> tuple[int, st
                 start_new_session=True,
             )
         except OSError as error:
-            raise BadConfig(f"cannot start {program}: {error.strerror}") from None
+            raise ConfigError(f"cannot start {program}: {error.strerror}") from None
         finally:
             os.close(tether)
             os.close(inlet)
         status = await process.wait()
-    words = decode(bytes(end)).strip().rpartition("\n")[2]
-    return status, brief(re.sub(r"^ollie-9p: \S+/(?:new|turn): ", "", words), 500)  # Those paths are all ids.
+    words = decode_utf8(bytes(end)).strip().rpartition("\n")[2]
+    return status, truncate_line(re.sub(r"^ollie-9p: \S+/(?:new|turn): ", "", words), 500)  # Those paths are all ids.
 
 
 @contextlib.contextmanager
@@ -144,7 +144,7 @@ class Goals:
     async def choose(self, request: session.ChooseWorkflow) -> None:
         find(request.name)
         if self._goal.status == "running":
-            raise Refusal("Device or resource busy: a goal is running; wait for it, or write `stop` to this ctl")
+            raise OllieError("Device or resource busy: a goal is running; wait for it, or write `stop` to this ctl")
         self._change(workflow=request.name, options=request.options)
 
     @handles
@@ -157,20 +157,20 @@ class Goals:
             self._change(id=request.id, text=request.text, status="running", workflow_ended=False)
             self._start()
             if not self._keeper.card.title:
-                with contextlib.suppress(DiskTrouble):
-                    self._keeper.change_card(title=brief(request.text))
+                with contextlib.suppress(DiskError):
+                    self._keeper.change_card(title=truncate_line(request.text))
 
     @handles
     async def set_status(self, request: session.SetGoalStatus) -> None:
         word, reason = re.match(r"\s*(\w*)\W*(.*)", request.text, re.DOTALL).groups()  # type: ignore[union-attr]
         word = word.lower()
         if word not in STATUSES and request.text.strip():
-            raise Refusal("invalid status: write complete, blocked or error, and perhaps a colon and the reason")
+            raise OllieError("invalid status: write complete, blocked or error, and perhaps a colon and the reason")
         if word != "running":
-            self._end(f"{word}: {brief(reason, 1000)}" if reason.strip() and word != "complete" else word)
+            self._end(f"{word}: {truncate_line(reason, 1000)}" if reason.strip() and word != "complete" else word)
         elif self._goal.status != "running":
             if request.by_tool or not self._goal.text:
-                raise Refusal("permission denied: the owner starts a goal, by writing it to `goal`")
+                raise OllieError("permission denied: the owner starts a goal, by writing it to `goal`")
             await self.set(session.SetGoal(request.id, self._goal.text))
 
     @handles
@@ -182,7 +182,7 @@ class Goals:
         tops = {member.id for member in self._keeper.stored.agents if not member.parent}
         at_work = [agent_address(self._keeper.id, id) for id in store.unfinished(self._keeper.id) if id in tops]
         # One that has just been killed has stopped as well.
-        await asyncio.gather(*(self._bus.ask(each, Stop(request.id)) for each in at_work), return_exceptions=True)
+        await asyncio.gather(*(self._bus.ask(each, StopTurn(request.id)) for each in at_work), return_exceptions=True)
 
     def _end(self, status: str) -> None:
         self._change(status=status, options={k: v for k, v in self._goal.options.items() if k not in _FOR_ONE_GOAL})
@@ -195,14 +195,14 @@ class Goals:
     async def _pursue(self) -> None:
         try:
             ending = await self._run_workflow()
-        except (BadConfig, DiskTrouble) as error:
+        except (ConfigError, DiskError) as error:
             ending = f"error: {error}"
         if not ending:  # It may only have queued prompts, and left the rest to its agents.
             await self._await_agents()
         while self._goal.status == "running":
             try:
                 self._end(ending or "blocked: the work ended, and nobody set goalstatus")
-            except DiskTrouble:
+            except DiskError:
                 await asyncio.sleep(1)
 
     async def _run_workflow(self) -> str | None:
@@ -236,7 +236,7 @@ class Goals:
         """It looks twice, since a message can pass to an agent that has just been looked at."""
         for _ in range(2):
             for agent in store.unfinished(self._keeper.id):
-                with contextlib.suppress(Refusal):
+                with contextlib.suppress(OllieError):
                     if await self._bus.ask(agent_address(self._keeper.id, agent), ReadState()) != "idle":
                         return True
         return False

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from actors.journal import file as journal_file
 from protocol.bus import Bus
 from protocol.config import backends, sandbox
-from protocol.errors import BadConfig, Gone, Refusal
+from protocol.errors import ConfigError, NotFound, OllieError
 from protocol.messages import CATALOG
-from protocol.messages.session import Card, CardChanged, Goal, Member
+from protocol.messages.session import AgentInfo, Goal, SessionInfo, SessionInfoChanged
 from protocol.system import disk, paths
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ class Link(msgspec.Struct):
 
 class Stored(msgspec.Struct, kw_only=True):
     format: int = FORMAT
-    card: Card
-    agents: list[Member] = []
+    card: SessionInfo
+    agents: list[AgentInfo] = []
     links: list[Link] = []
     goal: Goal = msgspec.field(default_factory=Goal)
     plan: str = ""
@@ -42,12 +42,12 @@ class Stored(msgspec.Struct, kw_only=True):
 
 
 class _Head(msgspec.Struct):
-    card: Card
+    card: SessionInfo
     goal: Goal = msgspec.field(default_factory=Goal)
 
 
 def directory(session: str) -> str:
-    return paths.stored("sessions", session)
+    return paths.data("sessions", session)
 
 
 def _path(session: str) -> str:
@@ -62,21 +62,21 @@ def _bytes(session: str) -> bytes:
         return b""
 
 
-def create(card: Card) -> None:
+def create(card: SessionInfo) -> None:
     try:
-        disk.sync(os.path.dirname(paths.private(directory(card.id))))
+        disk.fsync(os.path.dirname(paths.make_private_dir(directory(card.id))))
     except OSError as error:
-        raise disk.DiskTrouble(directory(card.id), error) from None
+        raise disk.DiskError(directory(card.id), error) from None
     try:
         save(Stored(card=card))
-    except disk.DiskTrouble:
+    except disk.DiskError:
         with contextlib.suppress(OSError):
             os.rmdir(directory(card.id))
         raise
 
 
 def save(stored: Stored) -> None:
-    disk.replace(_path(stored.card.id), msgspec.json.encode(stored))
+    disk.write_atomic(_path(stored.card.id), msgspec.json.encode(stored))
 
 
 def check_format(session: str) -> None:
@@ -89,7 +89,7 @@ def check_all_formats(session: str) -> None:
         journal_file.check_file_format(path)
 
 
-def card(session: str) -> Card | None:
+def card(session: str) -> SessionInfo | None:
     """A session's card, whatever state its file is in. None if nothing was ever stored for it."""
     data, journals = _bytes(session), journal_file.listing(directory(session))
     try:
@@ -99,7 +99,7 @@ def card(session: str) -> Card | None:
             return None
         log.warning("%s cannot be read; the session is listed as %s", _path(session), session[:8])
         cwd = next(filter(None, map(journal_file.first_cwd, journals.values())), "")
-        found = Card(id=session, name=session[:8], cwd=cwd)
+        found = SessionInfo(id=session, name=session[:8], cwd=cwd)
     found.id = session
     with contextlib.suppress(OSError):
         found.used = max(map(os.path.getmtime, journals.values()), default=found.used)
@@ -120,20 +120,20 @@ def unfinished(session: str) -> list[str]:
 def load(session: str) -> Stored:
     """The journals say which agents exist. This file only names them, so its ruin loses no conversation."""
     if not os.path.isdir(directory(session)):
-        raise Gone("file not found: the session has been removed")
+        raise NotFound("file not found: the session has been removed")
     check_format(session)
     journal_file.discard_drafts(directory(session))  # Whoever asked for one asks again.
     try:
         stored = msgspec.json.decode(_bytes(session), type=Stored)
     except journal_file.UNREADABLE:
-        stored = Stored(card=card(session) or Card(id=session, name=session[:8]))
+        stored = Stored(card=card(session) or SessionInfo(id=session, name=session[:8]))
         with contextlib.suppress(OSError):
             os.link(_path(session), kept := f"{_path(session)}.damaged-{os.stat(_path(session)).st_mtime_ns}")
             log.warning("%s is damaged; its bytes are kept in %s", _path(session), kept)
     stored.card.id = session
     journals, named = journal_file.listing(directory(session)), {member.id for member in stored.agents}
     stored.agents = [member for member in stored.agents if member.id in journals]
-    stored.agents += [Member(agent, agent[:8]) for agent in journals if agent not in named]
+    stored.agents += [AgentInfo(agent, agent[:8]) for agent in journals if agent not in named]
     return stored
 
 
@@ -142,9 +142,9 @@ def remove_journal(session: str, agent: str) -> None:
     try:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
-        disk.sync(directory(session))
+        disk.fsync(directory(session))
     except OSError as error:
-        raise Refusal(f"cannot remove {path}: {error.strerror}; make that disk writable") from None
+        raise OllieError(f"cannot remove {path}: {error.strerror}; make that disk writable") from None
 
 
 # A session's stored state and its environment, which all parts of its actor share.
@@ -158,7 +158,7 @@ class Keeper:
         """In memory only, since it holds keys."""
 
     @property
-    def card(self) -> Card:
+    def card(self) -> SessionInfo:
         return self.stored.card
 
     def change(self, **fields: Any) -> None:
@@ -170,7 +170,7 @@ class Keeper:
 
     def change_card(self, **fields: Any) -> None:
         self.change(card=replace(self.card, **fields))
-        self._bus.tell(CATALOG, CardChanged(self.card))
+        self._bus.tell(CATALOG, SessionInfoChanged(self.card))
 
     def publish(self, topic: str, *fields: str) -> None:
         self._bus.publish(f"session.{self.id}.{topic}", *fields)
@@ -194,7 +194,7 @@ def storable(environment: dict[str, str]) -> dict[str, str]:
     """Enough for work to go on with the caller's PATH after a restart."""
     try:
         passed = for_tools(environment, {})
-    except BadConfig:
+    except ConfigError:
         return {}  # No tool runs until sandbox.yaml is mended, and the turn says so.
     return {n: value for n, value in passed.items() if not _SECRET_NAME.search(n) and not _LOGIN_IN_URL.search(value)}
 
@@ -202,4 +202,4 @@ def storable(environment: dict[str, str]) -> dict[str, str]:
 def check(variables: dict[str, str]) -> None:
     for name, value in variables.items():
         if not name or "=" in name or "\0" in name + value or len(name + value) >= MAX_BYTES:
-            raise Refusal(f"invalid variable {name[:40]!r}: it must be under 128 KiB and hold no NUL")
+            raise OllieError(f"invalid variable {name[:40]!r}: it must be under 128 KiB and hold no NUL")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Never
 
 from actors.skills import model
 from protocol.bus import Bus, handles
-from protocol.errors import Refusal
-from protocol.messages.instructions import Compare
+from protocol.errors import OllieError
+from protocol.messages.instructions import ScoreSimilarity
 
 if TYPE_CHECKING:
     from actors.skills.vectors import Vectors
@@ -21,17 +21,17 @@ class Embedder:
         self._loaded: tuple[object, Vectors] | None = None
 
     @handles
-    async def compare(self, request: Compare) -> list[float]:
+    async def compare(self, request: ScoreSimilarity) -> list[float]:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._compare, request)
 
-    def _compare(self, request: Compare) -> list[float]:
+    def _compare(self, request: ScoreSimilarity) -> list[float]:
         stamp = [(path, os.stat(path).st_ctime_ns) for path in model.files(request.folder)]
         if not self._loaded or self._loaded[0] != stamp:
             try:
                 from actors.skills.encoder import Encoder
                 from actors.skills.vectors import Vectors
             except ImportError as error:
-                raise Refusal(f"{error}; install Ollie again") from None
+                raise OllieError(f"{error}; install Ollie again") from None
             self._loaded = stamp, Vectors(Encoder(request.folder))
         return self._loaded[1].compare(request.prompt, request.texts)
 

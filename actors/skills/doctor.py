@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from actors.embedded.catalogue import amount
 from actors.skills import model
 from protocol.config import embedding
-from protocol.errors import Refusal
-from protocol.text import row, scrub
+from protocol.errors import OllieError
+from protocol.text import format_row, replace_surrogates
 
 
 def findings() -> Iterator[tuple[str, str]]:
@@ -30,9 +30,9 @@ def findings() -> Iterator[tuple[str, str]]:
 def main() -> None:
     try:
         for verdict, detail in findings():
-            print(scrub(row(verdict, "skill matching", detail)), end="")
-    except (Refusal, ImportError) as error:
-        print(scrub(row("fail", "skill matching", error)), end="")
+            print(replace_surrogates(format_row(verdict, "skill matching", detail)), end="")
+    except (OllieError, ImportError) as error:
+        print(replace_surrogates(format_row("fail", "skill matching", error)), end="")
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 from actors.skills import model
-from protocol.errors import Refusal
-from protocol.text import brief
+from protocol.errors import OllieError
+from protocol.text import truncate_line
 
 Vector = npt.NDArray[np.float32]
 
@@ -32,7 +32,7 @@ class Encoder:
             self.width = len(self.encode("a trial"))
         except Exception as error:  # Neither library has a class for its errors.
             cure = "`ollie install-models` fetches a good copy of the usual one"
-            raise Refusal(f"cannot load the model in {folder}: {brief(str(error), 200)}; {cure}") from None
+            raise OllieError(f"cannot load the model in {folder}: {truncate_line(str(error), 200)}; {cure}") from None
         digest = hashlib.sha256()
         for path in (vocabulary, weights):
             with open(path, "rb") as file:

@@ -10,8 +10,8 @@ import sys
 from actors.embedded.catalogue import Entry, amount
 from actors.embedded.download import Download
 from actors.skills import model
-from protocol.errors import BadConfig, Refusal
-from protocol.text import plain
+from protocol.errors import ConfigError, OllieError
+from protocol.text import strip_ansi
 
 
 def is_intact(entry: Entry) -> bool:
@@ -52,9 +52,9 @@ def main() -> int:
     signal.signal(signal.SIGINT, lambda *_: os._exit(130))  # What has arrived is on disk, for the next try.
     try:
         asyncio.run(install(model.entry()))
-    except (Refusal, OSError) as error:
-        print(f"ollie: {plain(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, BadConfig) else 1
+    except (OllieError, OSError) as error:
+        print(f"ollie: {strip_ansi(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
     return 0
 
 

@@ -6,14 +6,14 @@ from actors.embedded import catalogue
 from actors.embedded.catalogue import Entry
 from protocol.config import files as source
 from protocol.config.embedding import MODEL
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 
 _WEIGHTS = ("model_quantized.onnx", "model.onnx", "onnx/model_quantized.onnx", "onnx/model.onnx")
 
 
 def entry() -> Entry:
     path = catalogue.resource(f"{MODEL}.json")
-    return source.from_json(path, source.to_text(source.read_bytes(path)), Entry)
+    return source.parse_json(path, source.decode_config(source.read_bytes(path)), Entry)
 
 
 def files(folder: str) -> tuple[str, str]:
@@ -22,5 +22,5 @@ def files(folder: str) -> tuple[str, str]:
     weights = next(filter(os.path.isfile, (os.path.join(folder, name) for name in _WEIGHTS)), None)
     if not weights or not os.path.isfile(vocabulary):
         cure = "correct `model` in embedding.conf, or run `ollie install-models`"
-        raise Refusal(f"{folder} lacks tokenizer.json or model.onnx; {cure}")
+        raise OllieError(f"{folder} lacks tokenizer.json or model.onnx; {cure}")
     return vocabulary, weights

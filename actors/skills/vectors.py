@@ -37,7 +37,7 @@ class Vectors:
         if key not in self._known:
             self._known[key] = self._encoder.encode(text)
             with contextlib.suppress(OSError):
-                paths.private(os.path.dirname(self._path))
+                paths.make_private_dir(os.path.dirname(self._path))
                 with open(self._path, "ab") as file:
                     file.write(_sealed(key + self._known[key].tobytes()))
         return self._known[key]

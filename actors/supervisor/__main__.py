@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.system import paths, service, tool_marker
 
 PR_SET_PDEATHSIG = 1
@@ -23,7 +23,7 @@ def await_our_turn() -> None:
     """
     lock, prctl = service.open_lock(service.SUPERVISOR), ctypes.CDLL(None).prctl
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-    if "SUPERVISOR_ENABLED" in os.environ and service.holder(service.SUPERVISORD) != os.getppid():
+    if "SUPERVISOR_ENABLED" in os.environ and service.lock_holder(service.SUPERVISORD) != os.getppid():
         sys.exit(0)
     fcntl.lockf(lock, fcntl.LOCK_EX)
     prctl(PR_SET_PDEATHSIG, 0, 0, 0, 0)
@@ -32,7 +32,7 @@ def await_our_turn() -> None:
 def claim_stored_data() -> None:
     """Two runtime directories can share one home, as with cron or ssh, but not its journals."""
     try:
-        stored = os.open(paths.private(paths.stored()), os.O_RDONLY)
+        stored = os.open(paths.make_private_dir(paths.data()), os.O_RDONLY)
         # One that is dying lets go of this lock later than of the other. A stranded one must first notice us.
         deadline = time.monotonic() + DYING_SECONDS
         while time.monotonic() < deadline:
@@ -40,11 +40,11 @@ def claim_stored_data() -> None:
                 return fcntl.flock(stored, fcntl.LOCK_EX | fcntl.LOCK_NB)
             time.sleep(0.01)
     except OSError as error:
-        raise BadConfig(
-            f"cannot use {paths.stored()}: {error.strerror}; set XDG_DATA_HOME to a directory that you can write"
+        raise ConfigError(
+            f"cannot use {paths.data()}: {error.strerror}; set XDG_DATA_HOME to a directory that you can write"
         ) from None
-    raise BadConfig(
-        f"a service with another runtime directory is using {paths.stored()}; "
+    raise ConfigError(
+        f"a service with another runtime directory is using {paths.data()}; "
         "set XDG_RUNTIME_DIR as it was when that one started, or stop it"
     )
 
@@ -52,7 +52,7 @@ def claim_stored_data() -> None:
 def run() -> None:
     await_our_turn()
     claim_stored_data()
-    tool_marker.sweep()
+    tool_marker.kill_marked()
 
     from actors.supervisor.spawner import ForkServer
 
@@ -67,27 +67,27 @@ def run() -> None:
         uvloop.run(supervise(forks))
     except Exception as error:
         # A later crash is worth a restart. This one would only come again, while `ollie run` waited.
-        if isinstance(error, Refusal) or time.monotonic() - began > STARTING_SECONDS:
+        if isinstance(error, OllieError) or time.monotonic() - began > STARTING_SECONDS:
             raise
-        raise Refusal(f"{type(error).__name__}: {error}; remove {paths.runtime()} and try again") from None
+        raise OllieError(f"{type(error).__name__}: {error}; remove {paths.runtime()} and try again") from None
 
 
 def main() -> int:
     if sys.argv[1:]:
         print(__doc__)
         return 0 if sys.argv[1] in ("-h", "--help") else 2
-    if "SUPERVISOR_ENABLED" not in os.environ and service.holder(service.SUPERVISOR):
+    if "SUPERVISOR_ENABLED" not in os.environ and service.lock_holder(service.SUPERVISOR):
         print("olliesrv: the service is already running; `ollie stop` ends it", file=sys.stderr)
         return 1
     status = 0
     try:
         run()
-    except (Refusal, ImportError) as error:
+    except (OllieError, ImportError) as error:
         print(f"olliesrv: {error}", file=sys.stderr)
-        service.leave(service.FAILURE, str(error))
+        service.write_note(service.FAILURE, str(error))
         status = 2
     # This is no crash, so supervisord should end too and not try again.
-    if supervisord := service.holder(service.SUPERVISORD):
+    if supervisord := service.lock_holder(service.SUPERVISORD):
         with contextlib.suppress(ProcessLookupError):
             os.kill(supervisord, signal.SIGTERM)
     return status

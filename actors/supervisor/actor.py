@@ -16,13 +16,13 @@ from actors.supervisor.spawner import ForkServer
 from protocol import __version__
 from protocol.bus import Bus, handles
 from protocol.config import limits
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages import SUPERVISOR
-from protocol.messages.remote import Farewell
-from protocol.messages.supervisor import Keep, ListActors, Recall, Retire, Running, Shutdown
+from protocol.messages.remote import Disconnect
+from protocol.messages.supervisor import ActorInfo, ListActors, LoadEnvironment, Shutdown, StopActors, StoreEnvironment
 from protocol.system import linux, logs, paths, service
-from protocol.text import scrub
-from protocol.wire import Kind
+from protocol.text import replace_surrogates
+from protocol.wire import EnvelopeKind
 
 log = logging.getLogger(__name__)
 FAREWELL_SECONDS = 4
@@ -33,7 +33,9 @@ class Supervisor:
         self._loop = asyncio.get_running_loop()
         self._forks = forks
         self.ended: asyncio.Future[None] = self._loop.create_future()
-        self._kept = {"": {name: value for name, value in os.environ.items() if name + value == scrub(name + value)}}
+        self._kept = {
+            "": {name: value for name, value in os.environ.items() if name + value == replace_surrogates(name + value)}
+        }
         self._sweep: asyncio.TimerHandle | None = None
         self._supervisord: int | None = None
         settings = limits.load()
@@ -45,20 +47,23 @@ class Supervisor:
         me.mailbox.attach(self.bus.receive)
 
     @handles
-    async def list_actors(self, request: ListActors) -> list[Running]:
-        running = [Running(SUPERVISOR, os.getpid(), 0), Running("forkserver", self._forks.pid, self._forks.restarts)]
+    async def list_actors(self, request: ListActors) -> list[ActorInfo]:
+        running = [
+            ActorInfo(SUPERVISOR, os.getpid(), 0),
+            ActorInfo("forkserver", self._forks.pid, self._forks.restarts),
+        ]
         for child in self.children.by_address.values():
             if child.life or (child.timer and not child.aside):
-                running.append(Running(child.address, child.life.pid if child.life else None, child.restarts))
+                running.append(ActorInfo(child.address, child.life.pid if child.life else None, child.restarts))
         return [actor for actor in running if actor.address.startswith(request.prefix)]
 
     @handles
-    async def retire(self, request: Retire) -> None:
+    async def retire(self, request: StopActors) -> None:
         for address in request.addresses:
             self.children.retire(address)
 
     @handles
-    async def keep(self, request: Keep) -> None:
+    async def keep(self, request: StoreEnvironment) -> None:
         if request.environment is None:
             self._kept.pop(request.name, None)
         else:
@@ -67,14 +72,14 @@ class Supervisor:
             self._kept[request.name] = {k: last[k] if last.get(k) == v else v for k, v in request.environment.items()}
 
     @handles
-    async def recall(self, request: Recall) -> dict[str, str] | None:
+    async def recall(self, request: LoadEnvironment) -> dict[str, str] | None:
         return self._kept.get(request.name)
 
     @handles
     async def shutdown(self, request: Shutdown) -> None:
         self.end()
 
-    def end(self, error: Refusal | None = None) -> None:
+    def end(self, error: OllieError | None = None) -> None:
         if self.ended.done():
             return
         if error:
@@ -85,7 +90,7 @@ class Supervisor:
     async def bid_farewell(self) -> None:
         """A remote tool host would take its link's death for a cut, and go on with its calls."""
         links = [
-            self.bus.ask(child.address, Farewell(), Kind.ASK_ONCE)
+            self.bus.ask(child.address, Disconnect(), EnvelopeKind.ASK_ONCE)
             for child in self.children.by_address.values()
             if role_of(child.address) == "link" and child.life
         ]
@@ -113,7 +118,7 @@ class Supervisor:
             served = any(child.ever_ready for child in self.children.by_address.values() if child.address in ROLES)
             failures += not served
             if failures >= 4:
-                return self.end(Refusal(f"the fork server cannot start; see {paths.state('log', 'stderr.log')}"))
+                return self.end(OllieError(f"the fork server cannot start; see {paths.state('log', 'stderr.log')}"))
             log.warning("the fork server (pid %d) died", self._forks.pid)
             await asyncio.sleep(0.05)
             self._forks.start()
@@ -122,12 +127,12 @@ class Supervisor:
     async def keep_supervisord(self) -> None:
         """Work goes on when supervisord is killed, and a new one stands by to restart this process."""
         while "SUPERVISOR_ENABLED" in os.environ:
-            self._supervisord = pid = service.holder(service.SUPERVISORD) or self._relaunch()
+            self._supervisord = pid = service.lock_holder(service.SUPERVISORD) or self._relaunch()
             with contextlib.suppress(ProcessLookupError), open(linux.pidfd_open(pid)) as process:
                 await readable(process.fileno())
             self._supervisord = None
             await asyncio.sleep(0.2)
-            if service.read(service.STOPPED) is not None:
+            if service.read_note(service.STOPPED) is not None:
                 self.end()
                 return
 
@@ -158,7 +163,7 @@ async def readable(fd: int) -> None:
 
 
 async def supervise(forks: ForkServer) -> None:
-    logs.begin(SUPERVISOR)
+    logs.setup(SUPERVISOR)
     cleanup.adopt()
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -180,11 +185,11 @@ async def supervise(forks: ForkServer) -> None:
         log.info("Ollie %s started", __version__)
         ended, _ = await asyncio.wait([serving, supervisor.ended], return_when=asyncio.FIRST_COMPLETED)
         ended.pop().result()
-        service.leave(service.STOPPED)  # Before the gateway goes, or its clients would take this for a crash.
+        service.write_note(service.STOPPED)  # Before the gateway goes, or its clients would take this for a crash.
         await supervisor.bid_farewell()
         log.info("stopped")
     finally:
         # Actors need no goodbye: each is built to be killed at any moment.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        cleanup.kill_all(spare=service.holder(service.SUPERVISORD))
-        service.tidy()
+        cleanup.kill_all(spare=service.lock_holder(service.SUPERVISORD))
+        service.remove_sockets()

@@ -15,8 +15,8 @@ from actors.supervisor.router import Router
 from actors.supervisor.spawner import ForkServer
 from protocol import errors, wire
 from protocol.config.limits import Limits
-from protocol.errors import Gone, Refusal
-from protocol.wire import Envelope, Kind
+from protocol.errors import NotFound, OllieError
+from protocol.wire import Envelope, EnvelopeKind
 
 # When to restart an actor that died, and when to give up on it.
 
@@ -68,7 +68,7 @@ class Child:
         self.budget = Budget()
         self.life: Life | None = None
         self.timer: asyncio.TimerHandle | None = None
-        self.aside: Refusal | None = None
+        self.aside: OllieError | None = None
         self.restarts = 0
         self.ever_ready = False
 
@@ -80,7 +80,7 @@ class Children:
         forks: ForkServer,
         limits: Limits,
         restarted: Callable[[str], None],
-        cannot_start: Callable[[Refusal], None],
+        cannot_start: Callable[[OllieError], None],
     ) -> None:
         self._router, self._forks, self._limits = router, forks, limits
         self._restarted, self._cannot_start = restarted, cannot_start
@@ -98,19 +98,19 @@ class Children:
     def retire(self, address: str) -> None:
         if child := self.by_address.pop(address, None):
             self._end(child)
-            child.mailbox.refuse_all(Gone(f"file not found: the {role_of(address)} has been removed"))
+            child.mailbox.refuse_all(NotFound(f"file not found: the {role_of(address)} has been removed"))
 
     def dispatch(self, sender: Child, envelope: Envelope) -> None:
         match envelope.kind:
-            case Kind.ANSWER | Kind.REFUSE:
+            case EnvelopeKind.ANSWER | EnvelopeKind.ERROR:
                 sender.mailbox.answer(envelope)
-            case Kind.CANCEL:
+            case EnvelopeKind.CANCEL:
                 sender.mailbox.cancel(envelope.ref)
-            case Kind.READY:
+            case EnvelopeKind.READY:
                 sender.ever_ready = True
                 sender.mailbox.open()
                 return
-            case Kind.IDLE:
+            case EnvelopeKind.IDLE:
                 if envelope.ref == sender.mailbox.sent and not sender.mailbox.wanted:
                     self._end(sender)
                     self._forget(sender)
@@ -119,7 +119,7 @@ class Children:
                 receiver.mailbox.post(sender.mailbox, envelope)
                 if receiver.aside:
                     receiver.mailbox.refuse_all(receiver.aside)
-                if envelope.kind is not Kind.TELL:
+                if envelope.kind is not EnvelopeKind.TELL:
                     return
         if sender.life:
             sender.life.fruitful = True
@@ -171,12 +171,12 @@ class Children:
     def _mourn(self, child: Child, life: Life) -> None:
         word, now, role = life.last_word, self._loop.time(), role_of(child.address)
         if isinstance(word, lifeline.Refused):
-            return self._give_up(child, getattr(errors, word.kind, Refusal)(word.text), 0)
+            return self._give_up(child, getattr(errors, word.kind, OllieError)(word.text), 0)
         cause = word.text if word else "it was killed, or ran out of memory"
         log.warning("%s (pid %s) died: %s", child.address, life.pid, cause)
         delay = child.budget.spend(now, bool(word), life.fruitful or now - life.born > FRUITFUL_SECONDS)
         if delay is None:
-            error = Refusal(
+            error = OllieError(
                 f"the {role} keeps dying ({cause}), and is set aside for {ASIDE_SECONDS} seconds; "
                 "`ollie logs` has the details"
             )
@@ -187,7 +187,7 @@ class Children:
         child.timer = self._loop.call_later(delay, self._start, child)
         return None
 
-    def _give_up(self, child: Child, error: Refusal, seconds: float) -> None:
+    def _give_up(self, child: Child, error: OllieError, seconds: float) -> None:
         child.mailbox.refuse_all(error)
         child.budget = Budget()
         if not ROLES[role_of(child.address)].permanent:

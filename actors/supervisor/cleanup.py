@@ -42,7 +42,7 @@ def kill_stray_tools() -> None:
     reap()
     for pid in children():
         with contextlib.suppress(OSError):
-            if tool_marker.of(pid) < tool_marker.ceiling():
+            if tool_marker.read(pid) < tool_marker.own_limit():
                 os.kill(pid, signal.SIGKILL)
 
 
@@ -68,9 +68,9 @@ async def outlast(router: Router, at_work: Callable[[], bool]) -> None:
     await _deletion(lock)
     log.warning("%s has been deleted, so the service will end when its work is done", lock)
     with contextlib.suppress(OSError, zmq.ZMQError):  # Actors that have yet to start need a way to the bus.
-        state = os.open(paths.private(paths.state()), os.O_RDONLY)
+        state = os.open(paths.make_private_dir(paths.state()), os.O_RDONLY)
         router.bind(f"ipc:///proc/{os.getpid()}/fd/{state}/bus")  # The real path may be too long for a socket.
-    while at_work() and not os.path.exists(lock) and service.read(service.STOPPED) is None:
+    while at_work() and not os.path.exists(lock) and service.read_note(service.STOPPED) is None:
         await asyncio.sleep(0.2)
 
 

@@ -10,8 +10,8 @@ import zmq
 
 from protocol import events, wire
 from protocol.bus import handles
-from protocol.messages.supervisor import Events, Publish, PublishBlock, ReadEvents
-from protocol.text import row
+from protocol.messages.supervisor import EventPage, Publish, PublishBlock, ReadEvents
+from protocol.text import format_row
 
 KEPT = 10_000
 
@@ -33,24 +33,24 @@ class EventLog:
         self._count += 1
         self._news.set()
         self._news.clear()
-        self._broadcast(event.topic, row(*event.fields)[:-1])
+        self._broadcast(event.topic, format_row(*event.fields)[:-1])
 
     @handles
     async def publish_block(self, event: PublishBlock) -> None:
         self._broadcast(event.topic, event.block)
 
     @handles
-    async def read(self, request: ReadEvents) -> Events:
+    async def read(self, request: ReadEvents) -> EventPage:
         cursor = request.cursor
         while cursor is not None:
             behind = self._count - cursor
             fresh = list(itertools.islice(reversed(self._recent), behind))[::-1]
-            wanted = [event for event in fresh if events.wanted(request.filters, event.topic)]
+            wanted = [event for event in fresh if events.matches_any(request.filters, event.topic)]
             if wanted or behind > len(fresh):
-                return Events(wanted, behind - len(fresh), self._count)
+                return EventPage(wanted, behind - len(fresh), self._count)
             cursor = self._count
             await self._news.wait()
-        return Events([], 0, self._count)
+        return EventPage([], 0, self._count)
 
     def _broadcast(self, topic: str, payload: object) -> None:
         body = {"epoch": self._epoch, "seq": next(self._seq), "time": time.time(), "payload": payload}

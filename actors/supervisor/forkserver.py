@@ -24,7 +24,7 @@ from protocol import bus
 from protocol.bus import Bus
 from protocol.config import backends as backends_conf
 from protocol.config import files, profiles, sandbox
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages import Request
 from protocol.system import logs, paths
 
@@ -59,7 +59,7 @@ def _descendants(kind: type[msgspec.Struct]) -> Iterator[type[msgspec.Struct]]:
 
 def _rehearse_configuration() -> None:
     """This parses what is shipped, loads a codec and compiles regular expressions."""
-    sandbox.matching(["LC_ALL"], sandbox.shipped().env)
+    sandbox.matching_names(["LC_ALL"], sandbox.shipped().env)
     files.load(paths.shipped("data", "agents", "default.json"), profiles.parse)
     backends_conf.with_setting("", "[x]\nurl = http://localhost/v1\nkey = x\n", "x", "context", "8192")
 
@@ -78,10 +78,10 @@ def become(order: lifeline.Order, line: socket.socket) -> Never:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         with open("/proc/self/comm", "w") as name:
             name.write(f"ollie-{role_of(order.address)}")
-        logs.sign(order.address)
+        logs.set_actor(order.address)
         gc.enable()
         uvloop.new_event_loop().run_until_complete(act(order))
-    except Refusal as error:
+    except OllieError as error:
         lifeline.say(line, lifeline.Refused(type(error).__name__, str(error)[:2000]))
     except BaseException as error:
         traceback.clear_frames(error.__traceback__)  # After a MemoryError they hold the memory that a report needs.
@@ -95,7 +95,7 @@ def main() -> None:
     os.setsid()  # Here, since not every build of Python can ask posix_spawn for it.
     gc.disable()
     warm_up()
-    logs.begin("forkserver")
+    logs.setup("forkserver")
     decode = msgspec.msgpack.Decoder(lifeline.Order).decode
     link = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from protocol import wire
-from protocol.errors import Lost
-from protocol.wire import Envelope, Kind
+from protocol.errors import ActorDied
+from protocol.wire import Envelope, EnvelopeKind
 
 _tickets = itertools.count(1)
 
@@ -32,7 +32,7 @@ class Mailbox:
     @property
     def wanted(self) -> bool:
         """Whether there is mail that should wake the actor, or keep it awake."""
-        return bool(self._told) or any(p.envelope.kind is not Kind.WATCH for p in self._pending.values())
+        return bool(self._told) or any(p.envelope.kind is not EnvelopeKind.WATCH for p in self._pending.values())
 
     @property
     def empty(self) -> bool:
@@ -54,18 +54,18 @@ class Mailbox:
         for ref in list(self._asked):
             self.cancel(ref)
         for ticket, pending in list(self._pending.items()):
-            if was_ready and pending.envelope.kind is Kind.ASK_ONCE:
-                self.answer(wire.refusal("", ticket, Lost(f"the {self.address} died")))
+            if was_ready and pending.envelope.kind is EnvelopeKind.ASK_ONCE:
+                self.answer(wire.error_envelope("", ticket, ActorDied(f"the {self.address} died")))
 
     def post(self, asker: "Mailbox", envelope: Envelope) -> None:
         ref, envelope.peer = envelope.ref, asker.address
-        if envelope.kind is not Kind.TELL:
+        if envelope.kind is not EnvelopeKind.TELL:
             envelope.ref = ticket = next(_tickets)
             self._pending[ticket] = Pending(asker, ref, envelope)
             asker._asked[ref] = self, ticket
         if self._ready:
             self._deliver(envelope)
-        elif envelope.kind is Kind.TELL:
+        elif envelope.kind is EnvelopeKind.TELL:
             self._told.append(envelope)
 
     def answer(self, envelope: Envelope) -> None:
@@ -81,12 +81,12 @@ class Mailbox:
             receiver, ticket = self._asked.pop(ref)
             del receiver._pending[ticket]
             if receiver._ready:
-                receiver._deliver(Envelope(Kind.CANCEL, self.address, ticket))
+                receiver._deliver(Envelope(EnvelopeKind.CANCEL, self.address, ticket))
 
     def refuse_all(self, error: Exception) -> None:
         self._told.clear()
         for ticket in list(self._pending):
-            self.answer(wire.refusal("", ticket, error))
+            self.answer(wire.error_envelope("", ticket, error))
 
     def _deliver(self, envelope: Envelope) -> None:
         if self._send:

@@ -18,13 +18,13 @@ class Router:
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
         doorman = context.socket(zmq.ROUTER)
         doorman.bind("inproc://zeromq.zap.01")
-        self._doorman = wire.Port(doorman, self._authenticate)
+        self._doorman = wire.AsyncSocket(doorman, self._authenticate)
         socket = context.socket(zmq.ROUTER)
         socket.plain_server = socket.router_mandatory = socket.router_handover = True
         socket.zap_domain = b"ollie"
         socket.sndhwm = socket.rcvhwm = 0
         socket.backlog = 1024
-        self._port = wire.Port(socket, self._receive)
+        self._port = wire.AsyncSocket(socket, self._receive)
         self.bind(endpoint)
 
     def bind(self, endpoint: str) -> None:
@@ -40,7 +40,7 @@ class Router:
     def _receive(self, frames: list[bytes]) -> None:
         if receive := self.admitted.get(frames[0]):
             try:
-                envelope = wire.open_envelope(frames[1])
+                envelope = wire.decode_envelope(frames[1])
             except msgspec.DecodeError:
                 return
             receive(envelope)

@@ -14,7 +14,7 @@ from supervisor.medusa.asyncore_25 import ExitNow
 from supervisor.options import ServerOptions
 from supervisor.supervisord import Supervisor
 
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from protocol.system import paths, service
 
 
@@ -44,7 +44,7 @@ class AlertPoller:
 def log_directory() -> str:
     """The usual one, or the runtime directory if that cannot be written: no log is worth the service."""
     with contextlib.suppress(OSError):
-        if os.access(paths.private(paths.state("log")), os.W_OK):
+        if os.access(paths.make_private_dir(paths.state("log")), os.W_OK):
             return paths.state("log")
     return paths.runtime()
 
@@ -55,14 +55,14 @@ def main() -> int:
     except BlockingIOError:
         print("ollie: the service is already running; `ollie stop` ends it", file=sys.stderr)
         return 1
-    except BadConfig as error:
+    except ConfigError as error:
         print(f"ollie: {error}", file=sys.stderr)
         return 2
     if namespace := os.environ.get("NAMESPACE"):
         os.environ["NAMESPACE"] = os.path.abspath(namespace)
     os.chdir("/")
-    service.forget(service.FAILURE)
-    service.forget(service.STOPPED)
+    service.remove_file(service.FAILURE)
+    service.remove_file(service.STOPPED)
     os.environ.update(OLLIE_PYTHON=sys.executable)
     os.environ.update(OLLIE_LOGS=log_directory(), OLLIE_RUNTIME=paths.runtime())
     os.environ["OLLIE_STDERR_LOG"] = f"{log_directory()}/stderr.log".replace("%", "%%")  # It is expanded twice.
@@ -74,7 +74,7 @@ def main() -> int:
     options.poller = AlertPoller(options.poller)
     with contextlib.suppress(ExitNow):  # Its way to say that all has ended well.
         Supervisor(options).main()
-    if failure := service.read(service.FAILURE):
+    if failure := service.read_note(service.FAILURE):
         print(f"ollie: {failure}", file=sys.stderr)
         return 2
     return 0

@@ -36,7 +36,7 @@ def enter(session: str, backend: str, model: str, usage: Usage) -> None:
     """Many processes append, each a whole line in one write. A full disk costs the line, and not the turn."""
     line = msgspec.json.encode(Entry(FORMAT, int(time.time()), session, backend, model, usage)) + b"\n"
     try:
-        path = os.path.join(paths.private(paths.stored("usage")), time.strftime("%Y-%m.jsonl", time.gmtime()))
+        path = os.path.join(paths.make_private_dir(paths.data("usage")), time.strftime("%Y-%m.jsonl", time.gmtime()))
         with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", buffering=0) as file:
             file.write(line)
     except OSError as error:
@@ -44,7 +44,7 @@ def enter(session: str, backend: str, model: str, usage: Usage) -> None:
 
 
 def entries(since: float) -> Iterator[Entry]:
-    folder, first = paths.stored("usage"), time.strftime("%Y-%m", time.gmtime(since))
+    folder, first = paths.data("usage"), time.strftime("%Y-%m", time.gmtime(since))
     for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
         if name.endswith(".jsonl") and name >= first:
             with open(os.path.join(folder, name), "rb") as file:

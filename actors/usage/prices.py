@@ -14,7 +14,7 @@ import msgspec
 from actors import locks
 from actors.backends.types import Usage
 from protocol.config.backends import Backend
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.system import disk, paths
 
 log = logging.getLogger(__name__)
@@ -83,8 +83,8 @@ async def _fetch(provider: str, url: str, model: str, today: int) -> list[list[R
     if (day := _cached(path, today)) is not None:
         return day
     async with contextlib.AsyncExitStack() as stack:
-        with contextlib.suppress(OSError, Refusal):  # Or each agent of a team would load the library at once.
-            paths.private(os.path.dirname(path))
+        with contextlib.suppress(OSError, OllieError):  # Or each agent of a team would load the library at once.
+            paths.make_private_dir(os.path.dirname(path))
             await stack.enter_async_context(locks.held(f"{path}.lock"))
         if (day := _cached(path, today)) is not None:
             return day
@@ -95,6 +95,6 @@ async def _fetch(provider: str, url: str, model: str, today: int) -> list[list[R
         except (OSError, msgspec.DecodeError) as error:
             log.warning("cannot look up the price of %s: %s", model, error)
             return []
-        with contextlib.suppress(Refusal):
-            disk.replace(path, data)
+        with contextlib.suppress(OllieError):
+            disk.write_atomic(path, data)
         return day

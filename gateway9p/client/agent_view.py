@@ -8,15 +8,15 @@ from typing import Never
 from gateway9p.client import aio, connect, formatting, launch
 from gateway9p.client.conversation import Conversation, Turn, request
 from gateway9p.client.follow import Block, Follower
-from gateway9p.client.ninep import Client, Disconnected
-from gateway9p.client.rows import WORKING, Bypass, Place, stored
-from protocol.errors import Gone, Refusal
-from protocol.text import rows
+from gateway9p.client.ninep import Disconnected, NinePClient
+from gateway9p.client.rows import WORKING, AgentRef, BypassRow, stored
+from protocol.errors import NotFound, OllieError
+from protocol.text import parse_rows
 
 RECENT_BLOCKS = 200
 
 
-class Queued:
+class QueuedPrompt:
     """A line of `queue`."""
 
     def __init__(self, row: list[str]) -> None:
@@ -24,7 +24,7 @@ class Queued:
         self.steers = steers == "true"
 
 
-class Agent:
+class AgentView:
     """It is made at first need, so a chat that is only opened leaves nothing behind."""
 
     def __init__(self, conversation: Conversation, remote: str) -> None:
@@ -33,27 +33,27 @@ class Agent:
         self.before_planning = "default"
         self.cfg: dict[str, str] = {}
         self.stats: dict[str, str] = {}
-        self.queue: list[Queued] = []
-        self.bypasses: list[Bypass] = []
+        self.queue: list[QueuedPrompt] = []
+        self.bypasses: list[BypassRow] = []
         self.plan: list[tuple[str, str]] = []
         self._opened, self._stale = asyncio.Event(), asyncio.Event()
         self._opening = threading.Lock()
 
     @property
-    def at(self) -> Place:
+    def at(self) -> AgentRef:
         return self.conversation.at
 
     @property
     def working(self) -> bool:
         return self.state in WORKING
 
-    async def open(self) -> Place:
+    async def open(self) -> AgentRef:
         if not self._opened.is_set():
             await aio.persist(self._open)
             self._opened.set()
         return self.at
 
-    def _open(self, tree: Client) -> None:
+    def _open(self, tree: NinePClient) -> None:
         with self._opening:
             at = self.conversation.open(tree)
             if self.conversation.ours:
@@ -79,26 +79,26 @@ class Agent:
     async def leave(self) -> bool:
         """Says whether a conversation is left to come back to."""
 
-        def kept(tree: Client) -> bool:
+        def kept(tree: NinePClient) -> bool:
             with self._opening:  # It may be half made.
                 return not self.conversation.discard_if_unused(tree) and bool(self.at.agent)
 
         try:
-            return await asyncio.wait_for(aio.ask(kept, Client), 5)
-        except (Refusal, TimeoutError) as error:
-            return not isinstance(error, Gone)
+            return await asyncio.wait_for(aio.ask(kept, NinePClient), 5)
+        except (OllieError, TimeoutError) as error:
+            return not isinstance(error, NotFound)
 
     async def follow(self, show: Callable[[Block], None], changed: Callable[[], None]) -> None:
         """Through any restart. Returns when the agent has been deleted."""
 
-        def troubled(error: Refusal) -> None:
+        def troubled(error: OllieError) -> None:
             if isinstance(error, launch.Stopped):
                 self.trouble = "The service is stopped. A prompt starts it again."
             else:
                 self.trouble = "Reconnecting…" if isinstance(error, Disconnected) else str(error)
             changed()
 
-        def notice(tree: Client) -> None:
+        def notice(tree: NinePClient) -> None:
             self._stale.set()
 
         def take(block: Block) -> None:
@@ -121,28 +121,28 @@ class Agent:
             blocks.close()
             events.close()
 
-    async def _refresh(self, troubled: Callable[[Refusal], None], changed: Callable[[], None]) -> Never:
+    async def _refresh(self, troubled: Callable[[OllieError], None], changed: Callable[[], None]) -> Never:
         while True:
             await self._stale.wait()
             self._stale.clear()
             try:
-                await aio.ask(self._read, Client)
+                await aio.ask(self._read, NinePClient)
                 self.trouble = ""
                 if self.state == "paused":  # It may be waiting for a key that a restart forgot.
-                    await aio.ask(self.at.hand_over, Client)
-            except (Disconnected, Gone):
+                    await aio.ask(self.at.hand_over, NinePClient)
+            except (Disconnected, NotFound):
                 pass  # The stream of blocks meets that too.
-            except Refusal as error:
+            except OllieError as error:
                 troubled(error)
                 await asyncio.sleep(2)
                 self._stale.set()
             changed()
             await asyncio.sleep(0.1)
 
-    def _read(self, tree: Client) -> None:
+    def _read(self, tree: NinePClient) -> None:
         at = self.at
         self.bypasses, self.state = at.bypasses(tree), at.value(tree, "state")
-        self.queue = list(map(Queued, rows(tree.read(f"{at.path}queue"))))
+        self.queue = list(map(QueuedPrompt, parse_rows(tree.read(f"{at.path}queue"))))
         self.stats, self.cfg = at.pairs(tree, "stats"), at.pairs(tree, "cfg")
         self.plan = formatting.steps(at.plan(tree))
         # A session's name alone leads to its eldest agent.

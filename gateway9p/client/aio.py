@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from gateway9p.client import connect
-from gateway9p.client.ninep import Client
+from gateway9p.client.ninep import NinePClient
 
 T = TypeVar("T")
 AHEAD = 16
@@ -44,7 +44,7 @@ def on_loop(work: Callable[[T], object]) -> Callable[[T], None]:
     return call
 
 
-async def ask(step: Callable[[Client], T], dial: Callable[[], Client] = connect.connect) -> T:
+async def ask(step: Callable[[NinePClient], T], dial: Callable[[], NinePClient] = connect.connect) -> T:
     """Once only."""
 
     def work() -> T:
@@ -54,11 +54,11 @@ async def ask(step: Callable[[Client], T], dial: Callable[[], Client] = connect.
     return await in_thread(work)
 
 
-async def persist(step: Callable[[Client], T]) -> T:
+async def persist(step: Callable[[NinePClient], T]) -> T:
     """For a step that can be repeated without harm. What was typed starts a service that was stopped."""
 
     def work() -> T:
-        with connect.Link(redial=connect.connect) as own:
+        with connect.ServiceConnection(redial=connect.connect) as own:
             return own.persist(step)
 
     return await in_thread(work)

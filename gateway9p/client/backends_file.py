@@ -7,14 +7,14 @@ import os
 from collections.abc import Callable, Iterator
 
 from protocol.config import backends, files
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from protocol.system import disk, paths
 
 
 @contextlib.contextmanager
 def sole_writer() -> Iterator[str]:
     """Yields the real path of backends.conf, which may be a link into a repository of dotfiles."""
-    fd = os.open(paths.private(paths.config()), os.O_RDONLY)
+    fd = os.open(paths.make_private_dir(paths.config()), os.O_RDONLY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)
         yield os.path.realpath(backends.path())
@@ -30,6 +30,6 @@ def rewrite(change: Callable[[str], str]) -> None:
         encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(data[:2], "utf-8")
         try:
             text = change(data.decode(encoding, "surrogateescape"))
-            disk.replace(path, text.encode(encoding, "surrogateescape"), mode)
+            disk.write_atomic(path, text.encode(encoding, "surrogateescape"), mode)
         except UnicodeError:
-            raise BadConfig(f"{backends.path()} is not valid {encoding}; save it as UTF-8") from None
+            raise ConfigError(f"{backends.path()} is not valid {encoding}; save it as UTF-8") from None

@@ -4,9 +4,9 @@ import os
 import re
 import time
 
-from gateway9p.client.ninep import Client, Disconnected, answering
+from gateway9p.client.ninep import Disconnected, NinePClient, answering
 from protocol import __version__
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.system import paths
 
 TYPE_CHECKING = False
@@ -23,16 +23,16 @@ def foreign() -> bool:
     return bool(given) and os.path.realpath(given) != os.path.realpath(paths.runtime("9p"))
 
 
-def connect() -> Client:
+def connect() -> NinePClient:
     """A connection to the service, which is started if it is down."""
     try:
-        tree = Client()
+        tree = NinePClient()
         if foreign() or _numbers(tree.read("version")) >= _numbers(__version__):
             return tree
     except Disconnected as error:
         if foreign():
             cause = str(error).rpartition("; ")[0]
-            raise Refusal(f"{cause}; start that one, or unset OLLIE_ADDR to use your own") from None
+            raise OllieError(f"{cause}; start that one, or unset OLLIE_ADDR to use your own") from None
         tree = None
     from gateway9p.client import launch
 
@@ -42,7 +42,7 @@ def connect() -> Client:
         return launch.start()
 
 
-def reconnect() -> Client:
+def reconnect() -> NinePClient:
     """After a lost connection. A service that crashed is started again; one that was stopped is not."""
     from gateway9p.client import launch
 
@@ -52,19 +52,21 @@ def reconnect() -> Client:
         return launch.start(unless_stopped=True)
 
 
-class Link:
+class ServiceConnection:
     """A connection that is made again when it is lost."""
 
-    def __init__(self, dial: "Callable[[], Client]" = connect, redial: "Callable[[], Client]" = reconnect) -> None:
+    def __init__(
+        self, dial: "Callable[[], NinePClient]" = connect, redial: "Callable[[], NinePClient]" = reconnect
+    ) -> None:
         self._tree, self._redial = dial(), redial
 
-    def __enter__(self) -> "Link":
+    def __enter__(self) -> "ServiceConnection":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._tree.close()
 
-    def persist(self, step: "Callable[[Client], T]") -> "T":
+    def persist(self, step: "Callable[[NinePClient], T]") -> "T":
         """For a step that can be repeated without harm."""
         while True:
             try:
@@ -77,23 +79,23 @@ class Link:
         self._tree = self._redial()
 
 
-def demand(step: "Callable[[Client], T]") -> "T":
+def demand(step: "Callable[[NinePClient], T]") -> "T":
     """For what a person asks. It starts the service, and has its own connection, so it waits for no other."""
-    with Link() as link:
+    with ServiceConnection() as link:
         return link.persist(step)
 
 
-def whenever(step: "Callable[[Client], T]") -> "T":
+def whenever(step: "Callable[[NinePClient], T]") -> "T":
     """For what nobody asked. It waits for a service that is down."""
-    with Link(_patiently, _patiently) as link:
+    with ServiceConnection(_patiently, _patiently) as link:
         return link.persist(step)
 
 
-def _patiently(seconds: float = float("inf")) -> Client:
+def _patiently(seconds: float = float("inf")) -> NinePClient:
     deadline = time.monotonic() + seconds
     while not (tree := answering()) and time.monotonic() < deadline:
         time.sleep(0.1)
-    return tree or Client()
+    return tree or NinePClient()
 
 
 def _numbers(version: str) -> list[int]:

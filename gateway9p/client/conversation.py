@@ -3,11 +3,11 @@
 import json
 import os
 
-from gateway9p.client.ninep import Client, Disconnected
-from gateway9p.client.rows import Place, Stored, environment, stored
+from gateway9p.client.ninep import Disconnected, NinePClient
+from gateway9p.client.rows import AgentRef, SessionRow, environment, stored
 from gateway9p.codec import ORDWR
-from protocol.errors import BadConfig, Refusal, hint
-from protocol.text import PROMPT_BYTES
+from protocol.errors import ConfigError, OllieError, did_you_mean
+from protocol.text import MAX_PROMPT_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def request(**pairs: str | None) -> str:
     """One line of key=value words."""
     for key, value in pairs.items():
         if value and "\n" in value:
-            raise BadConfig(f"the {key} has a line break in it, which Ollie cannot use")
+            raise ConfigError(f"the {key} has a line break in it, which Ollie cannot use")
     quoted = {key: value.replace("'", "'\\''") for key, value in pairs.items() if value is not None}
     return " ".join(f"{key}='{value}'" for key, value in quoted.items())
 
@@ -34,12 +34,12 @@ def current_directory() -> str:
     try:
         return os.getcwd()
     except FileNotFoundError:
-        raise BadConfig("the current directory no longer exists; change to one that does") from None
+        raise ConfigError("the current directory no longer exists; change to one that does") from None
 
 
 def check_size(prompt: str) -> None:
-    if len(prompt.encode(errors="replace")) > PROMPT_BYTES:
-        raise BadConfig(f"the prompt is over {PROMPT_BYTES >> 20} MiB; put it in a file, and name that")
+    if len(prompt.encode(errors="replace")) > MAX_PROMPT_BYTES:
+        raise ConfigError(f"the prompt is over {MAX_PROMPT_BYTES >> 20} MiB; put it in a file, and name that")
 
 
 class Turn:
@@ -49,11 +49,11 @@ class Turn:
         self.id, self.sent = new_id(), False
         self._request = f"{json.dumps({'id': self.id, 'env': environment(), **options})}\n{prompt}"
 
-    def queue(self, tree: Client, at: Place) -> None:
+    def queue(self, tree: NinePClient, at: AgentRef) -> None:
         """Return when it is on disk."""
         tree.write(f"{at.path}turn", self._request)
 
-    def run(self, tree: Client, at: Place, show: "Callable[[dict[str, Any]], object]") -> "dict[str, Any]":
+    def run(self, tree: NinePClient, at: AgentRef, show: "Callable[[dict[str, Any]], object]") -> "dict[str, Any]":
         """Show its blocks from the first, and return its outcome."""
         file = tree.open(f"{at.path}turn", ORDWR)
         file.write(self._request.encode())
@@ -82,8 +82,8 @@ class Conversation:
         self._name, _, self._member = name.partition("/")
         self._latest, self._ephemeral, self._settings = latest, ephemeral, dict(settings or {})
         self._remote, self._cwd = remote, cwd or current_directory()
-        self._own = Place(new_id(), new_id())
-        self.at = Place()
+        self._own = AgentRef(new_id(), new_id())
+        self.at = AgentRef()
         self.was_paused = False
 
     @property
@@ -91,23 +91,23 @@ class Conversation:
         """Whether this front end made the session."""
         return self.at.session == self._own.session
 
-    def open(self, tree: Client, with_agent: bool = True) -> Place:
+    def open(self, tree: NinePClient, with_agent: bool = True) -> AgentRef:
         """Safe to call again after a lost connection."""
         if not self.at.session:
-            self.at = Place(self._existing(tree) or self._create(tree))
+            self.at = AgentRef(self._existing(tree) or self._create(tree))
         if with_agent and not self.at.agent:
             self.at = self._agent(tree)
         return self.at
 
-    def stored_here(self, tree: Client) -> list[Stored]:
+    def stored_here(self, tree: NinePClient) -> list[SessionRow]:
         """The sessions that can be continued from this place, newest first."""
         return [session for session in stored(tree) if self._is_here(session) and not session.ephemeral]
 
-    def discard(self, tree: Client) -> None:
+    def discard(self, tree: NinePClient) -> None:
         if self.ours:
             self.at.whole.remove(tree)
 
-    def discard_if_unused(self, tree: Client) -> bool:
+    def discard_if_unused(self, tree: NinePClient) -> bool:
         """Delete a session that this front end made and nobody has prompted. Says whether it did."""
         if not self.ours:
             return False
@@ -116,25 +116,25 @@ class Conversation:
             self.discard(tree)
         return unused
 
-    def _existing(self, tree: Client) -> str | None:
+    def _existing(self, tree: NinePClient) -> str | None:
         if self._name:
             found = next((each for each in stored(tree) if self._name in (each.id, each.name)), None)
         elif self._latest:
             # One with no prompt yet, such as an editor's empty thread, is not what was meant.
             if not (found := min(self.stored_here(tree), key=lambda each: not each.title, default=None)):
                 where = self._remote or self._cwd
-                raise BadConfig(f"there is no conversation in {where} to continue; leave out --continue")
+                raise ConfigError(f"there is no conversation in {where} to continue; leave out --continue")
         else:
             return None
         if not found:
             return None
         if not self._is_here(found) and found.cwd and not (found.remote and not self._remote):
             where = f"{found.remote}:{found.cwd}" if found.remote else found.cwd
-            raise BadConfig(f"the session {found.name} belongs to {where}; run there, or choose another name")
+            raise ConfigError(f"the session {found.name} belongs to {where}; run there, or choose another name")
         self.was_paused = found.paused
         return found.id
 
-    def _is_here(self, session: Stored) -> bool:
+    def _is_here(self, session: SessionRow) -> bool:
         remote, cwd = session.remote, session.cwd
         if not remote or not self._remote.startswith(f"{remote}:"):
             return (remote, cwd) == (self._remote, self._cwd)
@@ -142,23 +142,23 @@ class Conversation:
         # Only the remote host knows its home, so a path from there is matched by its end.
         return cwd == wanted if wanted.startswith("/") else cwd.endswith("/" + wanted.removeprefix("~/"))
 
-    def _create(self, tree: Client) -> str:
+    def _create(self, tree: NinePClient) -> str:
         if self._member:
-            raise BadConfig(f"there is no session {self._name}, and a new one's name cannot hold a /")
+            raise ConfigError(f"there is no session {self._name}, and a new one's name cannot hold a /")
         wanted = request(id=self._own.session, name=self._name or None, cwd=self._cwd, ephemeral=str(self._ephemeral))
         if self._remote:
             ssh = {name: os.environ.get(name) for name in ("OLLIE_SSH", "SSH_AUTH_SOCK")}
             wanted += " " + request(remote=self._remote, **ssh)
         try:
             return tree.rdwr("session/new", wanted).strip()
-        except Refusal:
+        except OllieError:
             if raced := self._existing(tree):  # Another run took the same name just now.
                 return raced
             raise
 
-    def _agent(self, tree: Client) -> Place:
+    def _agent(self, tree: NinePClient) -> AgentRef:
         if not (found := None if self.ours else self._meant(tree)):
-            own = Place(self.at.session, self._own.agent)
+            own = AgentRef(self.at.session, self._own.agent)
             tree.rdwr(f"{self.at.path}agent/new", request(id=own.agent, **self._settings))
             found = (self._meant(tree) if self._name else None) or own
             if found.agent == own.agent:
@@ -168,20 +168,20 @@ class Conversation:
             tree.write(f"{found.path}cfg", request(**self._settings))
         return found
 
-    def _meant(self, tree: Client) -> Place | None:
+    def _meant(self, tree: NinePClient) -> AgentRef | None:
         if self._member:
             members = self.at.members(tree)
             if named := [each.at for each in members if self._member in (each.at.agent, each.name)]:
                 return named[0]
             known = [each.name for each in members]
-            raise BadConfig(f"that session has no agent {self._member}; {hint(self._member, known)}")
+            raise ConfigError(f"that session has no agent {self._member}; {did_you_mean(self._member, known)}")
         agents = [each.at for each in self.at.agents(tree)]
         if self._latest and agents[1:] and not self.at.value(tree, "goal"):  # A team is led by its eldest.
             return max(reversed(agents), key=lambda at: _last_spoke(tree, at))  # A new fork wins the tie.
         return agents[0] if agents else None
 
 
-def _last_spoke(tree: Client, at: Place) -> float:
+def _last_spoke(tree: NinePClient, at: AgentRef) -> float:
     if at.pairs(tree, "stats")["turns"] == "0":
         return 0
     with tree.open(f"{at.path}chat.raw", ORDWR) as stream:

@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from gateway9p.client.ninep import Client, Disconnected
-from gateway9p.client.rows import Place
+from gateway9p.client.ninep import Disconnected, NinePClient
+from gateway9p.client.rows import AgentRef
 from gateway9p.codec import ORDWR
-from protocol.errors import Gone, Refusal
+from protocol.errors import NotFound, OllieError
 
 Block = dict[str, Any]
 
@@ -17,24 +17,24 @@ Block = dict[str, Any]
 class Follower:
     """Reads one stream. `troubled` hears why a try failed, again and again while that lasts."""
 
-    def __init__(self, troubled: Callable[[Refusal], object], dial: Callable[[], Client] = Client) -> None:
+    def __init__(self, troubled: Callable[[OllieError], object], dial: Callable[[], NinePClient] = NinePClient) -> None:
         self._troubled, self._dial = troubled, dial
-        self._tree: Client | None = None
+        self._tree: NinePClient | None = None
         self._closed = threading.Event()
         self.seen: dict[str, None] = {}
         """The ids of the finished blocks that have been shown, in order."""
 
     def blocks(
         self,
-        at: Place,
+        at: AgentRef,
         show: Callable[[Block], object],
-        connected: Callable[[Client], object] = lambda tree: None,
+        connected: Callable[[NinePClient], object] = lambda tree: None,
         last: int = 0,
     ) -> None:
         """Until the agent is removed. `last` skips all but so many blocks of the history."""
         since = next(reversed(self.seen), "")
 
-        def read(tree: Client) -> None:
+        def read(tree: NinePClient) -> None:
             nonlocal since
             stream = tree.open(f"{at.path}chat.raw", ORDWR)
             stream.write((f"last={last}" if last and not since else f"since={since}").encode())
@@ -48,10 +48,10 @@ class Follower:
         while not self._attend(read) and since:
             since = ""  # Perhaps only that block is gone, as after a power cut.
 
-    def changes(self, at: Place, look: Callable[[Client], object]) -> None:
+    def changes(self, at: AgentRef, look: Callable[[NinePClient], object]) -> None:
         """Call `look` whenever something may have changed in the session, until it finds its files gone."""
 
-        def read(tree: Client) -> None:
+        def read(tree: NinePClient) -> None:
             events = tree.open("event", ORDWR)
             events.write(f"session.{at.session}.>".encode())
             look(tree)
@@ -72,7 +72,7 @@ class Follower:
             with contextlib.suppress(OSError):
                 tree.interrupt()
 
-    def _attend(self, read: Callable[[Client], None]) -> bool:
+    def _attend(self, read: Callable[[NinePClient], None]) -> bool:
         """False if what it reads is gone."""
         while not self.closed:
             try:
@@ -81,20 +81,20 @@ class Follower:
                     if not self.closed:
                         read(tree)
                 break
-            except Gone:
+            except NotFound:
                 return False
-            except Refusal as error:
+            except OllieError as error:
                 if not self.closed:
                     self._troubled(error)
                 self._closed.wait(0.2 if isinstance(error, Disconnected) else 1)
         return True
 
 
-def once_each(warn: Callable[[str], object]) -> Callable[[Refusal], None]:
+def once_each(warn: Callable[[str], object]) -> Callable[[OllieError], None]:
     """A `troubled` for a log: it repeats nothing, and a restart of the service is not worth a line."""
     last = ""
 
-    def troubled(error: Refusal) -> None:
+    def troubled(error: OllieError) -> None:
         nonlocal last
         if not isinstance(error, Disconnected) and last != (last := str(error)):
             warn(f"{error}; trying again")

@@ -4,7 +4,7 @@ import json
 import re
 
 from protocol.system import paths
-from protocol.text import brief, plain
+from protocol.text import strip_ansi, truncate_line
 
 DIFF_LINES = 60
 """A longer diff is cut short where a turn is shown."""
@@ -20,14 +20,14 @@ def gist(arguments: str) -> str:
     except (ValueError, RecursionError):
         given = None
     if not isinstance(given, dict):
-        return brief(arguments, 160)
+        return truncate_line(arguments, 160)
     telling = [given[key] for key in _TELLING if isinstance(given.get(key), str)]
-    return brief(" ".join(telling) or (arguments if given else ""), 160)
+    return truncate_line(" ".join(telling) or (arguments if given else ""), 160)
 
 
 def steps(plan: str) -> list[tuple[str, str]]:
     """The items of a Markdown list, or else each line: pending, in_progress or completed, and the text."""
-    lines = [line for line in plain(plan).splitlines() if line.strip()]
+    lines = [line for line in strip_ansi(plan).splitlines() if line.strip()]
     found = (re.match(r"\s*(?:[-*+]|\d+[.)])\s+(?:\[(.)\]\s+)?(\S.*)", line) for line in lines)
     items = [(match[1], match[2]) for match in found if match] or [(" ", line) for line in lines]
     return [(_MARKS.get(mark, "pending"), text.strip()) for mark, text in items]
@@ -35,8 +35,8 @@ def steps(plan: str) -> list[tuple[str, str]]:
 
 def directory(remote: str, cwd: str) -> str:
     if remote:
-        return brief(f"{remote}:{cwd}", 300)
-    return brief("~" + cwd.removeprefix(paths.home()) if cwd.startswith(paths.home() + "/") else cwd, 300)
+        return truncate_line(f"{remote}:{cwd}", 300)
+    return truncate_line("~" + cwd.removeprefix(paths.home()) if cwd.startswith(paths.home() + "/") else cwd, 300)
 
 
 def age(seconds: float) -> str:

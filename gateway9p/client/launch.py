@@ -5,14 +5,14 @@ import os
 import re
 import time
 
-from gateway9p.client.ninep import Client, Disconnected, answering
-from protocol.errors import BadConfig, Refusal
+from gateway9p.client.ninep import Disconnected, NinePClient, answering
+from protocol.errors import ConfigError, OllieError
 from protocol.system import linux, paths, service
 
 PATIENCE = 30
 
 
-class Stopped(Refusal):
+class Stopped(OllieError):
     """The service is down because its owner stopped it."""
 
 
@@ -27,35 +27,35 @@ class OneAtATime:
         os.close(self._fd)
 
 
-def replace(older: Client) -> Client:
+def replace(older: NinePClient) -> NinePClient:
     """Restart a service of an older version, if it is idle."""
     with OneAtATime():
         try:
             older.write("ctl", "kill idle\n")
         except Disconnected:
             return start()  # Another client has just replaced it.
-        except Refusal:
+        except OllieError:
             return older  # It is busy, and an older service still serves this client.
         stop()
         return start()
 
 
-def start(unless_stopped: bool = False) -> Client:
+def start(unless_stopped: bool = False) -> NinePClient:
     deadline, launched, failures = time.monotonic() + PATIENCE, None, 0
     while not (client := answering()):
-        if unless_stopped and service.read(service.STOPPED) is not None:
+        if unless_stopped and service.read_note(service.STOPPED) is not None:
             raise Stopped("the service was stopped; the turn goes on at the next `ollie start`")
         if launched and launched.poll() is not None:
             # One that was killed, or that gave way to another, has not shown that the service cannot start.
-            failures += launched.returncode >= 0 and not service.holder(service.SUPERVISORD)
-            if why := service.read(service.FAILURE) or (failures >= 3 and _last_words()):
+            failures += launched.returncode >= 0 and not service.lock_holder(service.SUPERVISORD)
+            if why := service.read_note(service.FAILURE) or (failures >= 3 and _last_words()):
                 stop()
-                raise BadConfig(f"the service cannot start: {why}")
+                raise ConfigError(f"the service cannot start: {why}")
             launched = None
-        if not launched and not service.holder(service.SUPERVISORD):
+        if not launched and not service.lock_holder(service.SUPERVISORD):
             launched = service.launch()
         if time.monotonic() > deadline:
-            raise Refusal(f"the service did not answer within {PATIENCE} s ({_last_words()}); try `ollie restart`")
+            raise OllieError(f"the service did not answer within {PATIENCE} s ({_last_words()}); try `ollie restart`")
         time.sleep(0.005)
     return client
 
@@ -63,12 +63,12 @@ def start(unless_stopped: bool = False) -> Client:
 def stop() -> None:
     from protocol.system import tool_marker
 
-    service.leave(service.STOPPED)
+    service.write_note(service.STOPPED)
     # In a loop, since the supervisor replaces a supervisord that dies.
-    while pid := service.holder(service.SUPERVISORD) or service.holder(service.SUPERVISOR):
+    while pid := service.lock_holder(service.SUPERVISORD) or service.lock_holder(service.SUPERVISOR):
         _end(pid)
-    tool_marker.sweep()
-    service.tidy()
+    tool_marker.kill_marked()
+    service.remove_sockets()
 
 
 def _end(pid: int) -> None:
@@ -77,7 +77,7 @@ def _end(pid: int) -> None:
     import signal
 
     with contextlib.suppress(ProcessLookupError), open(linux.pidfd_open(pid), "rb", buffering=0) as process:
-        if pid not in (service.holder(service.SUPERVISORD), service.holder(service.SUPERVISOR)):
+        if pid not in (service.lock_holder(service.SUPERVISORD), service.lock_holder(service.SUPERVISOR)):
             return
         for number in (signal.SIGTERM, signal.SIGKILL):
             linux.pidfd_send_signal(process.fileno(), number)

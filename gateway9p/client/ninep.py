@@ -5,7 +5,7 @@ import os
 
 from gateway9p import codec
 from gateway9p.codec import ORDWR, OREAD, OWRITE, Stat
-from protocol.errors import Gone, Refusal
+from protocol.errors import NotFound, OllieError
 from protocol.system import paths, tool_socket
 
 TYPE_CHECKING = False
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MSIZE = (128 << 10) + codec.IO_HEADER
 
 
-class Disconnected(Refusal):
+class Disconnected(OllieError):
     pass
 
 
@@ -30,14 +30,14 @@ def expand(path: str) -> str:
         for spelling in (f"${name}", f"${{{name}}}"):
             if spelling in path:
                 if not os.environ.get(name):
-                    raise Refusal(f"the path uses ${name}, which is not set; set it, or write the name out")
+                    raise OllieError(f"the path uses ${name}, which is not set; set it, or write the name out")
                 path = path.replace(spelling, os.environ[name])
     return path
 
 
 def dial(path: str) -> _socket.socket:
     if path == tool_socket.ADDRESS:
-        return tool_socket.knock()
+        return tool_socket.connect()
     sock = _socket.socket(_socket.AF_UNIX)
     try:
         if len(os.fsencode(path)) < 108:
@@ -51,7 +51,7 @@ def dial(path: str) -> _socket.socket:
     return sock
 
 
-class Client:
+class NinePClient:
     def __init__(self, path: str = "", patience: float | None = 10) -> None:
         self._socket = dial((path or address()).removeprefix("unix!"))
         self._splitter = codec.Splitter(MSIZE)
@@ -84,7 +84,7 @@ class Client:
         except codec.Malformed as error:
             raise self._lost(f"it does not speak 9P: {error}") from None
         if frame.kind == codec.RERROR:
-            raise (Gone if fields[0].startswith("file not found") else Refusal)(fields[0])
+            raise (NotFound if fields[0].startswith("file not found") else OllieError)(fields[0])
         return fields
 
     def rpc(self, kind: int, *fields: object) -> "tuple[Any, ...]":
@@ -96,21 +96,21 @@ class Client:
     def walk(self, path: str) -> int:
         names = [name for name in path.split("/") if name not in ("", ".")]
         if len(names) > codec.MAX_WALK or len(path) > 4096:
-            raise Gone("file not found")
+            raise NotFound("file not found")
         self._fids += 1
         reached = len(self.rpc(codec.WALK, 0, self._fids, names)[0])
         if reached < len(names):
             # A walk says why it failed only at its first name, so go that far and try again.
             with File(self, self.walk("/".join(names[:reached]))) as parent:
                 self.rpc(codec.WALK, parent.fid, parent.fid, [names[reached]])
-            raise Gone("file not found")
+            raise NotFound("file not found")
         return self._fids
 
     def open(self, path: str, mode: int = OREAD) -> "File":
         file = File(self, self.walk(path))
         try:
             file.is_directory = bool(self.rpc(codec.OPEN, file.fid, mode)[0].type & codec.QTDIR)
-        except Refusal:
+        except OllieError:
             file.close()
             raise
         return file
@@ -153,7 +153,7 @@ class Client:
 
 
 class File:
-    def __init__(self, client: Client, fid: int) -> None:
+    def __init__(self, client: NinePClient, fid: int) -> None:
         self._client, self.fid = client, fid
         self._read_at = self._write_at = 0
         self.is_directory = False
@@ -165,7 +165,7 @@ class File:
         # A clunk commits what was written, so none follows an interruption. A refused write commits nothing.
         if failure is None:
             self.close()
-        elif failure in (Refusal, Gone):
+        elif failure in (OllieError, NotFound):
             self._client.send(codec.CLUNK, self.fid)
 
     def close(self) -> None:
@@ -193,8 +193,8 @@ class File:
             yield last
 
 
-def answering() -> Client | None:
+def answering() -> NinePClient | None:
     try:
-        return Client()
+        return NinePClient()
     except Disconnected:
         return None

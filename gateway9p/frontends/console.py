@@ -4,8 +4,8 @@ import gc
 import os
 import sys
 
-from protocol.errors import BadConfig, Refusal
-from protocol.text import plain
+from protocol.errors import ConfigError, OllieError
+from protocol.text import strip_ansi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ FAILED, USAGE, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 
 
 def warn(text: object, program: str = "ollie") -> None:
-    print(f"{program}: {plain(str(text))}", file=sys.stderr)
+    print(f"{program}: {strip_ansi(str(text))}", file=sys.stderr)
 
 
 def guarded(program: str, command: "Callable[[], int | None]") -> int:
@@ -28,9 +28,9 @@ def guarded(program: str, command: "Callable[[], int | None]") -> int:
         sys.stdout.flush()
         gc.freeze()  # The collection at exit would take 4 ms.
         return status
-    except Refusal as error:
+    except OllieError as error:
         warn(error, program)
-        return USAGE if isinstance(error, BadConfig) else FAILED
+        return USAGE if isinstance(error, ConfigError) else FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:

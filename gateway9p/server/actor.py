@@ -13,15 +13,15 @@ from collections.abc import Awaitable, Callable
 from typing import Never
 
 from gateway9p.server.connection import Connection
-from gateway9p.server.location import Spot
-from gateway9p.tree.nodes import At, Caller
+from gateway9p.server.location import Location
+from gateway9p.tree.nodes import RequestContext, ToolIdentity
 from gateway9p.tree.root import ROOT
 from gateway9p.tree.service import record_failure
 from protocol.bus import Bus, handles
-from protocol.errors import BadConfig, Refusal
-from protocol.messages.toolhost import Converse, Hear, Say
+from protocol.errors import ConfigError, OllieError
+from protocol.messages.toolhost import OpenTunnel, TunnelRead, TunnelWrite
 from protocol.system import linux, paths, service, tool_marker
-from protocol.text import scrub
+from protocol.text import replace_surrogates
 
 # Accepts connections in bursts.
 #
@@ -65,9 +65,9 @@ def owners_directory(sock: socket.socket) -> str:
     cwd = paths.home()
     try:
         with open(_pidfd(sock, pid), "rb", buffering=0) as process:
-            is_tool = tool_marker.of(pid) < tool_marker.ceiling()
+            is_tool = tool_marker.read(pid) < tool_marker.own_limit()
             with contextlib.suppress(OSError):
-                cwd = scrub(os.readlink(f"/proc/{pid}/cwd"))
+                cwd = replace_surrogates(os.readlink(f"/proc/{pid}/cwd"))
             # If it has gone, its pid may have passed to another process before we looked.
             gone = select.poll()
             gone.register(process, select.POLLIN)
@@ -75,7 +75,7 @@ def owners_directory(sock: socket.socket) -> str:
                 return cwd
     except OSError:
         pass
-    raise Refusal("permission denied")
+    raise OllieError("permission denied")
 
 
 def _pidfd(sock: socket.socket, pid: int) -> int:
@@ -90,7 +90,7 @@ def _pidfd(sock: socket.socket, pid: int) -> int:
 # Connections that a tool host relays. Each is served like any other, with one agent's rights.
 
 
-ServeRelayed = Callable[[At, asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+ServeRelayed = Callable[[RequestContext, asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 
 class Relayed:
@@ -99,20 +99,20 @@ class Relayed:
         self._lines: dict[str, asyncio.Future[tuple[asyncio.StreamReader, asyncio.StreamWriter]]] = {}
 
     @handles
-    async def converse(self, request: Converse) -> None:
+    async def converse(self, request: OpenTunnel) -> None:
         near, far = socket.socketpair()
         # On file before anything is awaited, since the first Say is right behind.
-        line = self._lines[request.line] = asyncio.ensure_future(asyncio.open_unix_connection(sock=far))
-        at = At(self._bus, "", caller=Caller(request.session, request.agent, request.call))
+        line = self._lines[request.tunnel] = asyncio.ensure_future(asyncio.open_unix_connection(sock=far))
+        at = RequestContext(self._bus, "", caller=ToolIdentity(request.session, request.agent, request.call))
         try:
             await self._serve(at, *await asyncio.open_unix_connection(sock=near))
         finally:
-            del self._lines[request.line]
+            del self._lines[request.tunnel]
             (await line)[1].close()
 
     @handles
-    async def say(self, request: Say) -> None:
-        if line := self._lines.get(request.line):
+    async def say(self, request: TunnelWrite) -> None:
+        if line := self._lines.get(request.tunnel):
             _, writer = await asyncio.shield(line)
             try:
                 if request.data:
@@ -124,8 +124,8 @@ class Relayed:
                 writer.close()
 
     @handles
-    async def hear(self, request: Hear) -> bytes:
-        line = self._lines.get(request.line)
+    async def hear(self, request: TunnelRead) -> bytes:
+        line = self._lines.get(request.tunnel)
         try:
             return await (await asyncio.shield(line))[0].read(1 << 18) if line else b""
         except OSError:
@@ -143,25 +143,29 @@ class Gateway:
 
     async def serve_owner(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            at = At(self._bus, owners_directory(writer.get_extra_info("socket")))
-        except Refusal as error:
-            await self.serve(At(self._bus, ""), reader, writer, error)
+            at = RequestContext(self._bus, owners_directory(writer.get_extra_info("socket")))
+        except OllieError as error:
+            await self.serve(RequestContext(self._bus, ""), reader, writer, error)
         else:
             await self.serve(at, reader, writer)
 
     async def serve(
-        self, at: At, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, refusal: Refusal | None = None
+        self,
+        at: RequestContext,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        refusal: OllieError | None = None,
     ) -> None:
         """One who is turned away is told why, at Tattach, and then cut off."""
         if self._connections >= self._bus.limits.connections:
-            refusal = Refusal(
+            refusal = OllieError(
                 f"too many connections ({self._connections}); close some, or raise `connections` in ollie.conf"
             )
 
-        def root() -> Spot:
+        def root() -> Location:
             if refusal:
                 raise refusal
-            return Spot(ROOT, at)
+            return Location(ROOT, at)
 
         self._connections += not refusal
         try:
@@ -176,12 +180,12 @@ def listen() -> socket.socket:
     """Only one gateway runs at a time, so a socket that is in the way is a dead one's."""
     sock = socket.socket(socket.AF_UNIX)
     try:
-        service.forget("9p")
+        service.remove_file("9p")
         sock.bind(paths.socket("9p"))
         os.chmod(paths.runtime("9p"), 0o600)
         sock.listen(BACKLOG)
     except OSError as error:
-        raise BadConfig(f"cannot listen on {paths.runtime('9p')}: {error.strerror}; remove what is there") from None
+        raise ConfigError(f"cannot listen on {paths.runtime('9p')}: {error.strerror}; remove what is there") from None
     return sock
 
 
@@ -191,7 +195,7 @@ def post_in_namespace() -> None:
         try:
             if os.path.islink(link):
                 os.unlink(link)
-            os.symlink(paths.socket("9p"), os.path.join(paths.private(namespace), "ollie"))
+            os.symlink(paths.socket("9p"), os.path.join(paths.make_private_dir(namespace), "ollie"))
         except OSError as error:
             log.warning("cannot make the link %s: %s", link, error.strerror)
 

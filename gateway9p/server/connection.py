@@ -8,9 +8,9 @@ from collections.abc import Callable
 from gateway9p import codec
 from gateway9p.codec import Frame, Malformed
 from gateway9p.server.fids import REQUESTS, Fids
-from gateway9p.server.location import Spot
+from gateway9p.server.location import Location
 from protocol.bus import Bus
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 
 log = logging.getLogger(__name__)
 MSIZES = range(256, (128 << 10) + codec.IO_HEADER + 1)
@@ -24,8 +24,8 @@ class Connection:
         bus: Bus,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        root: Callable[[], Spot],
-        late_failure: Callable[[str, Refusal], None],
+        root: Callable[[], Location],
+        late_failure: Callable[[str, OllieError], None],
     ) -> None:
         self._bus, self._reader, self._writer = bus, reader, writer
         self._new_fids = functools.partial(Fids, root, bus.limits.fids, self._writable, late_failure)
@@ -52,23 +52,23 @@ class Connection:
         kind, tag = frame.kind, frame.tag
         try:
             if not frame.whole:
-                raise Refusal(f"invalid 9P message: it is longer than msize ({self._splitter.limit}); split it")
+                raise OllieError(f"invalid 9P message: it is longer than msize ({self._splitter.limit}); split it")
             fields = codec.decode(kind, frame.body)
             if kind == codec.VERSION:
                 await self._version(tag, *fields)
             elif not self._fids:
-                raise Refusal("invalid 9P message: send Tversion first")
+                raise OllieError("invalid 9P message: send Tversion first")
             elif kind == codec.FLUSH:
                 await self._flush(tag, *fields)
             elif kind not in REQUESTS:
-                raise Refusal(f"invalid 9P message: type {kind} is not a request")
+                raise OllieError(f"invalid 9P message: type {kind} is not a request")
             elif tag in self._running:
-                raise Refusal("invalid 9P message: its tag is in use")
+                raise OllieError("invalid 9P message: its tag is in use")
             elif kind not in FREEING and await self._crowded():
-                raise Refusal(f"too many requests ({len(self._running)}) are waiting on this connection")
+                raise OllieError(f"too many requests ({len(self._running)}) are waiting on this connection")
             else:
                 self._running[tag] = kind, self._bus.spawn(self._answer(self._fids, kind, tag, fields))
-        except (Malformed, Refusal) as error:
+        except (Malformed, OllieError) as error:
             if self._fids and kind == codec.WRITE and len(frame.body) >= 4:
                 self._fids.poison(int.from_bytes(frame.body[:4], "little"))
             self._fail(tag, f"invalid 9P message: {error}" if isinstance(error, Malformed) else str(error))
@@ -82,7 +82,7 @@ class Connection:
     async def _answer(self, fids: Fids, kind: int, tag: int, fields: tuple[object, ...]) -> None:
         try:
             self._send(codec.encode(kind + 1, tag, *await REQUESTS[kind](fids, *fields)), tag)
-        except Refusal as error:
+        except OllieError as error:
             self._fail(tag, str(error))
         except asyncio.CancelledError:
             if tag in self._running and self._running[tag][1] is asyncio.current_task():  # Not flushed.
@@ -97,7 +97,7 @@ class Connection:
     async def _version(self, tag: int, msize: int, version: str) -> None:
         await self._reset()
         if msize < MSIZES[0]:
-            raise Refusal(f"invalid msize {msize}: it must be at least {MSIZES[0]}")
+            raise OllieError(f"invalid msize {msize}: it must be at least {MSIZES[0]}")
         self._splitter.limit = msize = min(msize, MSIZES[-1])
         if version.partition(".")[0] == "9P2000":
             self._fids = self._new_fids()
@@ -131,7 +131,7 @@ class Connection:
         try:
             await self._writer.drain()
         except (OSError, RuntimeError):
-            raise Refusal("the client has gone") from None
+            raise OllieError("the client has gone") from None
 
     def _send(self, message: bytes, tag: int) -> None:
         if len(message) > self._splitter.limit:

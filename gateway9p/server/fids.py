@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from gateway9p import codec
 from gateway9p.codec import Qid, Stat
 from gateway9p.server.handles import Handle
-from gateway9p.server.location import Spot
-from protocol.errors import Refusal
+from gateway9p.server.location import Location
+from protocol.errors import OllieError
 
 UNCOMMITTED_BYTES = HELD_BYTES = 64 << 20
 MOUNT = "fuse"
@@ -17,7 +17,7 @@ MOUNT = "fuse"
 
 @dataclass(slots=True)
 class Fid:
-    spot: Spot
+    spot: Location
     interrupt: bool
     handle: Handle | None = None
     mode: int = 0
@@ -29,10 +29,10 @@ class Fid:
 class Fids:
     def __init__(
         self,
-        root: Callable[[], Spot],
+        root: Callable[[], Location],
         most: int,
         writable: Callable[[], Awaitable[object]],
-        late_failure: Callable[[str, Refusal], None],
+        late_failure: Callable[[str, OllieError], None],
     ) -> None:
         self._root, self._most, self._writable, self._late_failure = root, most, writable, late_failure
         self._fids: dict[int, Fid] = {}
@@ -43,28 +43,32 @@ class Fids:
 
     def _get(self, number: int) -> Fid:
         if number not in self._fids:
-            raise Refusal("fid unknown or out of range")
+            raise OllieError("fid unknown or out of range")
         return self._fids[number]
 
     def _opened(self, number: int, *modes: int) -> tuple[Fid, Handle]:
         fid = self._get(number)
         if not fid.handle or fid.mode not in modes:
-            raise Refusal(f"invalid use of fid: it is not open for {'writing' if codec.OWRITE in modes else 'reading'}")
+            raise OllieError(
+                f"invalid use of fid: it is not open for {'writing' if codec.OWRITE in modes else 'reading'}"
+            )
         return fid, fid.handle
 
     def _add(self, number: int, fid: Fid) -> None:
         if number in self._fids or number == codec.NOFID:
-            raise Refusal("fid already in use")
+            raise OllieError("fid already in use")
         if len(self._fids) >= self._most:
-            raise Refusal(f"too many fids ({self._most}) on this connection; clunk some, or raise `fids` in ollie.conf")
+            raise OllieError(
+                f"too many fids ({self._most}) on this connection; clunk some, or raise `fids` in ollie.conf"
+            )
         self._fids[number] = fid
 
     async def auth(self, *_: object) -> tuple[Qid]:
-        raise Refusal("authentication not required")
+        raise OllieError("authentication not required")
 
     async def attach(self, number: int, afid: int, uname: str, aname: str) -> tuple[Qid]:
         if afid != codec.NOFID:
-            raise Refusal("authentication not required")
+            raise OllieError("authentication not required")
         root = self._root()
         self._add(number, Fid(root, aname == MOUNT))
         return (root.qid(),)
@@ -72,14 +76,14 @@ class Fids:
     async def walk(self, number: int, new: int, names: list[str]) -> tuple[list[Qid]]:
         fid, qids = self._get(number), list[Qid]()
         if fid.handle:
-            raise Refusal("invalid use of fid: an open one cannot be walked")
+            raise OllieError("invalid use of fid: an open one cannot be walked")
         if len(names) > codec.MAX_WALK:
-            raise Refusal(f"invalid walk: at most {codec.MAX_WALK} names go in one message")
+            raise OllieError(f"invalid walk: at most {codec.MAX_WALK} names go in one message")
         spot = fid.spot
         for name in names:
             try:
                 spot = await spot.walk(name)
-            except Refusal:
+            except OllieError:
                 if not qids:
                     raise
                 return (qids,)
@@ -94,7 +98,7 @@ class Fids:
         fid = self._get(number)
         async with fid.order:
             if fid.handle:
-                raise Refusal("file already open for I/O")
+                raise OllieError("file already open for I/O")
             fid.handle, qid = await fid.spot.open(mode)
             fid.mode = mode & 3
         return qid, self.iounit
@@ -103,9 +107,9 @@ class Fids:
         spot = self._get(number).spot
         try:
             await spot.walk(name)
-        except Refusal:
-            raise Refusal("permission denied") from None
-        raise Refusal("file already exists")
+        except OllieError:
+            raise OllieError("permission denied") from None
+        raise OllieError("file already exists")
 
     async def read(self, number: int, offset: int, count: int) -> tuple[bytes]:
         fid, handle = self._opened(number, codec.OREAD, codec.ORDWR, codec.OEXEC)
@@ -115,12 +119,12 @@ class Fids:
             async with fid.reading, asyncio.timeout(1 if fid.interrupt else None):
                 await self._writable()
                 if handle.closed:  # By a clunk, while this read waited behind another.
-                    raise Refusal("Interrupted system call")
+                    raise OllieError("Interrupted system call")
                 if self._held_in_all > HELD_BYTES and handle not in self._held:
-                    raise Refusal(f"open files hold over {HELD_BYTES >> 20} MiB for reading; clunk some")
+                    raise OllieError(f"open files hold over {HELD_BYTES >> 20} MiB for reading; clunk some")
                 return (await handle.read(offset, min(count, self.iounit)),)
         except TimeoutError:
-            raise Refusal("Interrupted system call") from None
+            raise OllieError("Interrupted system call") from None
         finally:
             self._weigh(handle)
 
@@ -135,7 +139,7 @@ class Fids:
             self._writing = {other for other in self._writing if other.written} | {handle}
             if sum(len(other.written or b"") for other in self._writing) > UNCOMMITTED_BYTES:
                 handle.poison()
-                raise Refusal(f"over {UNCOMMITTED_BYTES >> 20} MiB is written and not committed; clunk some files")
+                raise OllieError(f"over {UNCOMMITTED_BYTES >> 20} MiB is written and not committed; clunk some files")
             await handle.write(offset, data)
         return (len(data),)
 
@@ -150,7 +154,7 @@ class Fids:
             try:
                 if fid.handle:
                     await fid.handle.clunk()
-            except Refusal as error:
+            except OllieError as error:
                 self._late_failure(fid.spot.path, error)  # Shells and mounts never see a clunk's error.
                 raise
             finally:

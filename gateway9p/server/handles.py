@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from gateway9p.tree.nodes import SMALL, At, Chunks, Ctl, Plain, Rdwr, Stream
-from protocol.errors import Refusal
-from protocol.text import decode
+from gateway9p.tree.nodes import SMALL, Chunks, Ctl, Plain, Rdwr, RequestContext, Stream
+from protocol.errors import OllieError
+from protocol.text import decode_utf8
 
 # An answer or a stream, served by offset. The work behind it outlasts a read that is flushed.
 
@@ -46,7 +46,7 @@ class Feed:
 
     async def read(self, offset: int, count: int) -> bytes:
         if offset < self.start:
-            raise Refusal("invalid offset: that part has been read and let go; open the file again")
+            raise OllieError("invalid offset: that part has been read and let go; open the file again")
         while True:
             if self._chunks and (spent := min(offset - REWIND - self.start, len(self._data))) > 0:
                 del self._data[:spent]
@@ -79,7 +79,7 @@ POISONED = "invalid request: a write failed, so the rest was not taken; open the
 class Handle:
     """Writes append in the order that they arrive. After one fails, nothing of them is committed."""
 
-    def __init__(self, at: At, limit: int = SMALL) -> None:
+    def __init__(self, at: RequestContext, limit: int = SMALL) -> None:
         self.at, self._limit = at, limit
         self.written: bytearray | None = None
         self.poisoned = self.closed = False
@@ -92,12 +92,12 @@ class Handle:
 
     async def write(self, offset: int, data: bytes) -> None:
         if self.poisoned:
-            raise Refusal(POISONED)
+            raise OllieError(POISONED)
         if self.written is None:
             self.written = bytearray()
         if len(self.written) + len(data) > self._limit:
             self.poison()
-            raise Refusal(f"Argument list too long: this file takes at most {self._limit >> 20} MiB; send less")
+            raise OllieError(f"Argument list too long: this file takes at most {self._limit >> 20} MiB; send less")
         self.written += data
 
     def poison(self) -> None:
@@ -105,7 +105,7 @@ class Handle:
 
     def _take(self, verbatim: bool = False) -> str | None:
         written, self.written = self.written, None
-        return None if written is None else decode(written).removeprefix("" if verbatim else "\ufeff")
+        return None if written is None else decode_utf8(written).removeprefix("" if verbatim else "\ufeff")
 
     async def read(self, offset: int, count: int) -> bytes:
         raise NotImplementedError
@@ -125,7 +125,7 @@ class Handle:
 
 
 class PlainHandle(Handle):
-    def __init__(self, node: Plain, at: At) -> None:
+    def __init__(self, node: Plain, at: RequestContext) -> None:
         super().__init__(at, node.limit)
         self._node = node
         self._delivered = False
@@ -142,7 +142,7 @@ class PlainHandle(Handle):
             self._feed, self._delivered = Feed(detached(self._snapshot(text)), start), False
         try:
             data = await self._feed.read(offset, count)
-        except Refusal:
+        except OllieError:
             self._feed = None
             raise
         self._delivered = True
@@ -161,7 +161,7 @@ class PlainHandle(Handle):
 
 
 class RdwrHandle(Handle):
-    def __init__(self, node: Rdwr, at: At) -> None:
+    def __init__(self, node: Rdwr, at: RequestContext) -> None:
         super().__init__(at, node.limit)
         self._node = node
         self._commit: asyncio.Task[str | Chunks] | None = None
@@ -175,7 +175,7 @@ class RdwrHandle(Handle):
 
     async def read(self, offset: int, count: int) -> bytes:
         if self.poisoned:  # An empty answer would look like success.
-            raise Refusal(POISONED)
+            raise OllieError(POISONED)
         if (text := self._take()) is not None:
             self._commit = detached(self._committed(text))
             self._feed = Feed(self._commit, offset)
@@ -189,7 +189,7 @@ class RdwrHandle(Handle):
 
 
 class CtlHandle(Handle):
-    def __init__(self, node: Ctl, at: At) -> None:
+    def __init__(self, node: Ctl, at: RequestContext) -> None:
         self._closed = asyncio.Event()
         super().__init__(replace(at, closed=self._closed))
         self._node = node
@@ -202,13 +202,13 @@ class CtlHandle(Handle):
         if self.written and b"\n" in data:
             lines, _, rest = self.written.rpartition(b"\n")
             self.written = rest or None
-            await self._run(decode(lines))
+            await self._run(decode_utf8(lines))
 
     async def _run(self, lines: str | None) -> str:
         try:
             for line in lines.split("\n") if lines else ():
                 self._answers = self._answers[-SMALL:] + await self._node.run(self.at, line)
-        except Refusal:
+        except OllieError:
             if self.written:  # Half a line is dropped, so its other half must not pass for a command.
                 self.poison()
             raise
@@ -228,13 +228,13 @@ class CtlHandle(Handle):
 
 
 class StreamHandle(Handle):
-    def __init__(self, node: Stream, at: At, position: int) -> None:
+    def __init__(self, node: Stream, at: RequestContext, position: int) -> None:
         super().__init__(at, SMALL)
         self._node, self._position = node, position
 
     async def write(self, offset: int, data: bytes) -> None:
         if self._feed:
-            raise Refusal("invalid write: this stream has been read; open it again, and write first")
+            raise OllieError("invalid write: this stream has been read; open it again, and write first")
         await super().write(offset, data)
 
     async def _follow(self, text: str) -> Chunks:
@@ -249,7 +249,7 @@ class StreamHandle(Handle):
 
 
 class DirectoryHandle(Handle):
-    def __init__(self, at: At, entries: Callable[[], Awaitable[list[bytes]]]) -> None:
+    def __init__(self, at: RequestContext, entries: Callable[[], Awaitable[list[bytes]]]) -> None:
         super().__init__(at)
         self._entries = entries
         self._left: list[bytes] = []
@@ -259,11 +259,11 @@ class DirectoryHandle(Handle):
         if offset == 0:
             self._left, self._offset = (await self._entries())[::-1], 0
         elif offset != self._offset:
-            raise Refusal("invalid offset: read a directory from 0, or from where the last read ended")
+            raise OllieError("invalid offset: read a directory from 0, or from where the last read ended")
         data = bytearray()
         while self._left and len(data) + len(self._left[-1]) <= count:
             data += self._left.pop()
         if self._left and not data:
-            raise Refusal("invalid count: it is too small for the next directory entry")
+            raise OllieError("invalid count: it is too small for the next directory entry")
         self._offset += len(data)
         return bytes(data)

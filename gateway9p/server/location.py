@@ -8,29 +8,29 @@ from dataclasses import dataclass
 from gateway9p import codec
 from gateway9p.codec import Qid, Stat
 from gateway9p.server import handles
-from gateway9p.tree.nodes import At, Ctl, Directory, Each, Node, Plain, Rdwr, Stream, Tools
-from protocol.errors import Gone, Refusal
+from gateway9p.tree.nodes import Collection, Ctl, Directory, Node, Plain, Rdwr, RequestContext, Stream, Tools
+from protocol.errors import NotFound, OllieError
 
 USER = os.environ.get("USER") or str(os.getuid())
 _WANTS = {codec.OREAD: 0o400, codec.OWRITE: 0o200, codec.ORDWR: 0o600, codec.OEXEC: 0o500}
 
 
 @dataclass(frozen=True, slots=True)
-class Spot:
+class Location:
     declared: Node
-    at: At
-    parent: "Spot | None" = None
+    at: RequestContext
+    parent: "Location | None" = None
 
     @property
     def node(self) -> Node:
-        return self.declared.shape if isinstance(self.declared, Each) else self.declared
+        return self.declared.shape if isinstance(self.declared, Collection) else self.declared
 
     @property
     def path(self) -> str:
         """With ids for names, so that it never changes."""
         if not self.parent:
             return ""
-        return f"{self.parent.path}/{self.at.member if isinstance(self.declared, Each) else self.declared.name}"
+        return f"{self.parent.path}/{self.at.member if isinstance(self.declared, Collection) else self.declared.name}"
 
     @property
     def mode(self) -> int:
@@ -55,22 +55,22 @@ class Spot:
         number = int.from_bytes(hashlib.blake2b(self.path.encode(), digest_size=8).digest(), "little")
         return Qid(self.mode >> 24, version & 0xFFFFFFFF, number)
 
-    async def walk(self, name: str) -> "Spot":
+    async def walk(self, name: str) -> "Location":
         if not isinstance(self.node, Directory):
-            raise Refusal("Not a directory")
+            raise OllieError("Not a directory")
         if name == "..":
             return self.parent or self
         if not self.mode & 0o100:
-            raise Refusal("permission denied")
+            raise OllieError("permission denied")
         for child in self.node.children:
             try:
-                if isinstance(child, Each):
-                    return Spot(child, await child.find(self.at, name), self)
-            except Gone:
+                if isinstance(child, Collection):
+                    return Location(child, await child.find(self.at, name), self)
+            except NotFound:
                 break
             if child.name == name:
-                return Spot(child, self.at, self)
-        raise Gone("file not found")  # Linux turns only these very words into ENOENT.
+                return Location(child, self.at, self)
+        raise NotFound("file not found")  # Linux turns only these very words into ENOENT.
 
     async def stat(self) -> Stat:
         node, text, version = self.node, "", 0
@@ -78,7 +78,7 @@ class Spot:
             text, version = await node.version(self.at)
         elif isinstance(node, Plain) and node.stored and self.mode & 0o400:
             text = await node.read(self.at)
-        name = await self.declared.called(self.at) if isinstance(self.declared, Each) else node.name
+        name = await self.declared.called(self.at) if isinstance(self.declared, Collection) else node.name
         return self._stat(name, len(text.encode()), version)
 
     def _stat(self, name: str, length: int = 0, version: int = 0) -> Stat:
@@ -89,23 +89,23 @@ class Spot:
         """A rename. Shells truncate and touch what they write, so that is accepted and does nothing."""
         keep, each = codec.KEEP, self.declared
         if wanted.mode not in (keep.mode, self.mode) or wanted.length not in (keep.length, 0):
-            raise Refusal("permission denied")
+            raise OllieError("permission denied")
         if {wanted.uid, wanted.gid} - {"", USER}:
-            raise Refusal("permission denied")
-        if wanted.name and isinstance(each, Each) and each.rename and not self.at.caller:
+            raise OllieError("permission denied")
+        if wanted.name and isinstance(each, Collection) and each.rename and not self.at.caller:
             await each.rename(self.at, wanted.name)
         elif wanted.name not in ("", each.name):
-            raise Refusal("permission denied")
+            raise OllieError("permission denied")
 
     async def remove(self) -> None:
-        if not isinstance(self.declared, Each) or not self.declared.remove or self.at.caller:
-            raise Refusal("permission denied")
+        if not isinstance(self.declared, Collection) or not self.declared.remove or self.at.caller:
+            raise OllieError("permission denied")
         await self.declared.remove(self.at)
 
     async def open(self, mode: int) -> tuple[handles.Handle, Qid]:
         node, at, wants = self.node, self.at, _WANTS[mode & 3] | (0o200 if mode & codec.OTRUNC else 0)
         if wants & ~self.mode or mode & codec.ORCLOSE:
-            raise Refusal("Is a directory" if isinstance(node, Directory) and wants & 0o200 else "permission denied")
+            raise OllieError("Is a directory" if isinstance(node, Directory) and wants & 0o200 else "permission denied")
         match node:
             case Plain():
                 return handles.PlainHandle(node, at), self.qid((await node.version(at))[1] if node.version else 0)
@@ -123,6 +123,6 @@ class Spot:
         """Lengths and versions are left at 0 here: finding them would wake the agents."""
         stats = []
         for child in self.node.children if isinstance(self.node, Directory) else ():
-            members = await child.members(self.at) if isinstance(child, Each) else [(child.name, self.at)]
-            stats += [Spot(child, at, self)._stat(name) for name, at in members]
+            members = await child.members(self.at) if isinstance(child, Collection) else [(child.name, self.at)]
+            stats += [Location(child, at, self)._stat(name) for name, at in members]
         return [codec.encode_entry(stat) for stat in stats]

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from protocol.bus import Bus
-from protocol.errors import Refusal, hint
+from protocol.errors import OllieError, did_you_mean
 from protocol.messages import Request, agent_address, session_address
-from protocol.text import brief
+from protocol.text import MAX_PROMPT_BYTES, truncate_line
 
 R = TypeVar("R")
 SMALL = 1 << 20
 
 
-class Caller(NamedTuple):
+class ToolIdentity(NamedTuple):
     """A tool, which acts as its agent."""
 
     session: str
@@ -25,7 +25,7 @@ class Caller(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class At:
+class RequestContext:
     """Who is asking, and about which session and agent. They are held by id, so fids survive a rename."""
 
     bus: Bus
@@ -36,7 +36,7 @@ class At:
     member: str = ""
     """The id of the innermost member of a set that we are in."""
 
-    caller: Caller | None = None
+    caller: ToolIdentity | None = None
     """None is the owner."""
     closed: asyncio.Event | None = None
     """For a ctl verb: set when the file that it was written to is closed."""
@@ -60,8 +60,8 @@ class At:
 
 
 Chunks = AsyncGenerator[bytes, None]
-Read = Callable[[At], Awaitable[str]]
-Write = Callable[[At, str], Awaitable[object]]
+Read = Callable[[RequestContext], Awaitable[str]]
+Write = Callable[[RequestContext, str], Awaitable[object]]
 
 
 class Tools(enum.Enum):
@@ -89,14 +89,14 @@ class Plain(Node):
     limit: int = SMALL
     stored: bool = False
     """It reads back as it was written, so it has a length and can be appended to."""
-    version: Callable[[At], Awaitable[tuple[str, int]]] | None = None
+    version: Callable[[RequestContext], Awaitable[tuple[str, int]]] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Rdwr(Node):
     """A request takes effect at the first read, or at clunk. What `commit` returns is only read on demand."""
 
-    commit: Callable[[At, str], Awaitable[str | Chunks]]
+    commit: Callable[[RequestContext, str], Awaitable[str | Chunks]]
     limit: int = SMALL
     write_only: bool = False
     read: Read | None = None
@@ -107,8 +107,8 @@ class Rdwr(Node):
 class Stream(Node):
     """`follow` gets what was written before the first read, and what `position` gave at open."""
 
-    follow: Callable[[At, str, int], Chunks]
-    position: Callable[[At], Awaitable[int]] | None = None
+    follow: Callable[[RequestContext, str, int], Chunks]
+    position: Callable[[RequestContext], Awaitable[int]] | None = None
     writable: bool = False
     seekable: bool = False
 
@@ -117,7 +117,7 @@ class Stream(Node):
 class Verb:
     usage: str
     help: str
-    run: Callable[[At, str], Awaitable[str | None]]
+    run: Callable[[RequestContext, str], Awaitable[str | None]]
 
     @property
     def name(self) -> str:
@@ -133,15 +133,17 @@ class Ctl(Node):
     def find(self, name: str) -> Verb | None:
         return next((verb for verb in self.verbs if verb.name == name), None)
 
-    async def run(self, at: At, line: str) -> str:
+    async def run(self, at: RequestContext, line: str) -> str:
         name, argument = (*line.removeprefix("\ufeff").strip().split(None, 1), "", "")[:2]
         if not name:
             return ""
         if not (verb := self.find(name)):
-            raise Refusal(f"invalid verb {brief(name, 30)!r}; {hint(name, [verb.name for verb in self.verbs])}")
+            raise OllieError(
+                f"invalid verb {truncate_line(name, 30)!r}; {did_you_mean(name, [verb.name for verb in self.verbs])}"
+            )
         shape = verb.usage.partition(" ")[2]
         if (argument and not shape) or (not argument and shape[:1].isupper()):
-            raise Refusal(f"invalid use of {name}; write `{verb.usage}`")
+            raise OllieError(f"invalid use of {name}; write `{verb.usage}`")
         answer = await verb.run(at, argument)
         return "" if answer is None else line_of(answer)
 
@@ -152,16 +154,29 @@ class Directory(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Each(Node):
+class Collection(Node):
     """Stands for a changing set of nodes of one shape, such as the sessions."""
 
     shape: Node
-    members: Callable[[At], Awaitable[list[tuple[str, At]]]]
-    find: Callable[[At, str], Awaitable[At]]
+    members: Callable[[RequestContext], Awaitable[list[tuple[str, RequestContext]]]]
+    find: Callable[[RequestContext, str], Awaitable[RequestContext]]
     called: Read
     rename: Write | None = None
-    remove: Callable[[At], Awaitable[object]] | None = None
+    remove: Callable[[RequestContext], Awaitable[object]] | None = None
 
 
 def line_of(text: str) -> str:
     return text if text.endswith("\n") else text + "\n"
+
+
+def request_id() -> str:
+    """Lets the receiver tell a request that is sent again from a new one."""
+    return os.urandom(8).hex()
+
+
+def checked(text: str) -> str:
+    if not text or text.isspace():
+        raise OllieError("invalid prompt: it is empty")
+    if len(text) > MAX_PROMPT_BYTES:
+        raise OllieError(f"Argument list too long: a prompt holds at most {MAX_PROMPT_BYTES >> 20} MiB; send less")
+    return text

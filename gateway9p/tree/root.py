@@ -4,9 +4,23 @@ from collections.abc import Iterator
 from functools import partial
 
 from gateway9p.tree import agent, bypass, chat, procs, service, session
-from gateway9p.tree.nodes import SMALL, At, Ctl, Directory, Each, Node, Plain, Rdwr, Read, Stream, Tools, Verb, Write
+from gateway9p.tree.nodes import (
+    SMALL,
+    Collection,
+    Ctl,
+    Directory,
+    Node,
+    Plain,
+    Rdwr,
+    Read,
+    RequestContext,
+    Stream,
+    Tools,
+    Verb,
+    Write,
+)
 from protocol import __version__
-from protocol.text import PROMPT_BYTES
+from protocol.text import MAX_PROMPT_BYTES
 
 # Writes `help` from the tree's declaration.
 
@@ -27,7 +41,7 @@ def manual(root: Directory) -> str:
 
 
 def _rows(declared: Node, indent: str) -> Iterator[tuple[str, str, str]]:
-    node, name = declared.shape if isinstance(declared, Each) else declared, indent + declared.name
+    node, name = declared.shape if isinstance(declared, Collection) else declared, indent + declared.name
     match node:
         case Directory():
             yield name + "/", "", declared.help
@@ -45,20 +59,20 @@ def _rows(declared: Node, indent: str) -> Iterator[tuple[str, str, str]]:
             yield name, "read" if node.seekable else "stream", declared.help
 
 
-async def _version(at: At) -> str:
+async def _version(at: RequestContext) -> str:
     return __version__ + "\n"
 
 
-async def _help(at: At) -> str:
+async def _help(at: RequestContext) -> str:
     return manual(ROOT)
 
 
-async def _id(at: At) -> str:
+async def _id(at: RequestContext) -> str:
     return at.member + "\n"
 
 
 def _identity(called: Read, rename: Write, plan: Tools) -> tuple[Node, ...]:
-    async def name(at: At) -> str:
+    async def name(at: RequestContext) -> str:
         return await called(at) + "\n"
 
     return (
@@ -113,11 +127,11 @@ AGENT = Directory("AGENT", "", (
     Plain("cfg", "key=value settings; write some to change them", agent.settings, agent.configure),
     Plain("stats", "key=value: tokens, cost, context size", agent.stats),
     Rdwr("prompt", "queue a prompt; a read waits for its reply. /VERB is a ctl line, //VERB is not",
-         _submit, PROMPT_BYTES),
+         _submit, MAX_PROMPT_BYTES),
     Rdwr("turn", "a JSON line {id, env, yolo, bypass, stream, steer, images}, then a literal prompt; streams it",
-         agent.turn, PROMPT_BYTES + 24 * SMALL),
+         agent.turn, MAX_PROMPT_BYTES + 24 * SMALL),
     Plain("fifo", "a write queues a prompt; a read takes the oldest waiting one back",
-          agent.withdraw, _submit, PROMPT_BYTES, tools=Tools.NOTHING),
+          agent.withdraw, _submit, MAX_PROMPT_BYTES, tools=Tools.NOTHING),
     Plain("queue", "the waiting prompts: id, steers, sender, start of the text", agent.waiting, tools=Tools.NOTHING),
     AGENT_CTL,
     Stream("chat", "rendered text: the history, then text as it arrives", chat.text, writable=True,
@@ -130,12 +144,12 @@ AGENT = Directory("AGENT", "", (
     Rdwr("skills", "name, description, with its project's; write a name for that skill's instructions",
          agent.load, read=agent.here, tools=Tools.WRITE),
     Directory("peer", "the agents that it can message", (
-        Each("NAME", "write only: a message, which starts a turn there",
+        Collection("NAME", "write only: a message, which starts a turn there",
              Rdwr("NAME", "", agent.tell, write_only=True, tools=Tools.OWN),
              agent.members_peers, agent.find_peers, agent.called_peers),
     )),
     Directory("proc", "its background processes", (
-        Each("ID", "", PROC, procs.members, procs.find, procs.called, remove=procs.dismiss),
+        Collection("ID", "", PROC, procs.members, procs.find, procs.called, remove=procs.dismiss),
     )),
 ))
 
@@ -162,10 +176,10 @@ SESSION = Directory("SESSION", "", (
     Plain("goalwait", "blocks while the goal is running, then gives its status", partial(session.status, wait=True)),
     Directory("agent", "", (
         Rdwr("new", "name= id= fork=AGENT and the keys of cfg, all optional; answers the id. With prompt= (and"
-             " inherit=) it runs a sub-agent, answers its reply and removes it", agent.new_agent, PROMPT_BYTES,
+             " inherit=) it runs a sub-agent, answers its reply and removes it", agent.new_agent, MAX_PROMPT_BYTES,
              tools=Tools.WRITE),
         Plain("idx", "session id, id, name, parent, depth, state", agent.index),
-        Each("AGENT", "by name or id; remove it to kill it", AGENT,
+        Collection("AGENT", "by name or id; remove it to kill it", AGENT,
              agent.members, agent.find, agent.called, agent.rename, agent.kill),
     )),
 ))
@@ -188,9 +202,9 @@ ROOT = Directory("/", "", (
     )),
     Stream("event", "topic, payload; write filters first: * is one segment, > the rest",
            service.events, service.next_event, writable=True, tools=Tools.NOTHING),
-    Rdwr("generate", "a prompt, or backend= model= prompt=; answers with no tools", service.generate, PROMPT_BYTES,
+    Rdwr("generate", "a prompt, or backend= model= prompt=; answers with no tools", service.generate, MAX_PROMPT_BYTES,
          tools=Tools.NOTHING),
-    Rdwr("complete", "JSON {prefix, suffix, path}; answers the text between", service.complete, PROMPT_BYTES,
+    Rdwr("complete", "JSON {prefix, suffix, path}; answers the text between", service.complete, MAX_PROMPT_BYTES,
          tools=Tools.NOTHING),
     Rdwr("route", "a task; answers backend=B model=M", service.route, tools=Tools.NOTHING),
     Rdwr("metrics", "key=value totals; write by=day|model|session since=DATE for a table", service.metrics,
@@ -203,14 +217,14 @@ ROOT = Directory("/", "", (
             Verb("deny ID [REASON]", "refuse it; the model is told the reason", partial(bypass.resolve, False)),
         )),
         Directory("pending", "", (
-            Each("SESSION", "id, agent id, cwd, command", Plain("SESSION", "", bypass.pending),
+            Collection("SESSION", "id, agent id, cwd, command", Plain("SESSION", "", bypass.pending),
                  session.members, session.find, session.called),
         )),
     ), tools=Tools.NOTHING),
     Directory("session", "", (
         Rdwr("new", "name= cwd= yolo= remote=HOST[:DIR] ephemeral= id=, all optional; answers the id", session.new),
         Plain("idx", "id, name, paused, connected, remote, cwd, last use, first prompt, ephemeral", session.index),
-        Each("SESSION", "by name or id; remove it to kill it", SESSION,
+        Collection("SESSION", "by name or id; remove it to kill it", SESSION,
              session.members, session.find, session.called, session.rename, session.kill),
     )),
 ))

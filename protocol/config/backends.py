@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from protocol.config import files, ini, providers
 from protocol.config.providers import APIS, OLLAMA, PROVIDERS, Provider
-from protocol.errors import BadConfig, hint
+from protocol.errors import ConfigError, did_you_mean
 from protocol.system import paths
 
 # One section of `backends.conf`: checked, and filled in with what its provider implies.
@@ -22,7 +22,7 @@ _KEY_SOURCES = ("key", "key_env", "key_cmd")
 VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
-class Settings(msgspec.Struct, frozen=True):
+class BackendSection(msgspec.Struct, frozen=True):
     """What a section may say."""
 
     api: str = ""
@@ -40,13 +40,13 @@ class Settings(msgspec.Struct, frozen=True):
     """Where Copilot or Kiro signs in, if not at the usual place."""
 
 
-class Backend(Settings, frozen=True):
+class Backend(BackendSection, frozen=True):
     """A section, with all that its provider implies filled in."""
 
     name: str = ""
     login: str = ""
     """`user:password`, taken out of the url so that the url can be shown."""
-    fault: str = ""
+    error: str = ""
     """Why this backend cannot be used, if it cannot."""
 
     def __repr__(self) -> str:
@@ -56,16 +56,16 @@ class Backend(Settings, frozen=True):
 def read(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
     try:
         return build(path, section, env)
-    except BadConfig as error:
+    except ConfigError as error:
         # It stays the default, so that no prompt goes to another provider because of a typing error.
-        return Backend(name=section.name, default=claims_default(section), fault=str(error))
+        return Backend(name=section.name, default=claims_default(section), error=str(error))
 
 
 def build(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
-    def wrong(key: str, cause: str) -> BadConfig:
-        return files.fault(path, section.values.get(key, section).line, cause)
+    def wrong(key: str, cause: str) -> ConfigError:
+        return files.error_at(path, section.values.get(key, section).line, cause)
 
-    said = ini.convert(path, section, Settings)
+    said = ini.convert(path, section, BackendSection)
     for key, (text, _) in section.values.items():
         if key != "key_cmd" and re.search(r"(?:^|\s)[#;]", text):
             raise wrong(key, f"{key}: a comment needs a line of its own")
@@ -79,19 +79,19 @@ def build(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
     if named := re.fullmatch(rf"\$\{{?({VARIABLE})\}}?", said.key):
         raise wrong("key", f"variables are not expanded; write `key_env = {named[1]}`")
     if said.api and said.api.lower() not in APIS:
-        raise wrong("api", f"unknown api {said.api[:40]!r}; {hint(said.api, list(APIS))}")
+        raise wrong("api", f"unknown api {said.api[:40]!r}; {did_you_mean(said.api, list(APIS))}")
     if said.login_url and not re.fullmatch(r"https?://[A-Za-z0-9.-]+(:\d{1,5})?/?", said.login_url):
         raise wrong("login_url", "login_url must look like https://example.ghe.com")
-    provider = providers.named(said.provider or section.name)
+    provider = providers.find_by_name(said.provider or section.name)
     if said.provider and not provider:
-        raise wrong("provider", f"unknown provider; {hint(said.provider, list(PROVIDERS))}")
+        raise wrong("provider", f"unknown provider; {did_you_mean(said.provider, list(PROVIDERS))}")
     backend = Backend(**msgspec.structs.asdict(said), name=section.name)
     backend = replace(backend, api=said.api.lower(), login_url=said.login_url.rstrip("/"))
     if (backend.api or (provider and provider.api)) == "embedded":
         return replace(backend, api="embedded", provider="embedded", url="")
-    provider = provider or providers.named(backend.api if backend.api != "openai" else "")
+    provider = provider or providers.find_by_name(backend.api if backend.api != "openai" else "")
     if not said.url and not (provider and provider.url):
-        cure = f"add one, or name the section after a provider; {hint(section.name, list(PROVIDERS))}"
+        cure = f"add one, or name the section after a provider; {did_you_mean(section.name, list(PROVIDERS))}"
         raise wrong("url", f"[{section.name}] has no url; {cure}")
     try:
         return _locate(backend, provider, env)
@@ -102,13 +102,13 @@ def build(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
 
 def _locate(backend: Backend, provider: Provider | None, env: dict[str, str]) -> Backend:
     """Settle the url, and what follows from it. A bad one is a ValueError."""
-    url = backend.url or (providers.usual_url(provider, env) if provider else "")
+    url = backend.url or (providers.default_url(provider, env) if provider else "")
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
         raise ValueError
-    host = providers.at(url)
+    host = providers.find_by_url(url)
     provider = provider if backend.provider else host or provider
-    api, base = providers.settle(provider, backend.api, url)
+    api, base = providers.resolve_api(provider, backend.api, url)
     login, _, address = parts.netloc.rpartition("@")
     # A provider's usual key goes to its own host, and never to another that the file names.
     owner = host if backend.url else provider
@@ -123,12 +123,12 @@ def _locate(backend: Backend, provider: Provider | None, env: dict[str, str]) ->
     )
 
 
-def implied(provider: Provider, env: dict[str, str]) -> Backend:
+def from_provider(provider: Provider, env: dict[str, str]) -> Backend:
     backend = Backend(name=provider.name, provider=provider.name)
     try:
         return _locate(backend, provider, env) if provider.url else replace(backend, api=provider.api)
     except ValueError:
-        return replace(backend, fault=f"${provider.url_env} is not an address; correct it or unset it")
+        return replace(backend, error=f"${provider.url_env} is not an address; correct it or unset it")
 
 
 def claims_default(section: ini.Section) -> bool:
@@ -161,11 +161,11 @@ def path() -> str:
     return paths.config("backends.conf")
 
 
-def configured() -> bool:
+def is_configured() -> bool:
     """A file that cannot be read counts, since nothing may be chosen in its place."""
     try:
         return bool(_sections())
-    except BadConfig:
+    except ConfigError:
         return True
 
 
@@ -184,16 +184,16 @@ def choose(name: str, env: dict[str, str]) -> Backend:
     else:
         _one_default(path(), sections)
         backend = available(env)[0]
-    if backend.fault:
-        raise BadConfig(backend.fault)
+    if backend.error:
+        raise ConfigError(backend.error)
     return backend
 
 
 def key_variables() -> set[str]:
     """The variables that may hold a key. They stay secret while the file is broken, so it is not parsed."""
     names = {provider.key_env for provider in PROVIDERS.values() if provider.key_env}
-    with contextlib.suppress(BadConfig):
-        text = files.to_text(files.read_bytes(path()))
+    with contextlib.suppress(ConfigError):
+        text = files.decode_config(files.read_bytes(path()))
         names.update(_KEY_ENV.findall(text))
     return names
 
@@ -202,7 +202,7 @@ def starter_file(env: dict[str, str]) -> str:
     """A commented file that says what would be found without it."""
     lines = [_PREAMBLE.format(known=", ".join(PROVIDERS))]
     for backend in _discover(env):
-        if backend.fault:
+        if backend.error:
             continue
         provider = PROVIDERS[backend.name]
         lines.append(f"[{backend.name}]")
@@ -217,18 +217,18 @@ def starter_file(env: dict[str, str]) -> str:
 def with_setting(path: str, text: str, section: str, key: str, value: str) -> str:
     """A file's text with one setting changed, added or (by an empty value) removed, and all else kept."""
     key, value = key.strip().lower(), value.strip()
-    if key not in Settings.__struct_fields__:
-        raise BadConfig(f"unknown setting {key[:40]!r}; {hint(key, list(Settings.__struct_fields__))}")
+    if key not in BackendSection.__struct_fields__:
+        raise ConfigError(f"unknown setting {key[:40]!r}; {did_you_mean(key, list(BackendSection.__struct_fields__))}")
     if value and (key == "key" or (key == "url" and re.match(r"[^/]*//[^/]*@", value))):
-        raise BadConfig("Ollie writes no secret to a file; set key_env to a variable or key_cmd to a command")
+        raise ConfigError("Ollie writes no secret to a file; set key_env to a variable or key_cmd to a command")
     if not (section + value).replace("\t", " ").isprintable():
-        raise BadConfig(f"{key} must be one line of plain text")
-    sections = ini.parse(path, files.to_text(text.encode(errors="replace")))
+        raise ConfigError(f"{key} must be one line of plain text")
+    sections = ini.parse(path, files.decode_config(text.encode(errors="replace")))
     old = _find(section, sections)
-    if not old and not providers.named(section):
-        raise BadConfig(f"{path} has no [{section}]; {hint(section, [known.name for known in sections])}")
-    edited = ini.edited(text, old or section, key, value)
-    sections = ini.parse(path, files.to_text(edited.encode(errors="replace")))
+    if not old and not providers.find_by_name(section):
+        raise ConfigError(f"{path} has no [{section}]; {did_you_mean(section, [known.name for known in sections])}")
+    edited = ini.with_value(text, old or section, key, value)
+    sections = ini.parse(path, files.decode_config(edited.encode(errors="replace")))
     if new := _find(section, sections):
         build(path, new, {})
     if key == "default":
@@ -241,36 +241,36 @@ def _sections() -> list[ini.Section]:
 
 
 def _find(name: str, sections: list[ini.Section]) -> ini.Section | None:
-    provider = providers.named(name)
+    provider = providers.find_by_name(name)
     exact = [section for section in sections if section.name.lower() == name.lower()]
-    alike = [section for section in sections if provider and providers.named(section.name) is provider]
+    alike = [section for section in sections if provider and providers.find_by_name(section.name) is provider]
     return next(iter(exact + alike), None)
 
 
 def _by_name(name: str, sections: list[ini.Section], env: dict[str, str]) -> Backend:
     if section := _find(name, sections):
         return read(path(), section, env)
-    if provider := providers.named(name):
-        return implied(provider, env)
+    if provider := providers.find_by_name(name):
+        return from_provider(provider, env)
     known = list(dict.fromkeys([*(section.name for section in sections), *PROVIDERS]))
-    raise BadConfig(f"unknown backend {name[:100]!r}; {hint(name, known)}. Add others to {path()}")
+    raise ConfigError(f"unknown backend {name[:100]!r}; {did_you_mean(name, known)}. Add others to {path()}")
 
 
 def _one_default(path: str, sections: list[ini.Section]) -> None:
     claims = list(filter(claims_default, sections))
     if len(claims) > 1:
         cause = f"[{claims[0].name}] and [{claims[1].name}] both set default; keep one"
-        raise files.fault(path, claims[1].values["default"].line, cause)
+        raise files.error_at(path, claims[1].values["default"].line, cause)
 
 
 def _discover(env: dict[str, str]) -> list[Backend]:
-    found = [implied(known, env) for known in PROVIDERS.values() if env.get(known.key_env, "").strip()]
+    found = [from_provider(known, env) for known in PROVIDERS.values() if env.get(known.key_env, "").strip()]
     if os.path.exists(providers.github_token_file()):
-        found.append(implied(providers.COPILOT, env))
-    ollama = implied(OLLAMA, env)
-    if ollama.fault or _listens(ollama.url):
+        found.append(from_provider(providers.COPILOT, env))
+    ollama = from_provider(OLLAMA, env)
+    if ollama.error or _listens(ollama.url):
         found.append(ollama)
-    return [*found, implied(PROVIDERS["embedded"], env)]
+    return [*found, from_provider(PROVIDERS["embedded"], env)]
 
 
 def _listens(url: str) -> bool:

@@ -15,7 +15,7 @@ _BETWEEN_COMMANDS = re.compile(r"[;&|(){}`\n]")
 _CLIMBS = re.compile(r"(?<![^/\s=])\.(?:\.?[*?[]|\.(?![^/\s]))")
 
 
-class Policy(NamedTuple):
+class BypassPolicy(NamedTuple):
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
 
@@ -24,16 +24,16 @@ def path() -> str:
     return paths.config("bypass.yaml")
 
 
-def load() -> Policy:
-    return files.load(path(), parse) if os.path.exists(path()) else Policy()
+def load() -> BypassPolicy:
+    return files.load(path(), parse) if os.path.exists(path()) else BypassPolicy()
 
 
-def parse(path: str, text: str) -> Policy:
-    fields = yaml_nodes.parse(path, text).fields(*Policy._fields)
-    return Policy(**{key: tuple(item.text().strip() for item in node.items()) for key, node in fields.items()})
+def parse(path: str, text: str) -> BypassPolicy:
+    fields = yaml_nodes.parse(path, text).fields(*BypassPolicy._fields)
+    return BypassPolicy(**{key: tuple(item.text().strip() for item in node.items()) for key, node in fields.items()})
 
 
-def judge(command: str, *policies: Policy) -> tuple[bool, str] | None:
+def decide(command: str, *policies: BypassPolicy) -> tuple[bool, str] | None:
     """Whether the command is allowed, and by which pattern. None leaves it to the owner."""
     command = command.strip(" \t\n")
     parts = [" ".join(re.sub(r"""['"\\]""", "", part).split()) for part in _BETWEEN_COMMANDS.split(command)]

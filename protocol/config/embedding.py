@@ -20,7 +20,7 @@ class _Section(msgspec.Struct, frozen=True):
     skill_dirs: str = ""
 
 
-class Embedding(NamedTuple):
+class EmbeddingConfig(NamedTuple):
     model: str = MODEL
     """MODEL, KEYWORDS or a folder."""
     threshold: float = THRESHOLD
@@ -29,36 +29,36 @@ class Embedding(NamedTuple):
     @property
     def folder(self) -> str:
         """Where the model is, or would be. Empty if none is wanted."""
-        return {MODEL: paths.stored("models", MODEL), KEYWORDS: ""}.get(self.model, self.model)
+        return {MODEL: paths.data("models", MODEL), KEYWORDS: ""}.get(self.model, self.model)
 
 
 def path() -> str:
     return paths.config("embedding.conf")
 
 
-def load() -> Embedding:
-    return files.load(path(), parse) if os.path.exists(path()) else Embedding()
+def load() -> EmbeddingConfig:
+    return files.load(path(), parse) if os.path.exists(path()) else EmbeddingConfig()
 
 
-def parse(path: str, text: str) -> Embedding:
-    settings = Embedding()
+def parse(path: str, text: str) -> EmbeddingConfig:
+    settings = EmbeddingConfig()
     for section in ini.parse(path, text):
         if section.name.lower() != "embedding":
             cause = f"unknown section [{section.name}]; the only one is [embedding]"
-            raise files.fault(path, section.line, cause)
+            raise files.error_at(path, section.line, cause)
         given = ini.convert(path, section, _Section)
         for key, (value, line) in section.values.items():
             if re.search(r"\s[#;]", value):
-                raise files.fault(path, line, f"{key}: a comment needs a line of its own")
+                raise files.error_at(path, line, f"{key}: a comment needs a line of its own")
             if "\0" in value:
-                raise files.fault(path, line, f"{key} holds a NUL; remove it")
+                raise files.error_at(path, line, f"{key} holds a NUL; remove it")
         model = _model(given.model)
         if not model:
             cause = f"model: expected {MODEL}, {KEYWORDS}, or a folder that starts with / or ~"
-            raise files.fault(path, section.values["model"].line, cause)
+            raise files.error_at(path, section.values["model"].line, cause)
         names = [name for each in re.split("[:,]", given.skill_dirs) if (name := each.strip(" \t\"'"))]
         folders = tuple(os.path.normpath(os.path.join(os.path.dirname(path), _expand(n))) for n in names)
-        settings = Embedding(model, given.threshold, folders)
+        settings = EmbeddingConfig(model, given.threshold, folders)
     return settings
 
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from protocol.system import paths
-from protocol.text import brief, scrub
+from protocol.text import replace_surrogates, truncate_line
 
 T = TypeVar("T")
 MAX_BYTES = 1 << 20
@@ -21,8 +21,8 @@ MAX_BYTES = 1 << 20
 _parsed: dict[tuple[str, object], tuple[bytes, Any]] = {}
 
 
-def fault(path: str, line: int, cause: str) -> BadConfig:
-    return BadConfig(f"{path}, line {line}: {cause}")
+def error_at(path: str, line: int, cause: str) -> ConfigError:
+    return ConfigError(f"{path}, line {line}: {cause}")
 
 
 def find(*parts: str) -> str | None:
@@ -30,12 +30,12 @@ def find(*parts: str) -> str | None:
     return next(filter(os.path.exists, (paths.config(*parts), paths.shipped("data", *parts))), None)
 
 
-def listing(folder: str, suffix: str) -> dict[str, str]:
+def list_folder(folder: str, suffix: str) -> dict[str, str]:
     """Name to path, sorted, for a folder of the user's laid over the shipped one."""
     found = {}
     for root in (paths.shipped("data", folder), paths.config(folder)):
         for entry in os.listdir(root) if os.path.isdir(root) else ():
-            if entry.endswith(suffix) and not entry.startswith(".") and entry == scrub(entry):
+            if entry.endswith(suffix) and not entry.startswith(".") and entry == replace_surrogates(entry):
                 found[entry.removesuffix(suffix)] = os.path.join(root, entry)
     return dict(sorted(found.items()))
 
@@ -45,13 +45,13 @@ def read_bytes(path: str) -> bytes:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
             info = os.fstat(file.fileno())
             if not stat.S_ISREG(info.st_mode) or info.st_size > MAX_BYTES:
-                raise BadConfig(f"{path}: expected a regular file of at most {MAX_BYTES >> 20} MiB")
+                raise ConfigError(f"{path}: expected a regular file of at most {MAX_BYTES >> 20} MiB")
             return file.readall()
     except OSError as error:
-        raise BadConfig(f"cannot read {path}: {error.strerror}") from None
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
 
 
-def to_text(data: bytes) -> str:
+def decode_config(data: bytes) -> str:
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -62,12 +62,12 @@ def load(path: str, parse: Callable[[str, str], T]) -> T:
     data = read_bytes(path)
     known = _parsed.get((path, parse))
     if not known or known[0] != data:
-        known = _parsed[path, parse] = data, parse(path, to_text(data))
+        known = _parsed[path, parse] = data, parse(path, decode_config(data))
     result: T = known[1]
     return result
 
 
-def from_json(path: str, text: str, shape: type[T]) -> T:
+def parse_json(path: str, text: str, shape: type[T]) -> T:
     def line_of(key: str, which: int) -> int:
         found = [match.start() for match in re.finditer(rf'"{re.escape(key)}"\s*:', text)] or [0]
         return text.count("\n", 0, found[which]) + 1
@@ -76,22 +76,26 @@ def from_json(path: str, text: str, shape: type[T]) -> T:
         found: dict[str, object] = {}
         for key, value in pairs:
             if key in found:
-                raise fault(path, line_of(key, -1), f"{brief(scrub(key), 40)} is set twice; keep one")
+                raise error_at(
+                    path, line_of(key, -1), f"{truncate_line(replace_surrogates(key), 40)} is set twice; keep one"
+                )
             if isinstance(value, float) and not math.isfinite(value):
-                raise fault(path, line_of(key, 0), f"{brief(scrub(key), 40)} must be a finite number")
+                raise error_at(
+                    path, line_of(key, 0), f"{truncate_line(replace_surrogates(key), 40)} must be a finite number"
+                )
             found[key] = value
         return found
 
     try:
         tree = json.loads(text, object_pairs_hook=checked)
-        tree = json.loads(scrub(json.dumps(tree, ensure_ascii=False, allow_nan=False)))
+        tree = json.loads(replace_surrogates(json.dumps(tree, ensure_ascii=False, allow_nan=False)))
     except json.JSONDecodeError as error:
         cure = "JSON takes double quotes, no comments and no trailing comma"
-        raise fault(path, error.lineno, f"{error.msg} at column {error.colno} ({cure})") from None
+        raise error_at(path, error.lineno, f"{error.msg} at column {error.colno} ({cure})") from None
     except (ValueError, RecursionError):
-        raise fault(path, 1, "a number is out of range, or the nesting is too deep") from None
+        raise error_at(path, 1, "a number is out of range, or the nesting is too deep") from None
     try:
         return msgspec.convert(tree, shape)
     except msgspec.ValidationError as error:
         key = re.search(r"(?:`\$\.|unknown field `)(\w+)", str(error))
-        raise fault(path, line_of(key[1], 0) if key else 1, str(error).replace("`$.", "`")) from None
+        raise error_at(path, line_of(key[1], 0) if key else 1, str(error).replace("`$.", "`")) from None

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from protocol.config.files import fault
-from protocol.errors import hint
+from protocol.config.files import error_at
+from protocol.errors import did_you_mean
 
 S = TypeVar("S", bound=msgspec.Struct)
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -34,17 +34,17 @@ def parse(path: str, text: str) -> list[Section]:
         if head := re.fullmatch(r"\[([^\[\]]+)\]\s*(?:[#;].*)?", line):
             name = head[1].strip()
             if name.lower() in sections:
-                raise fault(path, number, f"[{name}] is also on line {sections[name.lower()].line}; keep one")
+                raise error_at(path, number, f"[{name}] is also on line {sections[name.lower()].line}; keep one")
             section = sections[name.lower()] = Section(name, number, {})
             continue
         key, equals, value = (part.strip() for part in line.partition("="))
         if not equals or not re.fullmatch(r"[\w-]{1,40}", key):
-            raise fault(path, number, "expected `name = value`, `[section]` or a comment that starts with #")
+            raise error_at(path, number, "expected `name = value`, `[section]` or a comment that starts with #")
         if section is None:
-            raise fault(path, number, "a `[section]` line must come first")
+            raise error_at(path, number, "a `[section]` line must come first")
         key = key.lower()
         if key in section.values:
-            raise fault(path, number, f"{key} is also set on line {section.values[key].line}; keep one")
+            raise error_at(path, number, f"{key} is also set on line {section.values[key].line}; keep one")
         section.values[key] = Value(_unquoted(value), number)
     return list(sections.values())
 
@@ -65,7 +65,7 @@ def convert(path: str, section: Section, shape: type[S]) -> S:
     values = {}
     for key, (text, line) in section.values.items():
         if key not in types:
-            raise fault(path, line, f"unknown setting {key}; {hint(key, list(types))}")
+            raise error_at(path, line, f"unknown setting {key}; {did_you_mean(key, list(types))}")
         if text:
             try:
                 given = _TRUTH.get(text.lower(), text) if types[key] is bool else text
@@ -73,11 +73,11 @@ def convert(path: str, section: Section, shape: type[S]) -> S:
             except msgspec.ValidationError as error:
                 wanted = str(error).partition(", got")[0].replace("`", "").replace(" | null", "")
                 aside = "; a comment needs a line of its own" if re.search(r"\s[#;]", text) else ""
-                raise fault(path, line, f"{key}: {wanted[0].lower()}{wanted[1:]}{aside}") from None
+                raise error_at(path, line, f"{key}: {wanted[0].lower()}{wanted[1:]}{aside}") from None
     return shape(**values)
 
 
-def edited(text: str, section: Section | str, key: str, value: str) -> str:
+def with_value(text: str, section: Section | str, key: str, value: str) -> str:
     """With one value changed, added or (if empty) removed. A name stands for a section that is to be added."""
     bom = "\ufeff" if text.startswith("\ufeff") else ""
     lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text.removeprefix(bom))

@@ -40,6 +40,6 @@ def parse(path: str, text: str) -> Limits:
     limits = Limits()
     for section in ini.parse(path, text):
         if section.name.lower() != "limits":
-            raise files.fault(path, section.line, f"unknown section [{section.name}]; the only one is [limits]")
+            raise files.error_at(path, section.line, f"unknown section [{section.name}]; the only one is [limits]")
         limits = ini.convert(path, section, Limits)
     return limits

@@ -91,13 +91,13 @@ COPILOT, KIRO = PROVIDERS["copilot"], PROVIDERS["kiro"]
 _ENDPOINTS = {"/chat/completions": "openai", "/responses": "responses", "/messages": "anthropic"}
 
 
-def named(name: str) -> Provider | None:
+def find_by_name(name: str) -> Provider | None:
     """However it is spelled: llama.cpp, llamacpp, LM-Studio."""
     wanted = _letters(name)
     return next((known for known in PROVIDERS.values() if _letters(known.name) == wanted), None)
 
 
-def at(url: str) -> Provider | None:
+def find_by_url(url: str) -> Provider | None:
     """The provider that a URL gives away: a hosted service by its host, and Ollama by its port."""
     parts = urlsplit(url)
     for known in PROVIDERS.values():
@@ -106,7 +106,7 @@ def at(url: str) -> Provider | None:
     return OLLAMA if parts.port == urlsplit(OLLAMA.url).port else None
 
 
-def settle(provider: Provider | None, api: str, url: str) -> tuple[str, str]:
+def resolve_api(provider: Provider | None, api: str, url: str) -> tuple[str, str]:
     """The API to speak, if none is named, and the base path that goes with it."""
     base = urlsplit(url).path.rstrip("/")
     # People paste the address of the endpoint as often as that of its base.
@@ -114,7 +114,7 @@ def settle(provider: Provider | None, api: str, url: str) -> tuple[str, str]:
         if base.endswith(endpoint):
             base, api = base.removesuffix(endpoint), api or its_api
     if not api:
-        copy = provider is OPENAI and at(url) is not OPENAI  # Few of those have Responses.
+        copy = provider is OPENAI and find_by_url(url) is not OPENAI  # Few of those have Responses.
         compatible = (provider is OLLAMA and base.endswith("/v1")) or (provider is GEMINI and "/openai" in base)
         api = provider.api if provider and not (copy or compatible) else "openai"
     if api == "ollama":
@@ -128,7 +128,7 @@ def settle(provider: Provider | None, api: str, url: str) -> tuple[str, str]:
     return api, base
 
 
-def usual_url(provider: Provider, env: dict[str, str]) -> str:
+def default_url(provider: Provider, env: dict[str, str]) -> str:
     given = env.get(provider.url_env, "").strip().strip("\"'")
     if not given or provider is not OLLAMA:
         return given or provider.url
@@ -147,7 +147,7 @@ def usual_url(provider: Provider, env: dict[str, str]) -> str:
 
 def github_token_file(login_url: str = "") -> str:
     """One for each site, so that no token goes to another than its own. Stored data is closed to tools."""
-    return paths.stored("logins", quote(login_url or GITHUB, ""))
+    return paths.data("logins", quote(login_url or GITHUB, ""))
 
 
 def _letters(name: str) -> str:

@@ -12,10 +12,10 @@ import msgspec
 from msgspec.structs import replace
 
 from protocol.config import files, yaml_nodes
-from protocol.config.yaml_nodes import Node
-from protocol.errors import BadConfig, Refusal, hint
+from protocol.config.yaml_nodes import YamlNode
+from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.system import disk, paths
-from protocol.text import scrub, visible
+from protocol.text import escape_controls, replace_surrogates
 
 # The form of `sandbox.yaml`: what tools may touch.
 
@@ -27,7 +27,7 @@ PLACEHOLDERS = ("CWD", "HOME", "TMPDIR", "CACHE", "XDG_RUNTIME_DIR", *paths.XDG_
 _ROOT = re.compile(r"(?:(~)|\{(\w+)\}|\$(\w+)|\$\{(\w+)\}|)(/.*|)", re.DOTALL)
 
 
-class Place(NamedTuple):
+class PathPattern(NamedTuple):
     """A path as a policy writes it."""
 
     root: str
@@ -39,51 +39,51 @@ class Place(NamedTuple):
         return self.root + self.rest
 
 
-class Network(msgspec.Struct, frozen=True):
+class NetworkPolicy(msgspec.Struct, frozen=True):
     """None leaves a switch as the file before had it."""
 
     enabled: bool | None = None
     unrestricted: bool | None = None
     connect_tcp: tuple[int, ...] = ()
     bind_tcp: tuple[int, ...] = ()
-    unix: tuple[Place, ...] = ()
+    unix: tuple[PathPattern, ...] = ()
 
     @property
-    def open(self) -> bool:
+    def is_open(self) -> bool:
         return self.enabled is not False and self.unrestricted is not False
 
 
-class Policy(msgspec.Struct, frozen=True):
-    grants: tuple[tuple[str, Place], ...] = ()
+class SandboxPolicy(msgspec.Struct, frozen=True):
+    grants: tuple[tuple[str, PathPattern], ...] = ()
     """Each with its key of ACCESS."""
-    deny: tuple[Place, ...] = ()
+    deny: tuple[PathPattern, ...] = ()
     env: tuple[str, ...] = ()
     setenv: tuple[tuple[str, str], ...] = ()
-    network: Network = Network()
+    network: NetworkPolicy = NetworkPolicy()
     replace: bool = False
     digest: str = ""
     """Of the text that this was read from, so that what is trusted is what was read."""
 
 
-def place(text: str) -> Place:
+def parse_path_pattern(text: str) -> PathPattern:
     """Raises ValueError, with the cause and the cure."""
     match = _ROOT.fullmatch(text)
     if not match or not text or "\0" in text:
         raise ValueError(f"{text[:80]!r} is not a full path; start it with /, {{CWD}}/ or {{HOME}}/")
     tilde, braced, bare, both, rest = match.groups()
     if braced and braced not in PLACEHOLDERS:
-        raise ValueError(f"unknown placeholder {{{braced}}}; {hint(braced, list(PLACEHOLDERS))}")
+        raise ValueError(f"unknown placeholder {{{braced}}}; {did_you_mean(braced, list(PLACEHOLDERS))}")
     if "**" in rest or re.search(r"\{[A-Z_]+\}", rest):
         raise ValueError(f"in {text[:80]!r}: a placeholder must come first, and `*` stands for one name only")
     name = "HOME" if tilde else braced or bare or both
-    return Place(f"{{{name}}}" if name in PLACEHOLDERS else f"${name}" if name else "", rest)
+    return PathPattern(f"{{{name}}}" if name in PLACEHOLDERS else f"${name}" if name else "", rest)
 
 
-def parse(path: str, text: str) -> Policy:
+def parse(path: str, text: str) -> SandboxPolicy:
     top = yaml_nodes.parse(path, text).fields("filesystem", "env", "setenv", "network", "replace")
-    absent = Node(path, 1, None)
+    absent = YamlNode(path, 1, None)
     lists = top.get("filesystem", absent).fields(*ACCESS, "deny")
-    return Policy(
+    return SandboxPolicy(
         grants=tuple((key, each) for key in ACCESS for each in _places(lists.get(key, absent))),
         deny=_places(lists.get("deny", absent)),
         env=tuple(_name(node, node.text(), r"[\w*?\[\]!.-]+") for node in top.get("env", absent).items()),
@@ -91,47 +91,47 @@ def parse(path: str, text: str) -> Policy:
             (_name(node, name, r"[\w.-]+"), node.text()) for name, node in top.get("setenv", absent).fields().items()
         ),
         network=_network(top.get("network", absent)),
-        replace="replace" in top and top["replace"].flag(),
-        digest=hashlib.sha256(scrub(text).encode()).hexdigest(),
+        replace="replace" in top and top["replace"].boolean(),
+        digest=hashlib.sha256(replace_surrogates(text).encode()).hexdigest(),
     )
 
 
-def _places(node: Node) -> tuple[Place, ...]:
+def _places(node: YamlNode) -> tuple[PathPattern, ...]:
     found = []
     for item in node.items():
         try:
-            found.append(place(item.text()))
+            found.append(parse_path_pattern(item.text()))
         except ValueError as error:
-            raise item.fault(str(error)) from None
+            raise item.error(str(error)) from None
     # A project's paths are relative to its file, also for work in a subdirectory.
     home = os.path.dirname(node.path) if os.path.basename(node.path) == PROJECT_FILE else "{CWD}"
     return tuple(each._replace(root=home) if each.root == "{CWD}" else each for each in found)
 
 
-def _name(node: Node, name: str, form: str) -> str:
+def _name(node: YamlNode, name: str, form: str) -> str:
     if not re.fullmatch(form, name):
         shown = name.partition("=")[0][:40]
-        raise node.fault(f"expected a variable's name at {shown!r}; `env:` lists names, `setenv:` gives values")
+        raise node.error(f"expected a variable's name at {shown!r}; `env:` lists names, `setenv:` gives values")
     return name
 
 
-def _network(node: Node) -> Network:
+def _network(node: YamlNode) -> NetworkPolicy:
     fields = node.fields("enabled", "unrestricted", "connect_tcp", "bind_tcp", "unix")
     absent = node._replace(value=None)
     connect, bind = (tuple(map(_port, fields.get(key, absent).items())) for key in ("connect_tcp", "bind_tcp"))
-    enabled, unrestricted = (fields[key].flag() if key in fields else None for key in ("enabled", "unrestricted"))
+    enabled, unrestricted = (fields[key].boolean() if key in fields else None for key in ("enabled", "unrestricted"))
     if unrestricted is None and (connect or bind):
         unrestricted = False  # Whoever lists ports means those alone.
-    return Network(enabled, unrestricted, connect, bind, _places(fields.get("unix", absent)))
+    return NetworkPolicy(enabled, unrestricted, connect, bind, _places(fields.get("unix", absent)))
 
 
-def _port(node: Node) -> int:
+def _port(node: YamlNode) -> int:
     if not re.fullmatch(r"[0-9]{1,5}", node.text()) or int(node.text()) > 65535:
-        raise node.fault(f"expected a port from 0 to 65535, not {node.text()[:40]!r}; hosts cannot be named")
+        raise node.error(f"expected a port from 0 to 65535, not {node.text()[:40]!r}; hosts cannot be named")
     return int(node.text())
 
 
-def describe(policy: Policy) -> list[str]:
+def describe(policy: SandboxPolicy) -> list[str]:
     network = policy.network
     return [
         *(f"{ACCESS[access]} {where}" for access, where in policy.grants),
@@ -150,11 +150,11 @@ T = TypeVar("T")
 _LOGIN_IN_URL = re.compile(r"://[^/\s]*@")
 
 
-def shipped() -> Policy:
+def shipped() -> SandboxPolicy:
     return files.load(paths.shipped("data", "sandbox.yaml"), parse)
 
 
-def load(directory: str | None = None) -> Policy:
+def load(directory: str | None = None) -> SandboxPolicy:
     """The policy for work in a directory: the shipped one, then the user's, then each project's."""
     policy, own = shipped(), paths.config("sandbox.yaml")
     if os.path.lexists(own):
@@ -179,9 +179,9 @@ def project_files(directory: str) -> list[str]:
 def tool_environment(env: dict[str, str], directory: str | None = None) -> dict[str, str]:
     """What `env:` lets through. Given a directory, what its trusted project file lets through as well."""
     patterns = load(directory).env
-    wanted, usual = matching(env, patterns), shipped().env
+    wanted, usual = matching_names(env, patterns), shipped().env
     # A package index's address can hold a password. That passes only where the owner has named it.
-    by_owner = matching(env, patterns[len(usual) :] if patterns[: len(usual)] == usual else patterns)
+    by_owner = matching_names(env, patterns[len(usual) :] if patterns[: len(usual)] == usual else patterns)
     return {
         name: value
         for name, value in env.items()
@@ -193,30 +193,30 @@ def trust(directory: str) -> list[str]:
     """Let a project's file widen the sandbox until it changes. Returns what it grants, a line each."""
     path = os.path.join(os.path.realpath(directory), PROJECT_FILE)
     if not os.path.lexists(path):
-        raise Refusal(f"there is no {PROJECT_FILE} in {directory}; write one in the form of sandbox.yaml")
+        raise OllieError(f"there is no {PROJECT_FILE} in {directory}; write one in the form of sandbox.yaml")
     project = _load_project(path)
-    paths.private(paths.stored("trusted"))
-    disk.replace(_trust_record(path), project.digest.encode())
-    return [visible(line).replace("\n", "\\n") for line in describe(project)] or ["nothing: it only narrows"]
+    paths.make_private_dir(paths.data("trusted"))
+    disk.write_atomic(_trust_record(path), project.digest.encode())
+    return [escape_controls(line).replace("\n", "\\n") for line in describe(project)] or ["nothing: it only narrows"]
 
 
-def untrusted(directory: str) -> list[str]:
+def untrusted_files(directory: str) -> list[str]:
     """The project files that would grant something, if they were trusted."""
     projects = {path: _load_project(path) for path in project_files(directory)}
     return [path for path, each in projects.items() if describe(each) and not _is_trusted(path, each)]
 
 
 @functools.lru_cache(64)
-def _widen(under: Policy, over: Policy) -> Policy:
+def _widen(under: SandboxPolicy, over: SandboxPolicy) -> SandboxPolicy:
     if over.replace:
         return over
     old, new = under.network, over.network
-    return Policy(
+    return SandboxPolicy(
         grants=under.grants + over.grants,
         deny=under.deny + over.deny,
         env=under.env + over.env,
         setenv=under.setenv + over.setenv,
-        network=Network(
+        network=NetworkPolicy(
             old.enabled if new.enabled is None else new.enabled,
             old.unrestricted if new.unrestricted is None else new.unrestricted,
             old.connect_tcp + new.connect_tcp,
@@ -227,12 +227,12 @@ def _widen(under: Policy, over: Policy) -> Policy:
 
 
 @functools.lru_cache(64)
-def _narrow(under: Policy, over: Policy) -> Policy:
+def _narrow(under: SandboxPolicy, over: SandboxPolicy) -> SandboxPolicy:
     """Only the limits that `over` sets."""
     network, limit = under.network, over.network
     if limit.unrestricted is False:
         connect, bind = limit.connect_tcp, limit.bind_tcp
-        if not network.open:
+        if not network.is_open:
             connect, bind = _common(connect, network.connect_tcp), _common(bind, network.bind_tcp)
         network = replace(network, unrestricted=False, connect_tcp=connect, bind_tcp=bind)
     if limit.enabled is False:
@@ -244,7 +244,7 @@ def _common(these: tuple[T, ...], those: tuple[T, ...]) -> tuple[T, ...]:
     return tuple(each for each in these if each in those)
 
 
-def matching(names: Collection[str], patterns: tuple[str, ...]) -> set[str]:
+def matching_names(names: Collection[str], patterns: tuple[str, ...]) -> set[str]:
     # Most patterns are plain names, and compiling them all would cost each new session milliseconds.
     globs = [pattern for pattern in patterns if not pattern.isidentifier()]
     return {*names} & {*patterns} | {name for name in names for glob in globs if fnmatchcase(name, glob)}
@@ -258,19 +258,19 @@ def _is_strangers(path: str) -> bool:
         return False
 
 
-def _load_project(path: str) -> Policy:
+def _load_project(path: str) -> SandboxPolicy:
     if os.path.islink(path):  # An error could quote from whatever it leads to.
-        raise BadConfig(f"{path} is a symbolic link; make it a plain file")
+        raise ConfigError(f"{path} is a symbolic link; make it a plain file")
     project = files.load(path, parse)
     if project.replace:
-        raise BadConfig(f"{path}: a project cannot replace your policy; remove `replace`, and narrow with `deny`")
+        raise ConfigError(f"{path}: a project cannot replace your policy; remove `replace`, and narrow with `deny`")
     return project
 
 
 def _trust_record(path: str) -> str:
-    return paths.stored("trusted", hashlib.sha256(os.fsencode(path)).hexdigest())
+    return paths.data("trusted", hashlib.sha256(os.fsencode(path)).hexdigest())
 
 
-def _is_trusted(path: str, project: Policy) -> bool:
+def _is_trusted(path: str, project: SandboxPolicy) -> bool:
     record = _trust_record(path)
     return os.path.exists(record) and files.read_bytes(record) == project.digest.encode()

@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from protocol.config import files, yaml_nodes
-from protocol.errors import BadConfig
-from protocol.text import brief, plain
+from protocol.errors import ConfigError
+from protocol.text import strip_ansi, truncate_line
 
 DESCRIPTION_CHARS = 1024
 _FRONT_CHARS = 16 << 10
@@ -18,34 +18,34 @@ _ENTRY = re.compile(
 )
 
 
-class Document(NamedTuple):
+class SkillFile(NamedTuple):
     name: str
     description: str
     manual: bool
     instructions: str
 
 
-def parse(path: str, text: str) -> Document:
+def parse(path: str, text: str) -> SkillFile:
     """Only the keys that matter here are read: other programs' keys are often not valid YAML."""
-    text = plain(text)
+    text = strip_ansi(text)
     if not (opening := _OPENING.match(text)):
         cure = "begin the file with a line `---`, then `name:` and `description:`, and `---` again"
-        raise files.fault(path, 1, f"there is no front matter; {cure}")
+        raise files.error_at(path, 1, f"there is no front matter; {cure}")
     closing = _CLOSING.search(text, opening.end())
     if not closing or closing.start() > _FRONT_CHARS:
         cause = f"the front matter does not end within {_FRONT_CHARS >> 10} KiB; put a line `---` after it"
-        raise files.fault(path, 1, cause)
+        raise files.error_at(path, 1, cause)
     front, values = _dedented(text[: closing.start()], opening.end()), {}
     for entry in _ENTRY.finditer(front):
         key, line = entry[1].lower(), front.count("\n", 0, entry.start()) + 1
         if key in values:
-            raise files.fault(path, line, f"{key} is given twice; keep one")
+            raise files.error_at(path, line, f"{key} is given twice; keep one")
         values[key] = _value(path, line, key, entry[2])
     if not values.get("description"):
-        raise files.fault(path, 1, "the front matter has no `description:`; add one that says when to use this")
-    return Document(
-        brief(values.get("name", ""), 64),
-        brief(values["description"], DESCRIPTION_CHARS),
+        raise files.error_at(path, 1, "the front matter has no `description:`; add one that says when to use this")
+    return SkillFile(
+        truncate_line(values.get("name", ""), 64),
+        truncate_line(values["description"], DESCRIPTION_CHARS),
         values.get("disable-model-invocation", "").lower() in ("true", "yes", "on"),
         text[closing.end() :].strip("\n").rstrip(),
     )
@@ -62,8 +62,8 @@ def _value(path: str, line: int, key: str, written: str) -> str:
     try:
         node = yaml_nodes.parse(path, "\n" * (line - 1) + f"{key}: {written}").fields().get(key)
         return node.text().strip() if node else ""
-    except BadConfig:
+    except ConfigError:
         if written.lstrip().startswith(("'", '"', "[", "{", "|", ">")):
             cause = f"{key} is not one YAML value; put it all in one pair of quotes"
-            raise files.fault(path, line, cause) from None
+            raise files.error_at(path, line, cause) from None
         return written.strip()  # Such as `Use when: ...`, which people write and YAML does not allow.

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from protocol.config import files
-from protocol.config.sandbox import Place, place
-from protocol.errors import BadConfig
+from protocol.config.sandbox import PathPattern, parse_path_pattern
+from protocol.errors import ConfigError
 
 Words = str | list[str]
 
 
-class When(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Requirements(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What a host must have. Of `os` and `arch` any one word must fit, and of the others all."""
 
     binary: Words = []
@@ -22,7 +22,7 @@ class When(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     nenv: Words | dict[str, str] = []
 
 
-class Resident(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ResidentSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A process that outlasts calls. Tools that name the same command share it."""
 
     cmd: Annotated[str, msgspec.Meta(pattern=r"\A[^\0]+\Z")]
@@ -30,7 +30,7 @@ class Resident(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """If false, the tool is connected only to one that is running already."""
 
 
-class Meta(msgspec.Struct, frozen=True, rename="camel"):
+class ToolMeta(msgspec.Struct, frozen=True, rename="camel"):
     description: str = ""
     args: dict[str, Any] = {}
     prompt: str = ""
@@ -41,12 +41,12 @@ class Meta(msgspec.Struct, frozen=True, rename="camel"):
     sudo: bool = False
     local: bool = False
     grants: dict[Literal["ro", "rox", "rw", "rwx"], list[str]] = {}
-    resident: Resident | None = None
-    when: When = When()
-    variants: list["Meta"] = []
+    resident: ResidentSpec | None = None
+    when: Requirements = Requirements()
+    variants: list["ToolMeta"] = []
 
-    def granted(self) -> tuple[tuple[str, Place], ...]:
-        return tuple((access, place(path)) for access, paths in self.grants.items() for path in paths)
+    def granted(self) -> tuple[tuple[str, PathPattern], ...]:
+        return tuple((access, parse_path_pattern(path)) for access, paths in self.grants.items() for path in paths)
 
 
 class _Schema(msgspec.Struct):
@@ -57,16 +57,16 @@ class _Schema(msgspec.Struct):
     required: list[str] = []
 
 
-def load(path: str) -> list[Meta]:
+def load(path: str) -> list[ToolMeta]:
     """The forms that a tool can take, each whole, in the order in which to try them."""
     return files.load(path, parse)
 
 
-def parse(path: str, text: str) -> list[Meta]:
-    meta = files.from_json(path, text, Meta)
-    tree = files.from_json(path, text, dict[str, Any])
+def parse(path: str, text: str) -> list[ToolMeta]:
+    meta = files.parse_json(path, text, ToolMeta)
+    tree = files.parse_json(path, text, dict[str, Any])
     variants = tree.pop("variants", [])
-    forms = [msgspec.convert(tree | variant, Meta) for variant in variants] or [meta]
+    forms = [msgspec.convert(tree | variant, ToolMeta) for variant in variants] or [meta]
     for form in forms:
         try:
             msgspec.convert(form.args, _Schema)
@@ -81,5 +81,5 @@ def parse(path: str, text: str) -> list[Meta]:
     return forms
 
 
-def _fault(path: str, text: str, key: str, cause: str) -> BadConfig:
-    return files.fault(path, text.count("\n", 0, max(text.find(f'"{key}"'), 0)) + 1, f"`{key}` {cause}")
+def _fault(path: str, text: str, key: str, cause: str) -> ConfigError:
+    return files.error_at(path, text.count("\n", 0, max(text.find(f'"{key}"'), 0)) + 1, f"`{key}` {cause}")

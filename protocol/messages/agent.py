@@ -4,7 +4,7 @@ from typing import Literal
 import msgspec
 
 from protocol.blocks import Block
-from protocol.images import Picture
+from protocol.images import ImageData
 from protocol.messages import Request
 from protocol.messages.toolhost import Tool
 
@@ -16,7 +16,7 @@ SETTINGS = (
 )
 
 
-class Queue(Request[None]):
+class QueuePrompt(Request[None]):
     """Answered when the prompt is on disk. A second one with the same id changes nothing."""
 
     id: str
@@ -30,7 +30,7 @@ class Queue(Request[None]):
     """Who it is from, if not the owner."""
     preface: str = ""
     """For the model alone."""
-    pictures: list[Picture] = []
+    images: list[ImageData] = []
 
 
 class Outcome(msgspec.Struct):
@@ -47,7 +47,7 @@ class AwaitTurn(Request[Outcome]):
     prompt: str
 
 
-class Withdraw(Request[str]):
+class WithdrawPrompt(Request[str]):
     """Take the oldest waiting prompt back. The answer is empty if none waits."""
 
     id: str
@@ -57,7 +57,7 @@ class ReadQueue(Request[list[tuple[str, bool, str, str]]]):
     """Each waiting prompt's id, whether it steers, its sender and its start."""
 
 
-class Stop(Request[None]):
+class StopTurn(Request[None]):
     id: str
     prompt: str = ""
     """Only this prompt's turn, running or waiting."""
@@ -112,13 +112,13 @@ class ListModels(Request[list[tuple[str, str, int | None]]]):
     """Model, backend and window. The models actor answers this too, for all backends."""
 
 
-class Refresh(Request[None]):
+class SessionChanged(Request[None]):
     """Something changed in the session."""
 
     verb: str = ""
 
 
-class Piece(msgspec.Struct):
+class BlockDelta(msgspec.Struct):
     """More of a block that is still arriving."""
 
     block: Block
@@ -127,15 +127,15 @@ class Piece(msgspec.Struct):
     whole: bool = False
 
 
-class Page(msgspec.Struct):
+class ChatPage(msgspec.Struct):
     blocks: list[Block]
     cursor: int
-    pieces: list[Piece] = []
+    deltas: list[BlockDelta] = []
     outcome: Outcome | None = None
     more: bool = False
 
 
-class ReadChat(Request[Page]):
+class ReadChat(Request[ChatPage]):
     """Finished blocks past a cursor, and then what is new in unfinished ones."""
 
     cursor: int = 0
@@ -159,14 +159,14 @@ class ReadBlock(Request[Block]):
     id: str
 
 
-class Bypass(msgspec.Struct):
+class BypassRequest(msgspec.Struct):
     id: str
     agent: str
     cwd: str
     command: str
 
 
-class ListBypasses(Request[list[Bypass]]):
+class ListBypasses(Request[list[BypassRequest]]):
     """Those that wait for the owner."""
 
 
@@ -176,7 +176,7 @@ class IsUnattended(Request[bool]):
     call: str
 
 
-class Resolve(Request[bool]):
+class ResolveBypass(Request[bool]):
     """Answers whether the bypass is one of this agent's."""
 
     id: str
@@ -203,7 +203,7 @@ class Totals(msgspec.Struct, omit_defaults=True):
     def cost(self) -> float | None:
         return None if self.unpriced else self.known_cost
 
-    def shown(self) -> dict[str, str]:
+    def as_pairs(self) -> dict[str, str]:
         """The keys that `stats` and `metrics` share."""
         tokens = {key: str(getattr(self, key)) for key in ("input_tokens", "output_tokens", "cached_tokens")}
         known = f"{self.known_cost:.6f}"
@@ -218,7 +218,7 @@ class ReadTotals(Request[Totals]):
     """With those of its finished sub-agents."""
 
 
-class Delegate(Request[Outcome]):
+class RunSubagent(Request[Outcome]):
     """Run a sub-agent on behalf of one of this agent's calls, and remove it."""
 
     id: str
@@ -229,7 +229,7 @@ class Delegate(Request[Outcome]):
     inherit: bool
 
 
-class Report(Request[None]):
+class ReportUsage(Request[None]):
     """From a child, before each step. It is refused when the tree's budget is spent."""
 
     child: str
@@ -237,7 +237,7 @@ class Report(Request[None]):
     spawning: bool
 
 
-class Forward(Request[None]):
+class ForwardBlock(Request[None]):
     """From a child: a block that the owner should see."""
 
     child: str

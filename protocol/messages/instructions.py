@@ -3,14 +3,7 @@
 import msgspec
 
 from protocol.messages import Request
-
-
-class Site(msgspec.Struct, frozen=True):
-    """Where an agent works, as in a `Caller`."""
-
-    cwd: str
-    project: str = ""
-    yolo: bool = False
+from protocol.workspace import Workspace
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -18,7 +11,7 @@ class Rules(msgspec.Struct, frozen=True):
 
     path: str
     text: str = ""
-    fault: str = ""
+    error: str = ""
 
 
 class Skill(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -32,22 +25,22 @@ class Skill(msgspec.Struct, frozen=True, array_like=True, gc=False):
     description: str = ""
     manual: bool = False
     """Only a prompt that names it gets it."""
-    fault: str = ""
+    error: str = ""
     in_project: bool = False
 
 
-class Guidance(msgspec.Struct, frozen=True):
+class Instructions(msgspec.Struct, frozen=True):
     """In both lists, the later prevail."""
 
     rules: list[Rules] = []
     skills: list[Skill] = []
 
-    def __add__(self, other: "Guidance") -> "Guidance":
-        return Guidance(self.rules + other.rules, self.skills + other.skills)
+    def __add__(self, other: "Instructions") -> "Instructions":
+        return Instructions(self.rules + other.rules, self.skills + other.skills)
 
-    def prevailing(self) -> list[Skill]:
+    def effective_skills(self) -> list[Skill]:
         """One of each name, sorted. A broken one does not displace a sound one."""
-        ranked = sorted(self.skills, key=lambda skill: not skill.fault)
+        ranked = sorted(self.skills, key=lambda skill: not skill.error)
         return [skill for _, skill in sorted({skill.name.lower(): skill for skill in ranked}.items())]
 
 
@@ -55,7 +48,8 @@ class ReadSkill(Request[str]):
     """The instructions of a skill in that site's project, or without a site, of one of the owner's."""
 
     path: str
-    site: Site | None = None
+    workspace: Workspace | None = None
+    yolo: bool = False
     environment: dict[str, str] = {}
 
 
@@ -69,7 +63,7 @@ class LoadSkill(Request[str]):
     name: str
 
 
-class Compare(Request[list[float]]):
+class ScoreSimilarity(Request[list[float]]):
     """To the embedding actor: how near each text is to the prompt in meaning, as a cosine."""
 
     folder: str

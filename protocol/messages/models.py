@@ -8,7 +8,7 @@ class ListBackends(Request[list[tuple[str, str, str, str]]]):
     """Name, API, URL and model. The default comes first."""
 
 
-class Invalidate(Request[None]):
+class InvalidateModels(Request[None]):
     pass
 
 
@@ -26,7 +26,7 @@ class Complete(Request[str]):
     model: str = ""
 
 
-class Route(Request[tuple[str, str]]):
+class RouteTask(Request[tuple[str, str]]):
     """Answers a backend and a model."""
 
     task: str
@@ -41,7 +41,7 @@ class ReadMetrics(Request[dict[str, Totals]]):
 # A reply from the embedded model goes: Hold, Fetch until it answers None, Open, and then HTTP.
 
 
-class Hold(Request[None]):
+class HoldModel(Request[None]):
     """Never answered. Until it is cancelled, this model's download goes on and its server stays up."""
 
     model: str
@@ -49,7 +49,7 @@ class Hold(Request[None]):
     context: int
 
 
-class Fetch(Request[str | None]):
+class DownloadModel(Request[str | None]):
     """Start or join a download. Answers soon, with its progress in words or with None once it is done."""
 
     model: str
@@ -57,12 +57,12 @@ class Fetch(Request[str | None]):
     """The caller's proxy, certificate and hub variables."""
 
 
-class Served(msgspec.Struct, frozen=True):
+class ModelEndpoint(msgspec.Struct, frozen=True):
     url: str
     key: str
 
 
-class Open(Request[Served]):
+class LoadModel(Request[ModelEndpoint]):
     """Where a model speaks Chat Completions. One is loaded at a time, so this waits while another is held."""
 
     model: str

@@ -8,7 +8,7 @@ from protocol.wire import Envelope
 SSH_VARIABLES = ("OLLIE_SSH", "SSH_AUTH_SOCK")
 
 
-class Reach(Request[None]):
+class Connect(Request[None]):
     """Connect, unless connected. A refusal says why that failed."""
 
     environment: dict[str, str] = {}
@@ -19,21 +19,21 @@ class IsConnected(Request[bool]):
     pass
 
 
-class Farewell(Request[None]):
+class Disconnect(Request[None]):
     """The service is stopping: end the remote tool host if it can be told, and connect no more."""
 
 
 # What passes between a link and its outpost, the process that holds a remote tool host.
 
 
-class Greeting(msgspec.Struct, tag=True, array_like=True):
+class Hello(msgspec.Struct, tag=True, array_like=True):
     """The first frame of a connection, in each direction. If both name one stream, it goes on where it broke."""
 
     stream: str
     received: int
 
 
-class Parcel(msgspec.Struct, tag=True, array_like=True, gc=False):
+class Packet(msgspec.Struct, tag=True, array_like=True, gc=False):
     """Every later frame. Without an envelope it only acknowledges."""
 
     received: int
@@ -41,7 +41,7 @@ class Parcel(msgspec.Struct, tag=True, array_like=True, gc=False):
     envelope: Envelope | None = None
 
 
-class Mirror(Request[list[str]]):
+class SyncConfig(Request[list[str]]):
     """Make the copy of the owner's configuration hold just these files. Answers with those still lacking."""
 
     digests: dict[str, str]
@@ -49,5 +49,5 @@ class Mirror(Request[list[str]]):
     """Each with whether it is executable."""
 
 
-class Leave(Request[None]):
+class StopRemote(Request[None]):
     """End every tool, and exit. The connection's end is the only answer."""

@@ -3,7 +3,7 @@ import msgspec
 from protocol.messages import Request
 
 
-class Member(msgspec.Struct):
+class AgentInfo(msgspec.Struct):
     id: str
     name: str
     parent: str = ""
@@ -22,11 +22,11 @@ class NewAgent(Request[None]):
     once: bool = False
 
 
-class FindAgent(Request[Member]):
+class FindAgent(Request[AgentInfo]):
     name_or_id: str
 
 
-class ListAgents(Request[list[Member]]):
+class ListAgents(Request[list[AgentInfo]]):
     pass
 
 
@@ -39,7 +39,7 @@ class KillAgent(Request[None]):
     id: str
 
 
-class TakeName(Request[None]):
+class SetSessionName(Request[None]):
     """From the catalog, which has checked that the name is free."""
 
     name: str
@@ -49,7 +49,7 @@ class Pause(Request[None]):
     paused: bool
 
 
-class Relay(Request[None]):
+class Broadcast(Request[None]):
     """Have every agent that is awake reload its configuration (`invalidate`), or sync its journal (`save`)."""
 
     verb: str
@@ -65,7 +65,7 @@ class ChangeEnvironment(Request[None]):
     variables: dict[str, str]
 
 
-class HandOver(Request[None]):
+class SetCallerEnvironment(Request[None]):
     """A caller's environment takes the place of the service's, for this session."""
 
     environment: dict[str, str]
@@ -79,19 +79,19 @@ class WritePolicy(Request[None]):
     text: str
 
 
-class Standing(msgspec.Struct):
+class SessionStatus(msgspec.Struct):
     cwd: str
     paused: bool
     remote: str
-    called: bool
+    has_caller: bool
     """A front end such as `ollie run` has handed over its environment."""
 
 
-class GetStanding(Request[Standing]):
+class GetSessionStatus(Request[SessionStatus]):
     pass
 
 
-class Brief(msgspec.Struct):
+class TurnEnvironment(msgspec.Struct):
     """What an agent needs from its session to run a turn."""
 
     environment: dict[str, str]
@@ -104,20 +104,20 @@ class Brief(msgspec.Struct):
     ephemeral: bool
 
 
-class GetBrief(Request[Brief]):
+class GetTurnEnvironment(Request[TurnEnvironment]):
     title: str = ""
     """Set when a turn begins."""
     cwd: str = ""
 
 
-class Adopt(Request[None]):
+class CreateSubagent(Request[None]):
     """From a parent: make its sub-agent, whose journal begins with these bytes."""
 
-    member: Member
+    agent: AgentInfo
     journal: bytes
 
 
-class ListPeers(Request[list[Member]]):
+class ListPeers(Request[list[AgentInfo]]):
     agent: str
 
 
@@ -136,7 +136,7 @@ class TellPeer(Request[None]):
     """The sender's call that writes it. Empty if the owner does."""
 
 
-class Prompted(Request[None]):
+class OwnerPrompted(Request[None]):
     """The owner has spoken to this agent, so its peers may talk again."""
 
     agent: str
@@ -178,7 +178,7 @@ class ChooseWorkflow(Request[None]):
     options: dict[str, str]
 
 
-class Card(msgspec.Struct, kw_only=True):
+class SessionInfo(msgspec.Struct, kw_only=True):
     """What can be known about a session without waking it."""
 
     id: str
@@ -194,14 +194,14 @@ class Card(msgspec.Struct, kw_only=True):
 
 
 class NewSession(Request[None]):
-    card: Card
+    card: SessionInfo
 
 
-class FindSession(Request[Card]):
+class FindSession(Request[SessionInfo]):
     name_or_id: str
 
 
-class ListSessions(Request[list[Card]]):
+class ListSessions(Request[list[SessionInfo]]):
     pass
 
 
@@ -221,5 +221,5 @@ class ClaimAgent(Request[None]):
     agent: str
 
 
-class CardChanged(Request[None]):
-    card: Card
+class SessionInfoChanged(Request[None]):
+    card: SessionInfo

@@ -3,7 +3,7 @@ import msgspec
 from protocol.messages import Request
 
 
-class Retire(Request[None]):
+class StopActors(Request[None]):
     """End these actors for good, and refuse what was asked of them."""
 
     addresses: list[str]
@@ -13,25 +13,25 @@ class Shutdown(Request[None]):
     pass
 
 
-class Running(msgspec.Struct):
+class ActorInfo(msgspec.Struct):
     address: str
     pid: int | None
     """None while it starts."""
     restarts: int
 
 
-class ListActors(Request[list[Running]]):
+class ListActors(Request[list[ActorInfo]]):
     prefix: str = ""
 
 
-class Keep(Request[None]):
+class StoreEnvironment(Request[None]):
     """Hold an environment, keys and all, in memory that outlives the sender. None forgets it."""
 
     name: str
     environment: dict[str, str] | None
 
 
-class Recall(Request[dict[str, str] | None]):
+class LoadEnvironment(Request[dict[str, str] | None]):
     """A kept environment. The empty name is the service's own."""
 
     name: str = ""
@@ -49,13 +49,13 @@ class PublishBlock(Request[None]):
     block: msgspec.Raw
 
 
-class Events(msgspec.Struct):
+class EventPage(msgspec.Struct):
     events: list[Publish]
     missed: int
     cursor: int
 
 
-class ReadEvents(Request[Events]):
+class ReadEvents(Request[EventPage]):
     """Wait for matching events past a cursor. With no cursor, answer at once with the present one."""
 
     cursor: int | None = None

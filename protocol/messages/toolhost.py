@@ -2,9 +2,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from protocol.images import Picture
+from protocol.images import ImageData
 from protocol.messages import Request
-from protocol.messages.instructions import Guidance, Site
+from protocol.messages.instructions import Instructions
+from protocol.workspace import Workspace
 
 
 class Tool(msgspec.Struct, frozen=True):
@@ -19,40 +20,39 @@ class Tool(msgspec.Struct, frozen=True):
     """It runs on the owner's machine, even in a remote session."""
 
 
-class Offer(msgspec.Struct):
+class ToolList(msgspec.Struct):
     epoch: str
     """Names this life of the tool host. It remembers every call of the same epoch until released."""
     tools: dict[str, Tool]
     broken: dict[str, str]
     """Why each tool that cannot be used cannot."""
-    guidance: Guidance = Guidance()
+    instructions: Instructions = Instructions()
 
 
-class ListTools(Request[Offer]):
+class ListTools(Request[ToolList]):
     environment: dict[str, str] = {}
-    site: Site | None = None
+    workspace: Workspace | None = None
     """Whose project's rules and skills to add."""
-    owners: bool = False
+    yolo: bool = False
+    include_owner: bool = False
     """Add the owner's too."""
 
 
 class Caller(msgspec.Struct, frozen=True):
     session: str
     agent: str
-    cwd: str
+    workspace: Workspace
     environment: dict[str, str]
     """Already narrowed to what tools may see."""
     yolo: bool = False
     read_only: bool = False
-    project: str = ""
-    """For a sub-agent, the directory whose sandbox it shares: that of the agent at the top of its tree."""
-    lender: tuple[str, str] | None = None
+    parent_call: tuple[str, str] | None = None
     """For a sub-agent, the agent and the call that wait for it."""
     checkpoint: str = ""
     """The key of the turn whose undo takes back what this call writes."""
 
 
-class Proc(msgspec.Struct):
+class ProcInfo(msgspec.Struct):
     """A background process."""
 
     id: str
@@ -63,7 +63,7 @@ class Proc(msgspec.Struct):
     """As a shell gives it: 128 and the number, for a signal."""
 
 
-class Result(msgspec.Struct):
+class ToolResult(msgspec.Struct):
     text: str
     is_error: bool = False
     format: str = "text"
@@ -72,8 +72,8 @@ class Result(msgspec.Struct):
     fatal: bool = False
     """No tool can run until the owner mends something, so the turn should end."""
     epoch: str = ""
-    pictures: list[Picture] = []
-    proc: Proc | None = None
+    images: list[ImageData] = []
+    proc: ProcInfo | None = None
     """The background process that the call began."""
 
 
@@ -83,7 +83,7 @@ INTERRUPTED = (
 )
 
 
-class RunTool(Request[Result]):
+class RunTool(Request[ToolResult]):
     """Run a call once. Asking again waits for the same run, and a cancelled request leaves it running."""
 
     caller: Caller
@@ -103,13 +103,13 @@ class RunTool(Request[Result]):
     """Set when the owner has let this call out of the sandbox: the variables that it gets besides."""
 
 
-class StopTools(Request[dict[str, Result]]):
+class StopTools(Request[dict[str, ToolResult]]):
     """End an agent's calls. When their processes are gone, answer with every result held for it, by id."""
 
     agent: str
 
 
-class Release(Request[None]):
+class ReleaseCalls(Request[None]):
     """The agent has journalled its results, or is no more: end and forget its calls."""
 
     agent: str
@@ -123,14 +123,14 @@ class ForgetSession(Request[None]):
     session: str
 
 
-class Locate(Request[str]):
+class ResolveCwd(Request[str]):
     """The real path of a directory on that host. `~` is its home, where a relative `start` begins too."""
 
     path: str
     start: str = ""
 
 
-class ListProcs(Request[list[Proc]]):
+class ListProcs(Request[list[ProcInfo]]):
     agent: str
 
 
@@ -142,7 +142,7 @@ class ReadProc(Request[tuple[bytes, int]]):
     offset: int
 
 
-class AwaitProc(Request[tuple[Proc, str]]):
+class AwaitProc(Request[tuple[ProcInfo, str]]):
     """Wait for the end. Answers with the output as a model may see it."""
 
     agent: str
@@ -165,24 +165,24 @@ class DismissProc(Request[None]):
 # A tool's 9P connection, relayed by its tool host. Ask these once: a connection dies with the gateway.
 
 
-class Converse(Request[None]):
+class OpenTunnel(Request[None]):
     """Serve the tree with an agent's rights, until either side hangs up or this is cancelled."""
 
-    line: str
+    tunnel: str
     """Random, and known to the asker alone."""
     session: str
     agent: str
     call: str = ""
 
 
-class Say(Request[None]):
+class TunnelWrite(Request[None]):
     """Bytes from the tool. Empty when it has hung up."""
 
-    line: str
+    tunnel: str
     data: bytes
 
 
-class Hear(Request[bytes]):
+class TunnelRead(Request[bytes]):
     """Wait for bytes for the tool. Empty when the gateway has hung up."""
 
-    line: str
+    tunnel: str

@@ -9,22 +9,22 @@ class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where a tool host keeps what one turn changed."""
 
     key: str
-    project: str
+    root: str = msgspec.field(name="project")
     yolo: bool = False
-    fault: str = ""
+    error: str = msgspec.field(default="", name="fault")
     """Why the changes are not known."""
 
 
-class Seal(Request[Checkpoint | None]):
+class FinishCheckpoint(Request[Checkpoint | None]):
     """The turn's tools have ended. The answer is None if they changed no file."""
 
     session: str
     checkpoint: Checkpoint
-    patient: bool = True
+    wait_for_host: bool = True
     """Wait for a remote host that is out of reach."""
 
 
-class Revisit(Request[str]):
+class ApplyCheckpoint(Request[str]):
     """Answers with the diff, or with what was put back."""
 
     session: str
@@ -34,7 +34,7 @@ class Revisit(Request[str]):
     """Leave the files that have changed since, rather than refuse."""
 
 
-class Rewind(Request[str]):
+class UndoTurn(Request[str]):
     """To an agent: undo its last turn, or redo the last that was undone."""
 
     id: str

@@ -31,12 +31,12 @@ def memfd_create(name: str) -> int:
     return _libc("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
-def earliest_stamp() -> int:
+def coarse_time_ns() -> int:
     """No file that changes from now on gets an earlier time. The kernel stamps by a clock that lags a tick."""
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
-def birth_stamp(path: str) -> int | None:
+def birth_time_ns(path: str) -> int | None:
     """When the file was made, if its file system and the C library can tell. A rename does not move that."""
     import ctypes
     import struct

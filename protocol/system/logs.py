@@ -5,7 +5,7 @@ import logging
 import os
 
 from protocol.system import paths
-from protocol.text import inert
+from protocol.text import strip_controls
 
 MAX_BYTES = 5 << 20
 
@@ -19,7 +19,7 @@ class _Appender(logging.Handler):
         # A full disk must not turn a warning into a crash.
         with contextlib.suppress(OSError):
             with open(os.open(path(), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
-                file.write(inert(self.format(record)).encode("utf-8", "replace") + b"\n")
+                file.write(strip_controls(self.format(record)).encode("utf-8", "replace") + b"\n")
             if os.path.getsize(path()) > MAX_BYTES:
                 os.replace(path(), path() + ".1")
 
@@ -27,13 +27,13 @@ class _Appender(logging.Handler):
 _appender = _Appender()
 
 
-def sign(address: str) -> None:
+def set_actor(address: str) -> None:
     """Name this process in its lines. A forked actor needs no more than this."""
     _appender.setFormatter(logging.Formatter(f"%(asctime)s %(levelname)s {address}: %(message)s"))
 
 
-def begin(address: str) -> None:
-    sign(address)
+def setup(address: str) -> None:
+    set_actor(address)
     logging.basicConfig(level=logging.WARNING, handlers=[_appender], force=True)
     # Libraries stay at WARNING: httpx would log every URL.
     for package in ("actors", "gateway9p", "protocol", "toolhost"):

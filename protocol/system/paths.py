@@ -2,7 +2,7 @@
 
 import os
 
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 
 XDG_DEFAULTS = {
     "XDG_CONFIG_HOME": ".config",
@@ -11,7 +11,7 @@ XDG_DEFAULTS = {
     "XDG_CACHE_HOME": ".cache",
 }
 _SOCKET_PATH_BYTES = 107
-_PACKAGE = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _relocated: dict[str, str] = {}
 _also_closed: list[str] = []
 
@@ -34,7 +34,7 @@ def config(*parts: str) -> str:
     return os.path.join(_ours("XDG_CONFIG_HOME"), *parts)
 
 
-def stored(*parts: str) -> str:
+def data(*parts: str) -> str:
     return os.path.join(_ours("XDG_DATA_HOME"), *parts)
 
 
@@ -55,7 +55,7 @@ def runtime(*parts: str) -> str:
 
 def own_directories() -> list[str]:
     """What is closed to tools."""
-    return [config(), stored(), state(), cache(), runtime(), *_also_closed]
+    return [config(), data(), state(), cache(), runtime(), *_also_closed]
 
 
 def relocate(directories: dict[str, str], also_closed: str) -> None:
@@ -75,10 +75,10 @@ def shipped(*parts: str) -> str:
     return os.path.join(packed if os.path.isdir(packed) else installation(), *parts)
 
 
-def private(directory: str) -> str:
+def make_private_dir(directory: str) -> str:
     """Make a directory, and any missing parents, for this user alone."""
     if directory and not os.path.isdir(directory):
-        private(os.path.dirname(directory))
+        make_private_dir(os.path.dirname(directory))
         os.makedirs(directory, 0o700, exist_ok=True)
     return directory
 
@@ -102,7 +102,7 @@ def _short_link() -> str:
         os.symlink(runtime(), link)
     except FileExistsError:
         if os.lstat(link).st_uid != os.getuid() or os.path.realpath(link) != os.path.realpath(runtime()):
-            raise BadConfig(
+            raise ConfigError(
                 f"{runtime()} is too long for a socket, and {link} is not Ollie's link to it; "
                 "set XDG_RUNTIME_DIR to a shorter path"
             ) from None
@@ -112,11 +112,11 @@ def _short_link() -> str:
 # Working directories.
 
 
-def locate(path: str, start: str = "") -> str:
+def resolve_cwd(path: str, start: str = "") -> str:
     """Resolve a `cwd` now, so that a link changed later cannot move the sandbox."""
     if "\0" in path or not os.path.isdir(whole := os.path.join(home(), start, os.path.expanduser(path))):
-        raise Refusal(f"invalid cwd: {path[:300]!r} is not a directory; create it, or name another")
+        raise OllieError(f"invalid cwd: {path[:300]!r} is not a directory; create it, or name another")
     real = os.path.realpath(whole)
     if real.encode("utf-8", "replace").decode() != real:
-        raise Refusal(f"invalid cwd: the real name of {path[:300]!r} is not UTF-8; rename it")
+        raise OllieError(f"invalid cwd: the real name of {path[:300]!r} is not UTF-8; rename it")
     return real

@@ -9,7 +9,7 @@ import ssl
 
 import httpx
 
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _FULL_SET = 50
@@ -17,7 +17,7 @@ _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 VARIABLES = (*_PROXIES, *map(str.lower, _PROXIES), *_BUNDLES, "SSL_CERT_DIR")
 
 
-def proxy(url: httpx.URL, env: dict[str, str]) -> httpx.URL | None:
+def proxy_for(url: httpx.URL, env: dict[str, str]) -> httpx.URL | None:
     if is_loopback(url.host) or _exempt(url, env.get("no_proxy") or env.get("NO_PROXY", "")):
         return None
     for name in (f"{url.scheme}_proxy", f"{url.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY"):
@@ -27,7 +27,7 @@ def proxy(url: httpx.URL, env: dict[str, str]) -> httpx.URL | None:
                 known = found.scheme in ("http", "https", "socks5", "socks5h")
                 if known and found.host and (found.port or 0) < 1 << 16:
                     return found
-            raise BadConfig(f"${name} must look like http://host:port, https://… or socks5://…; correct it")
+            raise ConfigError(f"${name} must look like http://host:port, https://… or socks5://…; correct it")
     return None
 
 
@@ -51,7 +51,7 @@ def _exempt(url: httpx.URL, no_proxy: str) -> bool:
     return False
 
 
-def trust(env: dict[str, str]) -> ssl.SSLContext:
+def ssl_context(env: dict[str, str]) -> ssl.SSLContext:
     """The authorities that the variables name; with none set, the system's."""
     bundles = {env[name]: name for name in reversed(_BUNDLES) if env.get(name)}
     return _context(tuple(bundles.items()), env.get("SSL_CERT_DIR", ""))
@@ -67,7 +67,7 @@ def _context(bundles: tuple[tuple[str, str], ...], folders: str) -> ssl.SSLConte
         except (OSError, ValueError) as error:
             cause = "it holds no PEM certificate" if os.path.isfile(path) else "there is no such file"
             cause = "it cannot be read" if isinstance(error, PermissionError) else cause
-            raise BadConfig(f"${variable} names {path}, but {cause}; correct it or unset it") from None
+            raise ConfigError(f"${variable} names {path}, but {cause}; correct it or unset it") from None
     if not bundles and not folders:
         system = ssl.get_default_verify_paths()
         folders = f"{system.openssl_capath}:/etc/ssl/certs"

@@ -9,7 +9,7 @@ import os
 import struct
 import sys
 
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from protocol.system import paths
 
 TYPE_CHECKING = False
@@ -30,20 +30,20 @@ _FLOCK = struct.Struct("hhqqi4x")
 def open_lock(name: str) -> int:
     directory = paths.runtime()
     try:
-        info = os.stat(paths.private(directory))
+        info = os.stat(paths.make_private_dir(directory))
         if info.st_uid != os.getuid():
-            raise BadConfig(f"{directory} belongs to another user; set XDG_RUNTIME_DIR to a directory of yours")
+            raise ConfigError(f"{directory} belongs to another user; set XDG_RUNTIME_DIR to a directory of yours")
         if info.st_mode & 0o077:
             os.chmod(directory, 0o700)
         return os.open(paths.runtime(name), os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
-        raise BadConfig(
+        raise ConfigError(
             f"cannot use the runtime directory {directory}: {error.strerror}; "
             "set XDG_RUNTIME_DIR to a directory that you can write"
         ) from None
 
 
-def holder(name: str) -> int | None:
+def lock_holder(name: str) -> int | None:
     """Who holds a lock. Never ask about your own: closing any descriptor of the file would drop it."""
     try:
         fd = os.open(paths.runtime(name), os.O_RDONLY)
@@ -62,22 +62,22 @@ def launch() -> "subprocess.Popen[bytes]":
     import subprocess
 
     for note in (FAILURE, STOPPED):
-        forget(note)
+        remove_file(note)
     null = subprocess.DEVNULL
     with open(os.open(paths.runtime("start.log"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as log:
         return subprocess.Popen(SUPERVISORD_COMMAND, stdin=null, stdout=null, stderr=log, start_new_session=True)
 
 
-def tidy() -> None:
+def remove_sockets() -> None:
     """Remove the sockets of a service that has ended, and the links to them."""
     for name in ("9p", "bus", "events"):
-        forget(name)
+        remove_file(name)
     for link in (paths.short_link(), os.path.join(os.environ.get("NAMESPACE") or paths.runtime(), "ollie")):
         if os.path.islink(link) and os.path.realpath(link).startswith(os.path.realpath(paths.runtime())):
             os.unlink(link)
 
 
-def leave(note: str, text: str = "") -> None:
+def write_note(note: str, text: str = "") -> None:
     try:
         with open(os.open(paths.runtime(note), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(text.encode("utf-8", "replace"))
@@ -85,7 +85,7 @@ def leave(note: str, text: str = "") -> None:
         print(f"cannot write {error.filename}: {error.strerror}", file=sys.stderr)
 
 
-def read(note: str) -> str | None:
+def read_note(note: str) -> str | None:
     try:
         with open(paths.runtime(note), encoding="utf-8", errors="replace") as file:
             return file.read()
@@ -93,7 +93,7 @@ def read(note: str) -> str | None:
         return None
 
 
-def forget(note: str) -> None:
+def remove_file(note: str) -> None:
     try:  # noqa: SIM105 (contextlib is slow to import)
         os.unlink(paths.runtime(note))
     except OSError:

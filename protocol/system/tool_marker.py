@@ -12,11 +12,11 @@ import zlib
 from protocol.system import linux, paths
 
 RLIMIT_LOCKS = 10
-BAND = 1 << 24
+RANGE_SIZE = 1 << 24
 _UNLIMITED = 1 << 62
 
 
-def of(pid: int | str) -> int:
+def read(pid: int | str) -> int:
     """A process's hard limit. Raises OSError if it is gone."""
     with open(f"/proc/{pid}/limits", "rb", buffering=0) as file:
         words = file.readall().partition(b"Max file locks")[2].split(None, 2)
@@ -26,34 +26,34 @@ def of(pid: int | str) -> int:
 
 
 @functools.cache
-def ceiling() -> int:
+def own_limit() -> int:
     """This process's own limit: whatever has a lower one is a tool."""
-    return of("self")
+    return read("self")
 
 
-def band() -> range:
+def service_range() -> range:
     """The values for this service's calls. They lie below its own, so a service can run inside a tool."""
-    top = ceiling() - zlib.crc32(os.fsencode(os.path.realpath(paths.runtime()))) * BAND
-    return range(top - BAND, top)
+    top = own_limit() - zlib.crc32(os.fsencode(os.path.realpath(paths.runtime()))) * RANGE_SIZE
+    return range(top - RANGE_SIZE, top)
 
 
-def sweep() -> None:
+def kill_marked() -> None:
     """Kill every process that still carries this service's mark. For when no tool host is left to do it."""
     import contextlib
     import select
     import signal
 
-    ours, found = band(), True
+    ours, found = service_range(), True
     while found:
         found = False
         for pid in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError):
-                if of(pid) not in ours:
+                if read(pid) not in ours:
                     continue
                 with open(linux.pidfd_open(int(pid)), "rb", buffering=0) as process:
                     # Look again now that the pid cannot change hands. A zombie's pidfd is readable.
                     ended = select.poll()
                     ended.register(process, select.POLLIN)
-                    if of(pid) in ours and not ended.poll(0):
+                    if read(pid) in ours and not ended.poll(0):
                         linux.pidfd_send_signal(process.fileno(), signal.SIGKILL)
                         found |= bool(ended.poll(1000))

@@ -10,7 +10,7 @@ import os
 import stat
 import sys
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.system import linux
 
 FD = 100
@@ -21,7 +21,7 @@ RESIDENT_FD = FD + 1
 _PIDFD_GETFD = 438
 
 
-def knock() -> _socket.socket:
+def connect() -> _socket.socket:
     ours, theirs = _socket.socketpair()
     try:
         door = _socket.socket(fileno=os.dup(FD) if _is_socket(FD) else _borrow())
@@ -31,7 +31,7 @@ def knock() -> _socket.socket:
             door.close()
     except OSError:
         ours.close()
-        raise Refusal(
+        raise OllieError(
             f"permission denied: a tool reaches the tree through descriptor {FD}, and only while its call lasts; "
             f"have the parent process pass it on, as with Python's pass_fds=[{FD}]"
         ) from None

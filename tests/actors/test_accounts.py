@@ -15,7 +15,7 @@ from actors.backends.types import Usage
 from actors.usage import prices
 from gateway9p.codec import ORDWR, READ
 from protocol.config.backends import Backend
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import Held, attempts, refuse, shell
 from support.world import eventually
 
@@ -64,7 +64,7 @@ def test_cost_adds_up_is_never_a_false_zero_and_limits_a_turn(world):
     assert float(stats["cost"]) == pytest.approx((int(stats["input_tokens"]) * 2.5 + 10 * 10) / 1e6, abs=1e-6)
     assert world.pairs("metrics").items() <= stats.items()
     world.write(f"{priced}/cfg", "maxCost=0.0001")
-    with pytest.raises(Refusal, match="reaches maxCost"):
+    with pytest.raises(OllieError, match="reaches maxCost"):
         world.ask(priced, "more")
     world.ask(unpriced, "hello")
     assert world.pairs(f"{unpriced}/stats")["cost"] == "unknown" and "cannot limit" in world.texts(unpriced, "info")[0]
@@ -90,12 +90,12 @@ def test_generate_complete_and_route(world):
     prompt = world.model.script("one shot")
     assert world.rdwr("generate", f"model=other prompt={prompt}") == world.rdwr("generate", prompt) == "one shot"
     assert "tools" not in world.model.request(prompt) and world.pairs("metrics")["requests"] == "2"
-    with pytest.raises(Refusal, match="no such luck"):
+    with pytest.raises(OllieError, match="no such luck"):
         world.rdwr("generate", world.model.script(refuse(400, "no such luck")))
-    with pytest.raises(Refusal, match="unknown backend"):
+    with pytest.raises(OllieError, match="unknown backend"):
         world.rdwr("generate", "backend=nope prompt=x")
     assert world.rdwr("generate", world.model.script(attempts("", "at last"))) == "at last"
-    with pytest.raises(Refusal, match="answered with nothing"):
+    with pytest.raises(OllieError, match="answered with nothing"):
         world.rdwr("generate", world.model.script(""))
 
     code = {"prefix": "def add(a, b):\n    return ", "suffix": "\n", "path": "calc.py"}
@@ -106,7 +106,7 @@ def test_generate_complete_and_route(world):
     world.model.brain = lambda exchange: exchange.messages[-1]["content"]
     assert world.rdwr("complete", json.dumps({"prefix": "\ude00a", "path": None})).endswith("\ufffda<|cursor|>")
     for wrong in ("def add", "[]", '{"prefix": 1}'):
-        with pytest.raises(Refusal, match="write JSON"):
+        with pytest.raises(OllieError, match="write JSON"):
             world.rdwr("complete", wrong)
 
     answers = {"I pick `other`.": "other", "Not m.\nbackend=mock model=other": "other", "model=made-up": "m"}

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from protocol.errors import Gone, Refusal
+from protocol.errors import NotFound, OllieError
 from support.model import Held, call, shell
 from support.world import eventually, meanwhile
 
@@ -38,7 +38,7 @@ def test_ctl_signals_and_dismisses(world):
     agent = world.agent()
     trapping = begin(world, agent, "trap 'exit 7' USR1; echo set; while :; do sleep 0.05; done")
     next(world.connect().open(f"{trapping}/out").lines())
-    with pytest.raises(Refusal, match="invalid signal"):
+    with pytest.raises(OllieError, match="invalid signal"):
         world.write(f"{trapping}/ctl", "signal 0\n")
     world.write(f"{trapping}/ctl", "signal usr1\n")
     assert world.read(f"{trapping}/wait") == "7\n"
@@ -49,7 +49,7 @@ def test_ctl_signals_and_dismisses(world):
     eventually(lambda: len(world.processes("sleep 4002")) >= 2)
     world.write(f"{dismissed}/ctl", "dismiss\n")
     assert not world.processes("sleep 4002")
-    with pytest.raises(Gone):
+    with pytest.raises(NotFound):
         world.read(f"{dismissed}/stat")
     world.ask(agent, "anything more?")
     assert [re.search('status="(.*?)"', text)[1] for text in notices(world, agent)] == ["exited", "killed"]

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import Call, Held, attempts, call, refuse, shell
 from support.turns import heard, next_request
 
@@ -80,7 +80,7 @@ def test_an_empty_reply_is_asked_for_again_and_never_sent_back(world):
 
 def test_the_output_limit_is_named(world):
     agent = world.agent()
-    with pytest.raises(Refusal, match="maxTokens"):
+    with pytest.raises(OllieError, match="maxTokens"):
         world.ask(agent, prompt := world.model.script(ending("length", reasoning_content="hmm")))
     assert world.model.count(prompt) == 1
     assert world.ask(agent, world.model.script(ending("length", content="As far as"))) == "As far as"
@@ -109,7 +109,7 @@ def test_a_wrong_call_runs_nothing_and_the_model_is_told_why(world):
 
 def test_ever_new_wrong_calls_are_bounded(world):
     steps = [[call(f"tool{n}"), Call("shell", f'{{"cmd":"{n}'), call("shell", n=n)][n % 3] for n in range(40)]
-    with pytest.raises(Refusal, match="nothing new"):
+    with pytest.raises(OllieError, match="nothing new"):
         world.ask(world.agent(), prompt := world.model.script(*steps))
     assert world.model.count(prompt) == 8
 

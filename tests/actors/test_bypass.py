@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import call, shell
 from support.world import eventually, meanwhile
 
@@ -35,7 +35,7 @@ def test_the_owner_sees_the_whole_command_and_one_answer_wins(world):
     lines = events.lines()
     assert f".bypass.request\t{id}\techo once".encode() in next(lines)
     assert next(lines).endswith(f".bypass.resolved\t{id}\tapproved".encode())
-    with pytest.raises(Refusal, match="no request"):
+    with pytest.raises(OllieError, match="no request"):
         world.write("bypass/resolve", "approve 00000000\n")
 
 
@@ -79,7 +79,7 @@ def test_stop_ends_a_waiting_request(world):
     id = pending(world)[0][0]
     world.write(f"{agent}/ctl", "stop\n")
     assert "stopped" in str(turn.exception(30)) and world.read("bypass/pending/s") == ""
-    with pytest.raises(Refusal, match="already denied"):
+    with pytest.raises(OllieError, match="already denied"):
         world.write("bypass/resolve", f"approve {id}\n")
     assert world.ask(agent, world.model.script("on we go")) == "on we go" and not (world.home / "never").exists()
 
@@ -88,7 +88,7 @@ def test_policies_answer_for_the_owner(world):
     agent = world.agent()
     world.write("bypass/policy", f"\ufeff# mine\r\nallow:\r\n  - touch {world.home}/*\r\n")
     world.write("session/s/bypass", "deny: ['* *secret*']\n")
-    with pytest.raises(Refusal, match="line 1: unknown key 'alow'"):
+    with pytest.raises(OllieError, match="line 1: unknown key 'alow'"):
         world.write("bypass/policy", "alow: [ls]\n")
     world.restart()
     shown = world.results(agent, *(shell(f"touch {world.home}/{name}", bypass=True) for name in ("plain", "secret")))

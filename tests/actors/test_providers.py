@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from actors.backends.types import Call
+from actors.backends.types import ToolCall
 from support import accounts
 from support.accounts import SECRET
 from support.apis import APIS, KEY, SIGNATURE, Answer
@@ -45,7 +45,7 @@ def serve(server, name):
     """Two calls, whose ids every server repeats, and then an answer. Each is signed where the API can."""
     api = APIS[name]
     base = {"anthropic": "/v1", "gemini": "/v1beta"}.get(name, "")
-    calls = Call("call_a", "shell", json.dumps({"cmd": LOOK})), Call("call_b", "shell", '{"cmd":"echo two"}')
+    calls = ToolCall("call_a", "shell", json.dumps({"cmd": LOOK})), ToolCall("call_b", "shell", '{"cmd":"echo two"}')
     answers = Answer("", "Hm.", calls), Answer(f"from {name}", "So.")
     bodies = (api.wire.build(answer).replace(SIGNATURE.encode(), signature(name)) for answer in answers)
     return api._replace(path=base + api.path).serve(server, *map(whole, bodies))

@@ -8,7 +8,7 @@ import select
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import call, shell
 from support.turns import WAIT, heard, let_go, next_request, until_waiting
 from support.world import meanwhile
@@ -109,7 +109,7 @@ def test_edits_to_files_count_from_the_next_turn(world):
         assert request["messages"][0]["content"].startswith(word) and tools(request) == [tool]
         assert (request["model"], request["headers"]["Authorization"]) == (word, f"Bearer {word}")
     world.put(world.config / "agents/default.json", '{\n"autoLoad": 1}')
-    with pytest.raises(Refusal, match=r"default\.json, line 2"):
+    with pytest.raises(OllieError, match=r"default\.json, line 2"):
         world.ask(agent, "hello")
     world.profile("default")
     assert next_request(world, agent)["model"] == "two"

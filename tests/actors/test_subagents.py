@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import Held, call, refuse, shell
 from support.world import eventually, meanwhile
 
@@ -63,7 +63,7 @@ def test_the_owner_can_run_one_too(world):
     world.session()
     request = "agent=reviewer prompt=it's {}\nline two"
     assert world.rdwr("session/s/agent/new", request.format(world.model.script("fine"))) == "fine"
-    with pytest.raises(Refusal, match=r"sub-agent failed.*no such luck"):
+    with pytest.raises(OllieError, match=r"sub-agent failed.*no such luck"):
         world.rdwr("session/s/agent/new", request.format(world.model.script(refuse(400, "no such luck"))))
     assert world.read("session/s/agent/idx") == ""
 

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 import zmq
 
-from protocol.errors import Gone, Refusal
+from protocol.errors import NotFound, OllieError
 from support.model import Held, call, refuse, shell
 from support.world import eventually
 
@@ -28,7 +28,7 @@ def test_peers_are_linked_both_ways_and_cannot_talk_for_ever(world):
     world.limits(peer_messages=4)
     world.profile("talker", "client_9p")
     a, b = world.agent("a", agent="talker"), world.agent("b", agent="talker")
-    with pytest.raises(Gone, match="no agent 'z'"):
+    with pytest.raises(NotFound, match="no agent 'z'"):
         world.write(f"{a}/ctl", "peeradd z\n")
     world.write(f"{a}/ctl", "peeradd b\n")
     world.restart()
@@ -106,12 +106,12 @@ def test_a_goal_never_stays_running_with_nobody_at_work(world):
         return world.read(f"{session}/goalwait")
 
     assert world.rdwr(f"{session}/ctl", "workflow") == "conductor" and world.read(f"{session}/goalwait") == ""
-    with pytest.raises(Refusal, match="did you mean consensus"):
+    with pytest.raises(OllieError, match="did you mean consensus"):
         world.write(f"{session}/ctl", "workflow consensos\n")
     assert ending("conductor").startswith("blocked")  # The model talks, and never sets the status.
     assert ending("fails", "#!/bin/sh\nsleep 4200 & echo no luck; exit 3") == "error: no luck\n"
     eventually(lambda: not world.processes("sleep 4200"))
-    with pytest.raises(Refusal, match="CRLF"):
+    with pytest.raises(OllieError, match="CRLF"):
         ending("foreign", "#!/bin/sh\r\n")
     assert ending("broken", "#!/no/such/shell\n").startswith("error")
 

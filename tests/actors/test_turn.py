@@ -2,7 +2,7 @@
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import Held, attempts, call, refuse, shell
 from support.turns import WAIT, heard, let_go, queue, until_waiting
 from support.world import eventually, meanwhile
@@ -42,7 +42,7 @@ def test_a_stop_during_the_first_of_two_calls_gives_both_a_result(world):
     turn = meanwhile(world.ask, agent, prompt)
     until_waiting(world)
     world.write(f"{agent}/ctl", "stop\n")
-    with pytest.raises(Refusal, match="stopped"):
+    with pytest.raises(OllieError, match="stopped"):
         turn.result(60)
     assert not world.processes("until [ -e go ]") and not (world.project / "second").exists()
     first, second = heard(world, agent, "tool")
@@ -99,7 +99,7 @@ def test_an_injection_into_an_idle_agent_is_a_prompt(world):
 def test_max_steps_ends_the_turn_and_the_next_prompt_goes_on(world):
     agent = world.agent(maxSteps=2)
     prompt = world.model.script(*[shell(f"echo {n}") for n in range(5)])
-    with pytest.raises(Refusal, match="maxSteps"):
+    with pytest.raises(OllieError, match="maxSteps"):
         world.ask(agent, prompt)
     assert heard(world, agent, "tool") == ["0\n", "1\n"]
 

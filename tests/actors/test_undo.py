@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from actors.journal.state import AT_HAND
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import Held, call, shell
 from support.sshd import Sshd
 from support.world import eventually, meanwhile
@@ -44,12 +44,12 @@ def test_turns_are_undone_and_redone_with_their_context(world):
     assert (texts(world.project), context(world, agent)) == (first, after_first)
 
     world.put(world.project / "a", "mine\n")
-    with pytest.raises(Refusal, match="turn 2: a changed since; nothing was changed"):
+    with pytest.raises(OllieError, match="turn 2: a changed since; nothing was changed"):
         world.rdwr(ctl, "undo")
     assert "c" in texts(world.project) and context(world, agent) == after_first
     world.rdwr(ctl, "undo rest")
     assert (texts(world.project), context(world, agent)) == (start | {"a": "mine\n"}, empty)
-    with pytest.raises(Refusal, match="no turn to undo"):
+    with pytest.raises(OllieError, match="no turn to undo"):
         world.rdwr(ctl, "undo")
     assert git == {path: path.stat().st_mtime_ns for path in world.project.glob(".git/**/*")}
     assert "echo again" in world.read(f"{agent}/log")
@@ -85,7 +85,7 @@ def test_a_stopped_turn_with_sub_agents_and_crashes_is_undone_whole(world):
     child = call("subagent_spawn", prompt=world.model.script(shell("echo x >by-child")))
     turn = meanwhile(world.ask, agent, world.model.script(child, held))
     assert held.reached.wait(60)
-    with pytest.raises(Refusal, match="a turn is running"):
+    with pytest.raises(OllieError, match="a turn is running"):
         world.rdwr(f"{agent}/ctl", "undo")
     world.kill(*world.pids("toolhost"))
     world.write(f"{agent}/ctl", "stop\nclear\n")
@@ -139,12 +139,12 @@ def test_a_fork_goes_its_own_way(world):
     assert context(world, fork) == shared
     world.ask(fork, world.model.script("only here"))
     assert context(world, agent) == shared
-    with pytest.raises(Refusal, match="already exists"):
+    with pytest.raises(OllieError, match="already exists"):
         world.agent("b", fork="a")
     assert not list(world.stored.glob("sessions/*/*.draft"))
     cut_off = world.put(world.journal(fork).with_name("0123.draft"), "half a fork")
     world.write(f"{agent}/ctl", "kill\n")
     world.restart()
     assert "only here" in json.dumps(eventually(lambda: context(world, fork))) and not cut_off.exists()
-    with pytest.raises(Refusal, match="no agent 'a'"):
+    with pytest.raises(OllieError, match="no agent 'a'"):
         world.agent("c", fork="a")

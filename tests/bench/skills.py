@@ -27,7 +27,7 @@ DATA = tomllib.loads(Path(__file__).with_name("skill_prompts.toml").read_text())
 
 
 def quality(compare, prompts, threshold):
-    known = instructions.guidance().prevailing() + [Skill(n, "", n, about) for n, about in DATA["skills"].items()]
+    known = instructions.guidance().effective_skills() + [Skill(n, "", n, about) for n, about in DATA["skills"].items()]
     texts = [*map(matching.gist, known)]
 
     def sent(prompt):

@@ -5,7 +5,7 @@ import itertools
 import json
 
 from chaos.jobs import Delegation, Job
-from gateway9p.client.ninep import Client, Disconnected
+from gateway9p.client.ninep import Disconnected, NinePClient
 from gateway9p.codec import ORDWR, OWRITE
 from support.world import eventually, meanwhile
 
@@ -36,7 +36,7 @@ class Load:
         return self.jobs[-1]
 
     def connection(self):
-        return contextlib.closing(eventually(lambda: Client(self.world.address), PATIENCE))
+        return contextlib.closing(eventually(lambda: NinePClient(self.world.address), PATIENCE))
 
     def _read_along(self, last):
         while True:

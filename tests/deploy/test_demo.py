@@ -10,7 +10,7 @@ RIGHT = "def add(a, b):\n    return a + b\n"
 
 def demo(world, step):
     world.model.brain = lambda exchange: step if exchange.messages[-1]["role"] == "user" else "All done."
-    scratch = paths.private(str(world.root / "tmp"))
+    scratch = paths.make_private_dir(str(world.root / "tmp"))
     script = paths.shipped("deploy", "demo.py")
     return world.command(sys.executable, "-I", script, env=world.env | {"TMPDIR": scratch})
 

@@ -12,7 +12,7 @@ from actors.backends.providers.openai_chat_stream import ChatStream
 from gateway9p import codec
 from protocol import keyvalue
 from protocol.config import backends, files, ini, limits, profiles, sandbox, tools
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.system import paths
 from support import journals
 from support.replies import DONE, delta, event, line, saying
@@ -78,7 +78,7 @@ def streams(data):
 
 @target(journals.SAMPLE_JOURNAL.read_bytes())
 def journal(data):
-    with contextlib.suppress(Refusal), journals.opened(data) as file:
+    with contextlib.suppress(OllieError), journals.opened(data) as file:
         journals.check(journals.fold(file))
 
 
@@ -116,15 +116,15 @@ def sandbox_yaml(data):
 def _parse(data, *parsers):
     for parse in parsers:
         try:
-            parse("the-file", files.to_text(data))
-        except BadConfig as error:
+            parse("the-file", files.decode_config(data))
+        except ConfigError as error:
             assert str(error).encode().startswith(b"the-file, line ")
 
 
 @target(b'name=\'a b\' cwd="/x\\"y" prompt=all the rest', b"name=a\r\n# note\ncwd=/x y\nprompt=one\ntwo")
 def key_value(data):
     text = data.decode("utf-8", "replace")
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(OllieError):
         keyvalue.parse(text)
     if "\n" not in text:
         assert keyvalue.parse(f"a={shlex.quote(text)}") == {"a": text}

@@ -9,12 +9,12 @@ import py9p
 import pytest
 
 from actors.supervisor.events import KEPT, EventLog
-from gateway9p.client.ninep import Client
+from gateway9p.client.ninep import NinePClient
 from gateway9p.tree import service
-from gateway9p.tree.nodes import At
-from protocol.errors import Refusal
+from gateway9p.tree.nodes import RequestContext
+from protocol.errors import OllieError
 from protocol.messages.supervisor import Publish
-from protocol.text import PROMPT_BYTES
+from protocol.text import MAX_PROMPT_BYTES
 from support.joined import joined
 from support.model import Held
 from support.ninep import refused
@@ -28,14 +28,14 @@ def megabytes(pid):
 def test_each_limit_names_its_setting_and_gives_way_again(world, dial):
     world.limits(fids=8, connections=6, sessions=1, agents=1, queued_prompts=1)
     agent = world.agent()
-    with pytest.raises(Refusal, match="raise `sessions`"):
+    with pytest.raises(OllieError, match="raise `sessions`"):
         world.session("second")
-    with pytest.raises(Refusal, match="raise `agents`"):
+    with pytest.raises(OllieError, match="raise `agents`"):
         world.agent("second")
     world.write(f"{agent}/prompt", world.model.script(held := Held("done")))
     assert held.reached.wait(60)
     world.write(f"{agent}/prompt", "waits")
-    with pytest.raises(Refusal, match="raise `queued_prompts`"):
+    with pytest.raises(OllieError, match="raise `queued_prompts`"):
         world.write(f"{agent}/prompt", "one too many")
 
     nine = dial(world)
@@ -49,9 +49,9 @@ def test_each_limit_names_its_setting_and_gives_way_again(world, dial):
     assert nine.read(nine.reading("version"))
 
     clients = []
-    with pytest.raises(Refusal, match="raise `connections`"):
+    with pytest.raises(OllieError, match="raise `connections`"):
         while len(clients) < 7:
-            clients.append(Client(world.address))
+            clients.append(NinePClient(world.address))
     for client in clients:
         client.close()
     assert eventually(lambda: world.ollie("status").returncode == 0)
@@ -59,15 +59,15 @@ def test_each_limit_names_its_setting_and_gives_way_again(world, dial):
 
 def test_a_prompt_holds_16_mib_and_no_more(shared, session, agent):
     shared.write(f"{session}/ctl", "pause\n")
-    with pytest.raises(Refusal, match="at most 16 MiB"):
-        shared.write(f"{agent}/prompt", "x" * (PROMPT_BYTES + 1))
-    shared.write(f"{agent}/prompt", "x" * PROMPT_BYTES)
-    assert len(shared.read(f"{agent}/fifo")) == PROMPT_BYTES and shared.read(f"{agent}/fifo") == ""
+    with pytest.raises(OllieError, match="at most 16 MiB"):
+        shared.write(f"{agent}/prompt", "x" * (MAX_PROMPT_BYTES + 1))
+    shared.write(f"{agent}/prompt", "x" * MAX_PROMPT_BYTES)
+    assert len(shared.read(f"{agent}/fifo")) == MAX_PROMPT_BYTES and shared.read(f"{agent}/fifo") == ""
 
 
 def test_uncommitted_writes_are_bounded(shared, agent):
     tree, data = shared.connect(), bytes(15 << 20)
-    with pytest.raises(Refusal, match="not committed"):
+    with pytest.raises(OllieError, match="not committed"):
         for _ in range(5):
             tree.open(f"{agent}/prompt", py9p.OWRITE).write(data)
     tree.close()
@@ -76,7 +76,7 @@ def test_uncommitted_writes_are_bounded(shared, agent):
 def test_what_is_held_for_readers_is_bounded(shared, agent):
     shared.ask(agent, shared.model.script("x" * 4_000_000))
     tree, opened = shared.connect(), []
-    with pytest.raises(Refusal, match="hold over 64 MiB"):
+    with pytest.raises(OllieError, match="hold over 64 MiB"):
         while len(opened) < 20:
             opened.append(tree.open(f"{agent}/chat.raw"))
             assert next(opened[-1].chunks())
@@ -115,7 +115,7 @@ def test_an_event_reader_that_falls_behind_is_told_how_far():
     async def first_lines():
         log = EventLog("inproc://overflow")
         async with joined(lambda bus: bus.serve(log)) as bus:
-            stream = service.events(at := At(bus, "/"), "", await service.next_event(at))
+            stream = service.events(at := RequestContext(bus, "/"), "", await service.next_event(at))
             for number in range(KEPT + 4):
                 await log.publish(Publish("topic", [str(number)]))
             return (await anext(stream)).split(b"\n")[:2]

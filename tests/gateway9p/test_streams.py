@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import Held, attempts, shell
 from support.ninep import refused
 
@@ -35,10 +35,10 @@ def test_blocks_are_the_same_in_every_file(shared, nine, agent):
     with refused("write first"):
         nine.write(fid, b"since=x")
     for path, request in (("block", "ffffffff"), ("block", "-1"), ("block", ""), ("chat.raw", "since=x")):
-        with pytest.raises(Refusal, match="no block"):
+        with pytest.raises(OllieError, match="no block"):
             shared.rdwr(f"{agent}/{path}", request)
     for request in ("last=-1", "last=x", f"last=1 since={call['id']}"):
-        with pytest.raises(Refusal, match="last=NUMBER"):
+        with pytest.raises(OllieError, match="last=NUMBER"):
             shared.rdwr(f"{agent}/chat.raw", request)
 
 
@@ -116,5 +116,5 @@ def test_events_start_at_open_and_follow_their_filters(shared, nine):
 
 @pytest.mark.parametrize("written", ["a..b", ">.a", "session>", "sess*", "a.", "x " * 65])
 def test_a_filter_that_can_match_nothing_is_refused(shared, written):
-    with pytest.raises(Refusal, match=r"^invalid"):
+    with pytest.raises(OllieError, match=r"^invalid"):
         shared.rdwr("event", written)

@@ -6,14 +6,14 @@ import uuid
 import pytest
 
 from protocol import __version__
-from protocol.errors import Gone, Refusal
+from protocol.errors import NotFound, OllieError
 from support.model import Held, refuse, shell
 from support.ninep import refused
 from support.world import KEY, eventually, meanwhile
 
 
 def refusal(text):
-    return pytest.raises(Refusal, match=text)
+    return pytest.raises(OllieError, match=text)
 
 
 def hold(world, agent, after="done"):
@@ -90,7 +90,7 @@ def test_open_fids_survive_renames(shared, nine, session, agent):
     nine.write(prompt, b"hello")
     assert nine.read(prompt) == b"ok\n" and next(nine.lines(chat)) == "[user] hello"
     assert shared.texts("session/moved/agent/naïve") == ["ok"]
-    with pytest.raises(Gone):
+    with pytest.raises(NotFound):
         shared.read(f"{session}/id")
 
 
@@ -103,7 +103,7 @@ def test_a_kill_deletes_and_lets_every_reader_go(shared, nine, agent, whom, how,
     assert held.reached.wait(60)
     shared.write(f"{path}/ctl", "kill\n") if how == "ctl" else nine.remove(nine.at(path))
     held.release()
-    assert "ok" not in list(nine.lines(chat)) and isinstance(asked.exception(60), Refusal)
+    assert "ok" not in list(nine.lines(chat)) and isinstance(asked.exception(60), OllieError)
     with refused("file not found"):
         nine.read(stale)
     assert not journal.exists() and path.rpartition("/")[2] not in shared.ls(path.rpartition("/")[0])

@@ -14,7 +14,16 @@ import msgspec
 import pytest
 
 from actors.backends.providers import kiro_auth
-from actors.backends.types import Assistant, Call, ModelError, Output, Query, Sampling, Trouble, User
+from actors.backends.types import (
+    AssistantMessage,
+    ErrorKind,
+    ModelError,
+    ModelRequest,
+    Sampling,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 from protocol.config import backends, providers
 from protocol.messages.toolhost import Tool
 from protocol.system import paths
@@ -76,16 +85,19 @@ def ollama(request, tmp_path_factory):
 
 async def call_and_answer(client, sampling):
     """The model makes a call, and then takes its own message back with a result. No tool runs."""
-    model, history = await client.default_model(), [User(PROMPT)]
-    query = Query(model, LESSONS["system"], history, [WRITE], sampling, "live")
+    model, history = await client.default_model(), [UserMessage(PROMPT)]
+    query = ModelRequest(model, LESSONS["system"], history, [WRITE], sampling, "live")
     first = await client.reply(query, Heard())
     (made,) = first.calls
     arguments = json.loads(made.arguments)
     assert (made.name, arguments["path"]) == ("file_write", "hello.txt")
     assert "Hello from Ollie" in arguments["content"]
 
-    made = Call(made.id or "call_1", made.name, made.arguments)
-    history += Assistant(first.text, (made,), first.reasoning, first.memo), Output(made, "+++ hello.txt")
+    made = ToolCall(made.id or "call_1", made.name, made.arguments)
+    history += (
+        AssistantMessage(first.text, (made,), first.reasoning, first.provider_state),
+        ToolMessage(made, "+++ hello.txt"),
+    )
     second = await client.reply(query, heard := Heard())
     assert second.text.strip() and heard.of("assistant") == second.text
     assert await client.models()
@@ -105,13 +117,13 @@ def test_ollama_makes_a_call_and_reads_its_result(ollama, api):
 
 @every_api
 def test_ollama_cuts_an_answer_off(ollama, api):
-    query = Query(MODEL, LESSONS["system"], [User("Tell a long story.")], (), Sampling(0, max_tokens=3))
+    query = ModelRequest(MODEL, LESSONS["system"], [UserMessage("Tell a long story.")], (), Sampling(0, max_tokens=3))
     assert ask(query=query, **reach(ollama, api)).cut_off
 
 
 @every_api
 def test_ollama_has_a_model_that_cannot_see(ollama, api):
-    query = Query(MODEL, LESSONS["system"], [User("Look.", (PICTURE,))], (), Sampling(0, max_tokens=3))
+    query = ModelRequest(MODEL, LESSONS["system"], [UserMessage("Look.", (PICTURE,))], (), Sampling(0, max_tokens=3))
     ask(query=query, heard=(heard := Heard()), **reach(ollama, api))
     assert f"{MODEL} cannot see images" in heard.of("info")
 
@@ -119,8 +131,8 @@ def test_ollama_has_a_model_that_cannot_see(ollama, api):
 @every_api
 def test_ollama_lacks_a_model(ollama, api):
     with pytest.raises(ModelError, match=f"ollama pull smal`. It offers: {MODEL}") as caught:
-        ask(query=Query("smal", "", [User("hello")]), **reach(ollama, api))
-    assert caught.value.trouble is Trouble.LASTING
+        ask(query=ModelRequest("smal", "", [UserMessage("hello")]), **reach(ollama, api))
+    assert caught.value.kind is ErrorKind.PERMANENT
 
 
 def test_ollama_through_the_service_with_another_api_each_turn(ollama, world):
@@ -143,7 +155,7 @@ def yours():
     env = dict(os.environ)
     names = [known.name for known in providers.PROVIDERS.values() if env.get(known.key_env)]
     names += ["copilot"] * os.path.exists(providers.github_token_file()) + ["kiro"] * os.path.exists(kiro_auth.path())
-    if backends.configured():
+    if backends.is_configured():
         names += [backend.name for backend in backends.available(env) if backend.api != "embedded"]
     return list(dict.fromkeys(names))
 

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from protocol.config import backends, files, ini, providers
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from protocol.system import paths
 
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -16,7 +16,7 @@ WORK = "[work]\napi = openai\nurl = http://127.0.0.1:8080/v1\nkey = sk-secret\nm
 @pytest.fixture(autouse=True)
 def write(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    paths.private(paths.config())
+    paths.make_private_dir(paths.config())
     return lambda text: Path(backends.path()).write_bytes(text if isinstance(text, bytes) else text.encode())
 
 
@@ -50,19 +50,19 @@ def test_however_it_was_saved(write, data):
 
 def test_the_default_and_names(write):
     write(f"{WORK}[LlamaCpp]\ndefault = yes\nmodel = mine\n")
-    assert names() == ["LlamaCpp", "work"] and backends.configured()
+    assert names() == ["LlamaCpp", "work"] and backends.is_configured()
     assert backends.choose("WORK", {}).name == "work"
     assert backends.choose("llama.cpp", {}).model == "mine"
     assert backends.choose("groq", {}).key_env == "GROQ_API_KEY"
     assert backends.choose("embedded", {}).api == "embedded"
-    with pytest.raises(BadConfig, match=r"unknown backend 'wrok'; did you mean work\?"):
+    with pytest.raises(ConfigError, match=r"unknown backend 'wrok'; did you mean work\?"):
         backends.choose("wrok", {})
 
 
 def test_two_defaults_break_only_the_choice_of_a_default(write):
     write("[groq]\ndefault = true\n[openai]\ndefault = true\n")
     assert backends.choose("openai", {}).name == "openai"
-    with pytest.raises(BadConfig, match=r"line 4: \[groq\] and \[openai\] both"):
+    with pytest.raises(ConfigError, match=r"line 4: \[groq\] and \[openai\] both"):
         backends.choose("", {})
 
 
@@ -122,7 +122,7 @@ def test_a_wrong_section_breaks_itself_alone(write, lines, words):
     write(f"[bad]\n{lines}\n{WORK}")
     assert names() == ["bad", "work"] and backends.choose("work", {}).model == "m"
     for name in ("bad", ""):
-        with pytest.raises(BadConfig, match=f"backends.conf, {words}") as caught:
+        with pytest.raises(ConfigError, match=f"backends.conf, {words}") as caught:
             backends.choose(name, {})
         assert "secret" not in str(caught.value)
 
@@ -130,17 +130,17 @@ def test_a_wrong_section_breaks_itself_alone(write, lines, words):
 def test_keys_stay_known_while_the_file_is_broken(write):
     write("[a]\nKEY_ENV = 'MY_KEY'\n# key_env = OLD\nthis line is wrong\n")
     known = backends.key_variables()
-    assert {"MY_KEY", "OPENAI_API_KEY"} <= known and "OLD" not in known and backends.configured()
-    with pytest.raises(BadConfig, match="line 4"):
+    assert {"MY_KEY", "OPENAI_API_KEY"} <= known and "OLD" not in known and backends.is_configured()
+    with pytest.raises(ConfigError, match="line 4"):
         names()
 
 
 def test_with_no_file_it_takes_what_it_finds(write, ollama):
     port, env = ollama
-    assert names(env | {"GROQ_API_KEY": " "}) == ["embedded"] and not backends.configured()
+    assert names(env | {"GROQ_API_KEY": " "}) == ["embedded"] and not backends.is_configured()
     port.listen()
     write("# nothing yet\n")
-    assert names(env | {"GROQ_API_KEY": "k"}) == ["groq", "ollama", "embedded"] and not backends.configured()
+    assert names(env | {"GROQ_API_KEY": "k"}) == ["groq", "ollama", "embedded"] and not backends.is_configured()
 
 
 def test_a_key_meant_for_another_host_goes_there(ollama):
@@ -169,7 +169,7 @@ def test_the_starter_file_says_what_was_found_and_no_secret(write, ollama, base)
     ],
 )
 def test_ollama_host(host, url):
-    assert providers.usual_url(providers.OLLAMA, {"OLLAMA_HOST": host}) == url
+    assert providers.default_url(providers.OLLAMA, {"OLLAMA_HOST": host}) == url
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_a_setting_changes_and_nothing_else(before, section, value, after):
     ],
 )
 def test_a_setting_that_is_refused(section, key, value, words):
-    with pytest.raises(BadConfig, match=words):
+    with pytest.raises(ConfigError, match=words):
         backends.with_setting("f", f"{WORK}[groq]\ndefault = true\n", section, key, value)
 
 
@@ -215,12 +215,12 @@ asides = st.lists(st.sampled_from(["", "  ", "# model = x", "; [vllm]", "# é\u2
 def test_a_setting_reads_back_and_can_be_taken_out_again(first, second, newline, value):
     before = newline.join([*first, "[groq]", *second, "context = 1", *first, "[vllm]", ""])
     after = backends.with_setting("f", before, "groq", "model", value)
-    read = ini.parse("f", files.to_text(after.encode()))[0].values.get("model")
+    read = ini.parse("f", files.decode_config(after.encode()))[0].values.get("model")
     assert (read.text if read else "") == value.strip()
     assert backends.with_setting("f", after, "groq", "model", "") == before
 
 
-keys = st.sampled_from(backends.Settings.__struct_fields__)
+keys = st.sampled_from(backends.BackendSection.__struct_fields__)
 values = st.text(max_size=12) | st.text("h:/[]@.1%?", max_size=9).map("http://".__add__)
 lines = st.sampled_from(["[a]", "[ollama]", "[openai]"]) | st.builds("{} = {}".format, keys, values)
 
@@ -231,5 +231,5 @@ def test_any_file_gives_a_backend_or_its_line(write, lines):
     write("\n".join(["[vllm]", *lines]))
     try:
         assert backends.choose("", {}).api in providers.APIS
-    except BadConfig as error:
+    except ConfigError as error:
         assert "backends.conf, line " in str(error)

@@ -1,13 +1,13 @@
 import pytest
 
-from protocol.config.bypass import Policy, judge
+from protocol.config.bypass import BypassPolicy, decide
 
-POLICY = Policy(allow=("git push *", "cat /srv/*"), deny=("rm *", "git push --force*"))
+POLICY = BypassPolicy(allow=("git push *", "cat /srv/*"), deny=("rm *", "git push --force*"))
 
 
 @pytest.mark.parametrize("command", ["git push origin main", "  git push 'a;b' \"c d\"\n", "git push a..b"])
 def test_a_pattern_allows_a_simple_command(command):
-    assert judge(command, POLICY) == (True, "git push *")
+    assert decide(command, POLICY) == (True, "git push *")
 
 
 @pytest.mark.parametrize(
@@ -18,16 +18,16 @@ def test_a_pattern_allows_a_simple_command(command):
     ],
 )
 def test_a_pattern_allows_nothing_that_rides_along(rider):
-    assert judge(f"git push origin{rider}", POLICY) is None
+    assert decide(f"git push origin{rider}", POLICY) is None
 
 
 @pytest.mark.parametrize(
     "path", ["/srv/../etc/shadow", "/srv/'..'/etc", "/srv/x/..", "/srv/.?/etc", "/srv/';' /srv/../etc"]
 )
 def test_a_pattern_does_not_allow_climbing_out(path):
-    assert judge(f"cat {path}", POLICY) is None
+    assert decide(f"cat {path}", POLICY) is None
 
 
 @pytest.mark.parametrize("command", ["git push --force", "ls; rm  x", "echo $(rm x)", "'rm' x", "true\nrm x"])
 def test_any_deny_wins(command):
-    assert judge(command, Policy(allow=("*",)), POLICY)[0] is False
+    assert decide(command, BypassPolicy(allow=("*",)), POLICY)[0] is False

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from protocol.config import files, ini, limits, profiles
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 
 names = st.text("abc_", min_size=1, max_size=4)
 values = st.text("ab =#;[]%é", max_size=8).map(str.strip)
@@ -24,7 +24,7 @@ PROFILE_KEYS = [field.encode_name for field in msgspec.structs.fields(profiles.P
 
 
 def reread(lines, encoding, newline):
-    return files.to_text(newline.join(lines).encode(encoding))
+    return files.decode_config(newline.join(lines).encode(encoding))
 
 
 @given(st.dictionaries(names, st.dictionaries(names, values)), saved_as, st.sampled_from(["", " # a=1", "; ["]))
@@ -42,7 +42,7 @@ def test_a_wrong_ollie_conf_names_a_line_that_it_has(lines):
     text = "\n".join(lines)
     try:
         assert limits.parse("f", text).fids in (1, 2, limits.Limits().fids)
-    except BadConfig as error:
+    except ConfigError as error:
         assert 1 <= int(re.match(r"f, line (\d+): \S", str(error))[1]) <= text.count("\n") + 1
 
 
@@ -53,14 +53,14 @@ def test_a_wrong_ollie_conf_names_a_line_that_it_has(lines):
 def test_a_limit_is_what_was_written_or_is_refused(key, value):
     try:
         found = getattr(limits.parse("f", f"[Limits]\n{key} = {value}"), key)
-    except BadConfig as error:
+    except ConfigError as error:
         assert str(error).startswith(f"f, line 2: {key}: ")
     else:
         assert found == float(value) >= 0
 
 
 def test_an_error_never_quotes_a_line():
-    with pytest.raises(BadConfig, match="line 2") as caught:
+    with pytest.raises(ConfigError, match="line 2") as caught:
         ini.parse("f", "[a]\nkey sk-secret")
     assert "sk-secret" not in str(caught.value)
 
@@ -77,7 +77,7 @@ def test_a_wrong_profile_names_its_line(tree, length):
     for text in (whole := json.dumps(tree, indent=1), whole[:length]):
         try:
             assert msgspec.json.encode(profiles.parse("f", text)).startswith(b"{")
-        except BadConfig as error:
+        except ConfigError as error:
             assert re.match(r"f, line \d+: \S", str(error))
 
 
@@ -94,7 +94,7 @@ def test_a_wrong_profile_names_its_line(tree, length):
     ids=range(6),
 )
 def test_errors_of_profiles(text, said):
-    with pytest.raises(BadConfig, match=said):
+    with pytest.raises(ConfigError, match=said):
         profiles.parse("f", text)
 
 
@@ -107,7 +107,7 @@ def test_the_users_files_lie_over_the_shipped_ones(tmp_path, monkeypatch):
         assert profiles.load("default").model == model
     os.mkfifo(agents / "pipe.json")
     for name, said in {"pipe": "regular file", "defualt": "did you mean default", "../x": "unknown"}.items():
-        with pytest.raises(BadConfig, match=said):
+        with pytest.raises(ConfigError, match=said):
             profiles.load(name)
-    with pytest.raises(BadConfig, match="does not exist"):
+    with pytest.raises(ConfigError, match="does not exist"):
         profiles.system_prompt(profiles.Profile(prompt="missing.md"))

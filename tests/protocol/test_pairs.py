@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from protocol import keyvalue
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 
 keys = st.text("abcXY_", min_size=1, max_size=4)
 values = st.text(st.characters(codec="utf-8", exclude_characters="\r\n"), max_size=20)
@@ -26,13 +26,13 @@ def test_one_line_is_split_as_shlex_splits_it(pieces):
     if split and all(key for key, _ in split) and len(dict(split)) == len(split):
         assert keyvalue.parse(line) == dict(split)
     else:
-        with pytest.raises(Refusal, match=r"^invalid"):
+        with pytest.raises(OllieError, match=r"^invalid"):
             keyvalue.parse(line)
 
 
 @given(st.dictionaries(keys, values, min_size=2), st.sampled_from(["\n", "\r\n", "\n\n# note\n"]))
 def test_several_lines_are_literal(wanted, newline):
-    assert keyvalue.parse("\ufeff" + keyvalue.show(wanted).replace("\n", newline)) == wanted
+    assert keyvalue.parse("\ufeff" + keyvalue.render(wanted).replace("\n", newline)) == wanted
 
 
 @given(st.text(), st.sampled_from(["a='b c' ", "a=b c\n"]))
@@ -44,7 +44,7 @@ def test_prompt_takes_all_the_rest(rest, start):
 def test_junk_is_parsed_or_refused(text):
     try:
         assert set(keyvalue.parse(text, ["a", "b"])) <= {"a", "b"}
-    except Refusal as error:
+    except OllieError as error:
         assert str(error).startswith("invalid")
 
 
@@ -66,11 +66,11 @@ def test_awkward_requests(text, wanted):
     [("nmae=x", "did you mean name"), ("name=a name=b", "twice"), ("name=a b", "quote"), ("name='a", "quote")],
 )
 def test_an_error_names_the_cure(text, cure):
-    with pytest.raises(Refusal, match=cure):
+    with pytest.raises(OllieError, match=cure):
         keyvalue.parse(text, ["name"])
 
 
 def test_flags():
-    assert [keyvalue.flag("yolo", word) for word in ("True", " yes", "0", "")] == [True, True, False, False]
-    with pytest.raises(Refusal, match="invalid yolo"):
-        keyvalue.flag("yolo", "maybe")
+    assert [keyvalue.parse_bool("yolo", word) for word in ("True", " yes", "0", "")] == [True, True, False, False]
+    with pytest.raises(OllieError, match="invalid yolo"):
+        keyvalue.parse_bool("yolo", "maybe")

@@ -3,7 +3,7 @@
 import pytest
 
 from protocol.config import embedding, files, skills
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 
 CLEAN = "---\nname: pdf\ndescription: Merge PDF files\n---\n# Steps\n\n---\n    qpdf a b\n"
 
@@ -23,7 +23,7 @@ CLEAN = "---\nname: pdf\ndescription: Merge PDF files\n---\n# Steps\n\n---\n    
     ],
 )
 def test_a_skill_reads_the_same_however_it_is_saved(saved):
-    document = skills.parse("SKILL.md", files.to_text(saved))
+    document = skills.parse("SKILL.md", files.decode_config(saved))
     assert document == ("pdf", "Merge PDF files", False, "# Steps\n\n---\n    qpdf a b")
 
 
@@ -43,7 +43,7 @@ def test_a_description_may_hold_what_yaml_would_refuse():
     ],
 )
 def test_a_broken_skill_is_explained_and_never_quoted(text, cause):
-    with pytest.raises(BadConfig, match=cause) as caught:
+    with pytest.raises(ConfigError, match=cause) as caught:
         skills.parse("SKILL.md", text)
     assert "SECRET" not in str(caught.value)
 
@@ -55,5 +55,5 @@ def test_embedding_conf(monkeypatch):
     assert embedding.parse("/e", "[embedding]\nmodel = ~/m").folder == "/home/u/m"
     assert embedding.parse("/e", "[embedding]\nmodel = keywords").folder == ""
     for line in ("model = bert", "threshold = 35", "treshold = 0.3", "skill_dirs = /a  # mine"):
-        with pytest.raises(BadConfig, match="line 2"):
+        with pytest.raises(ConfigError, match="line 2"):
             embedding.parse("/e", f"[embedding]\n{line}")

@@ -13,7 +13,7 @@ from actors.backends.providers.ollama import OllamaStream
 from actors.backends.providers.openai_chat_stream import ChatStream
 from actors.backends.providers.openai_responses import ResponseStream
 from actors.backends.stream import Author
-from actors.backends.types import Call, Usage
+from actors.backends.types import ToolCall, Usage
 from support.scripted_http import whole
 
 SIGNATURE = "c2lnbmVkIGJ5IHRoZSBtb2RlbA=="
@@ -22,14 +22,14 @@ SIGNATURE = "c2lnbmVkIGJ5IHRoZSBtb2RlbA=="
 class Answer(NamedTuple):
     text: str = ""
     reasoning: str = ""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
     cut_off: bool = False
 
 
 RICH = Answer(
     "Caf\u00e9\u2028\U0001f600 first.",
     "Two at once.",
-    (Call("call_a", "shell", '{"cmd":"echo \u00e9"}'), Call("call_b", "shell", '{"cmd":"true"}')),
+    (ToolCall("call_a", "shell", '{"cmd":"echo \u00e9"}'), ToolCall("call_b", "shell", '{"cmd":"true"}')),
 )
 USAGE = Usage(100, 20, 60, cache_write_tokens=30)
 

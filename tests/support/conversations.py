@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from actors.backends.types import Assistant, Image, Output, Query, User
+from actors.backends.types import AssistantMessage, Image, ModelRequest, ToolMessage, UserMessage
 from protocol.messages.toolhost import Tool
 from support import apis
 from support.replies import Heard, ask
@@ -14,7 +14,7 @@ SHELL = Tool("shell", "Runs.", {"properties": {"cmd": {"type": "string"}}, "anyO
 
 
 def said(reply):
-    return Assistant(reply.text, reply.calls, reply.reasoning, reply.memo)
+    return AssistantMessage(reply.text, reply.calls, reply.reasoning, reply.provider_state)
 
 
 def history(form, images=()):
@@ -22,12 +22,12 @@ def history(form, images=()):
     first = said(apis.parse(form, apis.WIRES[form].build(apis.RICH)))
     second = said(apis.parse(form, apis.WIRES[form].build(apis.Answer("Done.", "Hm."))))
     one, two = first.calls
-    results = Output(one, "", images=images), Output(two, "no \udcff such", True)
-    return [User("go", images), first, *results, User("and hurry"), second, User("again")]
+    results = ToolMessage(one, "", images=images), ToolMessage(two, "no \udcff such", True)
+    return [UserMessage("go", images), first, *results, UserMessage("and hurry"), second, UserMessage("again")]
 
 
 def query(messages, **changes):
-    return replace(Query("m", "be brief", messages, [SHELL], cache_key="session"), **changes)
+    return replace(ModelRequest("m", "be brief", messages, [SHELL], cache_key="session"), **changes)
 
 
 def sent(server, api, question, **settings):

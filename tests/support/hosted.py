@@ -20,7 +20,8 @@ import pytest
 from protocol import wire
 from protocol.bus import answer_decoder
 from protocol.messages.toolhost import Caller, RunTool
-from protocol.wire import Envelope, Kind
+from protocol.wire import Envelope, EnvelopeKind
+from protocol.workspace import Workspace
 from toolhost import installation
 
 NOBODY = 65534
@@ -111,7 +112,7 @@ class Host:
             self.process = subprocess.Popen(
                 self.python_command(_SERVE), stdin=theirs, env=self.own_environment, cwd="/", **self._as_user
             )
-        assert wire.open_envelope(self._link.recv(1 << 18)).kind is Kind.READY
+        assert wire.decode_envelope(self._link.recv(1 << 18)).kind is EnvelopeKind.READY
 
     def python_command(self, code):
         return [self.python, "-IB", "-c", f"import sys; sys.path += {installation.import_path()}\n{code}"]
@@ -162,23 +163,25 @@ class Host:
         fields = {"session": self.session, "agent": self.agent, "environment": self.environment} | caller
         text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
         id = uuid.uuid4().hex
-        return RunTool(Caller(cwd=str(cwd or self.project), **fields), id, batch or id, name, text, epoch)
+        return RunTool(
+            Caller(workspace=Workspace.at(str(cwd or self.project)), **fields), id, batch or id, name, text, epoch
+        )
 
     def send(self, request):
         """Returns a function that waits for the answer. Its `cancel` withdraws the request."""
         self._hand_over()
         ref = next(self._refs)
         body = msgspec.Raw(wire.encode(request))
-        self._link.send(wire.encode(Envelope(Kind.ASK, "agent", ref, type(request).__name__, body)))
+        self._link.send(wire.encode(Envelope(EnvelopeKind.ASK, "agent", ref, type(request).__name__, body)))
 
         def wait():
             while ref not in self._answers:
-                envelope = wire.open_envelope(self._link.recv(1 << 18))
+                envelope = wire.decode_envelope(self._link.recv(1 << 18))
                 self._answers[envelope.ref] = envelope
-            assert self._answers[ref].kind is Kind.ANSWER, bytes(self._answers[ref].body)
+            assert self._answers[ref].kind is EnvelopeKind.ANSWER, bytes(self._answers[ref].body)
             return answer_decoder(type(request))(self._answers.pop(ref).body)
 
-        wait.cancel = lambda: self._link.send(wire.encode(Envelope(Kind.CANCEL, "agent", ref)))
+        wait.cancel = lambda: self._link.send(wire.encode(Envelope(EnvelopeKind.CANCEL, "agent", ref)))
         return wait
 
     def ask(self, request):

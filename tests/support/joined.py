@@ -5,7 +5,7 @@ import contextlib
 
 from protocol.bus import Bus
 from protocol.config.limits import Limits
-from protocol.wire import Kind
+from protocol.wire import EnvelopeKind
 
 
 @contextlib.asynccontextmanager
@@ -14,7 +14,7 @@ async def joined(main):
     loop = asyncio.get_running_loop()
 
     def from_actor(envelope):
-        if envelope.kind not in (Kind.READY, Kind.IDLE):
+        if envelope.kind not in (EnvelopeKind.READY, EnvelopeKind.IDLE):
             loop.call_soon(peer.receive, envelope)
 
     actor = Bus("actor", Limits(), from_actor)

@@ -4,7 +4,7 @@ import contextlib
 import json
 from pathlib import Path
 
-from actors.backends.types import Assistant, Output, User
+from actors.backends.types import AssistantMessage, ToolMessage, UserMessage
 from actors.journal import file as journal_file
 from actors.journal.state import State
 from protocol.system import linux
@@ -33,13 +33,13 @@ def check(state):
     for prompt in state.prompts.values():
         assert prompt.status or prompt.id in state.queue or (state.turn and state.turn.prompt.id == prompt.id)
     messages, owed = state.context.messages, []
-    assert not messages or isinstance(messages[0], User)
+    assert not messages or isinstance(messages[0], UserMessage)
     for message in messages:
-        if isinstance(message, Output):
+        if isinstance(message, ToolMessage):
             assert message.call == owed.pop(0)
             continue
         assert not owed
-        owed = list(message.calls) if isinstance(message, Assistant) else []
+        owed = list(message.calls) if isinstance(message, AssistantMessage) else []
         assert message.text or owed
         assert all(isinstance(json.loads(call.arguments), dict) for call in owed)
     assert owed == list(state.context.open_calls.values())

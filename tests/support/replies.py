@@ -6,13 +6,13 @@ import json
 import uvloop
 
 from actors import backends
-from actors.backends.types import Query, User
+from actors.backends.types import ModelRequest, UserMessage
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 from protocol.config.limits import Limits
 
 DONE = b"data: [DONE]\n\n"
-HELLO = Query("m", "be brief", (User("hello"),))
+HELLO = ModelRequest("m", "be brief", (UserMessage("hello"),))
 
 
 def event(payload):

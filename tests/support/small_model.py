@@ -15,7 +15,7 @@ CACHE = Path(paths.installation(), ".models_cache")
 _MACHINE = dict(os.environ)
 """With this machine's proxy and certificate variables, from before any test changes them."""
 _NEEDS = "needs the package libgomp1, and the `local` extra: pip install -e '.[local]'"
-_FROM_DEMO = Path(paths.stored("models", f"{NAME}.gguf"))
+_FROM_DEMO = Path(paths.data("models", f"{NAME}.gguf"))
 
 
 @pytest.fixture(scope="session")
@@ -34,4 +34,4 @@ def small_model() -> Path:
 
 def install(model: Path, data_home: Path) -> None:
     """Make `model = smollm2-360m` work with no download where XDG_DATA_HOME is `data_home`."""
-    Path(paths.private(str(data_home / "ollie" / "models")), model.name).symlink_to(model)
+    Path(paths.make_private_dir(str(data_home / "ollie" / "models")), model.name).symlink_to(model)

@@ -13,8 +13,8 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
-from gateway9p.client.ninep import Client, Disconnected
-from protocol.text import rows
+from gateway9p.client.ninep import Disconnected, NinePClient
+from protocol.text import parse_rows
 from support.model import Model
 
 KEY = "sk-test-0123456789"
@@ -123,7 +123,7 @@ class World:
     def _dial(self):
         if not self.address:
             self.start()
-        return eventually(lambda: Client(self.address))
+        return eventually(lambda: NinePClient(self.address))
 
     def read(self, path):
         with contextlib.closing(self._dial()) as tree:
@@ -142,7 +142,7 @@ class World:
             return [entry.name for entry in tree.entries(path)]
 
     def table(self, path):
-        return rows(self.read(path))
+        return parse_rows(self.read(path))
 
     def pairs(self, path):
         return dict(line.split("=", 1) for line in self.read(path).splitlines())

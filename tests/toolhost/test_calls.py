@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from protocol.messages.toolhost import INTERRUPTED, ForgetSession, ListTools, Release, StopTools
+from protocol.messages.toolhost import INTERRUPTED, ForgetSession, ListTools, ReleaseCalls, StopTools
 from support.hosted import Host, Machine, alive, until
 
 AWAIT_GO = "until [ -e go ]; do sleep 0.01; done"
@@ -55,7 +55,7 @@ def test_results_are_held_until_the_next_batch_or_a_release(host):
     host.sh("echo one")
     host.sh("echo two")
     assert [result.text for result in host.ask(StopTools(host.agent)).values()] == ["two\n"]
-    host.ask(Release(host.agent))
+    host.ask(ReleaseCalls(host.agent))
     assert host.ask(StopTools(host.agent)) == {}
 
 

@@ -1,13 +1,13 @@
 import pytest
 
-from protocol.text import rows
+from protocol.text import parse_rows
 from support.hosted import MACHINES, Machine
 from toolhost.sandbox import landlock_rules
 
 
 def findings(host, directory="."):
     command = host.python_command("from toolhost import doctor; doctor.main()")
-    return rows(host.outside([*command, str(directory)]))
+    return parse_rows(host.outside([*command, str(directory)]))
 
 
 @pytest.mark.parametrize("machine", [each for each in MACHINES if each.abi in (1, 99)], ids=str)

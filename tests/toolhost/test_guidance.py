@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from protocol.errors import BadConfig
-from protocol.messages.instructions import Site
+from protocol.errors import ConfigError
+from protocol.workspace import Workspace
 from toolhost import instructions
 from toolhost.instructions import Projects
 
@@ -37,8 +37,8 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
-def find(cwd, projects=None, **more):
-    return (projects or Projects()).guidance(Site(str(cwd), **more), {})
+def find(cwd, projects=None, yolo=False):
+    return (projects or Projects()).guidance(Workspace.at(str(cwd)), yolo, {})
 
 
 def test_rules_and_skills_run_from_the_root_down(home):
@@ -52,7 +52,7 @@ def test_rules_and_skills_run_from_the_root_down(home):
     skill(repo / "a/.ollie/skills", "Both", "inner")
     found = find(repo / "a/b")
     assert [rules.text for rules in found.rules] == ["root", "leaf"]
-    assert [(s.name, s.description) for s in found.prevailing()] == [("Both", "inner"), ("one", "about")]
+    assert [(s.name, s.description) for s in found.effective_skills()] == [("Both", "inner"), ("one", "about")]
 
 
 def test_a_repository_of_the_whole_home_is_not_the_projects(home):
@@ -60,7 +60,7 @@ def test_a_repository_of_the_whole_home_is_not_the_projects(home):
     put(home / "AGENTS.md", "wrong")
     link(home / "loose/AGENTS.md", put(home / ".netrc", SECRET))
     (rules,) = find(home / "loose").rules
-    assert not rules.text and "out of the project" in rules.fault
+    assert not rules.text and "out of the project" in rules.error
 
 
 @pytest.mark.parametrize("yolo", [False, True])
@@ -79,9 +79,9 @@ def test_no_link_opens_what_the_sandbox_closes(home, target, yolo):
         link(path, home / target)
     found = find(repo, projects, yolo=yolo)
     assert "SECRET" not in repr(found) and not found.rules[0].text
-    assert "is left out" in found.rules[0].fault and "is left out" in found.skills[0].fault
-    with pytest.raises(BadConfig, match="is left out"):
-        projects.find(Site(str(repo), yolo=yolo), {}).shelf.document(str(paths[1]))
+    assert "is left out" in found.rules[0].error and "is left out" in found.skills[0].error
+    with pytest.raises(ConfigError, match="is left out"):
+        projects.find(Workspace.at(str(repo)), yolo, {}).shelf.document(str(paths[1]))
 
 
 def test_a_closed_folder_is_not_listed_and_a_broken_skill_displaces_none(home):
@@ -89,8 +89,8 @@ def test_a_closed_folder_is_not_listed_and_a_broken_skill_displaces_none(home):
     link(repo / ".claude/skills", skill(home / "private", "SECRET").parents[1])
     skill(repo / ".agents/skills", "twice", "sound")
     put(repo / ".ollie/skills/twice/SKILL.md", "broken")
-    closed, twice = find(repo).prevailing()
-    assert "out of the project" in closed.fault and "SECRET" not in repr(closed)
+    closed, twice = find(repo).effective_skills()
+    assert "out of the project" in closed.error and "SECRET" not in repr(closed)
     assert twice.description == "sound"
 
 
@@ -99,9 +99,9 @@ def test_a_new_denial_counts_at_once_and_a_broken_policy_closes_all(home):
     put(repo / "AGENTS.md", "fine")
     assert find(repo, projects).rules[0].text == "fine"
     policy = put(home / ".config/ollie/sandbox.yaml", "filesystem:\n  deny: ['{CWD}/AGENTS.md']\n")
-    assert "closes it" in find(repo, projects).rules[0].fault
+    assert "closes it" in find(repo, projects).rules[0].error
     put(policy, "filesystem: [")
-    assert "sandbox.yaml, line" in find(repo, projects).rules[0].fault
+    assert "sandbox.yaml, line" in find(repo, projects).rules[0].error
     assert find(repo, projects, yolo=True).rules[0].text == "fine"
 
 
@@ -115,11 +115,11 @@ def test_pipes_and_huge_files_hold_nothing_up(home):
     skill(repo / ".agents/skills", "sound")
     found = find(repo / "a")
     pipe, huge = found.rules
-    assert "not a regular file" in pipe.fault
-    assert huge.text.startswith("start") and len(huge.text) < 100 and "first 32 KiB" in huge.fault
+    assert "not a regular file" in pipe.error
+    assert huge.text.startswith("start") and len(huge.text) < 100 and "first 32 KiB" in huge.error
     causes = ["over 64 KiB", "symbolic links", "not a regular file", ""]
-    assert all(cause in s.fault for cause, s in zip(causes, found.skills, strict=True))
-    assert not found.skills[-1].fault
+    assert all(cause in s.error for cause, s in zip(causes, found.skills, strict=True))
+    assert not found.skills[-1].error
 
 
 def test_the_owners_skills(home, monkeypatch):
@@ -132,10 +132,10 @@ def test_the_owners_skills(home, monkeypatch):
     monkeypatch.setattr(instructions, "_SETTLED_SECONDS", -1)
 
     def seen():
-        return {s.name: s.description for s in instructions.guidance().prevailing()}
+        return {s.name: s.description for s in instructions.guidance().effective_skills()}
 
     assert seen().items() >= {"mine": "first", "ollie-tool": "replaced", "planted": ""}.items()
     put(own, own.read_text().replace("first", "the second"))
     assert seen()["mine"] == "the second"
     monkeypatch.setattr(instructions, "MOST_SKILLS", 2)
-    assert ["over 2 skills" in s.fault for s in instructions.guidance().skills] == [False, False, True]
+    assert ["over 2 skills" in s.error for s in instructions.guidance().skills] == [False, False, True]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from protocol.text import decode, inert, plain
+from protocol.text import decode_utf8, strip_ansi, strip_controls
 from toolhost.output import SHOWN_BYTES, SPILL_BYTES, SPILL_FILES, Output
 
 PIECES = st.sampled_from([b"line\n", "字".encode(), b"\xff", b"\x1b[31m", b"\0", b"x"]) | st.binary(max_size=5)
@@ -32,12 +32,12 @@ def test_any_output_is_bounded_and_nothing_is_lost_silently(chunks, note):
         for chunk in (b"first\n", *chunks, b"\n\nlast\n"):
             output.take(chunk)
         text = output.text(note)
-        assert len(text.encode()) <= SHOWN_BYTES and text == inert(text)
+        assert len(text.encode()) <= SHOWN_BYTES and text == strip_controls(text)
         assert text.startswith("first\n") and "last\n" in text and text.endswith(note)
         if "output cut" in text:
             assert spill_path(text).read_bytes() == data
         elif b"\r" not in data:
-            assert text.startswith(plain(decode(data)))
+            assert text.startswith(strip_ansi(decode_utf8(data)))
         assert output.whole(b"first") == data
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from protocol.config import sandbox
 from protocol.config.sandbox import PROJECT_FILE, parse
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.system import paths
 
 WORDS = [
@@ -56,9 +56,9 @@ def test_a_password_in_an_index_address_passes_only_when_asked_for(own):
 
 @pytest.mark.parametrize("line", ["enabled: false", "unrestricted: no", "connect_tcp: [443]"])
 def test_one_line_closes_the_network(own, line):
-    assert sandbox.load().network.open
+    assert sandbox.load().network.is_open
     own.write_text(f"network:\n  {line}\n")
-    assert not sandbox.load().network.open
+    assert not sandbox.load().network.is_open
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_one_line_closes_the_network(own, line):
 )
 def test_a_wrong_file_gives_its_line_and_cause(own, text, line, cause):
     own.write_text(text)
-    with pytest.raises(BadConfig) as caught:
+    with pytest.raises(ConfigError) as caught:
         sandbox.tool_environment({})
     assert str(caught.value).startswith(f"{own}, line {line}: ") and cause in str(caught.value)
     assert "hunter2" not in str(caught.value)
@@ -95,7 +95,7 @@ def test_a_wrong_file_gives_its_line_and_cause(own, text, line, cause):
 def test_any_text_is_a_policy_or_an_error_with_a_line(text):
     try:
         policy = parse("x.yaml", text)
-    except BadConfig as error:
+    except ConfigError as error:
         assert str(error).startswith("x.yaml, line ")
     else:
         assert all(place.rest[:1] in ("", "/") for place in (*policy.deny, *(each for _, each in policy.grants)))
@@ -106,7 +106,7 @@ def test_a_project_narrows_at_once_and_widens_while_trusted(project):
     project.write_text("filesystem:\n  rw: [/srv]\n  deny: ['{CWD}/.env']\nenv: [TOKEN]\n")
     policy = sandbox.load(f"{folder}/sub")
     assert str(policy.deny[-1]) == f"{folder}/.env" and policy.grants == sandbox.shipped().grants
-    assert sandbox.untrusted(folder) == [str(project)]
+    assert sandbox.untrusted_files(folder) == [str(project)]
     assert sandbox.trust(folder) == ["read and write /srv", "see the variable TOKEN"]
     assert sandbox.load(folder).grants[-1] == ("rw", ("", "/srv"))
     assert sandbox.tool_environment({"TOKEN": "t"}, folder) == {"TOKEN": "t"}
@@ -117,18 +117,18 @@ def test_a_project_narrows_at_once_and_widens_while_trusted(project):
 def test_an_untrusted_project_opens_no_port(own, project):
     own.write_text("network:\n  connect_tcp: [80, 443]\n")
     project.write_text("network:\n  unrestricted: true\n")
-    assert not sandbox.load(str(project.parent)).network.open
+    assert not sandbox.load(str(project.parent)).network.is_open
     project.write_text("network:\n  connect_tcp: [443, 22]\n")
     assert sandbox.load(str(project.parent)).network.connect_tcp == (443,)
 
 
 def test_what_cannot_be_trusted(own, project):
-    with pytest.raises(Refusal, match="there is no"):
+    with pytest.raises(OllieError, match="there is no"):
         sandbox.trust(str(project.parent))
     project.write_text("replace: true")
-    with pytest.raises(BadConfig, match="cannot replace"):
+    with pytest.raises(ConfigError, match="cannot replace"):
         sandbox.trust(str(project.parent))
     project.unlink()
     project.symlink_to(own)
-    with pytest.raises(BadConfig, match="symbolic link"):
+    with pytest.raises(ConfigError, match="symbolic link"):
         sandbox.load(str(project.parent))

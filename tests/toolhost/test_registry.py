@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from protocol.config import tools
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.messages.toolhost import ListTools
 from toolhost import arguments
 
@@ -136,7 +136,7 @@ def test_harmless_slips_are_mended(given, meant):
     ids=lambda text: text[:30],
 )
 def test_wrong_arguments_are_refused(text, cause):
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(OllieError, match=cause):
         arguments.check(text, SCHEMA)
 
 
@@ -145,12 +145,12 @@ def test_wrong_arguments_are_refused(text, cause):
 def test_any_meta_file_and_arguments_are_taken_or_refused(meta, values):
     try:
         forms = tools.parse("x.meta", json.dumps(meta))
-    except BadConfig as error:
+    except ConfigError as error:
         assert str(error).startswith("x.meta, line ")
         forms = []
     for schema in (SCHEMA, *(form.args for form in forms)):
         try:
             checked = arguments.check(json.dumps(values), schema)
-        except Refusal:
+        except OllieError:
             continue
         assert json.loads(checked.encode()).keys() >= set(schema.get("required", [])) - {"timeout"}

@@ -6,9 +6,10 @@ import socket
 
 import pytest
 
-from protocol.config.tools import Meta
+from protocol.config.tools import ToolMeta
 from protocol.messages.toolhost import Caller
 from protocol.system import paths
+from protocol.workspace import Workspace
 from toolhost.launcher.syscalls import Handle
 from toolhost.registry import Runnable
 from toolhost.runner import Runner
@@ -18,11 +19,11 @@ SCRIPT = "trap 'echo signalled; exit 7' USR1; read word <&100; echo $word; while
 
 @pytest.mark.parametrize("confined", [True, False])
 def test_a_job_streams_inherits_a_socket_and_takes_signals(tmp_path, monkeypatch, confined):
-    monkeypatch.setenv("HOME", paths.private(f"{tmp_path}/home"))
+    monkeypatch.setenv("HOME", paths.make_private_dir(f"{tmp_path}/home"))
     for name in (*paths.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
         monkeypatch.delenv(name, raising=False)
-    caller = Caller("session1", "agent", paths.private(f"{tmp_path.resolve()}/project"), {})
-    tool = Runnable("script", Meta(), ["/bin/bash", "--norc", "-c", SCRIPT])
+    caller = Caller("session1", "agent", Workspace.at(paths.make_private_dir(f"{tmp_path.resolve()}/project")), {})
+    tool = Runnable("script", ToolMeta(), ["/bin/bash", "--norc", "-c", SCRIPT])
 
     async def scene(ours, theirs):
         runner, output = Runner(), asyncio.Queue()

@@ -11,7 +11,7 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
-from protocol.errors import Lost, Refusal
+from protocol.errors import ActorDied, OllieError
 from protocol.system import tool_marker
 from toolhost import installation
 from toolhost.launcher import messages
@@ -21,7 +21,7 @@ from toolhost.launcher.syscalls import Handle
 log = logging.getLogger(__name__)
 
 
-class NotStarted(Refusal):
+class NotStarted(OllieError):
     """A job could not be begun, and nothing ran."""
 
 
@@ -35,7 +35,7 @@ class Job:
     def __init__(self, launcher: "Launcher", mark: int) -> None:
         self._launcher, self.mark = launcher, mark
         self._over = asyncio.Event()
-        self._error: Refusal | None = None
+        self._error: OllieError | None = None
         self._status = 0
         self._line: Handle | None = None
         self.files: list[Handle] = []
@@ -72,7 +72,7 @@ class Job:
         if not self.over:
             self._launcher._send(word, self.mark, value)
 
-    def _end(self, status: int = 0, error: Refusal | None = None) -> None:
+    def _end(self, status: int = 0, error: OllieError | None = None) -> None:
         if not self.over:
             self._status, self._error = status, error
             self._over.set()
@@ -83,7 +83,7 @@ class Launcher:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._band, self._count = tool_marker.band(), itertools.count()
+        self._band, self._count = tool_marker.service_range(), itertools.count()
         self._jobs: dict[int, Job] = {}
         self._outbox: collections.deque[tuple[str, int, Any, Sequence[Handle]]] = collections.deque()
         self._link: socket.socket | None = None
@@ -111,8 +111,8 @@ class Launcher:
             status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
             if status:
                 log.warning("the launcher ended with status %d", status)
-                tool_marker.sweep()
-            error: Refusal = Lost("the launcher died")
+                tool_marker.kill_marked()
+            error: OllieError = ActorDied("the launcher died")
             if status > 0 and not self._ready:
                 error = NotStarted("its launcher does not start; `ollie logs` may say why, or reinstall Ollie")
             self._outbox.clear()

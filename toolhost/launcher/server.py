@@ -120,7 +120,7 @@ def _marks(pids: set[int]) -> dict[int, int]:
     found = dict.fromkeys(pids, 0)
     for pid in pids:
         with contextlib.suppress(OSError):
-            found[pid] = tool_marker.of(pid)
+            found[pid] = tool_marker.read(pid)
     return found
 
 
@@ -173,7 +173,7 @@ def _refusal(target: int, own_mark: int) -> int:
     members = [target] if target > 0 else [pid for pid, (_, group) in family().items() if group == -target]
     for pid in members:
         with contextlib.suppress(OSError):
-            return 0 if tool_marker.of(pid) == own_mark else errno.EPERM
+            return 0 if tool_marker.read(pid) == own_mark else errno.EPERM
     return errno.ESRCH
 
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import msgspec
 
 from protocol import wire
-from protocol.messages.remote import Greeting, Parcel
+from protocol.messages.remote import Hello, Packet
 from protocol.wire import Envelope
 
 MAX_BODY_BYTES = 16_000_000
 """Of what the outpost sends. A link hangs up on a frame that is much larger."""
 
-open_frame = msgspec.msgpack.Decoder(Greeting | Parcel).decode
+open_frame = msgspec.msgpack.Decoder(Hello | Packet).decode
 
 
 class Channel:
@@ -25,7 +25,7 @@ class Channel:
         self._transmit: Callable[[bytes], None] | None = None
 
     def greeting(self) -> bytes:
-        return wire.encode(Greeting(self.stream, self._received))
+        return wire.encode(Hello(self.stream, self._received))
 
     def attach(self, transmit: Callable[[bytes], None], received: int) -> None:
         """Go on over a new connection, after the last envelope that the other end has."""
@@ -42,7 +42,7 @@ class Channel:
         self.unacknowledged.append((self._sent, envelope))
         self._parcel(self._sent, envelope)
 
-    def take(self, parcel: Parcel) -> Envelope | None:
+    def take(self, parcel: Packet) -> Envelope | None:
         """The parcel's envelope, if it is the next one."""
         self._forget(parcel.received)
         if parcel.number != self._received + 1:
@@ -61,7 +61,7 @@ class Channel:
     def _parcel(self, number: int, envelope: Envelope | None) -> None:
         if self._transmit:
             self._told = self._received
-            self._transmit(wire.encode(Parcel(self._received, number, envelope)))
+            self._transmit(wire.encode(Packet(self._received, number, envelope)))
 
     def _forget(self, received: int) -> None:
         while self.unacknowledged and self.unacknowledged[0][0] <= received:

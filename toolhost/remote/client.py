@@ -16,13 +16,13 @@ from msgspec.structs import replace
 
 from protocol import wire
 from protocol.bus import Bus, answer_decoder
-from protocol.errors import BadConfig, Gone, Refusal
+from protocol.errors import ConfigError, NotFound, OllieError
 from protocol.messages import TOOLHOST, Request
-from protocol.messages.remote import Leave, Parcel
+from protocol.messages.remote import Packet, StopRemote
 from protocol.messages.toolhost import RunTool
 from protocol.system import paths
-from protocol.text import brief
-from protocol.wire import Envelope, Kind
+from protocol.text import truncate_line
+from protocol.wire import Envelope, EnvelopeKind
 from toolhost.remote.channel import Channel
 from toolhost.remote.config_sync import Original
 from toolhost.remote.connection import Connection, connect
@@ -34,7 +34,7 @@ from toolhost.remote.transports.ssh import Cut, Target
 
 
 R = TypeVar("R")
-_REFUSALS = {kind.__name__: kind for kind in (BadConfig, Gone)}
+_REFUSALS = {kind.__name__: kind for kind in (ConfigError, NotFound)}
 
 
 @dataclass(slots=True)
@@ -79,16 +79,16 @@ class Errands:
         if not errand or errand.answer.done():
             return
         try:
-            if envelope.kind is Kind.ANSWER:
+            if envelope.kind is EnvelopeKind.ANSWER:
                 errand.answer.set_result(answer_decoder(type(errand.request))(envelope.body))
             else:
-                text = brief(msgspec.msgpack.decode(envelope.body, type=str), 1000)
-                errand.answer.set_exception(_REFUSALS.get(envelope.name, Refusal)(f"{text} (on {self._host})"))
+                text = truncate_line(msgspec.msgpack.decode(envelope.body, type=str), 1000)
+                errand.answer.set_exception(_REFUSALS.get(envelope.name, OllieError)(f"{text} (on {self._host})"))
         except (ValueError, RecursionError):
             fault = f"the answer from {self._host} makes no sense; end the ollie-outpost process there"
-            errand.answer.set_exception(Refusal(fault))
+            errand.answer.set_exception(OllieError(fault))
 
-    def refuse(self, error: Refusal, chosen: Callable[[Errand], bool]) -> None:
+    def refuse(self, error: OllieError, chosen: Callable[[Errand], bool]) -> None:
         for errand in list(self.open.values()):
             if chosen(errand) and not errand.answer.done():
                 errand.answer.set_exception(error)
@@ -96,11 +96,11 @@ class Errands:
     def _dispatch(self, ref: int) -> None:
         errand = self.open[ref]
         errand.sent, body = True, msgspec.Raw(wire.encode(errand.request))
-        self._send(Envelope(Kind.ASK, TOOLHOST, ref, type(errand.request).__name__, body))
+        self._send(Envelope(EnvelopeKind.ASK, TOOLHOST, ref, type(errand.request).__name__, body))
 
     def _withdraw(self, ref: int) -> None:
         if (errand := self.open.pop(ref, None)) and errand.sent:
-            self._send(Envelope(Kind.CANCEL, TOOLHOST, ref))
+            self._send(Envelope(EnvelopeKind.CANCEL, TOOLHOST, ref))
 
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ _MAX_UNACKNOWLEDGED = 20_000
 
 def name_of(host: str) -> str:
     """The same at every start of this service, and another for any other service or host."""
-    service = f"{os.uname().nodename}\0{os.path.realpath(paths.stored())}\0{host}"
+    service = f"{os.uname().nodename}\0{os.path.realpath(paths.data())}\0{host}"
     return "link-" + hashlib.sha256(os.fsencode(service)).hexdigest()[:10]
 
 
@@ -151,7 +151,7 @@ class Uplink:
         self._leaving = True
         connection, self.connection = self.connection, None
         if connection:
-            self.errands.add(Leave(), patient=False, at_once=True)
+            self.errands.add(StopRemote(), patient=False, at_once=True)
             await asyncio.wait([connection.ended])
         if self._keeper:
             self._keeper.cancel()
@@ -164,7 +164,7 @@ class Uplink:
             tried = self.target
             try:
                 await self._hold()
-            except (Refusal, OSError) as error:
+            except (OllieError, OSError) as error:
                 failures += 1
                 if tried == self.target and self._give_up(error, failures, self._loop.time() - since):
                     return
@@ -179,9 +179,9 @@ class Uplink:
     def _give_up(self, cause: Exception, failures: int, outage: float) -> bool:
         """Refuse the requests that have waited long enough. Returns whether to stop trying."""
         log.warning("cannot connect: %s", cause)
-        kind = BadConfig if isinstance(cause, BadConfig) else Refusal
+        kind = ConfigError if isinstance(cause, ConfigError) else OllieError
         error = kind(f"cannot use the remote host {self.target.host}: {cause}")
-        if kind is BadConfig or outage > self._bus.limits.outage_seconds:
+        if kind is ConfigError or outage > self._bus.limits.outage_seconds:
             self.errands.refuse(error, lambda errand: True)
             self._start_over("")  # Or a call that has been refused could still be delivered.
             return True
@@ -232,10 +232,10 @@ class Uplink:
     def _send(self, envelope: Envelope) -> None:
         self._channel.send(envelope)
 
-    def _receive(self, connection: Connection, parcel: Parcel) -> None:
+    def _receive(self, connection: Connection, parcel: Packet) -> None:
         if connection.ended.done() or not (envelope := self._channel.take(parcel)):
             return
-        if envelope.kind in (Kind.ANSWER, Kind.REFUSE):
+        if envelope.kind in (EnvelopeKind.ANSWER, EnvelopeKind.ERROR):
             self.errands.settle(envelope)
         elif len(self._channel.unacknowledged) < _MAX_UNACKNOWLEDGED:
             self.relay.receive(envelope)

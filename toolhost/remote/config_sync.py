@@ -9,10 +9,10 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 
 from protocol.config import files, tools
-from protocol.errors import BadConfig
-from protocol.messages.remote import Mirror
+from protocol.errors import ConfigError
+from protocol.messages.remote import SyncConfig
 from protocol.system import disk, paths
-from protocol.text import scrub
+from protocol.text import replace_surrogates
 from toolhost.paths import within, within_any
 
 log = logging.getLogger(__name__)
@@ -33,24 +33,24 @@ class Original:
         """The remote copy may have changed unseen."""
         self._copied = None
 
-    async def copy(self, ask: Callable[[Mirror], Awaitable[list[str]]]) -> None:
+    async def copy(self, ask: Callable[[SyncConfig], Awaitable[list[str]]]) -> None:
         """Raises BadConfig if the policy cannot be read: a remote tool must not run under a laxer one."""
         digests = dict(_shareable())
         if digests == self._copied:
             return
-        if lacking := digests.keys() & await ask(Mirror(digests)):
+        if lacking := digests.keys() & await ask(SyncConfig(digests)):
             try:
                 contents = {name: _read(paths.config(name)) for name in lacking}
             except OSError as error:
-                raise BadConfig(f"cannot read {error.filename}: {error.strerror}; try again") from None
+                raise ConfigError(f"cannot read {error.filename}: {error.strerror}; try again") from None
             digests |= {name: _digest(*content) for name, content in contents.items()}
-            await ask(Mirror(digests, contents))
+            await ask(SyncConfig(digests, contents))
         self._copied = digests
 
 
-def apply(request: Mirror) -> list[str]:
+def apply(request: SyncConfig) -> list[str]:
     """The remote side."""
-    top = paths.private(paths.config())
+    top = paths.make_private_dir(paths.config())
     for folder, _, names in os.walk(top, topdown=False):
         for path in (os.path.join(folder, name) for name in names):
             if os.path.relpath(path, top) not in request.digests:
@@ -58,8 +58,8 @@ def apply(request: Mirror) -> list[str]:
         if folder != top and not os.listdir(folder):
             os.rmdir(folder)
     for name, (executable, data) in request.contents.items():
-        paths.private(os.path.dirname(paths.config(name)))
-        disk.replace(paths.config(name), data, 0o700 if executable else 0o600)
+        paths.make_private_dir(os.path.dirname(paths.config(name)))
+        disk.write_atomic(paths.config(name), data, 0o700 if executable else 0o600)
     return [name for name, digest in request.digests.items() if _digest_of(paths.config(name)) != digest]
 
 
@@ -97,13 +97,15 @@ def _tool_files() -> Iterator[tuple[str, int]]:
 
 
 def _is_shown(name: str) -> bool:
-    return not name.startswith(".") and name not in ("__pycache__", "backends.conf") and name == scrub(name)
+    return (
+        not name.startswith(".") and name not in ("__pycache__", "backends.conf") and name == replace_surrogates(name)
+    )
 
 
 def _local_metas(top: str) -> Iterator[str]:
     """Tools that only ever run here may hold what should stay here."""
     for name in os.listdir(top) if os.access(f"{top}/.", os.R_OK) else ():
-        with contextlib.suppress(BadConfig):
+        with contextlib.suppress(ConfigError):
             if name.endswith(".meta") and all(form.local for form in tools.load(f"{top}/{name}")):
                 yield f"{top}/{name}"
 

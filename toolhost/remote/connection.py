@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import zmq
 
 from protocol import wire
-from protocol.messages.remote import Greeting, Parcel
+from protocol.messages.remote import Hello, Packet
 from protocol.system import paths
 from toolhost.remote.channel import MAX_BODY_BYTES, open_frame
 from toolhost.remote.install.installer import SILENCE_SECONDS, Card, Installer
@@ -28,9 +28,9 @@ class Connection:
         self._ssh, self.card = ssh, card
         loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = loop.create_future()
-        self._greeted: asyncio.Future[Greeting] = loop.create_future()
-        self._receive: Callable[[Parcel], None] | None = None
-        self._early: list[Parcel] = []
+        self._greeted: asyncio.Future[Hello] = loop.create_future()
+        self._receive: Callable[[Packet], None] | None = None
+        self._early: list[Packet] = []
         socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         socket.plain_username, socket.plain_password = b"link", card.secret.encode()
         socket.sndhwm, socket.rcvhwm, socket.maxmsgsize = 0, 64, _MAX_FRAME_BYTES
@@ -41,9 +41,9 @@ class Connection:
         monitor = socket.get_monitor_socket(events, f"inproc://{os.urandom(8).hex()}")
         socket.connect(f"ipc://{path}")
         self._socket = socket
-        self._ports = wire.Port(socket, self._hear), wire.Port(monitor, lambda _: self.end())
+        self._ports = wire.AsyncSocket(socket, self._hear), wire.AsyncSocket(monitor, lambda _: self.end())
 
-    async def greet(self, greeting: bytes) -> Greeting:
+    async def greet(self, greeting: bytes) -> Hello:
         self.transmit(greeting)
         try:
             async with asyncio.timeout(SILENCE_SECONDS):
@@ -55,7 +55,7 @@ class Connection:
                 raise Cut(ssh.NO_FORWARDING) from None
             raise await self._ssh.last_words() from None
 
-    def listen(self, receive: Callable[[Parcel], None]) -> None:
+    def listen(self, receive: Callable[[Packet], None]) -> None:
         self._receive = receive
         while self._early:
             receive(self._early.pop(0))
@@ -92,9 +92,9 @@ class Connection:
             frame = open_frame(frames[0])
         except (ValueError, RecursionError):
             return self.end()
-        if isinstance(frame, Greeting) == self._greeted.done():
+        if isinstance(frame, Hello) == self._greeted.done():
             return self.end()  # One greeting comes first, and no other.
-        if isinstance(frame, Greeting):
+        if isinstance(frame, Hello):
             return self._greeted.set_result(frame)
         return self._receive(frame) if self._receive else self._early.append(frame)
 

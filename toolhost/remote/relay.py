@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from protocol import wire
 from protocol.bus import Bus
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.messages import GATEWAY
-from protocol.messages.toolhost import Converse, Hear, Say
-from protocol.wire import Envelope, Kind
+from protocol.messages.toolhost import OpenTunnel, TunnelRead, TunnelWrite
+from protocol.wire import Envelope, EnvelopeKind
 
 Agent = tuple[str, str]
 """A session's id and an agent's."""
@@ -23,7 +23,7 @@ _MAX_LINES = 512
 _MAX_REQUESTS = 4 * _MAX_LINES
 _MAX_BYTES = 1 << 20
 _DECODERS: dict[str, Callable[[msgspec.Raw], Any]] = {
-    kind.__name__: msgspec.msgpack.Decoder(kind).decode for kind in (Converse, Say, Hear)
+    kind.__name__: msgspec.msgpack.Decoder(kind).decode for kind in (OpenTunnel, TunnelWrite, TunnelRead)
 }
 
 
@@ -46,21 +46,21 @@ class Relay:
             self._revoke(agent)
 
     def receive(self, envelope: Envelope) -> None:
-        if envelope.kind is Kind.CANCEL:
+        if envelope.kind is EnvelopeKind.CANCEL:
             if served := self._serving.pop(envelope.ref, None):
                 served[1].cancel()
             return None
-        told = envelope.kind is Kind.TELL
+        told = envelope.kind is EnvelopeKind.TELL
         try:
             agent, request, line = self._vet(envelope)
-        except Refusal as error:
-            return None if told else self._send(wire.refusal(GATEWAY, envelope.ref, error))
-        if told and isinstance(request, Say):
+        except OllieError as error:
+            return None if told else self._send(wire.error_envelope(GATEWAY, envelope.ref, error))
+        if told and isinstance(request, TunnelWrite):
             return self._bus.tell(GATEWAY, request)
         task = self._bus.spawn(self._pass_on(envelope.ref, request))
         self._serving[envelope.ref] = agent, task
-        if isinstance(request, Converse):
-            self._lines[line] = agent, request.line
+        if isinstance(request, OpenTunnel):
+            self._lines[line] = agent, request.tunnel
             task.add_done_callback(lambda _: self._lines.pop(line, None))
         return None
 
@@ -69,37 +69,37 @@ class Relay:
         while self._serving:
             self._serving.popitem()[1][1].cancel()
 
-    def _vet(self, envelope: Envelope) -> tuple[Agent, Converse | Say | Hear, str]:
+    def _vet(self, envelope: Envelope) -> tuple[Agent, OpenTunnel | TunnelWrite | TunnelRead, str]:
         """Whose request it is, its form for the gateway, and the remote name of its line."""
         decode = _DECODERS.get(envelope.name)
         if not decode or envelope.peer != GATEWAY or len(envelope.body) > _MAX_BYTES:
-            raise Refusal("a remote tool host may only relay 9P")
+            raise OllieError("a remote tool host may only relay 9P")
         try:
-            request: Converse | Say | Hear = decode(envelope.body)
+            request: OpenTunnel | TunnelWrite | TunnelRead = decode(envelope.body)
         except (ValueError, RecursionError):
-            raise Refusal("the request is malformed") from None
+            raise OllieError("the request is malformed") from None
         if envelope.ref in self._serving or len(self._serving) >= _MAX_REQUESTS:
-            raise Refusal("too many requests are open; close some connections")
-        if not isinstance(request, Converse):
-            agent, alias = self._lines.get(request.line, (("", ""), ""))
-        elif request.line in self._lines or len(self._lines) >= _MAX_LINES:
-            raise Refusal("too many connections are open; close some")
+            raise OllieError("too many requests are open; close some connections")
+        if not isinstance(request, OpenTunnel):
+            agent, alias = self._lines.get(request.tunnel, (("", ""), ""))
+        elif request.tunnel in self._lines or len(self._lines) >= _MAX_LINES:
+            raise OllieError("too many connections are open; close some")
         else:
             agent, alias = (request.session, request.agent), os.urandom(16).hex()
         if agent not in self._running:
-            raise Refusal("permission denied: the right to the file tree ends with the tool call")
-        return agent, replace(request, line=alias), request.line
+            raise OllieError("permission denied: the right to the file tree ends with the tool call")
+        return agent, replace(request, tunnel=alias), request.tunnel
 
-    async def _pass_on(self, ref: int, request: Converse | Say | Hear) -> None:
+    async def _pass_on(self, ref: int, request: OpenTunnel | TunnelWrite | TunnelRead) -> None:
         try:
-            body = wire.encode(await self._bus.ask(GATEWAY, request, Kind.ASK_ONCE))
-            answer = Envelope(Kind.ANSWER, GATEWAY, ref, body=msgspec.Raw(body))
-        except Refusal as error:
-            answer = wire.refusal(GATEWAY, ref, error)
+            body = wire.encode(await self._bus.ask(GATEWAY, request, EnvelopeKind.ASK_ONCE))
+            answer = Envelope(EnvelopeKind.ANSWER, GATEWAY, ref, body=msgspec.Raw(body))
+        except OllieError as error:
+            answer = wire.error_envelope(GATEWAY, ref, error)
         if self._serving.pop(ref, None):
             self._send(answer)
 
     def _revoke(self, agent: Agent) -> None:
         for ref in [ref for ref, (whose, _) in self._serving.items() if whose == agent]:
             self._serving.pop(ref)[1].cancel()
-            self._send(wire.refusal(GATEWAY, ref, Refusal("the tool call has ended")))
+            self._send(wire.error_envelope(GATEWAY, ref, OllieError("the tool call has ended")))

@@ -17,13 +17,13 @@ from protocol import wire
 from protocol.bus import Bus, handles
 from protocol.config import sandbox
 from protocol.config.limits import Limits
-from protocol.errors import BadConfig, Lost, Refusal
+from protocol.errors import ActorDied, ConfigError, OllieError
 from protocol.messages import TOOLHOST
 from protocol.messages.instructions import ReadSkill
-from protocol.messages.remote import Greeting, Leave, Mirror
-from protocol.messages.toolhost import ListTools, Release, RunTool
+from protocol.messages.remote import Hello, StopRemote, SyncConfig
+from protocol.messages.toolhost import ListTools, ReleaseCalls, RunTool
 from protocol.system import disk, logs, paths, tool_marker
-from protocol.wire import Envelope, Kind
+from protocol.wire import Envelope, EnvelopeKind
 from toolhost import actor
 from toolhost.remote import config_sync
 from toolhost.remote.channel import MAX_BODY_BYTES, Channel, open_frame
@@ -32,7 +32,7 @@ from toolhost.remote.channel import MAX_BODY_BYTES, Channel, open_frame
 
 
 class Gate:
-    def __init__(self, path: str, greet: Callable[[Greeting], Channel], receive: Callable[[Envelope], None]) -> None:
+    def __init__(self, path: str, greet: Callable[[Hello], Channel], receive: Callable[[Envelope], None]) -> None:
         """`greet` chooses the channel for a new connection."""
         self._greet, self._deliver = greet, receive
         self.secret = os.urandom(16).hex().encode()
@@ -41,13 +41,13 @@ class Gate:
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
         doorman = context.socket(zmq.ROUTER)
         doorman.bind("inproc://zeromq.zap.01")
-        self._doorman = wire.Port(doorman, self._authenticate)
+        self._doorman = wire.AsyncSocket(doorman, self._authenticate)
         socket = context.socket(zmq.ROUTER)
         socket.plain_server = socket.router_mandatory = True
         socket.zap_domain = b"ollie"
         socket.sndhwm = 0
         socket.bind(f"ipc://{path}")
-        self._port = wire.Port(socket, self._receive)
+        self._port = wire.AsyncSocket(socket, self._receive)
 
     def knock(self) -> bool:
         """Whether a link is there. ZeroMQ drops one whose heartbeats have stopped."""
@@ -63,7 +63,7 @@ class Gate:
 
     def _receive(self, frames: list[bytes]) -> None:
         route, frame = frames[0], open_frame(frames[1])
-        if isinstance(frame, Greeting):
+        if isinstance(frame, Hello):
             self._route, known = route, self.channel
             self.channel = self._greet(frame)
             self._transmit(self.channel.greeting())
@@ -118,11 +118,11 @@ class Outpost:
         """The agents that may yet come for a result."""
 
     @handles
-    async def mirror(self, request: Mirror) -> list[str]:
+    async def mirror(self, request: SyncConfig) -> list[str]:
         return config_sync.apply(request)
 
     @handles
-    async def leave(self, request: Leave) -> None:
+    async def leave(self, request: StopRemote) -> None:
         self.leaving.set()
 
     async def leave_when_abandoned(self, lock: int) -> None:
@@ -136,35 +136,37 @@ class Outpost:
             if loop.time() - self._seen > patience or _is_removed(lock):
                 self.leaving.set()
 
-    def _greet(self, greeting: Greeting) -> Channel:
+    def _greet(self, greeting: Hello) -> Channel:
         self._seen = asyncio.get_running_loop().time()
         if greeting.stream and greeting.stream == self.gate.channel.stream:
             return self.gate.channel
         # Another life of the link. Calls go on, as they do when an agent dies, and it will ask for them.
         while self._owed:
-            self.bus.receive(Envelope(Kind.CANCEL, "link", self._owed.pop()))
+            self.bus.receive(Envelope(EnvelopeKind.CANCEL, "link", self._owed.pop()))
         while self._asked:
-            self.bus.receive(wire.refusal("link", self._asked.pop(), Lost("the link died")))
+            self.bus.receive(wire.error_envelope("link", self._asked.pop(), ActorDied("the link died")))
         return Channel(os.urandom(8).hex())
 
     def _receive(self, envelope: Envelope) -> None:
-        if envelope.kind is Kind.ASK:
+        if envelope.kind is EnvelopeKind.ASK:
             self._owed.add(envelope.ref)
             envelope.body = self._settle(envelope.name, envelope.body)
         else:
-            (self._owed if envelope.kind is Kind.CANCEL else self._asked).discard(envelope.ref)
+            (self._owed if envelope.kind is EnvelopeKind.CANCEL else self._asked).discard(envelope.ref)
         self.bus.receive(envelope)
 
     def _send(self, envelope: Envelope) -> None:
-        if envelope.kind is Kind.READY:
+        if envelope.kind is EnvelopeKind.READY:
             return self.ready.set()
-        if envelope.kind in (Kind.ANSWER, Kind.REFUSE):
+        if envelope.kind in (EnvelopeKind.ANSWER, EnvelopeKind.ERROR):
             self._owed.discard(envelope.ref)
             if len(envelope.body) > MAX_BODY_BYTES:  # It would be sent again over each new connection, and end it.
-                envelope = wire.refusal(envelope.peer, envelope.ref, Refusal("the answer is too large; ask for less"))
-        elif envelope.kind is Kind.CANCEL:
+                envelope = wire.error_envelope(
+                    envelope.peer, envelope.ref, OllieError("the answer is too large; ask for less")
+                )
+        elif envelope.kind is EnvelopeKind.CANCEL:
             self._asked.discard(envelope.ref)
-        elif envelope.kind is not Kind.TELL:
+        elif envelope.kind is not EnvelopeKind.TELL:
             self._asked.add(envelope.ref)
         return None if self.leaving.is_set() else self.gate.channel.send(envelope)
 
@@ -173,20 +175,20 @@ class Outpost:
         if name == RunTool.__name__:
             call = msgspec.msgpack.decode(body, type=RunTool)
             self._in_turn.add(call.caller.agent)
-            environment = self._environment(call.caller.environment, call.caller.cwd)
+            environment = self._environment(call.caller.environment, call.caller.workspace.cwd)
             call.caller = replace(call.caller, environment=environment)
             return msgspec.Raw(wire.encode(call))
         if name in (ListTools.__name__, ReadSkill.__name__):
             request = msgspec.msgpack.decode(body)
             return msgspec.Raw(wire.encode(request | {"environment": self._environment(request["environment"])}))
-        if name == Release.__name__:
-            self._in_turn.discard(msgspec.msgpack.decode(body, type=Release).agent)
+        if name == ReleaseCalls.__name__:
+            self._in_turn.discard(msgspec.msgpack.decode(body, type=ReleaseCalls).agent)
         return body
 
     def _environment(self, changes: dict[str, str], cwd: str | None = None) -> dict[str, str]:
         try:
             passed = sandbox.tool_environment(self._login, cwd)
-        except (BadConfig, ValueError):  # The call will say so, unless it does without the sandbox.
+        except (ConfigError, ValueError):  # The call will say so, unless it does without the sandbox.
             passed = {"PATH": self._login.get("PATH", os.defpath)}
         return {name: value for name, value in (passed | changes).items() if value and _is_text(name + value)}
 
@@ -219,7 +221,7 @@ async def serve(limits: Limits, lock: int) -> None:
         "secret": outpost.gate.secret.decode(),
         "config": paths.config(),
     }
-    disk.replace(paths.runtime("card"), msgspec.json.encode(card))
+    disk.write_atomic(paths.runtime("card"), msgspec.json.encode(card))
     if not host.done():
         os.write(1, b"ready\n")
         os.dup2(2, 1)
@@ -240,7 +242,7 @@ def main() -> None:
     fcntl.lockf(lock := os.open(paths.runtime("lock"), os.O_WRONLY), fcntl.LOCK_EX)
     with open("/proc/self/comm", "w") as file:
         file.write("ollie-outpost")
-    paths.private(os.path.dirname(logs.path()))
-    logs.begin("outpost")
-    tool_marker.sweep()
+    paths.make_private_dir(os.path.dirname(logs.path()))
+    logs.setup("outpost")
+    tool_marker.kill_marked()
     asyncio.run(serve(msgspec.json.decode(limits, type=Limits), lock))

@@ -6,7 +6,7 @@ It lets the .ollie-sandbox.yaml in DIR widen the sandbox, until that file change
 import sys
 
 from protocol.config import sandbox
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from toolhost.remote import server
 
 
@@ -18,7 +18,7 @@ def main() -> int:
     server.move_in(root, "shared")
     try:
         grants = sandbox.trust(words[0] if words else ".")
-    except (Refusal, OSError) as error:
+    except (OllieError, OSError) as error:
         print(f"trust: {error}", file=sys.stderr)
         return 1
     print("Trusted until the file changes. Tools may now:", *grants, sep="\n  ")

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import os
 
-from protocol.config.sandbox import Network
-from protocol.errors import Refusal
+from protocol.config.sandbox import NetworkPolicy
+from protocol.errors import OllieError
 from protocol.system import paths
 from toolhost.launcher import syscalls
 from toolhost.launcher.client import Job, Launcher, NotStarted, SetupFailed
@@ -29,7 +29,7 @@ class Cell:
         self._identities = self._identify(survey)
         abi = landlock_rules.abi()
         self.internet: seccomp.Internet = (
-            "open" if plan.network.open else "tcp" if landlock_rules.ports(plan.network, abi) else "closed"
+            "open" if plan.network.is_open else "tcp" if landlock_rules.ports(plan.network, abi) else "closed"
         )
         self.filters = seccomp.programs(abi, self.internet, bool(launcher))
         self.ruleset = landlock_rules.build(plan.rules, plan.network, abi)
@@ -73,13 +73,13 @@ class Cells:
         if os.environ.get("OLLIE_USERNS") == "0":
             return "OLLIE_USERNS is 0"
         if not self._probe:
-            trial = Plan((), Network(), pins=("/dev/null",))
+            trial = Plan((), NetworkPolicy(), pins=("/dev/null",))
             self._probe = self._launcher.build(_layout(trial, abi), landlock_rules.build((), trial.network, abi))
         try:
             await self._probe.wait()
         except SetupFailed as error:
             return str(error)
-        except Refusal:  # The launcher's trouble says nothing about the kernel.
+        except OllieError:  # The launcher's trouble says nothing about the kernel.
             self._probe = None
             raise
         return ""
@@ -101,9 +101,9 @@ class Cells:
         cell = self._drop(needs)
         if not cell or not cell.survey.still_true():
             # A tool must not be the one to create these, and memory must exist to be granted.
-            for directory in (paths.config(), paths.stored("optmem"), paths.state(), paths.runtime()):
+            for directory in (paths.config(), paths.data("optmem"), paths.state(), paths.runtime()):
                 with contextlib.suppress(OSError):
-                    paths.private(directory)
+                    paths.make_private_dir(directory)
             survey = Survey()
             wanted = plan.make(needs, survey, namespaces)
             if not cell or not cell.fits(wanted, survey):
@@ -118,7 +118,7 @@ class Cells:
                 await cell.builder.wait()
                 if not cell.namespaces:
                     raise NotStarted("its namespaces were lost")
-            except Refusal:
+            except OllieError:
                 self._drop(needs)
                 raise
         return cell

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
 from protocol.config import files
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 
 T = TypeVar("T")
 _MAX_LINKS = 40
@@ -132,5 +132,5 @@ def _target(path: str) -> str:
 def _text(path: str) -> str:
     try:
         return os.fsdecode(files.read_bytes(path))
-    except BadConfig:
+    except ConfigError:
         return ""

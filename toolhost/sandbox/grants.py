@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from protocol.config import embedding, files, sandbox
-from protocol.config.sandbox import Place, Policy
-from protocol.errors import BadConfig, Refusal
+from protocol.config.sandbox import PathPattern, SandboxPolicy
+from protocol.errors import ConfigError, OllieError
 from protocol.system import paths
 from toolhost import installation
 from toolhost.paths import beneath, overlap, within, within_any
@@ -25,12 +25,12 @@ class Needs(NamedTuple):
     """All that a sandbox depends on, but for the state of the file system."""
 
     cwd: str
-    policy: Policy
+    policy: SandboxPolicy
     scratch: Scratch
     variables: tuple[tuple[str, str], ...] = ()
     """The caller's environment, for the policy's `$NAME`."""
     read_only: bool = False
-    tool_grants: tuple[tuple[str, Place], ...] = ()
+    tool_grants: tuple[tuple[str, PathPattern], ...] = ()
     other_projects: frozenset[str] = frozenset()
     """Where the session's other agents write."""
 
@@ -85,19 +85,19 @@ class Grants:
         cwd = self.needs.cwd
         for what, path in (("your home directory", self.home), ("/tmp", self._vital[0])):
             if within(path, cwd):
-                raise Refusal(
+                raise OllieError(
                     f"{cwd} {'is' if path == cwd else 'contains'} {what}, which the sandbox keeps closed; "
                     "work in a project's own directory, or pass --yolo to do without the sandbox"
                 )
         for why, routes in (("is Ollie's own", self._own), ("the sandbox policy denies", self._denied)):
             for route in routes:
                 if within(cwd, route.real):
-                    raise Refusal(
+                    raise OllieError(
                         f"{cwd} lies in {route.real}, which {why} and is closed to tools; "
                         "work in another directory, or pass --yolo to do without the sandbox"
                     )
 
-    def routes(self, place: Place) -> Iterator[Route]:
+    def routes(self, place: PathPattern) -> Iterator[Route]:
         if not place.root.startswith("$"):
             root = self._roots.get(place.root, place.root)
             paths = self.survey.matches(root, place.rest) if root is not None else []
@@ -263,7 +263,7 @@ def _add_own(grants: Grants) -> None:
 
 def _add_skills(grants: Grants) -> None:
     """A skill's instructions may send the model to the scripts and notes beside them."""
-    with contextlib.suppress(BadConfig):
-        text = files.to_text(os.fsencode(grants.survey.text(embedding.path())))
+    with contextlib.suppress(ConfigError):
+        text = files.decode_config(os.fsencode(grants.survey.text(embedding.path())))
         for folder in embedding.parse(embedding.path(), text).skill_dirs:
             grants.infer(folder)

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 import landlock
 from landlock import FSAccess
 
-from protocol.config.sandbox import Network
-from protocol.errors import Refusal
+from protocol.config.sandbox import NetworkPolicy
+from protocol.errors import OllieError
 from toolhost.launcher import syscalls
 from toolhost.launcher.syscalls import Handle
 
@@ -48,7 +48,9 @@ def abi() -> int:
     """The Landlock version in use, which OLLIE_LANDLOCK_ABI can lower. Raises Refusal if there is none."""
     cure = "or pass --yolo to run tools without a sandbox"
     if syscalls.MACHINE not in syscalls.AUDIT_ARCH:
-        raise Refusal(f"the sandbox does not support {syscalls.MACHINE}; use {', '.join(syscalls.AUDIT_ARCH)}, {cure}")
+        raise OllieError(
+            f"the sandbox does not support {syscalls.MACHINE}; use {', '.join(syscalls.AUDIT_ARCH)}, {cure}"
+        )
     try:
         ctypes.set_errno(0)  # The package takes a stale errno for a failure.
         version: int = landlock.landlock_abi_version()
@@ -57,7 +59,7 @@ def abi() -> int:
     cap = os.environ.get("OLLIE_LANDLOCK_ABI", "")
     version = min(version, int(cap)) if cap.isdecimal() else version
     if version < 1:
-        raise Refusal(
+        raise OllieError(
             "this kernel offers no Landlock; use Linux 5.13 or later with `landlock` in the boot option lsm= "
             f"(a container must allow its system calls), {cure}"
         )
@@ -68,20 +70,20 @@ def handled(version: int) -> int:
     return _ALL & ~sum(int(right) for right, since in _SINCE.items() if version < since)
 
 
-def ports(network: Network, version: int) -> list[tuple[int, int]]:
+def ports(network: NetworkPolicy, version: int) -> list[tuple[int, int]]:
     """The rights and ports that a restricted network leaves: none, on a kernel without port rules."""
-    if network.open or network.enabled is False or version < PORTS_ABI:
+    if network.is_open or network.enabled is False or version < PORTS_ABI:
         return []
     connect = (*network.connect_tcp, DNS_PORT) if network.connect_tcp else ()
     return [*((_CONNECT_TCP, port) for port in connect), *((_BIND_TCP, port) for port in network.bind_tcp)]
 
 
-def build(rules: Iterable[tuple[str, str]], network: Network, version: int) -> Handle:
+def build(rules: Iterable[tuple[str, str]], network: NetworkPolicy, version: int) -> Handle:
     files = handled(version)
     attributes = struct.pack(
         "3Q",
         files,
-        _BIND_TCP | _CONNECT_TCP if version >= PORTS_ABI and not network.open else 0,
+        _BIND_TCP | _CONNECT_TCP if version >= PORTS_ABI and not network.is_open else 0,
         _SIGNALS_AND_ABSTRACT_SOCKETS if version >= SCOPES_ABI else 0,
     )
     # An older kernel takes the longer structure, as long as what it does not know is zero.

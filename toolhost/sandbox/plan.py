@@ -5,8 +5,8 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from protocol.config.sandbox import Network
-from protocol.errors import Refusal
+from protocol.config.sandbox import NetworkPolicy
+from protocol.errors import OllieError
 from toolhost.launcher.messages import HIDDEN, READ_ONLY, WRITABLE
 from toolhost.paths import beneath, overlap, within, within_any
 from toolhost.sandbox.fs_view import Route, Survey
@@ -18,7 +18,7 @@ _SHM = "/dev/shm"
 class Plan(NamedTuple):
     rules: tuple[tuple[str, str], ...]
     """Paths, each with a key of `ruleset.RIGHTS`."""
-    network: Network
+    network: NetworkPolicy
     mounts: tuple[tuple[str, str], ...] = ()
     pins: tuple[str, ...] = ()
     unwanted: tuple[str, ...] = ()
@@ -31,16 +31,16 @@ def make(needs: Needs, survey: Survey, namespaces: bool) -> Plan:
     for directory in sorted(survey.blind):
         real = os.path.realpath(directory)
         if any(within(real, root) for root, _ in grants.allowed) and os.stat(real).st_uid == os.getuid():
-            raise Refusal(f"the sandbox cannot see what it must protect in {real}; run chmod u+rx on that")
+            raise OllieError(f"the sandbox cannot see what it must protect in {real}; run chmod u+rx on that")
     return (_with_mounts if namespaces else _with_rules_alone)(grants, survey, needs.policy.network)
 
 
-def _with_mounts(grants: Grants, survey: Survey, network: Network) -> Plan:
+def _with_mounts(grants: Grants, survey: Survey, network: NetworkPolicy) -> Plan:
     writable = _writable(grants, survey)
     closed = {route.real for route in grants.closed if route.exists and _is_reachable(route.real, grants, survey)}
     for route in grants.closed + grants.sealed:
         if not route.exists and route.links and within_any(route.real, writable):
-            raise Refusal(
+            raise OllieError(
                 f"{route.links[0]} is a link to {route.real}, which does not exist and which a tool could "
                 "create; remove the link"
             )
@@ -82,12 +82,12 @@ def _mounts(writable: set[str], readable: set[str], kept: set[str], closed: set[
     return mounts
 
 
-def _with_rules_alone(grants: Grants, survey: Survey, network: Network) -> Plan:
+def _with_rules_alone(grants: Grants, survey: Survey, network: NetworkPolicy) -> Plan:
     writable = _writable(grants, survey)
     for route in grants.closed + grants.sealed:
         for root in writable:
             if any(within(step, root) for step in (route.real, *route.links)):
-                raise Refusal(
+                raise OllieError(
                     f"tools must be kept from {route.real}, but may write {root}, which leads to it. Without "
                     "user namespaces that cannot be enforced (`ollie doctor` says how to allow them); move "
                     "one of the two, or pass --yolo to do without the sandbox"

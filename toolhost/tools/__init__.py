@@ -13,7 +13,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from toolhost.tools.common.call import Arguments, Envelope, Failure, explain, utf8
+from toolhost.tools.common.call import Arguments, Envelope, ToolError, explain, utf8
 
 # Each of these is the function `run` in the module of its name.
 _PRELOADED = (
@@ -89,7 +89,7 @@ def run(name: str) -> int:
         return _answer(f"there is no shipped tool called {name!r}; there are {', '.join(TOOLS)}", 2)
     try:
         return _answer(_load(name)(_arguments()), 0)
-    except Failure as failure:
+    except ToolError as failure:
         return _answer(str(failure), 1)
     except OSError as error:
         return _answer(str(explain(f"run {name}", error)), 1)
@@ -127,9 +127,9 @@ def _arguments() -> Arguments:
     try:
         values = json.loads(b"".join(pieces).decode("utf-8", "replace").removeprefix("\ufeff") or "{}")
     except ValueError as error:
-        raise Failure(f"the arguments are not JSON ({error}); send one object on standard input") from None
+        raise ToolError(f"the arguments are not JSON ({error}); send one object on standard input") from None
     if not isinstance(values, dict):
-        raise Failure('the arguments must be a JSON object, such as {"path": "README.md"}')
+        raise ToolError('the arguments must be a JSON object, such as {"path": "README.md"}')
     return Arguments(values)
 
 

@@ -3,9 +3,9 @@
 import os
 
 from toolhost.tools.common import diff, nearest, save
-from toolhost.tools.common.call import Arguments, Failure, explain
+from toolhost.tools.common.call import Arguments, ToolError, explain
 from toolhost.tools.common.display import printable, quoted
-from toolhost.tools.common.encoding import Layout
+from toolhost.tools.common.encoding import TextFormat
 from toolhost.tools.common.files import LARGEST, contents, decoded, open_regular
 from toolhost.tools.common.splice import spelled, splice
 from toolhost.tools.lsp.client import with_new_errors
@@ -17,15 +17,15 @@ def run(arguments: Arguments) -> str:
     path, everywhere = arguments.path(), arguments.flag("replace_all")
     old, new = arguments.text("old_string"), arguments.text("new_string")
     if not old:
-        raise Failure("old_string is empty; give the text to replace, or use file_write for a whole file")
+        raise ToolError("old_string is empty; give the text to replace, or use file_write for a whole file")
     if old == new:
-        raise Failure("old_string and new_string are the same; put the changed text in new_string")
+        raise ToolError("old_string and new_string are the same; put the changed text in new_string")
     try:
         fd = open_regular(path, os.O_RDWR)
         layout, before = _load(path, fd)
         after, count = _edit(path, before, layout, old, new, everywhere)
         if after == before:
-            raise Failure(f"{quoted(path)} reads like new_string already; there is nothing to change")
+            raise ToolError(f"{quoted(path)} reads like new_string already; there is nothing to change")
         # Before saving, so that nothing can fail once the file has changed.
         report = diff.unified(path, layout.unix(before), layout.unix(after))
         save.overwrite(path, fd, layout.encode(after))
@@ -36,17 +36,17 @@ def run(arguments: Arguments) -> str:
     return with_new_errors(report, path, before)
 
 
-def _load(path: str, fd: int) -> tuple[Layout, str]:
+def _load(path: str, fd: int) -> tuple[TextFormat, str]:
     data = contents(fd)
     if data is None:
-        raise Failure(f"{quoted(path)} is over {LARGEST >> 20} MiB; edit it with the shell (sed -i)")
-    layout = Layout(data)
+        raise ToolError(f"{quoted(path)} is over {LARGEST >> 20} MiB; edit it with the shell (sed -i)")
+    layout = TextFormat(data)
     if layout.binary:
-        raise Failure(f"{quoted(path)} is a binary file; change it with a program made for its format")
+        raise ToolError(f"{quoted(path)} is a binary file; change it with a program made for its format")
     return layout, decoded(path, layout, data)
 
 
-def _edit(path: str, text: str, layout: Layout, old: str, new: str, everywhere: bool) -> tuple[str, int]:
+def _edit(path: str, text: str, layout: TextFormat, old: str, new: str, everywhere: bool) -> tuple[str, int]:
     if layout.mark and old.startswith("\ufeff") and len(old) > 1:  # copied from the output of cat
         old, new = old[1:], new.removeprefix("\ufeff")
     if "\r" in old and old in text:  # whoever spells out a CR means the line endings as written
@@ -56,7 +56,7 @@ def _edit(path: str, text: str, layout: Layout, old: str, new: str, everywhere: 
         new = new.replace("\r\n", "\n")
     seen, old = printable(layout.unix(text)), printable(layout.unix(old))
     if old not in seen:
-        raise Failure(f"old_string is not in {quoted(path)}. {nearest.advice(seen, old, new)}")
+        raise ToolError(f"old_string is not in {quoted(path)}. {nearest.advice(seen, old, new)}")
     count = _count(path, seen, old, everywhere)
     return text.replace(old, new) if seen == text else splice(text, layout, seen, old, new), count
 
@@ -71,7 +71,7 @@ def _count(path: str, text: str, old: str, everywhere: bool) -> int:
         lines.append(lines[-1] + text.count("\n", at, following))
         at = following
     listed = ", ".join(map(str, dict.fromkeys(lines))) + (", …" if following >= 0 else "")
-    raise Failure(
+    raise ToolError(
         f"old_string occurs {max(count, len(lines)):,} times in {quoted(path)} "
         f"({'lines' if ',' in listed else 'line'} {listed}); "
         "add the text around the one you mean, or set replace_all"

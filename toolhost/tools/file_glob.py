@@ -3,7 +3,7 @@
 import os
 import re
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.common import search
 from toolhost.tools.common.call import Arguments
 from toolhost.tools.common.display import fitting, quoted
@@ -23,7 +23,7 @@ def run(arguments: Arguments) -> str:
         return "No files match. (Ignored files are skipped; to search an ignored folder, give it as path.)"
     rows = fitting([quoted(tree.prefix + name) for name in found[:_MOST]])
     if len(rows) < len(found):
-        rows.append(f"[The first {len(rows)} of {counted(len(found), 'file')}. Narrow the pattern or path.]")
+        rows.append(f"[The first {len(rows)} of {pluralize(len(found), 'file')}. Narrow the pattern or path.]")
     return "\n".join(rows)
 
 

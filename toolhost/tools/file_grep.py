@@ -4,9 +4,9 @@ import os
 import re
 from itertools import islice
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.common import search
-from toolhost.tools.common.call import Arguments, Failure, explain
+from toolhost.tools.common.call import Arguments, ToolError, explain
 from toolhost.tools.common.display import excerpt, fitting, printable, quoted
 from toolhost.tools.common.files import open_regular
 from toolhost.tools.common.search.tree import Glob, Tree
@@ -35,7 +35,7 @@ def run(arguments: Arguments) -> str:
     )
     if len(rows) < total:
         rows.append(
-            f"[The first {len(rows)} of {counted(total, 'matching line')} in {counted(len(counts), 'file')}. "
+            f"[The first {len(rows)} of {pluralize(total, 'matching line')} in {pluralize(len(counts), 'file')}. "
             "Narrow the pattern, path or glob.]"
         )
     return "\n".join(rows)
@@ -50,7 +50,7 @@ def _place(path: str, glob: str) -> Tree | str:
         os.close(open_regular(path))
     except OSError as error:
         if isinstance(error, FileNotFoundError) and "*" in path:
-            raise Failure(f"there is no {quoted(path)}; give a pattern for file names as glob") from None
+            raise ToolError(f"there is no {quoted(path)}; give a pattern for file names as glob") from None
         raise explain(f"search {quoted(path)}", error) from None
     return path
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 
 from protocol import images
-from protocol.text import counted
-from toolhost.tools.common.call import Arguments, Envelope, Failure, explain
+from protocol.text import pluralize
+from toolhost.tools.common.call import Arguments, Envelope, ToolError, explain
 from toolhost.tools.common.display import BUDGET, fitting, printable, quoted
-from toolhost.tools.common.encoding import HEAD, Layout, has_strays
+from toolhost.tools.common.encoding import HEAD, TextFormat, has_strays
 from toolhost.tools.common.files import open_regular
 
 _LINES = 2000
@@ -20,7 +20,7 @@ def run(arguments: Arguments) -> str:
     path = arguments.path()
     offset, limit = arguments.number("offset", 1), arguments.number("limit", 0)
     if offset < 0 or limit < 0:
-        raise Failure("offset and limit cannot be negative; offset counts lines from 1")
+        raise ToolError("offset and limit cannot be negative; offset counts lines from 1")
     try:
         if os.path.isdir(path):
             return _directory(path)
@@ -32,9 +32,9 @@ def run(arguments: Arguments) -> str:
 def _picture(path: str, kind: str, data: bytes) -> Envelope:
     import binascii
 
-    if fault := images.fault(data):
-        raise Failure(f"cannot show {quoted(path)}: {fault}")
-    caption = {"type": "text", "text": f"{quoted(path)} is a picture ({kind}, {counted(len(data), 'byte')})."}
+    if fault := images.rejection_reason(data):
+        raise ToolError(f"cannot show {quoted(path)}: {fault}")
+    caption = {"type": "text", "text": f"{quoted(path)} is a picture ({kind}, {pluralize(len(data), 'byte')})."}
     picture = {"type": "image", "mimeType": kind, "data": binascii.b2a_base64(data, newline=False).decode()}
     return Envelope(json.dumps({"content": [caption, picture]}))
 
@@ -43,11 +43,11 @@ def _page(path: str, offset: int, limit: int) -> str:
     fd = open_regular(path)
     head, size = os.read(fd, HEAD), os.fstat(fd).st_size
     if kind := images.media_type(head):
-        return _picture(path, kind, head + os.read(fd, images.MOST_BYTES))
-    layout = Layout(head)
+        return _picture(path, kind, head + os.read(fd, images.MAX_BYTES))
+    layout = TextFormat(head)
     if layout.binary:
-        raise Failure(
-            f"{quoted(path)} is a binary file of {counted(size, 'byte')}; "
+        raise ToolError(
+            f"{quoted(path)} is a binary file of {pluralize(size, 'byte')}; "
             "look at it with the shell (file, xxd, strings)"
         )
     reader = _Reader(_pieces(fd, head, layout))
@@ -69,7 +69,7 @@ def _page(path: str, offset: int, limit: int) -> str:
             clipped = clipped or number
 
     if not rows and skipped:
-        raise Failure(f"{quoted(path)} has only {counted(skipped, 'line')}; use a smaller offset")
+        raise ToolError(f"{quoted(path)} has only {pluralize(skipped, 'line')}; use a smaller offset")
     if not rows:
         return "[The file is empty.]"
     text = "\n".join(rows)
@@ -81,7 +81,7 @@ def _page(path: str, offset: int, limit: int) -> str:
     return "\n".join([printable(text), *notes])
 
 
-def _pieces(fd: int, head: bytes, layout: Layout) -> Iterator[str]:
+def _pieces(fd: int, head: bytes, layout: TextFormat) -> Iterator[str]:
     """The file's text with LF endings, a bounded piece at a time."""
     errors = layout.errors if layout.codec == "utf-8" else "replace"
     decoder = codecs.getincrementaldecoder(layout.codec)(errors)

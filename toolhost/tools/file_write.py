@@ -2,11 +2,11 @@
 
 import os
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.common import diff, save
-from toolhost.tools.common.call import Arguments, Failure, explain
+from toolhost.tools.common.call import Arguments, ToolError, explain
 from toolhost.tools.common.display import quoted
-from toolhost.tools.common.encoding import Layout, as_legacy
+from toolhost.tools.common.encoding import TextFormat, as_legacy
 from toolhost.tools.common.files import contents, open_regular
 from toolhost.tools.lsp.client import with_new_errors
 
@@ -14,7 +14,7 @@ from toolhost.tools.lsp.client import with_new_errors
 def run(arguments: Arguments) -> str:
     path, text = arguments.path(), arguments.text("content")
     if os.path.basename(path) in ("", ".", ".."):
-        raise Failure(f"{quoted(path)} names a directory; add the file's name")
+        raise ToolError(f"{quoted(path)} names a directory; add the file's name")
     try:
         try:
             fd = open_regular(path, os.O_RDWR)
@@ -32,7 +32,7 @@ def _create(path: str, text: str) -> str:
 
 def _replace(path: str, fd: int, text: str) -> str:
     held = contents(fd)
-    layout = Layout(held or b"")
+    layout = TextFormat(held or b"")
     try:
         before = None if held is None or layout.binary else layout.decode(held)
     except UnicodeDecodeError:
@@ -40,7 +40,7 @@ def _replace(path: str, fd: int, text: str) -> str:
     if before is None:
         data = text.encode()
         save.overwrite(path, fd, data)
-        return f"Replaced {quoted(path)}, which was binary or huge, with {counted(len(data), 'byte')}."
+        return f"Replaced {quoted(path)}, which was binary or huge, with {pluralize(len(data), 'byte')}."
 
     after, notes = _conform(text, before, layout)
     data = layout.encode(after) if text else b""
@@ -51,7 +51,7 @@ def _replace(path: str, fd: int, text: str) -> str:
     return with_new_errors("\n".join([report, *notes]), path, before)
 
 
-def _conform(text: str, before: str, layout: Layout) -> tuple[str, list[str]]:
+def _conform(text: str, before: str, layout: TextFormat) -> tuple[str, list[str]]:
     """The model cannot see a file's mark, encoding or endings, so a rewrite is not meant to change them."""
     kept, notes = [], []
     if layout.mark and text:

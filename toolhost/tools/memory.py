@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from protocol.system import disk, paths
-from protocol.text import counted
-from toolhost.tools.common.call import Arguments, Failure
+from protocol.text import pluralize
+from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.common.display import fitting, printable
 
 # Ranges of notes, which form a binary tree, and the choice of a few that cover them all.
@@ -102,7 +102,7 @@ class Store:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        paths.private(f"{self._folder}/TREE")
+        paths.make_private_dir(f"{self._folder}/TREE")
         with open(f"{self._folder}/.lock", "ab", opener=_private) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -139,7 +139,7 @@ class _Records:
             file.flush()
             os.fsync(file.fileno())
         if not whole:
-            disk.sync(os.path.dirname(self._path))
+            disk.fsync(os.path.dirname(self._path))
 
 
 def _private(path: str, flags: int) -> int:
@@ -171,7 +171,7 @@ def recall(arguments: Arguments) -> str:
     try:
         search = re.compile(source, re.IGNORECASE).search
     except (re.error, OverflowError, RecursionError) as error:
-        raise Failure(
+        raise ToolError(
             f"bad regular expression {source!r:.200}: {error}; put a backslash before what is meant literally"
         ) from None
     newest, total = deque[str](maxlen=_RECALL_LINES), 0
@@ -197,40 +197,40 @@ def nap(arguments: Arguments) -> str:
     if not span:
         return "No summary is due."
     if span.size == 1:
-        raise Failure(f"#{span} is one note, and needs no summary.{_invitation(store)}")
+        raise ToolError(f"#{span} is one note, and needs no summary.{_invitation(store)}")
     if not arguments.text("summary", "").strip():
         return _request(store, span)
     if store.summarise(span, _one_line(arguments, "summary")):
         return f"Kept the summary of {span}.{_invitation(store) or ' No other is due.'}"
     if store.summary(span):
         return f"{span} has a summary already, which stays.{_invitation(store)}"
-    raise Failure(f"{span} is not due yet, since smaller and older ranges come first.{_invitation(store)}")
+    raise ToolError(f"{span} is not due yet, since smaller and older ranges come first.{_invitation(store)}")
 
 
 def _store() -> Store:
-    return Store(os.path.join(os.environ.get("OLLIE_DATA") or paths.stored(), "optmem"))
+    return Store(os.path.join(os.environ.get("OLLIE_DATA") or paths.data(), "optmem"))
 
 
 def _one_line(arguments: Arguments, name: str) -> str:
     text = printable(" ".join(arguments.text(name).split()))
     if not text:
-        raise Failure(f"the argument `{name}` is empty; say what to keep")
+        raise ToolError(f"the argument `{name}` is empty; say what to keep")
     if (size := len(text.encode())) > _TEXT_BYTES:
-        raise Failure(f"`{name}` has {size:,} bytes, and {_TEXT_BYTES} is the most; nothing was kept, so shorten it")
+        raise ToolError(f"`{name}` has {size:,} bytes, and {_TEXT_BYTES} is the most; nothing was kept, so shorten it")
     return text
 
 
 def _span(store: Store, text: str) -> Span:
     match = re.fullmatch(r"\s*#?(\d{1,15})(?:\s*[-–]\s*#?(\d{1,15}))?\s*", text)
     if not match:
-        raise Failure(f"{text!r:.60} is not a range; write it as memory_wake shows it, such as 8-15")
+        raise ToolError(f"{text!r:.60} is not a range; write it as memory_wake shows it, such as 8-15")
     low, high, count = int(match[1]), int(match[2] or match[1]), store.count()
     if max(low, high) >= count:
-        raise Failure(f"memory has only {counted(count, 'note')}, from #0; memory_wake shows their ranges")
+        raise ToolError(f"memory has only {pluralize(count, 'note')}, from #0; memory_wake shows their ranges")
     size = 1 << max((high - low + 1).bit_length() - 1, 0)
     span = Span(low - low % size, size)
     if (span.low, span.high) != (low, high):
-        raise Failure(f"a range holds 2, 4, 8, ... notes and starts at a multiple of that; try {span}")
+        raise ToolError(f"a range holds 2, 4, 8, ... notes and starts at a multiple of that; try {span}")
     return span
 
 

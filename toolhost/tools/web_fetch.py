@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Never
 import httpx
 
 from protocol import __version__
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from protocol.system import proxy as routes
-from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.common.display import printable
 
 _BYTES = 5 << 20
@@ -47,7 +47,7 @@ class _Routed(httpx.BaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         env = dict(os.environ)
-        trust, via = routes.trust(env), routes.proxy(request.url, env)
+        trust, via = routes.ssl_context(env), routes.proxy_for(request.url, env)
         proxy = httpx.Proxy(via, ssl_context=trust if via.scheme == "https" else None) if via else None
         return httpx.HTTPTransport(trust, trust_env=False, proxy=proxy).handle_request(request)
 
@@ -61,12 +61,12 @@ def run(arguments: Arguments) -> str:
     try:
         return _describe(_fetch(url if "://" in url else f"https://{url}"))
     except _Late:
-        raise Failure(f"{url:.200} timed out after {seconds:.0f} s; try again, or raise `timeout`") from None
-    except BadConfig as error:
-        raise Failure(str(error)) from None
+        raise ToolError(f"{url:.200} timed out after {seconds:.0f} s; try again, or raise `timeout`") from None
+    except ConfigError as error:
+        raise ToolError(str(error)) from None
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, zlib.error) as error:
         cause = printable(str(error) or type(error).__name__)
-        raise Failure(f"cannot fetch {url:.200}: {cause:.300}; check the address") from None
+        raise ToolError(f"cannot fetch {url:.200}: {cause:.300}; check the address") from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
@@ -81,19 +81,19 @@ def _fetch(url: str) -> _Page:
         request = client.build_request("GET", url)
         for _ in range(_REDIRECTS + 1):
             if request.url.scheme not in ("http", "https") or not request.url.host:
-                raise Failure(f"{request.url!s:.200} is not an http or https address; use file_read for files")
+                raise ToolError(f"{request.url!s:.200} is not an http or https address; use file_read for files")
             response = client.send(request, stream=True)
             if not response.next_request:
                 return _read(response)
             response.close()
             request = response.next_request
-    raise Failure(f"{url:.200} redirects more than {_REDIRECTS} times; it may need a browser or a sign-in")
+    raise ToolError(f"{url:.200} redirects more than {_REDIRECTS} times; it may need a browser or a sign-in")
 
 
 def _read(response: httpx.Response) -> _Page:
     packing = response.headers.get("Content-Encoding", "").lower()
     if packing in ("br", "zstd"):  # Stores of files send them as they were put there, whatever was asked for.
-        raise Failure(f"the answer is packed with {packing}; fetch it with the shell (curl --compressed)")
+        raise ToolError(f"the answer is packed with {packing}; fetch it with the shell (curl --compressed)")
     packed = packing in ("gzip", "x-gzip", "deflate")
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Takes a gzip or a zlib header.
     body = bytearray()
@@ -109,10 +109,10 @@ def _describe(page: _Page) -> str:
     url = str(response.url.copy_with(userinfo=b""))
     if not response.is_success:
         excerpt = "" if _is_binary(page) else _text(page, url)[:500]
-        raise Failure(f"{url:.200} answered {response.status_code} {response.reason_phrase:.60}\n{excerpt}")
+        raise ToolError(f"{url:.200} answered {response.status_code} {response.reason_phrase:.60}\n{excerpt}")
     if _is_binary(page):
         kind = response.headers.get("Content-Type", "binary data")
-        raise Failure(f"{url:.200} is not text but {kind:.60}; download it with the shell (curl -O)")
+        raise ToolError(f"{url:.200} is not text but {kind:.60}; download it with the shell (curl -O)")
     text = _text(page, url).strip() or _NO_TEXT
     return f"[{url:.2000}]\n{text}" + f"\n[Only the first {_BYTES >> 20} MiB were read.]" * page.cut
 

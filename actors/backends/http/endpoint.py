@@ -14,7 +14,7 @@ from actors.backends.http import session, sse
 from actors.backends.types import ModelError, Reply
 from protocol import text
 from protocol.config import backends
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 
 T = TypeVar("T")
 Headers = dict[str, str]
@@ -91,7 +91,7 @@ class Endpoint:
 
     async def glance(self, ask: Callable[[], Awaitable[T]]) -> T | None:
         """None if the requests that `ask` makes fail, or are not answered soon."""
-        with contextlib.suppress(Refusal, TimeoutError):
+        with contextlib.suppress(OllieError, TimeoutError):
             # Not against the clock: a key_cmd may wait for a passphrase, and half a renewal could lose a sign-in.
             await self._key.headers()
             async with asyncio.timeout(GLANCE_SECONDS):
@@ -149,7 +149,7 @@ class Endpoint:
                 self._urls[place] = httpx.URL(f"{base}/{path.removeprefix('../')}{query}")
             except (httpx.InvalidURL, UnicodeError) as error:
                 name = self._backend.name
-                raise BadConfig(f"backend {name}: {error}; correct its url in {backends.path()}") from None
+                raise ConfigError(f"backend {name}: {error}; correct its url in {backends.path()}") from None
         return self._urls[place]
 
     def _error(self, complaint: Complaint) -> Rejected:
@@ -162,6 +162,6 @@ class Endpoint:
             cure += f" ({backend.url.partition('?')[0]}){usual if answered and '/v1' not in backend.url else ''}"
         elif complaint.wait:
             cure = cure.replace(errors.TRY_LATER, f"try again in {round(complaint.wait, 1):g} s")
-        words = text.brief(self._key.redact(lenient_json.mend(complaint.words)), 400).rstrip(".")
+        words = text.truncate_line(self._key.redact(lenient_json.mend(complaint.words)), 400).rstrip(".")
         said = ": ".join(filter(None, (f"HTTP {complaint.status}" if complaint.status else "", words)))
         return Rejected(f"backend {backend.name}: {said or 'an error with no words'}; {cure}", words, complaint)

@@ -16,7 +16,7 @@ import socksio
 
 from actors.backends.errors import CHECK_URL, TRY_LATER, Complaint
 from actors.backends.http import transport
-from actors.backends.types import Trouble
+from actors.backends.types import ErrorKind
 from protocol import __version__
 from protocol.system import proxy as routes
 
@@ -82,10 +82,10 @@ class Web:
     def _route(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
         if url.scheme not in ("http", "https"):
             raise httpx.UnsupportedProtocol("the address is not http or https")
-        trust = routes.trust(self._env) if url.scheme == "https" else None
-        if not (via := routes.proxy(url, self._env)):
+        trust = routes.ssl_context(self._env) if url.scheme == "https" else None
+        if not (via := routes.proxy_for(url, self._env)):
             return transport.Direct(trust, self._silence)
-        proxy = httpx.Proxy(via, ssl_context=routes.trust(self._env) if via.scheme == "https" else None)
+        proxy = httpx.Proxy(via, ssl_context=routes.ssl_context(self._env) if via.scheme == "https" else None)
         return httpx.AsyncHTTPTransport(
             trust or _NO_TLS, trust_env=False, limits=_POOL, proxy=proxy, socket_options=transport.PROBES
         )
@@ -94,19 +94,19 @@ class Web:
         cause: BaseException = error
         while not isinstance(cause, ssl.SSLError) and (deeper := _beneath(cause)):
             cause = deeper
-        proxy = routes.proxy(url, self._env)
+        proxy = routes.proxy_for(url, self._env)
         place = url.netloc.decode() + (f" through the proxy {proxy.netloc.decode()}" if proxy else "")
         detail = str(error) or str(cause) or "closed by the other end"
         if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLError) and cause.errno:
             detail = os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror)
-        trouble, words, cure = Trouble.PASSING, f"the connection to {place} broke: {detail}", TRY_LATER
+        trouble, words, cure = ErrorKind.TRANSIENT, f"the connection to {place} broke: {detail}", TRY_LATER
         if isinstance(cause, ssl.SSLCertVerificationError):
-            trouble, words = Trouble.LASTING, f"cannot trust {place}: {cause.verify_message}"
+            trouble, words = ErrorKind.PERMANENT, f"cannot trust {place}: {cause.verify_message}"
             cure = "set SSL_CERT_FILE to the certificate of the authority that signed it"
         elif isinstance(cause, ssl.SSLError) and cause.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
-            trouble, words, cure = Trouble.LASTING, f"{place} does not speak TLS", "try http:// in its URL"
+            trouble, words, cure = ErrorKind.PERMANENT, f"{place} does not speak TLS", "try http:// in its URL"
         elif isinstance(error, httpx.ProxyError | socksio.ProtocolError):
-            trouble = Trouble.PASSING if detail.startswith("5") else Trouble.LASTING
+            trouble = ErrorKind.TRANSIENT if detail.startswith("5") else ErrorKind.PERMANENT
             words, cure = f"cannot reach {place}: {detail}", "check the proxy variables, and NO_PROXY"
         elif isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | UnicodeError):
             timed_out = isinstance(error, httpx.ConnectTimeout)
@@ -151,7 +151,7 @@ def warm_up() -> None:
                 await read(response, 2)
             await web.close()
 
-    routes.trust({})
+    routes.ssl_context({})
     importlib.import_module("encodings.idna")
     with contextlib.suppress(OSError, Complaint):  # Without a loopback interface, actors only start slower.
         asyncio.run(rehearse())

@@ -7,7 +7,7 @@ import codecs
 from typing import NamedTuple
 
 from actors.backends.errors import Complaint
-from actors.backends.types import Trouble
+from actors.backends.types import ErrorKind
 
 MAX_BYTES = 32 << 20
 """Of one line or one event. Some servers send a whole reply as one."""
@@ -16,7 +16,7 @@ MAX_BYTES = 32 << 20
 def oversized() -> Complaint:
     return Complaint(
         f"the answer passed {MAX_BYTES >> 20} MiB",
-        trouble=Trouble.LASTING,
+        trouble=ErrorKind.PERMANENT,
         cure="the model may be looping: set maxTokens in the profile",
     )
 

@@ -18,7 +18,19 @@ from actors.backends.http.endpoint import Endpoint
 from actors.backends.http.session import Web
 from actors.backends.request import EncodedHistory, Json, Turn, given, split
 from actors.backends.stream import Author, OutlinedStream, parsed
-from actors.backends.types import Assistant, Call, Image, Listener, Message, Model, Output, Query, Reply, Usage, User
+from actors.backends.types import (
+    AssistantMessage,
+    Image,
+    Listener,
+    Message,
+    ModelInfo,
+    ModelRequest,
+    Reply,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    UserMessage,
+)
 from protocol.bus import Bus
 from protocol.config import providers
 from protocol.config.backends import Backend
@@ -60,7 +72,7 @@ class Requests:
     def headers(self, model: str) -> dict[str, str]:
         return VERSION | _BINDING_BETA if self.traits.get(model, Traits()).bound else VERSION
 
-    def body(self, query: Query) -> bytes:
+    def body(self, query: ModelRequest) -> bytes:
         known, sampling = self.traits.get(query.model, Traits()), query.sampling
         max_tokens = sampling.max_tokens or known.max_tokens
         fields = given(
@@ -85,7 +97,7 @@ class Requests:
                 _marked(message["content"])
         return self._history(query.model).body(fields, None, settled, last)
 
-    def relent(self, words: str, query: Query) -> bool:
+    def relent(self, words: str, query: ModelRequest) -> bool:
         before = after = self.traits.get(query.model, Traits())
         if "bound to a different conversation" in words and before.adaptive:
             after = before._replace(bound=True)
@@ -96,7 +108,7 @@ class Requests:
         self.traits[query.model] = after
         return after != before
 
-    def _thinking(self, query: Query, known: Traits, max_tokens: int) -> Json:
+    def _thinking(self, query: ModelRequest, known: Traits, max_tokens: int) -> Json:
         effort = query.sampling.reasoning_effort.replace("none", "")  # Some models refuse `disabled`.
         if known.adaptive and (effort or known.bound):
             binding = {"prefix_mismatch_behavior": "drop_block"} if known.bound else None
@@ -113,9 +125,9 @@ class Requests:
         """With a budget, thinking cannot start amid the calls of an answer, as after a change of model."""
         first = None
         for message in reversed(history):
-            if isinstance(message, User):
+            if isinstance(message, UserMessage):
                 break
-            first = message if isinstance(message, Assistant) else first
+            first = message if isinstance(message, AssistantMessage) else first
         return first is not None and all(part for part, _ in stream.parts(first, self.author(model)))
 
     def _new_history(self, model: str) -> EncodedHistory:
@@ -123,23 +135,23 @@ class Requests:
 
 
 def _translate(reader: Author, turn: Turn) -> list[Json]:
-    role = "assistant" if isinstance(turn[0], Assistant) else "user"
+    role = "assistant" if isinstance(turn[0], AssistantMessage) else "user"
     blocks = [block for message in turn for block in _blocks(reader, message)]
     return [{"role": role, "content": blocks or _text(request.NOTHING)}]
 
 
 def _blocks(reader: Author, message: Message) -> Iterator[Json]:
     match message:
-        case User():
+        case UserMessage():
             yield from map(_image, message.images)
             yield from _text(message.text)
-        case Output():
+        case ToolMessage():
             content = [*_text(message.text), *map(_image, message.images)] or _text(request.NOTHING)
             failed = given(is_error=message.is_error or None)
             yield {"type": "tool_result", "tool_use_id": message.call.id, "content": content, **failed}
-        case Assistant():
+        case AssistantMessage():
             for part, kept in stream.parts(message, reader):
-                if isinstance(part, Call):
+                if isinstance(part, ToolCall):
                     yield {"type": "tool_use", "id": part.id, "name": part.name, "input": request.arguments(part)}
                 else:
                     yield from [kept] if part is None else _text(part)
@@ -279,9 +291,9 @@ class _Card(msgspec.Struct):
             found = found.get(name) if isinstance(found, dict) else None
         return found if isinstance(found, bool) else None
 
-    def model(self) -> Model:
+    def model(self) -> ModelInfo:
         window = lenient_json.count(self.max_input_tokens) or None
-        return Model(lenient_json.mend(self.id), window, self.supports("image_input"))
+        return ModelInfo(lenient_json.mend(self.id), window, self.supports("image_input"))
 
 
 class _Page(msgspec.Struct):
@@ -295,13 +307,13 @@ _card, _page = lenient_json.Decoder(_Card), lenient_json.Decoder(_Page)
 class AnthropicClient(HttpClient):
     def __init__(self, backend: Backend, env: dict[str, str], silence: float) -> None:
         # The API's copies differ on where they want the key.
-        own = providers.at(backend.url) is providers.PROVIDERS["anthropic"]
+        own = providers.find_by_url(backend.url) is providers.PROVIDERS["anthropic"]
         key = Key(backend, env, ("x-api-key",) if own else ("x-api-key", BEARER))
         super().__init__(backend, Endpoint(backend, key, Web(env, silence), VERSION))
         self._requests = Requests(backend.name)
 
-    async def models(self) -> list[Model]:
-        found: dict[str, Model] = {}
+    async def models(self) -> list[ModelInfo]:
+        found: dict[str, ModelInfo] = {}
         after = ""
         for _ in range(MOST_PAGES):
             page = await self._endpoint.fetch(f"models?limit=1000{after}", _page)
@@ -311,16 +323,16 @@ class AnthropicClient(HttpClient):
             after = f"&after_id={quote(page.data[-1].model().name, '')}"
         return list(found.values())
 
-    async def _ask(self, query: Query, listener: Listener) -> Reply:
+    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
         await self._known(query.model)
         requests = self._requests
         stream = MessageStream(requests.author(query.model), listener)
         return await self._endpoint.stream("messages", requests.body(query), stream, requests.headers(query.model))
 
-    def _relent(self, words: str, query: Query) -> bool:
+    def _relent(self, words: str, query: ModelRequest) -> bool:
         return self._requests.relent(words, query)
 
-    async def _describe(self, name: str) -> Model:
+    async def _describe(self, name: str) -> ModelInfo:
         """Asked for by name, since the list lacks the aliases."""
         context = self._backend.context or 0
         self._requests.traits[name] = traits(0, context, adaptive=True)

@@ -19,12 +19,21 @@ from actors.backends.providers.openai_chat_stream import ChatStream
 from actors.backends.providers.openai_responses import ResponseStream
 from actors.backends.request import Json
 from actors.backends.tokens import SignIn, Token
-from actors.backends.types import Assistant, Listener, Model, ModelError, Query, Reply, Trouble, User
+from actors.backends.types import (
+    AssistantMessage,
+    ErrorKind,
+    Listener,
+    ModelError,
+    ModelInfo,
+    ModelRequest,
+    Reply,
+    UserMessage,
+)
 from protocol import __version__, text
 from protocol.bus import Bus
 from protocol.config import providers
 from protocol.config.backends import Backend
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.system import disk, paths
 
 # Trades the GitHub token that `ollie login` stored for Copilot's, which lasts under an hour.
@@ -62,11 +71,11 @@ class GitHubSignIn(SignIn):
             with open(path, "rb") as file:
                 token = file.read(4096).decode(errors="replace").strip()
         except FileNotFoundError:
-            raise BadConfig(f"backend {name} is not signed in; run `ollie login {name}`") from None
+            raise ConfigError(f"backend {name} is not signed in; run `ollie login {name}`") from None
         except OSError as error:
-            raise BadConfig(f"cannot read {path}: {error.strerror}; run `ollie login {name}`") from None
+            raise ConfigError(f"cannot read {path}: {error.strerror}; run `ollie login {name}`") from None
         if not re.fullmatch(r"[!-~]+", token):
-            raise BadConfig(f"{path} holds no token; run `ollie login {name}`")
+            raise ConfigError(f"{path} holds no token; run `ollie login {name}`")
         self._secrets.add(token)
         return token
 
@@ -111,22 +120,25 @@ async def log_in(backend: Backend, env: dict[str, str], tell: Callable[[str], No
             wish = lenient_json.encode({"client_id": CLIENT_ID, "scope": "read:user"})
             code = await github.fetch("login/device/code", _code, wish)
             secrets.add(code.device_code)
-            tell(f"Open {text.brief(code.verification_uri, 200)} and enter the code {text.brief(code.user_code)}")
+            tell(
+                f"Open {text.truncate_line(code.verification_uri, 200)} "
+                f"and enter the code {text.truncate_line(code.user_code)}"
+            )
             async with asyncio.timeout(code.expires_in):
                 answer = await _wait(github, code)
     except TimeoutError:
         answer = _Answer(error="expired_token")
     except Rejected as error:
-        if error.trouble is Trouble.PASSING or not error.status:
+        if error.kind is ErrorKind.TRANSIENT or not error.status:
             raise
         cure = "check login_url, and that the site has Copilot" if backend.login_url else "check the proxy"
-        raise Refusal(f"{site} refused the sign-in (HTTP {error.status}: {error.words}); {cure}") from None
+        raise OllieError(f"{site} refused the sign-in (HTTP {error.status}: {error.words}); {cure}") from None
     if not answer.access_token:
-        cause = _ENDINGS.get(answer.error) or f"GitHub gave no token ({text.brief(answer.error)})"
-        raise Refusal(f"{cause}; run `ollie login {backend.name}` again")
+        cause = _ENDINGS.get(answer.error) or f"GitHub gave no token ({text.truncate_line(answer.error)})"
+        raise OllieError(f"{cause}; run `ollie login {backend.name}` again")
     path = providers.github_token_file(backend.login_url)
-    paths.private(os.path.dirname(path))
-    disk.replace(path, answer.access_token.encode(errors="replace"))
+    paths.make_private_dir(os.path.dirname(path))
+    disk.write_atomic(path, answer.access_token.encode(errors="replace"))
 
 
 async def _wait(github: Endpoint, code: _Code) -> _Answer:
@@ -138,7 +150,7 @@ async def _wait(github: Endpoint, code: _Code) -> _Answer:
         try:
             answer = await github.fetch("login/oauth/access_token", _answer, question)
         except ModelError as error:
-            if error.trouble is not Trouble.PASSING:
+            if error.kind is not ErrorKind.TRANSIENT:
                 raise
             answer = _Answer(error="slow_down")
         if answer.error == "slow_down":
@@ -180,7 +192,7 @@ class CopilotClient(HttpClient):
         self._responses, self._chat = openai_responses.Requests(backend), openai_chat.Requests(backend)
         self._paths: dict[str, Path] = {}
 
-    async def models(self) -> list[Model]:
+    async def models(self) -> list[ModelInfo]:
         models = []
         for card in (await self._endpoint.fetch("models", _listing)).data:
             able = card.capabilities or _Capabilities()
@@ -188,7 +200,7 @@ class CopilotClient(HttpClient):
                 models.append(self._learn(card, able.limits or {}, able.supports or {}))
         return models
 
-    async def _ask(self, query: Query, listener: Listener) -> Reply:
+    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
         model, headers = query.model, _headers(query)
         stream: Stream
         match path := await self._path(model):
@@ -212,7 +224,7 @@ class CopilotClient(HttpClient):
                     raise
         return self._paths.setdefault(model, "chat/completions")
 
-    def _relent(self, words: str, query: Query) -> bool:
+    def _relent(self, words: str, query: ModelRequest) -> bool:
         match self._paths.get(query.model):
             case "v1/messages":
                 return self._messages.relent(words, query)
@@ -220,7 +232,7 @@ class CopilotClient(HttpClient):
                 return self._responses.relent(words, query)
         return self._chat.relent(words, query)
 
-    def _learn(self, card: _Card, limits: Json, supports: Json) -> Model:
+    def _learn(self, card: _Card, limits: Json, supports: Json) -> ModelInfo:
         name, window = lenient_json.mend(card.id), lenient_json.count(limits.get("max_prompt_tokens"))
         offered = card.supported_endpoints or ()
         self._paths[name] = next((path for path in _PATHS if f"/{path}" in offered), "chat/completions")
@@ -228,15 +240,15 @@ class CopilotClient(HttpClient):
             output = lenient_json.count(limits.get("max_output_tokens"))
             adaptive = supports.get("adaptive_thinking") is not False  # A refusal corrects this guess.
             self._messages.traits.setdefault(name, anthropic.traits(output, window, adaptive))
-        self._described[name] = Model(name, window or None, bool(supports.get("vision")) if supports else None)
+        self._described[name] = ModelInfo(name, window or None, bool(supports.get("vision")) if supports else None)
         return self._described[name]
 
 
-def _headers(query: Query) -> Headers:
+def _headers(query: ModelRequest) -> Headers:
     """Only a request that the user began counts against the plan's premium requests."""
-    prompted = all(isinstance(message, User) for message in query.history[-1:])
+    prompted = all(isinstance(message, UserMessage) for message in query.history[-1:])
     headers = {"Openai-Intent": "conversation-edits", "X-Initiator": "user" if prompted else "agent"}
-    if any(not isinstance(message, Assistant) and message.images for message in query.history):
+    if any(not isinstance(message, AssistantMessage) and message.images for message in query.history):
         headers["Copilot-Vision-Request"] = "true"
     return headers
 

@@ -12,26 +12,26 @@ from msgspec.structs import replace
 
 from actors.backends.providers.openai_chat import ChatClient
 from actors.backends.types import (
-    Assistant,
-    Call,
+    AssistantMessage,
+    ErrorKind,
     Listener,
     Message,
-    Model,
     ModelError,
-    Output,
-    Query,
+    ModelInfo,
+    ModelRequest,
     Reply,
-    Trouble,
-    User,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
 )
 from actors.embedded import catalogue, download
 from actors.embedded.catalogue import Entry, amount
 from protocol.bus import Bus
 from protocol.config import files
 from protocol.config.backends import Backend
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.messages import EMBEDDED
-from protocol.messages.models import Fetch, Hold, Open, Served
+from protocol.messages.models import DownloadModel, HoldModel, LoadModel, ModelEndpoint
 from protocol.messages.toolhost import Tool
 from protocol.system import paths
 
@@ -54,7 +54,7 @@ class Lessons(msgspec.Struct, frozen=True):
     examples: list[Example]
 
 
-def simplify(query: Query, name: str) -> Query:
+def simplify(query: ModelRequest, name: str) -> ModelRequest:
     """A query that offers none of the taught tools keeps its own prompt and tools."""
     lessons = files.load(catalogue.resource(name), _parse)
     sampling = replace(query.sampling, max_tokens=query.sampling.max_tokens or lessons.max_tokens)
@@ -64,16 +64,20 @@ def simplify(query: Query, name: str) -> Query:
     history: list[Message] = []
     for number, example in enumerate(lessons.examples):
         if any(tool.name == example.tool for tool in tools):
-            call = Call(f"example_{number}", example.tool, msgspec.json.encode(example.arguments).decode())
-            exchange = Assistant("", (call,)), Output(call, example.result), Assistant(example.answer)
-            history += User(example.prompt), *exchange
+            call = ToolCall(f"example_{number}", example.tool, msgspec.json.encode(example.arguments).decode())
+            exchange = (
+                AssistantMessage("", (call,)),
+                ToolMessage(call, example.result),
+                AssistantMessage(example.answer),
+            )
+            history += UserMessage(example.prompt), *exchange
     history += filter(None, map(_unguided, query.history))
     return replace(query, system=lessons.system, history=history, tools=tools, sampling=sampling)
 
 
 def _unguided(message: Message) -> Message | None:
     """Rules and skills are beyond it, like the system prompt."""
-    if not isinstance(message, User) or not message.text.startswith("<context>\n"):
+    if not isinstance(message, UserMessage) or not message.text.startswith("<context>\n"):
         return message
     text = message.text.partition("\n</context>")[2].lstrip()
     return replace(message, text=text) if text else None
@@ -87,7 +91,7 @@ def _bare(tool: Tool, description: str) -> Tool:
 
 
 def _parse(path: str, text: str) -> Lessons:
-    return files.from_json(path, text, Lessons)
+    return files.parse_json(path, text, Lessons)
 
 
 _PACKAGES = ("xllamacpp", "gguf", "numpy")
@@ -101,16 +105,16 @@ class EmbeddedClient:
         self._excuse = ""
         """Why the default model is not the one in use."""
         self._introduced: set[str] = set()
-        self._chat: tuple[Served, ChatClient] | None = None
+        self._chat: tuple[ModelEndpoint, ChatClient] | None = None
         self._windows: dict[str, int | None] = {}
 
-    async def reply(self, query: Query, listener: Listener) -> Reply:
+    async def reply(self, query: ModelRequest, listener: Listener) -> Reply:
         entry = catalogue.find(query.model)
         if entry.name not in self._introduced:
             require_packages()
             self._introduce(entry, listener)
         context = self._backend.context or entry.context
-        hold = self._bus.spawn(self._hold(Hold(entry.name, context)))
+        hold = self._bus.spawn(self._hold(HoldModel(entry.name, context)))
         try:
             await asyncio.sleep(0)  # The hold must be sent first.
             chat = await self._connect(await self._prepare(entry, context, listener))
@@ -120,10 +124,10 @@ class EmbeddedClient:
         finally:
             hold.cancel()
 
-    async def models(self) -> list[Model]:
-        listed = [Model(entry.name, self._backend.context or entry.context) for entry in catalogue.load().models]
+    async def models(self) -> list[ModelInfo]:
+        listed = [ModelInfo(entry.name, self._backend.context or entry.context) for entry in catalogue.load().models]
         own = self._backend.model
-        return [Model(own, self._backend.context), *listed] if "/" in own else listed
+        return [ModelInfo(own, self._backend.context), *listed] if "/" in own else listed
 
     async def default_model(self) -> str:
         self._default = self._default or await self._best()
@@ -132,7 +136,7 @@ class EmbeddedClient:
     async def window(self, model: str) -> int | None:
         try:
             return self._windows.get(model) or self._backend.context or catalogue.find(model).context
-        except BadConfig:
+        except ConfigError:
             return None
 
     async def close(self) -> None:
@@ -163,28 +167,28 @@ class EmbeddedClient:
                 "gets more than that wrong. For real work, set up a backend with `ollie init`.",
             )
 
-    async def _hold(self, hold: Hold) -> None:
-        with contextlib.suppress(Refusal):  # The requests that follow it are refused too, and say why.
+    async def _hold(self, hold: HoldModel) -> None:
+        with contextlib.suppress(OllieError):  # The requests that follow it are refused too, and say why.
             await self._bus.ask(EMBEDDED, hold)
 
-    async def _prepare(self, entry: Entry, context: int, listener: Listener) -> Served:
+    async def _prepare(self, entry: Entry, context: int, listener: Listener) -> ModelEndpoint:
         try:
             if not entry.ready:
                 left = f", of which {amount(entry.size - had)} is left" if (had := entry.fetched()) else ""
                 what = f"{entry.title}: {amount(entry.size)}{left}"
                 store = os.path.realpath(os.path.dirname(entry.path))
                 listener("info", f"Downloading {what}, from {entry.repository} to {store}")
-                while progress := await self._bus.ask(EMBEDDED, Fetch(entry.name, self._env)):
+                while progress := await self._bus.ask(EMBEDDED, DownloadModel(entry.name, self._env)):
                     listener("progress", progress)
             if not self._chat:
                 listener("progress", f"loading {entry.name}")
-            return await self._bus.ask(EMBEDDED, Open(entry.name, context))
-        except BadConfig:
+            return await self._bus.ask(EMBEDDED, LoadModel(entry.name, context))
+        except ConfigError:
             raise
-        except Refusal as error:
-            raise ModelError(str(error), Trouble.LASTING) from None
+        except OllieError as error:
+            raise ModelError(str(error), ErrorKind.PERMANENT) from None
 
-    async def _connect(self, served: Served) -> ChatClient:
+    async def _connect(self, served: ModelEndpoint) -> ChatClient:
         """The actor may have slept or crashed since the last reply, and then has a new port and key."""
         if not self._chat or self._chat[0] != served:
             await self.close()
@@ -193,7 +197,7 @@ class EmbeddedClient:
         return self._chat[1]
 
 
-def _suited(query: Query, entry: Entry) -> Query:
+def _suited(query: ModelRequest, entry: Entry) -> ModelRequest:
     """With the sampling that the model's makers advise, where the user set none."""
     asked = query.sampling
     sampling = replace(
@@ -211,7 +215,7 @@ def require_packages() -> None:
     checkout = os.path.exists(os.path.join(paths.installation(), "pyproject.toml"))
     # Not `ollie[local]`, which an index may resolve to another project of that name.
     wanted = f"-e '{paths.installation()}[local]'" if checkout else " ".join(_PACKAGES)
-    raise BadConfig(
+    raise ConfigError(
         f"the embedded model needs Ollie's `local` extra; run `{sys.executable} -m pip install {wanted}`, "
         "or set up another backend with `ollie init`"
     )

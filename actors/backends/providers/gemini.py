@@ -16,7 +16,18 @@ from actors.backends.http.endpoint import Endpoint
 from actors.backends.http.session import Web
 from actors.backends.request import EncodedHistory, Json, Turn, given
 from actors.backends.stream import Author, OutlinedStream, parsed
-from actors.backends.types import Assistant, Call, Listener, Message, Model, Output, Query, Reply, Usage, User
+from actors.backends.types import (
+    AssistantMessage,
+    Listener,
+    Message,
+    ModelInfo,
+    ModelRequest,
+    Reply,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    UserMessage,
+)
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 
@@ -37,7 +48,7 @@ class Requests:
     def author(self, model: str) -> Author:
         return Author(self._backend, model, "gemini")
 
-    def body(self, query: Query) -> bytes:
+    def body(self, query: ModelRequest) -> bytes:
         sampling = query.sampling
         declared = [
             {"name": tool.name, "description": tool.description, "parametersJsonSchema": request.schema(tool)}
@@ -56,7 +67,7 @@ class Requests:
         )
         return self._history(query.model).body(fields, None, query.history)
 
-    def relent(self, words: str, query: Query) -> bool:
+    def relent(self, words: str, query: ModelRequest) -> bool:
         if query.sampling.reasoning_effort or query.model in self._unthinking or "thinking" not in words.lower():
             return False
         self._unthinking.add(query.model)
@@ -66,7 +77,7 @@ class Requests:
         return EncodedHistory(functools.partial(_translate, self.author(model)), "contents")
 
 
-def _thinking(query: Query) -> Json:
+def _thinking(query: ModelRequest) -> Json:
     effort = query.sampling.reasoning_effort
     if effort and "gemini-2" in query.model:
         return {"includeThoughts": effort != "none", "thinkingBudget": _BUDGETS.get(effort, _MOST_BUDGET)}
@@ -77,7 +88,7 @@ def _translate(reader: Author, turn: Turn) -> list[Json]:
     """The results of a message's calls must make up one content, with nothing else in it."""
     return [
         {
-            "role": "model" if kind is Assistant else "user",
+            "role": "model" if kind is AssistantMessage else "user",
             "parts": [part for message in messages for part in _parts(reader, message)],
         }
         for kind, messages in itertools.groupby(request.with_text_results(turn), type)
@@ -86,16 +97,16 @@ def _translate(reader: Author, turn: Turn) -> list[Json]:
 
 def _parts(reader: Author, message: Message) -> Iterator[Json]:
     match message:
-        case User():
+        case UserMessage():
             for image in message.images:
                 yield {"inlineData": {"mimeType": image.media_type, "data": request.encoded(image)}}
             yield {"text": message.text or request.NOTHING}
-        case Output(call):
+        case ToolMessage(call):
             response = {"error" if message.is_error else "output": message.text}
             yield {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
-        case Assistant():
+        case AssistantMessage():
             for part, kept in stream.parts(message, reader):
-                if isinstance(part, Call):
+                if isinstance(part, ToolCall):
                     signature = kept or ({"thoughtSignature": request.UNSIGNED} if part is message.calls[0] else {})
                     yield {
                         "functionCall": {"id": part.id, "name": part.name, "args": request.arguments(part)}
@@ -188,8 +199,8 @@ class _Card(msgspec.Struct, rename="camel"):
     input_token_limit: Any = None
     supported_generation_methods: tuple[str, ...] = ("generateContent",)
 
-    def model(self) -> Model:
-        return Model(
+    def model(self) -> ModelInfo:
+        return ModelInfo(
             lenient_json.mend(self.name).removeprefix("models/"), lenient_json.count(self.input_token_limit) or None
         )
 
@@ -207,8 +218,8 @@ class GeminiClient(HttpClient):
         super().__init__(backend, Endpoint(backend, Key(backend, env, ("x-goog-api-key",)), Web(env, silence)))
         self._requests = Requests(backend.name)
 
-    async def models(self) -> list[Model]:
-        found: dict[str, Model] = {}
+    async def models(self) -> list[ModelInfo]:
+        found: dict[str, ModelInfo] = {}
         after = ""
         for _ in range(MOST_PAGES):
             page = await self._endpoint.fetch(f"models?pageSize=1000{after}", _page)
@@ -218,15 +229,15 @@ class GeminiClient(HttpClient):
             after = f"&pageToken={quote(lenient_json.mend(page.next_page_token), '')}"
         return list(found.values())
 
-    async def _ask(self, query: Query, listener: Listener) -> Reply:
+    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
         path = f"{_path(query.model)}:streamGenerateContent?alt=sse"
         stream = GeminiStream(self._requests.author(query.model), listener)
         return await self._endpoint.stream(path, self._requests.body(query), stream)
 
-    def _relent(self, words: str, query: Query) -> bool:
+    def _relent(self, words: str, query: ModelRequest) -> bool:
         return self._requests.relent(words, query)
 
-    async def _describe(self, name: str) -> Model:
+    async def _describe(self, name: str) -> ModelInfo:
         return (await self._endpoint.fetch(_path(name), _card)).model()
 
 

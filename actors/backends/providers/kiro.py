@@ -17,7 +17,17 @@ from actors.backends.http.session import Web
 from actors.backends.providers.kiro_auth import KiroSignIn
 from actors.backends.request import EncodedHistory, Json, Turn, given, split
 from actors.backends.stream import Draft, parsed
-from actors.backends.types import Assistant, Call, Listener, Model, Output, Query, Reply, Usage, User
+from actors.backends.types import (
+    AssistantMessage,
+    Listener,
+    ModelInfo,
+    ModelRequest,
+    Reply,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    UserMessage,
+)
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 from protocol.messages.toolhost import Tool
@@ -32,10 +42,10 @@ class Requests:
     def __init__(self) -> None:
         self._history = functools.lru_cache(2)(self._new_history)
 
-    def body(self, query: Query, profile: str) -> bytes:
+    def body(self, query: ModelRequest, profile: str) -> bytes:
         earlier, last = split(query.history, 1)
-        if not last or isinstance(last[0][0], Assistant):
-            earlier, last = query.history, [[User("Go on.")]]
+        if not last or isinstance(last[0][0], AssistantMessage):
+            earlier, last = query.history, [[UserMessage("Go on.")]]
         tools = [
             {
                 "name": tool.name,
@@ -57,27 +67,27 @@ class Requests:
         return EncodedHistory(functools.partial(_translate, model), "history")
 
 
-def _withdrawn(query: Query) -> list[Tool]:
+def _withdrawn(query: ModelRequest) -> list[Tool]:
     """A history is refused if it has a call of a tool that is not declared."""
-    called = {message.call.name for message in query.history if isinstance(message, Output)}
+    called = {message.call.name for message in query.history if isinstance(message, ToolMessage)}
     missing = called - {tool.name for tool in query.tools}
     return [Tool(name, "Not available. Do not call it.", {}) for name in sorted(missing)]
 
 
 @functools.lru_cache(2)
-def _briefing(system: str) -> tuple[User, Assistant]:
+def _briefing(system: str) -> tuple[UserMessage, AssistantMessage]:
     """There is no system role. The same objects each time keep the encoded history good."""
-    return User(system), Assistant("I will follow these instructions.")
+    return UserMessage(system), AssistantMessage("I will follow these instructions.")
 
 
 def _translate(model: str, turn: Turn) -> list[Json]:
     """The two sides must alternate, so each turn is one message."""
-    if not isinstance(turn[0], Assistant):
+    if not isinstance(turn[0], AssistantMessage):
         return [_asked(model, turn, [])]
     uses = [
         {"toolUseId": call.id, "name": call.name, "input": request.arguments(call)}
         for message in turn
-        if isinstance(message, Assistant)
+        if isinstance(message, AssistantMessage)
         for call in message.calls
     ]
     content = "\n\n".join(message.text for message in turn if message.text)
@@ -92,9 +102,9 @@ def _asked(model: str, turn: Turn, tools: list[Json]) -> Json:
             "status": "error" if message.is_error else "success",
         }
         for message in turn
-        if isinstance(message, Output)
+        if isinstance(message, ToolMessage)
     ]
-    prompts = [message for message in request.with_text_results(turn) if isinstance(message, User)]
+    prompts = [message for message in request.with_text_results(turn) if isinstance(message, UserMessage)]
     images = [
         {"format": image.media_type.removeprefix("image/"), "source": {"bytes": request.encoded(image)}}
         for prompt in prompts
@@ -162,7 +172,7 @@ class KiroStream:
             raise errors.broken("the stream ended in the middle of a call")
         text, reasoning = self._draft.end()
         calls = tuple(
-            Call(*map(lenient_json.mend, (id, call.name, call.arguments.getvalue())))
+            ToolCall(*map(lenient_json.mend, (id, call.name, call.arguments.getvalue())))
             for id, call in self._calls.items()
         )
         return Reply(text, reasoning, calls, None, self._usage, self._cut_off)
@@ -216,10 +226,10 @@ class _Card(msgspec.Struct, rename="camel"):
     token_limits: Json | None = None
     supported_input_types: list[str] | None = None
 
-    def model(self) -> Model:
+    def model(self) -> ModelInfo:
         window = lenient_json.count((self.token_limits or {}).get("maxInputTokens")) or None
         sees = "IMAGE" in self.supported_input_types if self.supported_input_types else None
-        return Model(lenient_json.mend(self.model_id), window, sees)
+        return ModelInfo(lenient_json.mend(self.model_id), window, sees)
 
 
 class _Page(msgspec.Struct, rename="camel"):
@@ -237,8 +247,8 @@ class KiroClient(HttpClient):
         super().__init__(backend, Endpoint(backend, key, Web(env, silence), _HEADERS))
         self._requests = Requests()
 
-    async def models(self) -> list[Model]:
-        found: dict[str, Model] = {}
+    async def models(self) -> list[ModelInfo]:
+        found: dict[str, ModelInfo] = {}
         after = None
         for _ in range(MOST_PAGES):
             wish = given(origin=ORIGIN, profileArn=await self._profile(), nextToken=after)
@@ -248,7 +258,7 @@ class KiroClient(HttpClient):
                 break
         return list(found.values())
 
-    async def _ask(self, query: Query, listener: Listener) -> Reply:
+    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
         body = self._requests.body(query, await self._profile())
         return await self._endpoint.stream("", body, KiroStream(listener), _ANSWER)
 

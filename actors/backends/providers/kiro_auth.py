@@ -16,7 +16,7 @@ from actors import locks
 from actors.backends import lenient_json
 from actors.backends.tokens import SignIn, Token
 from protocol.config import providers
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from protocol.system import paths
 
 # The sign-in that the Kiro CLI keeps in its SQLite database.
@@ -79,7 +79,7 @@ def read() -> Account:
                 return Account(key, token, None, token.profile_arn or "")
             profile = row("state", "api.codewhisperer.profile").arn
             return Account(key, token, row("auth_kv", f"{way}:device-registration"), profile or "")
-    raise BadConfig(f"the Kiro CLI is not signed in; {CURE}")
+    raise ConfigError(f"the Kiro CLI is not signed in; {CURE}")
 
 
 def write(account: Account, access: str, refresh: str, expires: float) -> None:
@@ -97,14 +97,14 @@ def _opened(mode: str) -> Iterator["sqlite3.Connection"]:
     import sqlite3  # Here, since it would cost every agent a megabyte.
 
     if not os.path.exists(path()):
-        raise BadConfig(f"there is no {path()}; install the Kiro CLI and {CURE}")
+        raise ConfigError(f"there is no {path()}; install the Kiro CLI and {CURE}")
     try:
         with contextlib.closing(
             sqlite3.connect(f"file:{quote(os.fsencode(path()))}?mode={mode}", uri=True)
         ) as database:
             yield database
     except sqlite3.Error as error:
-        raise BadConfig(f"cannot use {path()}: {error}; {CURE}") from None
+        raise ConfigError(f"cannot use {path()}: {error}; {CURE}") from None
 
 
 _EARLY_SECONDS = 120
@@ -130,7 +130,7 @@ class KiroSignIn(SignIn):
         if token := self._usable(await self._read(), spent):
             return token
         # Agents' tokens go stale together, and a refresh token may be good only once.
-        async with locks.held(os.path.join(paths.private(paths.state()), "kiro.lock")):
+        async with locks.held(os.path.join(paths.make_private_dir(paths.state()), "kiro.lock")):
             account = await self._read()  # Another agent may have been first.
             return self._usable(account, spent) or await self._refresh(account)
 

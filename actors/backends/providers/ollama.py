@@ -16,7 +16,19 @@ from actors.backends.http.sse import Lines
 from actors.backends.providers.ollama_show import show
 from actors.backends.request import EncodedHistory, Json, function, given
 from actors.backends.stream import Draft
-from actors.backends.types import Assistant, Call, Listener, Memo, Message, Model, Output, Query, Reply, Usage, User
+from actors.backends.types import (
+    AssistantMessage,
+    Listener,
+    Message,
+    ModelInfo,
+    ModelRequest,
+    ProviderState,
+    Reply,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    UserMessage,
+)
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 
@@ -53,10 +65,10 @@ _decode = lenient_json.Decoder(_Chunk)
 
 class OllamaStream:
     def __init__(self, backend: str, model: str, listener: Listener) -> None:
-        self._author = Memo(backend, model, "{}")
+        self._author = ProviderState(backend, model, "{}")
         self._lines = Lines()
         self._draft = Draft(listener)
-        self._calls: list[Call] = []
+        self._calls: list[ToolCall] = []
         self._last = _Chunk()
         self._thought = self.whole = self.over = False
 
@@ -98,11 +110,11 @@ class OllamaStream:
             self._last, self.whole, self.over = chunk, True, True
 
 
-def _neutral(call: _Call) -> Call:
+def _neutral(call: _Call) -> ToolCall:
     function = call.function or _Function()
     arguments = {} if function.arguments is None else function.arguments
     written = arguments if isinstance(arguments, str) else lenient_json.encode(arguments).decode()
-    return Call(*map(lenient_json.mend, (call.id or "", function.name or "", written)))
+    return ToolCall(*map(lenient_json.mend, (call.id or "", function.name or "", written)))
 
 
 WINDOW = 32768
@@ -126,7 +138,7 @@ class OllamaClient(HttpClient):
         super().__init__(backend, Endpoint(backend, Key(backend, env), Web(env, silence)))
         self._history = functools.lru_cache(2)(self._new_history)
 
-    async def _ask(self, query: Query, listener: Listener) -> Reply:
+    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
         sampling = query.sampling
         fields = given(
             model=query.model,
@@ -149,9 +161,9 @@ class OllamaClient(HttpClient):
         stream = OllamaStream(self._backend.name, query.model, listener)
         return await self._endpoint.stream("api/chat", body, stream)
 
-    async def models(self) -> list[Model]:
+    async def models(self) -> list[ModelInfo]:
         tags = await self._endpoint.fetch("api/tags", _tags)
-        return [self._described.get(tag.name) or Model(lenient_json.mend(tag.name)) for tag in tags.models or ()]
+        return [self._described.get(tag.name) or ModelInfo(lenient_json.mend(tag.name)) for tag in tags.models or ()]
 
     async def default_model(self) -> str:
         """The newest model that can call tools."""
@@ -161,7 +173,7 @@ class OllamaClient(HttpClient):
             self._default = client.obvious(self._backend, [able] if able else models)
         return self._default
 
-    async def _first_with_tools(self, models: list[Model]) -> Model | None:
+    async def _first_with_tools(self, models: list[ModelInfo]) -> ModelInfo | None:
         for model in models:
             if "tools" in ((await show(self._endpoint, model.name)).capabilities or ()):
                 return model
@@ -171,25 +183,25 @@ class OllamaClient(HttpClient):
         """The window that is asked for. It never changes, since Ollama would load the model again."""
         return await super().window(model) or WINDOW
 
-    async def _describe(self, name: str) -> Model:
+    async def _describe(self, name: str) -> ModelInfo:
         card = await show(self._endpoint, name)
         info = card.model_info or {}
         ceiling = lenient_json.count(info.get(f"{info.get('general.architecture')}.context_length"))
         own = re.search(r"(?m)^num_ctx\s+(\d{1,9})", card.parameters or "")
         wanted = max(WINDOW, int(own[1]) if own else 0)
-        return Model(name, min(wanted, ceiling or wanted), card.sees)
+        return ModelInfo(name, min(wanted, ceiling or wanted), card.sees)
 
     def _new_history(self, model: str) -> EncodedHistory:
         return EncodedHistory(lambda turn: [self._translate(model, each) for each in request.with_text_results(turn)])
 
     def _translate(self, model: str, message: Message) -> Json:
         match message:
-            case User():
+            case UserMessage():
                 images = [request.encoded(image) for image in message.images]
                 return {"role": "user", "content": message.text, **given(images=images)}
-            case Output(call):
+            case ToolMessage(call):
                 return {"role": "tool", "content": message.text, "tool_name": call.name, "tool_call_id": call.id}
-            case Assistant(memo=memo):
+            case AssistantMessage(provider_state=memo):
                 own = memo and (memo.backend, memo.model) == (self._backend.name, model)
                 calls = [
                     {"id": call.id, "function": {"name": call.name, "arguments": request.arguments(call)}}

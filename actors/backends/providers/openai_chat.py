@@ -13,7 +13,17 @@ from actors.backends.http.endpoint import Endpoint
 from actors.backends.http.session import Web
 from actors.backends.providers.openai_chat_stream import ChatStream
 from actors.backends.request import EncodedHistory, Json, Turn, function, given, split
-from actors.backends.types import Assistant, Call, Listener, Message, Model, Output, Query, Reply, User
+from actors.backends.types import (
+    AssistantMessage,
+    Listener,
+    Message,
+    ModelInfo,
+    ModelRequest,
+    Reply,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 
@@ -65,7 +75,7 @@ class Requests:
         self._history = functools.lru_cache(2)(self._new_history)
         self._asks_usage = True
 
-    def body(self, query: Query) -> bytes:
+    def body(self, query: ModelRequest) -> bytes:
         dialect, sampling, history = self._dialect, query.sampling, query.history
         fields = given(
             model=query.model,
@@ -88,7 +98,7 @@ class Requests:
             last[-1] = _marked(last[-1])
         return self._history(query.model).body(fields, system, history, last)
 
-    def relent(self, words: str, query: Query) -> bool:
+    def relent(self, words: str, query: ModelRequest) -> bool:
         if refused := self._asks_usage and "stream_options" in words:
             self._asks_usage = False
         return refused
@@ -101,30 +111,30 @@ class Requests:
         results = sum(message["role"] == "tool" for message in said)
         if self._dialect.strict and 0 < results < len(said):
             said.insert(results, {"role": "assistant", "content": "I have the results."})
-        if model.startswith(self._dialect.marks_cache) and not isinstance(turn[0], Assistant):
+        if model.startswith(self._dialect.marks_cache) and not isinstance(turn[0], AssistantMessage):
             return [_in_parts(message) for message in said]
         return said
 
-    def _id(self, call: Call) -> str:
+    def _id(self, call: ToolCall) -> str:
         if not self._dialect.strict or (len(call.id) == 9 and call.id.isalnum()):
             return call.id
         return hashlib.sha256(call.id.encode()).hexdigest()[:9]
 
     def _translate(self, model: str, message: Message) -> Json:
         match message:
-            case User(text, images) if images:
+            case UserMessage(text, images) if images:
                 shown = [{"type": "image_url", "image_url": {"url": request.data_url(each)}} for each in images]
                 return {"role": "user", "content": [*shown, {"type": "text", "text": text or request.NOTHING}]}
-            case User():
+            case UserMessage():
                 return {"role": "user", "content": message.text}
-            case Output():
+            case ToolMessage():
                 return {"role": "tool", "tool_call_id": self._id(message.call), "content": message.text}
-            case Assistant():
+            case AssistantMessage():
                 return self._assistant(model, message)
 
-    def _assistant(self, model: str, message: Assistant) -> Json:
+    def _assistant(self, model: str, message: AssistantMessage) -> Json:
         kept = Keepsakes()
-        if (memo := message.memo) and (memo.backend, memo.model) == (self._name, model):
+        if (memo := message.provider_state) and (memo.backend, memo.model) == (self._name, model):
             kept = _keepsakes(memo.data.encode()) or kept
         calls: list[Json] = [
             {"id": self._id(call), "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
@@ -182,25 +192,25 @@ _listing = lenient_json.Decoder(_Listing | list[Json])  # type: ignore[arg-type]
 _properties = lenient_json.Decoder(_Properties)
 
 
-async def models(endpoint: Endpoint) -> list[Model]:
+async def models(endpoint: Endpoint) -> list[ModelInfo]:
     return [model for model, _ in await _list(endpoint, "models")]
 
 
-async def describe(endpoint: Endpoint, provider: str, name: str) -> Model:
+async def describe(endpoint: Endpoint, provider: str, name: str) -> ModelInfo:
     listed = await _list(endpoint, LOADED.get(provider, "models"))
     if provider == "llama.cpp" or any(owner == "llamacpp" for _, owner in listed):
         properties = await endpoint.fetch("../props", _properties)
         window = lenient_json.count(properties.default_generation_settings.get("n_ctx")) or None
-        return Model(name, window, False if properties.modalities.get("vision") is False else None)
-    return next((model for model, _ in listed if model.name in (name, f"{name}:latest")), Model(name))
+        return ModelInfo(name, window, False if properties.modalities.get("vision") is False else None)
+    return next((model for model, _ in listed if model.name in (name, f"{name}:latest")), ModelInfo(name))
 
 
-async def _list(endpoint: Endpoint, path: str) -> list[tuple[Model, object]]:
+async def _list(endpoint: Endpoint, path: str) -> list[tuple[ModelInfo, object]]:
     """Each model, and who the server says owns it."""
     listing = await endpoint.fetch(path, _listing)
     entries = listing if isinstance(listing, list) else listing.data or listing.models or []
     return [
-        (Model(lenient_json.mend(name), _window(entry), _sees(entry)), entry.get("owned_by"))
+        (ModelInfo(lenient_json.mend(name), _window(entry), _sees(entry)), entry.get("owned_by"))
         for entry in entries
         if isinstance(name := entry.get("id") or entry.get("name"), str)
     ]
@@ -227,10 +237,10 @@ class ChatClient(HttpClient):
         self._requests = Requests(backend)
         self._loaded: set[str] = set()
 
-    async def models(self) -> list[Model]:
+    async def models(self) -> list[ModelInfo]:
         return await models(self._endpoint)
 
-    async def _ask(self, query: Query, listener: Listener) -> Reply:
+    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
         body = self._requests.body(query)
         stream = ChatStream(self._backend.name, query.model, listener)
         reply = await self._endpoint.stream("chat/completions", body, stream)
@@ -239,10 +249,10 @@ class ChatClient(HttpClient):
             self._described.pop(query.model, None)  # This request may have been what loaded it.
         return reply
 
-    def _relent(self, words: str, query: Query) -> bool:
+    def _relent(self, words: str, query: ModelRequest) -> bool:
         return self._requests.relent(words, query)
 
-    async def _describe(self, name: str) -> Model:
+    async def _describe(self, name: str) -> ModelInfo:
         return await describe(self._endpoint, self._backend.provider, name)
 
 

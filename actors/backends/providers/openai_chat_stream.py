@@ -9,7 +9,7 @@ from actors.backends import errors, lenient_json
 from actors.backends.http.sse import Event
 from actors.backends.request import Json, given
 from actors.backends.stream import EventStream
-from actors.backends.types import Call, Listener, Memo, Usage
+from actors.backends.types import Listener, ProviderState, ToolCall, Usage
 
 # What Chat Completions servers send. Any field may be missing or null, and some come in several types.
 
@@ -224,14 +224,14 @@ class ChatStream(EventStream):
         else:
             self._details.append([detail])
 
-    def _calls_and_memo(self) -> tuple[tuple[Call, ...], Memo | None]:
+    def _calls_and_memo(self) -> tuple[tuple[ToolCall, ...], ProviderState | None]:
         calls = tuple(
-            Call(*map(lenient_json.mend, (call.id, call.name, call.arguments.getvalue()))) for call in self._calls
+            ToolCall(*map(lenient_json.mend, (call.id, call.name, call.arguments.getvalue()))) for call in self._calls
         )
         extras = [call.extra for call in self._calls]
         details = [_joined(pieces) for pieces in self._details]
         kept = given(field=self._field, details=details, extras=extras if any(extras) else None)
-        return calls, Memo(self._backend, self._model, lenient_json.encode(kept).decode()) if kept else None
+        return calls, ProviderState(self._backend, self._model, lenient_json.encode(kept).decode()) if kept else None
 
 
 def _starts_another(call: _Call, function: Function | None) -> bool:

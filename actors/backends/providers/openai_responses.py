@@ -14,7 +14,18 @@ from actors.backends.http.session import Web
 from actors.backends.providers import openai_chat
 from actors.backends.request import EncodedHistory, Json, Turn, given
 from actors.backends.stream import Author, OutlinedStream, parsed
-from actors.backends.types import Assistant, Call, Listener, Message, Model, Output, Query, Reply, Usage, User
+from actors.backends.types import (
+    AssistantMessage,
+    Listener,
+    Message,
+    ModelInfo,
+    ModelRequest,
+    Reply,
+    ToolCall,
+    ToolMessage,
+    Usage,
+    UserMessage,
+)
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 
@@ -37,7 +48,7 @@ class Requests:
     def author(self, model: str) -> Author:
         return Author(self._backend, model, "responses")
 
-    def body(self, query: Query) -> bytes:
+    def body(self, query: ModelRequest) -> bytes:
         model, sampling, effort = query.model, query.sampling, query.sampling.reasoning_effort
         summary = (self._genuine or effort) and effort != "none" and (model, "summary") not in self._refused
         fields = given(
@@ -56,7 +67,7 @@ class Requests:
         system = _message("developer" if self._genuine else "system", query.system) if query.system else None
         return self._history(model).body(fields, system, query.history)
 
-    def relent(self, words: str, query: Query) -> bool:
+    def relent(self, words: str, query: ModelRequest) -> bool:
         refused = {(query.model, extra) for extra, signs in _EXTRAS.items() if re.search(signs, words)}
         news = refused - self._refused
         self._refused |= news
@@ -72,15 +83,15 @@ class Requests:
 
 def _items(reader: Author, message: Message) -> list[Json]:
     match message:
-        case User():
+        case UserMessage():
             return [_message("user", _content(message))]
-        case Output():
+        case ToolMessage():
             return [{"type": "function_call_output", "call_id": message.call.id, "output": _content(message)}]
-        case Assistant():
+        case AssistantMessage():
             return _answer(reader, message)
 
 
-def _answer(reader: Author, message: Assistant) -> list[Json]:
+def _answer(reader: Author, message: AssistantMessage) -> list[Json]:
     """Reasoning is refused without the item that followed it, and that item's id without the reasoning."""
     items: list[Json] = []
     reasoned = False
@@ -90,7 +101,7 @@ def _answer(reader: Author, message: Assistant) -> list[Json]:
             reasoned = True
             continue
         name = kept.get("id") if reasoned and len(kept.get("id", "")) <= _LONGEST_ID else None
-        if isinstance(part, Call):
+        if isinstance(part, ToolCall):
             call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
             items.append({"type": "function_call", **given(id=name), **call})
         elif name:
@@ -107,7 +118,7 @@ def _message(role: str, content: str | list[Json]) -> Json:
     return {"type": "message", "role": role, "content": content}
 
 
-def _content(message: User | Output) -> str | list[Json]:
+def _content(message: UserMessage | ToolMessage) -> str | list[Json]:
     if not message.images:
         return message.text
     images = [
@@ -225,17 +236,17 @@ class ResponsesClient(HttpClient):
         super().__init__(backend, Endpoint(backend, Key(backend, env), Web(env, silence)))
         self._requests = Requests(backend)
 
-    async def models(self) -> list[Model]:
+    async def models(self) -> list[ModelInfo]:
         return await openai_chat.models(self._endpoint)
 
-    async def _ask(self, query: Query, listener: Listener) -> Reply:
+    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
         stream = ResponseStream(self._requests.author(query.model), listener, query.sampling.max_tokens)
         return await self._endpoint.stream("responses", self._requests.body(query), stream)
 
-    def _relent(self, words: str, query: Query) -> bool:
+    def _relent(self, words: str, query: ModelRequest) -> bool:
         return self._requests.relent(words, query)
 
-    async def _describe(self, name: str) -> Model:
+    async def _describe(self, name: str) -> ModelInfo:
         return await openai_chat.describe(self._endpoint, self._backend.provider, name)
 
 

@@ -7,7 +7,7 @@ import re
 from gateway9p.client.follow import Block
 from gateway9p.client.formatting import gist, steps
 from gateway9p.frontends.acp.rpc import Json
-from protocol.text import plain
+from protocol.text import strip_ansi
 
 KINDS = {
     "execute": "shell",
@@ -29,7 +29,7 @@ def text(content: str) -> Json:
 def fenced(content: str, language: str = "") -> str:
     """Editors render Markdown, and output must stay text."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
-    return f"{fence}{language}\n{plain(content).rstrip()}\n{fence}"
+    return f"{fence}{language}\n{strip_ansi(content).rstrip()}\n{fence}"
 
 
 def shown(markdown: str) -> Json:

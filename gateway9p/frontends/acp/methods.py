@@ -7,23 +7,23 @@ from typing import Any
 
 from gateway9p.client import connect
 from gateway9p.client.conversation import Conversation
-from gateway9p.client.ninep import Client
-from gateway9p.client.rows import Place, Stored, stored
+from gateway9p.client.ninep import NinePClient
+from gateway9p.client.rows import AgentRef, SessionRow, stored
 from gateway9p.frontends import console
 from gateway9p.frontends.acp import schema
 from gateway9p.frontends.acp.rpc import Fault, Json, Peer, Request, background
 from gateway9p.frontends.acp.session import Session
 from gateway9p.frontends.acp.updates import Feed
 from protocol import __version__
-from protocol.errors import Gone, Refusal
-from protocol.text import brief, scrub
+from protocol.errors import NotFound, OllieError
+from protocol.text import replace_surrogates, truncate_line
 
 NO_MCP = "Ollie has no MCP client, so the editor's MCP servers are not started. Its own tools are in tools/."
 
 
 def _directory(cwd: str) -> str:
-    if not os.path.isabs(cwd) or scrub(cwd) != cwd or "\0" in cwd:
-        raise Fault(f"cwd must be an absolute path, not {brief(cwd)!r}")
+    if not os.path.isabs(cwd) or replace_surrogates(cwd) != cwd or "\0" in cwd:
+        raise Fault(f"cwd must be an absolute path, not {truncate_line(cwd)!r}")
     return os.path.realpath(cwd)
 
 
@@ -66,11 +66,11 @@ class Methods:
     def new(self, request: Request) -> Json:
         given = request.parse(schema.New)
         if not os.path.isdir(cwd := _directory(given.cwd)):
-            raise Fault(f"cwd must be a directory, and {brief(given.cwd)!r} is not one")
+            raise Fault(f"cwd must be a directory, and {truncate_line(given.cwd)!r} is not one")
         conversation = Conversation(settings=self._settings, cwd=cwd)
         try:
             at = connect.demand(conversation.open)
-        except Refusal:
+        except OllieError:
             if conversation.ours:
                 connect.demand(conversation.discard)
             raise
@@ -81,7 +81,7 @@ class Methods:
         given = request.parse(schema.Load)
         cwd = _directory(given.cwd)
 
-        def find(tree: Client) -> Place:
+        def find(tree: NinePClient) -> AgentRef:
             found = self._stored(tree, given.session_id)
             if not found.remote and os.path.realpath(found.cwd) != cwd:
                 raise Fault(f"that session belongs to {found.cwd}; open it from there")
@@ -89,7 +89,7 @@ class Methods:
 
         return self._open(request, connect.demand(find), given.mcp_servers)
 
-    def _open(self, request: Request, at: Place, mcp_servers: list[Any]) -> Json:
+    def _open(self, request: Request, at: AgentRef, mcp_servers: list[Any]) -> Json:
         if earlier := self._sessions.get(at.session):
             earlier.feed.close()
         session = Session(at, Feed(self._peer, at, self._notices), self._yolo)
@@ -145,15 +145,15 @@ class Methods:
     def _drop_if_empty(self, session: Session) -> None:
         """Editors begin a thread whenever their panel opens."""
         if not session.prompted and (conversation := self._made.pop(session.at.session, None)):
-            with contextlib.suppress(Refusal), contextlib.closing(Client()) as tree:
+            with contextlib.suppress(OllieError), contextlib.closing(NinePClient()) as tree:
                 conversation.discard_if_unused(tree)
 
     def delete(self, request: Request) -> Json:
         id = request.parse(schema.About).session_id
         if id in self._sessions:
             self.close(request)
-        with contextlib.suppress(Gone):
-            connect.demand(lambda tree: Place(self._stored(tree, id).id).remove(tree))
+        with contextlib.suppress(NotFound):
+            connect.demand(lambda tree: AgentRef(self._stored(tree, id).id).remove(tree))
         return {}
 
     def set_mode(self, request: Request) -> Json:
@@ -174,10 +174,12 @@ class Methods:
 
     def _session(self, about: schema.About) -> Session:
         if not (session := self._sessions.get(about.session_id)):
-            raise Gone(f"no session {brief(about.session_id, 60)!r} is open; use session/new or session/load")
+            raise NotFound(
+                f"no session {truncate_line(about.session_id, 60)!r} is open; use session/new or session/load"
+            )
         return session
 
-    def _stored(self, tree: Client, id: str) -> Stored:
+    def _stored(self, tree: NinePClient, id: str) -> SessionRow:
         if not (found := next((each for each in stored(tree) if each.id == id), None)):
-            raise Gone(f"there is no session {brief(id, 60)!r}; session/list has those that are stored")
+            raise NotFound(f"there is no session {truncate_line(id, 60)!r}; session/list has those that are stored")
         return found

@@ -8,11 +8,11 @@ from typing import Any
 
 from gateway9p.client import connect
 from gateway9p.client.follow import Block
-from gateway9p.client.ninep import Client
-from gateway9p.client.rows import Place
+from gateway9p.client.ninep import NinePClient
+from gateway9p.client.rows import AgentRef
 from gateway9p.frontends.acp import cards
 from gateway9p.frontends.acp.rpc import Peer
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 
 OPTIONS = [
     {"optionId": "approve", "name": "Run outside the sandbox, once", "kind": "allow_once"},
@@ -21,7 +21,7 @@ OPTIONS = [
 
 
 class Permissions:
-    def __init__(self, peer: Peer, at: Place, update: Callable[..., None]) -> None:
+    def __init__(self, peer: Peer, at: AgentRef, update: Callable[..., None]) -> None:
         self._peer, self._at, self._update, self._lock = peer, at, update, threading.Lock()
         self._unasked: dict[str, Block] = {}
         self._asked: dict[str, tuple[int, Block]] = {}
@@ -38,7 +38,7 @@ class Permissions:
             status = "completed" if block["content"].startswith("approved") else "failed"
             self._update("tool_call_update", toolCallId=card, status=status)
 
-    def reconcile(self, tree: Client) -> None:
+    def reconcile(self, tree: NinePClient) -> None:
         """What waits is what the service says waits, whatever the blocks suggest."""
         with self._lock:
             if not (self._asked or self._unasked):
@@ -91,5 +91,5 @@ class Permissions:
                 return
             case _:
                 line = f"deny {id} the editor gave no answer\n"
-        with contextlib.suppress(Refusal):  # The first answer wins.
+        with contextlib.suppress(OllieError):  # The first answer wins.
             connect.whenever(lambda tree: tree.write("bypass/resolve", line))

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 
 from gateway9p.frontends import console
-from protocol.errors import Gone, Refusal
-from protocol.text import brief, scrub
+from protocol.errors import NotFound, OllieError
+from protocol.text import replace_surrogates, truncate_line
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -22,7 +22,7 @@ UNPARSED, INVALID, NO_METHOD, BAD_PARAMS, FAILED, NOT_FOUND = -32700, -32600, -3
 LINE_BYTES = 64 << 20
 
 
-class Fault(Refusal):
+class Fault(OllieError):
     def __init__(self, message: str, code: int = BAD_PARAMS) -> None:
         super().__init__(message)
         self.code = code
@@ -48,7 +48,7 @@ def background(work: Callable[..., object], *arguments: object) -> threading.Thr
     def run() -> None:
         try:
             work(*arguments)
-        except Refusal as error:
+        except OllieError as error:
             console.warn(error)
 
     thread = threading.Thread(target=run, daemon=True)
@@ -64,7 +64,7 @@ class Peer:
         self.running: dict[Request, threading.Thread] = {}
 
     def _send(self, **message: object) -> None:
-        line = scrub(json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False, separators=(",", ":")))
+        line = replace_surrogates(json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False, separators=(",", ":")))
         with self._writing, contextlib.suppress(OSError):  # The editor has left, and its input ends next.
             self._out.write(line.encode() + b"\n")
             self._out.flush()
@@ -110,7 +110,7 @@ class Peer:
                     thread.start()
                 else:
                     known = ", ".join(methods)
-                    self._refuse(request.id, NO_METHOD, f"no method {brief(request.method)!r}; known: {known}")
+                    self._refuse(request.id, NO_METHOD, f"no method {truncate_line(request.method)!r}; known: {known}")
 
     def _decode(self, line: bytes) -> Json | None:
         try:
@@ -135,7 +135,7 @@ class Peer:
                         each.cancelled.set()
             elif request.method in notifications:
                 notifications[request.method](request)
-        except Refusal as error:
+        except OllieError as error:
             console.warn(error)
 
     def _answer(self, request: Request, methods: Mapping[str, Callable[[Request], Json]]) -> None:
@@ -145,8 +145,8 @@ class Peer:
                 background(request.afterwards)
         except Fault as error:
             self._refuse(request.id, error.code, str(error))
-        except (Refusal, OSError) as error:
-            self._refuse(request.id, NOT_FOUND if isinstance(error, Gone) else FAILED, str(error))
+        except (OllieError, OSError) as error:
+            self._refuse(request.id, NOT_FOUND if isinstance(error, NotFound) else FAILED, str(error))
         except Exception as error:  # The editor must not wait for ever.
             traceback.print_exc()
             self._refuse(request.id, FAILED, f"a fault in Ollie ({type(error).__name__}); stderr has the details")

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway9p.frontends.acp.rpc import Fault
 from protocol import images as pictures
-from protocol.text import PROMPT_BYTES, brief, scrub
+from protocol.text import MAX_PROMPT_BYTES, replace_surrogates, truncate_line
 
 # Turns an editor's content blocks into a prompt.
 
@@ -69,20 +69,20 @@ def prompt(blocks: list[Content]) -> tuple[str, list[str]]:
             case Resource(resource=held):
                 piece = _mention(held.uri)
                 if held.text is not None:
-                    source = brief(piece, 1000).replace('"', "%22")
+                    source = truncate_line(piece, 1000).replace('"', "%22")
                     attached.append(f'<attachment source="{source}">\n{held.text}\n</attachment>')
                 elif pictures.media_type(data := _decoded(held.blob)):
                     images.append(data)
         if piece:
             words += [" "] * bool(words and not words[-1][-1].isspace() and not piece[0].isspace()) + [piece]
-    text = scrub("\n\n".join(["".join(words), *attached]))
+    text = replace_surrogates("\n\n".join(["".join(words), *attached]))
     if not (text.strip() or images):
         raise Fault("the prompt is empty")
-    if len(text.encode()) > PROMPT_BYTES:
-        raise Fault(f"the prompt is over {PROMPT_BYTES >> 20} MiB; link to the files in place of attaching them")
-    if len(images) > pictures.MOST_PICTURES:
-        raise Fault(f"a prompt takes up to {pictures.MOST_PICTURES} images; send fewer")
-    if fault := next(filter(None, map(pictures.fault, images)), None):
+    if len(text.encode()) > MAX_PROMPT_BYTES:
+        raise Fault(f"the prompt is over {MAX_PROMPT_BYTES >> 20} MiB; link to the files in place of attaching them")
+    if len(images) > pictures.MAX_IMAGES:
+        raise Fault(f"a prompt takes up to {pictures.MAX_IMAGES} images; send fewer")
+    if fault := next(filter(None, map(pictures.rejection_reason, images)), None):
         raise Fault(f"cannot use an image: {fault}")
     encoded = [binascii.b2a_base64(data, newline=False).decode() for data in images]
     return text if text.strip() else "See the image.", encoded

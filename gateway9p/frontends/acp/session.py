@@ -8,13 +8,13 @@ from functools import partial
 from gateway9p.client import connect, help_file
 from gateway9p.client.conversation import Turn, request
 from gateway9p.client.follow import Block
-from gateway9p.client.ninep import Client, Disconnected
-from gateway9p.client.rows import Place
+from gateway9p.client.ninep import Disconnected, NinePClient
+from gateway9p.client.rows import AgentRef
 from gateway9p.frontends.acp import cards
 from gateway9p.frontends.acp.rpc import FAILED, Fault, Json, background
 from gateway9p.frontends.acp.updates import Feed
-from protocol.errors import Gone, Refusal, hint
-from protocol.text import brief, plain, rows
+from protocol.errors import NotFound, OllieError, did_you_mean
+from protocol.text import parse_rows, strip_ansi, truncate_line
 
 # What an editor's menus offer: profiles as modes, backends and models.
 
@@ -25,19 +25,19 @@ LISTING_SECONDS = 2
 
 
 class Choices:
-    def __init__(self, at: Place) -> None:
+    def __init__(self, at: AgentRef) -> None:
         self._at = at
         self._models: dict[str, list[str]] = {}
 
-    def options(self, tree: Client) -> list[Json]:
+    def options(self, tree: NinePClient) -> list[Json]:
         now = self._at.pairs(tree, "cfg")
         backends: dict[str, str] = {}
-        with contextlib.suppress(Refusal):  # The first prompt will say what is wrong with them.
-            backends = {row[0]: row[2] for row in rows(tree.read("backends"))}
+        with contextlib.suppress(OllieError):  # The first prompt will say what is wrong with them.
+            backends = {row[0]: row[2] for row in parse_rows(tree.read("backends"))}
         if now["backend"] not in self._models:
             self._models[now["backend"]] = []
             background(connect.whenever, lambda own: self._list(own, now["backend"])).join(LISTING_SECONDS)
-        profiles = {row[0]: row[1] for row in rows(tree.read("agents"))}
+        profiles = {row[0]: row[1] for row in parse_rows(tree.read("agents"))}
         return [
             _select("mode", "Profile", now["agent"], profiles) | {"category": "mode"},
             _select("model", "Model", now["model"], dict.fromkeys(self._models[now["backend"]], ""))
@@ -45,17 +45,17 @@ class Choices:
             _select("backend", "Backend", now["backend"], backends),
         ]
 
-    def _list(self, tree: Client, backend: str) -> None:
-        self._models[backend] = [row[0] for row in rows(self._at.control(tree, "models"))]
+    def _list(self, tree: NinePClient, backend: str) -> None:
+        self._models[backend] = [row[0] for row in parse_rows(self._at.control(tree, "models"))]
 
-    def choose(self, tree: Client, option: str, value: str) -> None:
+    def choose(self, tree: NinePClient, option: str, value: str) -> None:
         if option not in KEYS:
-            raise Fault(f"unknown option {brief(option, 40)!r}; {hint(option, list(KEYS))}")
+            raise Fault(f"unknown option {truncate_line(option, 40)!r}; {did_you_mean(option, list(KEYS))}")
         try:
             tree.write(f"{self._at.path}cfg", request(**{KEYS[option]: value}))
-        except (Disconnected, Gone):
+        except (Disconnected, NotFound):
             raise
-        except Refusal as error:
+        except OllieError as error:
             raise Fault(str(error)) from None
 
 
@@ -80,14 +80,14 @@ _SLASHED = re.compile(r"(//?)(\w+)(?=\s|$)")
 
 
 class Session:
-    def __init__(self, at: Place, feed: Feed, yolo: bool) -> None:
+    def __init__(self, at: AgentRef, feed: Feed, yolo: bool) -> None:
         self.at, self.feed, self._yolo = at, feed, yolo
         self._choices = Choices(at)
         self._options: list[Json] = []
         self._verbs: dict[str, help_file.Verb] = {}
         self.prompted = False
 
-    def prepare(self, tree: Client, replay: bool) -> Json:
+    def prepare(self, tree: NinePClient, replay: bool) -> Json:
         """What the editor is told of a session that it has opened."""
         self.at.hand_over(tree)
         self._verbs = help_file.of_agents(tree.read("help"))
@@ -123,9 +123,9 @@ class Session:
         try:
             connect.demand(self._resume)
             outcome = connect.demand(partial(self._turn, turn))
-        except Gone:
-            raise Gone("this conversation has been deleted; begin a new one") from None
-        except Refusal:
+        except NotFound:
+            raise NotFound("this conversation has been deleted; begin a new one") from None
+        except OllieError:
             if not cancelled.is_set():
                 raise
         finally:
@@ -145,11 +145,11 @@ class Session:
         """That prompt, or else whatever turn runs, such as one that a background process began."""
         connect.whenever(lambda tree: self.at.control(tree, f"stop {prompt}"))
 
-    def _resume(self, tree: Client) -> None:
+    def _resume(self, tree: NinePClient) -> None:
         if self.at.value(tree, "state") == "paused":
             self.at.whole.control(tree, "resume")
 
-    def _turn(self, turn: Turn, tree: Client) -> Json:
+    def _turn(self, turn: Turn, tree: NinePClient) -> Json:
         """The feed shows the blocks, and must have shown the last before the answer goes out."""
         last: Block = {}
 
@@ -168,19 +168,19 @@ class Session:
             try:
                 self.stop(id)
                 return
-            except Refusal:
+            except OllieError:
                 done.wait(0.05)  # The prompt may still be on its way.
 
     def _command(self, line: str) -> None:
         with contextlib.closing(connect.connect()) as tree:  # Once only: a second `undo` is another one.
-            answer = plain(tree.rdwr(f"{self.at.path}prompt", f"/{line}")).strip()
+            answer = strip_ansi(tree.rdwr(f"{self.at.path}prompt", f"/{line}")).strip()
         shown = cards.fenced(answer, "diff" * (line.split()[0] == "diff")) if answer else "Done."
         self.feed.update("agent_message_chunk", content=cards.text(shown))
         self._review()
 
     def _review(self) -> None:
         """What a turn or a command may have changed, sent ahead of its answer."""
-        with contextlib.suppress(Refusal), contextlib.closing(Client()) as tree:
+        with contextlib.suppress(OllieError), contextlib.closing(NinePClient()) as tree:
             self._show_settings(tree)
             self.feed.show_plan(tree)
             self.feed.permissions.reconcile(tree)
@@ -189,7 +189,7 @@ class Session:
                 cost = None if stats["cost"] == "unknown" else {"amount": float(stats["cost"]), "currency": "USD"}
                 self.feed.update("usage_update", used=int(stats["ctxsz"]), size=int(stats["window"]), cost=cost)
 
-    def _show_settings(self, tree: Client) -> None:
+    def _show_settings(self, tree: NinePClient) -> None:
         before, self._options = self._options, self._choices.options(tree)
         if (mode := self._options[0]["currentValue"]) != before[0]["currentValue"]:
             self.feed.update("current_mode_update", currentModeId=mode)

@@ -8,21 +8,21 @@ from collections.abc import Callable
 
 from gateway9p.client import connect, follow
 from gateway9p.client.follow import Block
-from gateway9p.client.ninep import Client
-from gateway9p.client.rows import Place
+from gateway9p.client.ninep import NinePClient
+from gateway9p.client.rows import AgentRef
 from gateway9p.frontends import console
 from gateway9p.frontends.acp import cards
 from gateway9p.frontends.acp.permissions import Permissions
 from gateway9p.frontends.acp.rpc import Peer
-from protocol.errors import Refusal
-from protocol.text import brief, plain
+from protocol.errors import OllieError
+from protocol.text import strip_ansi, truncate_line
 
 CHUNKS = {"assistant": "agent_message_chunk", "reasoning": "agent_thought_chunk"}
 SEVERITIES = {"info": "info", "retry": "warning", "stalled": "warning", "error": "error"}
 
 
 class Feed:
-    def __init__(self, peer: Peer, at: Place, notices: bool) -> None:
+    def __init__(self, peer: Peer, at: AgentRef, notices: bool) -> None:
         self._peer, self._at, self._notices = peer, at, notices
         self.permissions = Permissions(peer, at, self.update)
         self.own_prompts: list[str] = []
@@ -41,11 +41,11 @@ class Feed:
 
     def notice(self, severity: str, text: str) -> None:
         if self._notices:
-            self.update("notice", severity=severity, title=plain(text))
+            self.update("notice", severity=severity, title=strip_ansi(text))
         else:
-            self.update("agent_thought_chunk", content=cards.text(f"\n\n[{plain(text)}]\n\n"))
+            self.update("agent_thought_chunk", content=cards.text(f"\n\n[{strip_ansi(text)}]\n\n"))
 
-    def catch_up(self, tree: Client, replay: bool) -> None:
+    def catch_up(self, tree: NinePClient, replay: bool) -> None:
         """Take in the history. Safe to repeat."""
         self._find_cwd(tree)
         self._silent = not replay  # Open calls and requests must be known all the same.
@@ -92,16 +92,16 @@ class Feed:
             self._ended = True
             self._moved.notify_all()
 
-    def show_plan(self, tree: Client) -> None:
+    def show_plan(self, tree: NinePClient) -> None:
         if (written := self._at.plan(tree)) != self._plan:
             self._plan = written
             self.update("plan", entries=cards.plan(written))
 
-    def _find_cwd(self, tree: Client) -> None:
+    def _find_cwd(self, tree: NinePClient) -> None:
         self._cwd = self._at.pairs(tree, "cfg")["cwd"]
 
-    def _look(self, step: Callable[[Client], object]) -> None:
-        with contextlib.suppress(Refusal):
+    def _look(self, step: Callable[[NinePClient], object]) -> None:
+        with contextlib.suppress(OllieError):
             connect.whenever(step)
 
     def _show(self, block: Block) -> None:
@@ -135,6 +135,6 @@ class Feed:
             spawns = [id for id, call in self._calls.items() if call["name"] == "subagent_spawn"]
             for id in (spawns or list(self._calls))[:1]:
                 self.update("tool_call_update", toolCallId=id, content=[cards.shown(cards.fenced(block["content"]))])
-        elif (step := brief(block["content"]).split()[:1]) != self._step:
+        elif (step := truncate_line(block["content"]).split()[:1]) != self._step:
             self._step = step  # A status that only counts upwards is told once.
             self.notice("info", block["content"])

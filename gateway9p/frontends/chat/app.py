@@ -11,7 +11,7 @@ from collections.abc import Coroutine
 from prompt_toolkit.input.typeahead import store_typeahead
 
 from gateway9p.client import aio, formatting
-from gateway9p.client.agent_view import Agent
+from gateway9p.client.agent_view import AgentView
 from gateway9p.client.conversation import Conversation
 from gateway9p.client.follow import Block
 from gateway9p.frontends.chat import commands, keys
@@ -25,8 +25,8 @@ from gateway9p.frontends.chat.screen import Screen
 from gateway9p.frontends.chat.transcript import Transcript
 from gateway9p.frontends.chat.view import View
 from protocol import __version__
-from protocol.errors import BadConfig, Refusal
-from protocol.text import brief, decode
+from protocol.errors import ConfigError, OllieError
+from protocol.text import decode_utf8, truncate_line
 
 COMMAND = re.compile(r"/\w+(\s|$)")
 SHELL = re.compile(r"![\w./~].*")
@@ -53,7 +53,7 @@ class Chat:
         self.editor.buffer.on_text_changed += lambda _: self._draft_changed()
 
     async def run(self, typed_early: bytes) -> None:
-        store_typeahead(self.screen.keyboard, self.screen.keyboard.keys_in(decode(typed_early)))
+        store_typeahead(self.screen.keyboard, self.screen.keyboard.keys_in(decode_utf8(typed_early)))
         for number in (signal.SIGHUP, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._exit)
         where = formatting.directory(self.chosen.remote, os.getcwd()).removesuffix(f":{os.getcwd()}")
@@ -68,7 +68,7 @@ class Chat:
             self._following = self.spawn(self._follow())
             try:
                 await self.screen.run_async(set_exception_handler=False)
-            except Refusal as error:
+            except OllieError as error:
                 failure = error
             except (EOFError, OSError):  # The terminal has gone.
                 pass
@@ -79,7 +79,7 @@ class Chat:
             raise failure
         if kept and self.agent.name:
             remote = f" --remote {shlex.quote(self.chosen.remote)}" * bool(self.chosen.remote)
-            back = f"ollie --session {shlex.quote(brief(self.agent.name, 500))}{remote}"
+            back = f"ollie --session {shlex.quote(truncate_line(self.agent.name, 500))}{remote}"
             print(f"\n{'The work goes on. ' * self.agent.working}To come back: {back}")
 
     def spawn(self, work: Coroutine[object, object, None]) -> asyncio.Task[None]:
@@ -97,9 +97,9 @@ class Chat:
     def planning(self) -> bool:
         return self.agent.cfg.get("agent") == commands.PLANNER
 
-    def agent_for(self, name: str = "", latest: bool = False, settings: dict[str, str] | None = None) -> Agent:
+    def agent_for(self, name: str = "", latest: bool = False, settings: dict[str, str] | None = None) -> AgentView:
         remote = self.chosen.remote
-        return Agent(Conversation(name, latest=latest, remote=remote, settings=settings), remote)
+        return AgentView(Conversation(name, latest=latest, remote=remote, settings=settings), remote)
 
     async def _begin(self) -> None:
         chosen = self.chosen
@@ -109,12 +109,12 @@ class Chat:
                 await self.outbox.attempt(lambda: commands.resume(self, ""))
             if chosen.session or chosen.latest or chosen.remote or self.settings:
                 await self.agent.open()
-        except Refusal as error:
-            self._exit(BadConfig(error))
+        except OllieError as error:
+            self._exit(ConfigError(error))
             await asyncio.Future()
         await self.outbox.find_backend()
 
-    async def switch(self, agent: Agent) -> None:
+    async def switch(self, agent: AgentView) -> None:
         old, self.agent, self.transcript = self.agent, agent, Transcript()
         if self._following:
             self._following.cancel()
@@ -176,6 +176,6 @@ class Chat:
         else:
             self._exit()
 
-    def _exit(self, failure: Refusal | None = None) -> None:
+    def _exit(self, failure: OllieError | None = None) -> None:
         if self.screen.future and not self.screen.future.done():
             self.screen.exit(exception=failure) if failure else self.screen.exit()

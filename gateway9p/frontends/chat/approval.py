@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from gateway9p.client.rows import NO, YES, Bypass, verdict
+from gateway9p.client.rows import NO, YES, BypassRow, verdict
 from gateway9p.frontends.chat.lines import BOLD, DIM, YELLOW, Line, fold, note
-from protocol.text import counted, visible
+from protocol.text import escape_controls, pluralize
 
 READING_SECONDS = 0.5
 """A key that comes sooner was already on its way."""
@@ -17,7 +17,7 @@ class Approval:
         self._shown = self._printed = self._begun_for = self._key = ""
         self._since, self._hasty = 0.0, False
 
-    def lines(self, waiting: list[Bypass], width: int, room: int) -> list[Line]:
+    def lines(self, waiting: list[BypassRow], width: int, room: int) -> list[Line]:
         """The first of the waiting requests. Call this only to draw them."""
         if (id := waiting[0].id if waiting else "") != self._shown:
             self._shown, self._since = id, self._clock()
@@ -25,10 +25,10 @@ class Approval:
             return []
         cwd, text = waiting[0].cwd, waiting[0].command
         more = f" (1 of {len(waiting)})" if waiting[1:] else ""
-        title = note(f"Run this outside the sandbox, in {visible(cwd)}?{more}", width, f"{BOLD} {YELLOW}", "! ")
+        title = note(f"Run this outside the sandbox, in {escape_controls(cwd)}?{more}", width, f"{BOLD} {YELLOW}", "! ")
         command = [
             [(YELLOW, "  ┆ " if number else "  │ "), *row]
-            for line in visible(text).split("\n")
+            for line in escape_controls(text).split("\n")
             for number, row in enumerate(fold([("", line)], width - 4))
         ]
         keys = note("y and Enter approves. n, or a reason for the model, denies.", width, YELLOW)
@@ -36,7 +36,7 @@ class Approval:
             if self._printed != id:
                 self._printed = id
                 self._say(title + command)
-            command = [[(DIM, f"  The command is printed above, in {counted(len(command), 'line')}. Read it all.")]]
+            command = [[(DIM, f"  The command is printed above, in {pluralize(len(command), 'line')}. Read it all.")]]
         return [[], *title, *command, *keys]
 
     @property

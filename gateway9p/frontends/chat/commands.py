@@ -15,16 +15,16 @@ from gateway9p.client.conversation import new_id, request
 from gateway9p.client.follow import Block
 from gateway9p.client.help_file import LISTS
 from gateway9p.client.images import picture
-from gateway9p.client.ninep import Client
-from gateway9p.client.rows import Place
+from gateway9p.client.ninep import NinePClient
+from gateway9p.client.rows import AgentRef
 from gateway9p.frontends.chat import keys, markdown, transcript
 from gateway9p.frontends.chat.editor import Choice
 from gateway9p.frontends.chat.lines import BOLD, CYAN, INDENT, Line, columns, hang, safe, wrap
 from gateway9p.frontends.chat.transcript import Transcript, in_full
 from protocol import images as pictures
 from protocol import keyvalue
-from protocol.errors import Refusal, hint
-from protocol.text import brief, plain, rows
+from protocol.errors import OllieError, did_you_mean
+from protocol.text import parse_rows, strip_ansi, truncate_line
 
 # The commands that change which conversation the chat is in, or what it is for.
 
@@ -48,9 +48,9 @@ async def plan_conversations(chat: "Chat", prompt: str) -> None:
 
 async def go(chat: "Chat", prompt: str) -> None:
     if not chat.planning:
-        raise Refusal("nothing is being planned; /plan starts that")
+        raise OllieError("nothing is being planned; /plan starts that")
     if chat.agent.working:
-        raise Refusal("the plan is not finished; wait for it, or stop it with Esc")
+        raise OllieError("the plan is not finished; wait for it, or stop it with Esc")
     await chat.agent.configure(agent=chat.agent.before_planning)
     await chat.outbox.deliver(prompt or GO)
 
@@ -70,7 +70,7 @@ async def resume(chat: "Chat", name: str) -> None:
     session, _, member = name.partition("/")
     stored = await aio.persist(chat.agent.conversation.stored_here)
     if session and not any(session in (each.id, each.name) for each in stored):
-        raise Refusal(f"there is no conversation {brief(session, 40)} here; /resume alone lists them")
+        raise OllieError(f"there is no conversation {truncate_line(session, 40)} here; /resume alone lists them")
     if not session:
         choices = [
             Choice(each.id, f"{formatting.age(time.time() - each.used)} · {each.name}", each.title)
@@ -78,7 +78,7 @@ async def resume(chat: "Chat", name: str) -> None:
             if each.title
         ]
         if not choices:
-            raise Refusal("there is no earlier conversation in this directory")
+            raise OllieError("there is no earlier conversation in this directory")
         if not (session := await chat.editor.ask("Resume a conversation", choices) or ""):
             return
         choices = await aio.persist(lambda tree: _agents(tree, session))
@@ -87,9 +87,9 @@ async def resume(chat: "Chat", name: str) -> None:
     await _enter(chat, session, member, "Resumed")
 
 
-def _agents(tree: Client, session: str) -> list[Choice]:
+def _agents(tree: NinePClient, session: str) -> list[Choice]:
     """Their names say little, so each is shown with the end of its conversation."""
-    agents = Place(session).agents(tree)
+    agents = AgentRef(session).agents(tree)
     return [Choice(each.name, each.at.value(tree, "log").rpartition("\n")[2]) for each in agents]
 
 
@@ -102,7 +102,7 @@ async def _enter(chat: "Chat", session: str, member: str, how: str) -> None:
 
 async def fork(chat: "Chat", _: str) -> None:
     if not chat.transcript.last:
-        raise Refusal("there is nothing to fork yet")
+        raise OllieError("there is nothing to fork yet")
     at = chat.agent.at
     wanted = request(id=new_id(), fork=at.agent)
     copy = await aio.persist(lambda tree: tree.rdwr(f"{at.whole.path}agent/new", wanted))
@@ -125,7 +125,7 @@ if TYPE_CHECKING:
 async def output(chat: "Chat", _: str) -> None:
     choices = [Choice(f"{call} {result}", label=title) for call, result, title in reversed(chat.transcript.results)]
     if not choices:
-        raise Refusal("no call has finished yet")
+        raise OllieError("no call has finished yet")
     if ids := await chat.editor.ask("Show the whole output of", choices):
         path = f"{chat.agent.at.path}block"
         call, result = await aio.persist(lambda tree: [json.loads(tree.rdwr(path, id)) for id in ids.split()])
@@ -141,7 +141,7 @@ async def history(chat: "Chat", _: str) -> None:
     def show(block: Block) -> None:
         chat.screen.say(whole.take(block, chat.screen.width))
 
-    def read(tree: Client) -> None:
+    def read(tree: NinePClient) -> None:
         for line in itertools.takewhile(lambda _: wanted, tree.open(f"{at.path}log.raw").lines()):
             show(json.loads(line))
 
@@ -153,8 +153,8 @@ async def history(chat: "Chat", _: str) -> None:
 
 async def copy(chat: "Chat", _: str) -> None:
     if not (reply := chat.transcript.last_reply):
-        raise Refusal("there is no reply yet")
-    encoded = binascii.b2a_base64(plain(reply).encode(errors="replace"), newline=False).decode()
+        raise OllieError("there is no reply yet")
+    encoded = binascii.b2a_base64(strip_ansi(reply).encode(errors="replace"), newline=False).decode()
     chat.screen.output.write_raw(f"\x1b]52;c;{encoded}\x07")
     chat.say("The last reply is on the clipboard, if this terminal takes OSC 52.")
 
@@ -165,7 +165,7 @@ if TYPE_CHECKING:
 
 def aligned(table: list[list[str]], width: int) -> list[Line]:
     """Names in a column, and what is said of each beside it."""
-    names = [brief(row[0], 60) for row in table]
+    names = [truncate_line(row[0], 60) for row in table]
     widest = min(max(map(columns, names), default=0), width // 3)
     lines: list[Line] = []
     for name, row in zip(names, table, strict=True):
@@ -229,9 +229,10 @@ class Commands:
         elif name in self._verbs:
             await self._verb(name, argument)
         else:
-            guess = hint(name, list(self._described())).partition("known:")[0]
-            raise Refusal(
-                f"there is no /{brief(name, 40)}; {guess}/help lists the commands, and // starts a prompt with /"
+            guess = did_you_mean(name, list(self._described())).partition("known:")[0]
+            raise OllieError(
+                f"there is no /{truncate_line(name, 40)}; {guess}"
+                "/help lists the commands, and // starts a prompt with /"
             )
 
     async def _verb(self, name: str, argument: str) -> None:
@@ -247,8 +248,8 @@ class Commands:
             if await chat.editor.ask("Delete this agent and its conversation?", choices) != "yes":
                 return
         line = " ".join([name, *argument.splitlines()])  # Each line of a ctl file is a command.
-        chat.say(f"/{brief(line, 70)}")
-        table = rows(answer := await chat.agent.control(line))
+        chat.say(f"/{truncate_line(line, 70)}")
+        table = parse_rows(answer := await chat.agent.control(line))
         if name == "backend":
             chat.settings.pop("model", None)
         if name in ("backend", "model"):
@@ -271,8 +272,8 @@ class Commands:
         images = self._chat.outbox.images
         if not path:
             return images.clear()
-        if len(images) >= pictures.MOST_PICTURES:
-            raise Refusal(f"a prompt takes up to {pictures.MOST_PICTURES} images; /image alone drops them")
+        if len(images) >= pictures.MAX_IMAGES:
+            raise OllieError(f"a prompt takes up to {pictures.MAX_IMAGES} images; /image alone drops them")
         if not os.path.exists(path):  # As a terminal writes a file that is dropped on it.
             path = os.path.expanduser(re.sub(r"\\(.)", r"\1", path.strip("'\"").removeprefix("@")))
         images.append(await aio.in_thread(lambda: picture(path)))

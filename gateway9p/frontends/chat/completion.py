@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 from gateway9p.client import aio
 from gateway9p.client.help_file import LISTS
 from gateway9p.frontends.chat.editor import Choice, matching
-from protocol.errors import Refusal
-from protocol.text import rows
+from protocol.errors import OllieError
+from protocol.text import parse_rows
 
 # Names of the project's files, for @.
 
@@ -81,10 +81,10 @@ class Completion:
     async def names(self, verb: str) -> list[Choice]:
         if verb == "model":  # Only the agent knows its backend, and has this terminal's keys.
             table = await self._chat.agent.control("models")
-            choices = [Choice(row[0], row[2] and f"{int(row[2]):,} tokens") for row in rows(table)]
+            choices = [Choice(row[0], row[2] and f"{int(row[2]):,} tokens") for row in parse_rows(table)]
         else:
             table = await aio.ask(lambda tree: tree.read(LISTS[verb]))
-            choices = [Choice(row[0], " ".join(row[1:3])) for row in rows(table)]
+            choices = [Choice(row[0], " ".join(row[1:3])) for row in parse_rows(table)]
         self._names[verb] = choices
         return choices
 
@@ -95,7 +95,7 @@ class Completion:
 
     def _renew(self, what: str, fetch: Callable[[], Awaitable[object]]) -> None:
         async def renew() -> None:
-            with contextlib.suppress(Refusal, OSError):  # Running the command will say why.
+            with contextlib.suppress(OllieError, OSError):  # Running the command will say why.
                 await fetch()
             if not (editor := self._chat.editor).selected:
                 editor.open_menu()

@@ -15,7 +15,7 @@ from prompt_toolkit.history import History
 
 from gateway9p.frontends.chat.lines import BOLD, CYAN, DIM, Line, columns, fit
 from protocol.system import disk, paths
-from protocol.text import brief, counted, scrub
+from protocol.text import pluralize, replace_surrogates, truncate_line
 
 # What was typed before, in any chat: a JSON string a line, which only the user can read.
 
@@ -47,12 +47,12 @@ class Typed(History):
                 self.store_string(text)
 
     def store_string(self, string: str) -> None:
-        with contextlib.suppress(OSError, disk.DiskTrouble):  # A full disk must not cost the prompt.
-            paths.private(paths.state())
+        with contextlib.suppress(OSError, disk.DiskError):  # A full disk must not cost the prompt.
+            paths.make_private_dir(paths.state())
             with open(os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "a") as file:
                 file.write(json.dumps(string) + "\n")
             if os.path.getsize(self._path) > 2 * KEPT_BYTES:
-                disk.replace(self._path, b"".join(self._tail()))
+                disk.write_atomic(self._path, b"".join(self._tail()))
 
 
 MENU_ROWS = 8
@@ -116,12 +116,12 @@ class Editor:
         self.buffer.insert_text(value if value.endswith("/") else value + " ")
 
     def paste(self, text: str) -> None:
-        text = scrub(text).replace("\r\n", "\n").replace("\r", "\n")
+        text = replace_surrogates(text).replace("\r\n", "\n").replace("\r", "\n")
         lines = text.rstrip("\n").count("\n") + 1
         if self.question:
             text = text.strip()[:4096]
         elif lines > PASTE_LINES or len(text) > PASTE_CHARACTERS:
-            size = counted(lines, "line") if lines > 1 else counted(len(text), "character")
+            size = pluralize(lines, "line") if lines > 1 else pluralize(len(text), "character")
             self._pastes[placeholder := f"[paste {len(self._pastes) + 1}: {size}]"] = text
             text = placeholder
         self.buffer.insert_text(text)
@@ -178,14 +178,14 @@ class Editor:
         top = max(min(self.selected - rows // 2, len(self.menu) - rows), 0)
         shown = self.menu[top : top + rows]
         most = max(width * 2 // 3 if any(each.note for each in shown) else width, 8)
-        names = [fit([("", brief(each.label or each.value, 300))], most) for each in shown]
+        names = [fit([("", truncate_line(each.label or each.value, 300))], most) for each in shown]
         labels = ["".join(text for _, text in name) for name in names]
         widest = max(map(columns, labels), default=0)
         lines: list[Line] = []
         for number, (label, each) in enumerate(zip(labels, shown, strict=True), top):
             mark, style = ("▸ ", f"{BOLD} {CYAN}") if number == self.selected else ("  ", "")
             padding = " " * (widest - columns(label) + 2)
-            lines.append(fit([(style, mark + label), ("", padding), (DIM, brief(each.note, 200))], width))
+            lines.append(fit([(style, mark + label), ("", padding), (DIM, truncate_line(each.note, 200))], width))
         if len(self.menu) > rows:
             lines.append([(DIM, f"  {self.selected + 1} of {len(self.menu):,}")])
         return lines

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from prompt_toolkit.utils import get_cwidth
 
-from protocol.text import plain, scrub
+from protocol.text import replace_surrogates, strip_ansi
 
 Span = tuple[str, str]
 """A style and its text."""
@@ -18,7 +18,7 @@ _PIECE = re.compile(r"\n| +|[^ \n]+")
 
 
 def safe(text: str) -> str:
-    return plain(scrub(text)).expandtabs(4)
+    return strip_ansi(replace_surrogates(text)).expandtabs(4)
 
 
 def columns(text: str) -> int:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from gateway9p.client import aio
 from gateway9p.client.conversation import check_size
 from gateway9p.frontends.chat.lines import RED
-from protocol.errors import Refusal
-from protocol.text import brief
+from protocol.errors import OllieError
+from protocol.text import truncate_line
 
 if TYPE_CHECKING:
     from gateway9p.frontends.chat.app import Chat
@@ -29,7 +29,7 @@ class Outbox:
             self._command = task = self._chat.spawn(self.attempt(lambda: self._chat.commands.run(line)))
             await asyncio.wait([task])
             if task.cancelled():
-                self._chat.say(f"No longer waiting for {brief(line, 40)}. The service may still finish it.")
+                self._chat.say(f"No longer waiting for {truncate_line(line, 40)}. The service may still finish it.")
 
         self.later(step)
 
@@ -48,7 +48,7 @@ class Outbox:
     async def attempt(self, step: Step) -> None:
         try:
             await step()
-        except (Refusal, OSError) as error:
+        except (OllieError, OSError) as error:
             self._chat.say(str(error), RED, "✗ ")
 
     async def find_backend(self) -> bool:
@@ -86,7 +86,7 @@ class Outbox:
     async def take_back(self) -> None:
         agent = self._chat.agent
         if agent.queue and (sender := agent.queue[0].sender):
-            raise Refusal(f"the next prompt is from {sender}, so it is left where it is")
+            raise OllieError(f"the next prompt is from {sender}, so it is left where it is")
         self._chat.editor.give_back(await aio.ask(lambda tree: tree.read(f"{agent.at.path}fifo")))
 
     def stop(self) -> None:

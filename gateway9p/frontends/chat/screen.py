@@ -23,7 +23,7 @@ from prompt_toolkit.renderer import print_formatted_text
 
 from gateway9p.client import aio
 from gateway9p.frontends.chat.lines import Line
-from protocol.text import inert, scrub
+from protocol.text import replace_surrogates, strip_controls
 
 # Reads the terminal a burst at a time, which tells Esc from Alt, and a paste from typing.
 
@@ -83,7 +83,7 @@ def fragments(lines: Sequence[Line]) -> StyleAndTextTuples:
     """All text passes through here on its way out, whatever was done to it before."""
     out: StyleAndTextTuples = []
     for line in lines:
-        out += [(style, inert(scrub(text))) for style, text in line if text]
+        out += [(style, strip_controls(replace_surrogates(text))) for style, text in line if text]
         out.append(("", "\n"))
     return out
 

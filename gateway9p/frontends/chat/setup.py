@@ -12,8 +12,8 @@ from gateway9p.client import aio, backends_file, connect
 from gateway9p.frontends.chat.editor import Choice
 from gateway9p.frontends.chat.lines import GREEN, RED, YELLOW
 from protocol.config import backends, profiles
-from protocol.config.providers import PROVIDERS, Provider, usual_url
-from protocol.errors import BadConfig, Refusal
+from protocol.config.providers import PROVIDERS, Provider, default_url
+from protocol.errors import ConfigError, OllieError
 
 if TYPE_CHECKING:
     from gateway9p.frontends.chat.app import Chat
@@ -29,7 +29,7 @@ _NOTES = {
 def _note(provider: Provider) -> str:
     if provider.key_env:
         return f"with the key in ${provider.key_env}" if os.environ.get(provider.key_env) else "with an API key"
-    return _NOTES.get(provider.name, f"your own, at {usual_url(provider, dict(os.environ))}")
+    return _NOTES.get(provider.name, f"your own, at {default_url(provider, dict(os.environ))}")
 
 
 class Setup:
@@ -45,18 +45,18 @@ class Setup:
             profile = profiles.load(agent.cfg.get("agent", "default"))
             name = agent.cfg.get("backend") or profile.backend
             backend = await aio.in_thread(lambda: backends.choose(name, dict(os.environ)))
-        except BadConfig as error:
+        except ConfigError as error:
             self._chat.say(str(error), RED, "✗ ")
             return False
         agent.cfg = {"backend": backend.name, "model": profile.model or backend.model} | agent.cfg
         wanted = "backend" in self._chat.settings or profile.backend or agent.stats.get("turns", "0") != "0"
-        if backend.api == "embedded" and not (wanted or backends.configured()):
+        if backend.api == "embedded" and not (wanted or backends.is_configured()):
             return await self.choose("Ollie needs a model, and found no API key and no Ollama. Which will you use?")
         return await self._has_key(backend.key_env)
 
     async def choose(self, title: str) -> bool:
         chat = self._chat
-        own = [each for each in backends.available({}) if backends.configured() and each.name not in PROVIDERS]
+        own = [each for each in backends.available({}) if backends.is_configured() and each.name not in PROVIDERS]
         choices = [Choice(each.name, each.url) for each in own]
         choices += [Choice(name, _note(provider)) for name, provider in PROVIDERS.items()]
         choices.append(Choice(ELSEWHERE, "any that speaks OpenAI's API, by its address"))
@@ -66,7 +66,7 @@ class Setup:
             try:
                 if await (self._try_address() if name == ELSEWHERE else self._try(name)):
                     return True
-            except Refusal as error:
+            except OllieError as error:
                 chat.say(str(error), RED, "✗ ")
             if chat.agent.at.agent:
                 await chat.agent.configure(**before)
@@ -119,7 +119,7 @@ class Setup:
     async def _try(self, name: str) -> bool:
         chat, backend = self._chat, backends.choose(name, dict(os.environ))
         if backend.api == "embedded" and not importlib.util.find_spec("xllamacpp"):
-            raise Refusal("the embedded model needs Ollie's `local` extra; install Ollie again as '.[local]'")
+            raise OllieError("the embedded model needs Ollie's `local` extra; install Ollie again as '.[local]'")
         had_key = bool(os.environ.get(backend.key_env))
         if not await self._has_key(backend.key_env):
             return False
@@ -129,13 +129,13 @@ class Setup:
         try:
             await chat.agent.configure(backend=name)
             offered = await chat.completion.names("model")
-        except Refusal:
+        except OllieError:
             if not had_key:
                 os.environ.pop(backend.key_env, None)  # It may be the key that is wrong, so ask again.
             raise
         if not offered:
             cure = "get one that calls tools, as with `ollama pull qwen3`" if backend.api == "ollama" else "load one"
-            raise Refusal(f"{name} answers, but has no model; {cure}")
+            raise OllieError(f"{name} answers, but has no model; {cure}")
         usual = PROVIDERS[backend.provider].models if backend.provider else ()
         offered.sort(key=lambda each: [*(fnmatch(each.value, pattern) for pattern in usual), True].index(True))
         if not (model := await chat.editor.ask(f"{name} answers. Which model?", offered)):
@@ -147,7 +147,7 @@ class Setup:
         return True
 
     def _save(self, name: str, model: str) -> None:
-        others = [each.name for each in backends.available({}) if backends.configured() and each.name != name]
+        others = [each.name for each in backends.available({}) if backends.is_configured() and each.name != name]
 
         def change(text: str) -> str:
             for other in others[:1]:  # The present default.

@@ -23,7 +23,7 @@ from gateway9p.frontends.chat.lines import (
     safe,
     wrap,
 )
-from protocol.text import brief, counted
+from protocol.text import pluralize, truncate_line
 
 if TYPE_CHECKING:
     from gateway9p.frontends.chat.markdown import Reply
@@ -54,7 +54,7 @@ class Transcript:
             if block.get("name") == "subagents":
                 self._helpers = text
             else:
-                self.aside = brief(text[-2000:].strip().rpartition("\n")[2], 200)
+                self.aside = truncate_line(text[-2000:].strip().rpartition("\n")[2], 200)
             return []
         self.last, self.aside = block["id"], ""
         if role == "assistant":
@@ -97,7 +97,11 @@ class Transcript:
         for who, name, arguments in calls:
             # Long arguments come cut off, mostly inside a string.
             step = name + " " + gist(arguments + '"}' * arguments.endswith("…"))
-            lines[who] = [(DIM, "  ↳ "), (CYAN, safe(who)), (DIM, safe(f" · {counted(counts[who], 'call')} · {step}"))]
+            lines[who] = [
+                (DIM, "  ↳ "),
+                (CYAN, safe(who)),
+                (DIM, safe(f" · {pluralize(counts[who], 'call')} · {step}")),
+            ]
         return list(lines.values())
 
     def spaced(self, lines: list[Line], call: bool = False) -> list[Line]:
@@ -146,29 +150,31 @@ class Transcript:
 
         asked = next((each for each in self._asked if origin(each) == origin(block)), None)
         self._asked = [each for each in self._asked if each is not asked]
-        command = f" · {brief(asked['content'], width)}" if asked else ""
-        return [fit([(YELLOW, f"! Outside the sandbox, {brief(block['content'], width)}"), (DIM, command)], width)]
+        command = f" · {truncate_line(asked['content'], width)}" if asked else ""
+        return [
+            fit([(YELLOW, f"! Outside the sandbox, {truncate_line(block['content'], width)}"), (DIM, command)], width)
+        ]
 
 
 def _title(mark: tuple[str, str], call: Block) -> Line:
-    return [mark, (BOLD, brief(call["name"], 40)), ("", f" {safe(call['content'])}".rstrip())]
+    return [mark, (BOLD, truncate_line(call["name"], 40)), ("", f" {safe(call['content'])}".rstrip())]
 
 
 def _outcome(text: str, failed: bool) -> str:
     """A failure is told by its last line. If that is only the tool host's verdict, the one before says why."""
     rest, _, last = text.rpartition("\n")
     if failed and (verdict := re.fullmatch(r"\[([^;\]]+).*\]", last)):
-        return brief(": ".join(filter(None, [verdict[1], rest.strip().rpartition("\n")[2]])))
-    return brief(last) if failed or not rest else counted(text.count("\n") + 1, "line")
+        return truncate_line(": ".join(filter(None, [verdict[1], rest.strip().rpartition("\n")[2]])))
+    return truncate_line(last) if failed or not rest else pluralize(text.count("\n") + 1, "line")
 
 
 def _prompt(block: Block, width: int) -> list[Line]:
     text, sender = block["content"].strip("\n"), block.get("from")
     start = text[: PROMPT_LINES * width * 2]
-    spans = [(CYAN, f"{brief(sender)}: "), (DIM, safe(start))] if sender else [(BOLD, safe(start))]
+    spans = [(CYAN, f"{truncate_line(sender)}: "), (DIM, safe(start))] if sender else [(BOLD, safe(start))]
     lines = wrap(spans, width - 2)
     if len(lines) > PROMPT_LINES or start != text:
-        size = counted(text.count("\n") + 1, "line"), counted(len(text), "character")
+        size = pluralize(text.count("\n") + 1, "line"), pluralize(len(text), "character")
         lines[PROMPT_LINES - 1 :] = [[(DIM, "… {}, {} in all".format(*size))]]
     return hang((f"{BOLD} {CYAN}", "› "), lines)
 
@@ -200,7 +206,7 @@ def at_a_glance(steps: Steps, working: bool, width: int) -> list[Line]:
     if present is None:
         return []
     if not working:
-        return [[], fit([*_heading(steps), (DIM, f" · next: {brief(steps[present][1], 300)}")], width)]
+        return [[], fit([*_heading(steps), (DIM, f" · next: {truncate_line(steps[present][1], 300)}")], width)]
     top = max(min(present - 1, len(steps) - ROWS), 0)
     return [[], *(fit(line, width) for line in (_heading(steps), *map(_step, steps[top : top + ROWS])))]
 
@@ -212,4 +218,4 @@ def _heading(steps: Steps) -> Line:
 
 def _step(step: tuple[str, str]) -> Line:
     colour, mark, style = _LOOKS[step[0]]
-    return [(colour, f"  {mark} "), (style, brief(step[1], 300))]
+    return [(colour, f"  {mark} "), (style, truncate_line(step[1], 300))]

@@ -22,7 +22,7 @@ from prompt_toolkit.widgets import SearchToolbar
 from gateway9p.frontends.chat import transcript
 from gateway9p.frontends.chat.lines import BOLD, CYAN, DIM, RED, YELLOW, Line, fit, fold, note
 from gateway9p.frontends.chat.screen import fragments
-from protocol.text import brief
+from protocol.text import truncate_line
 
 # The line under the draft.
 
@@ -61,7 +61,7 @@ def line(chat: "Chat", width: int) -> Line:
         (DIM, cfg.get("reasoningEffort", "")),
         *((DIM, part) for part in usage(chat.agent.stats)),
     ]
-    status = [span for style, text in parts if text for span in ((DIM, " · "), (style, brief(text)))]
+    status = [span for style, text in parts if text for span in ((DIM, " · "), (style, truncate_line(text)))]
     return fit([("", "  "), *status[1:]], width)
 
 
@@ -86,7 +86,8 @@ class View:
                 [
                     ConditionalProcessor(PasswordProcessor(), hidden),
                     ConditionalProcessor(
-                        AfterInput(lambda: brief(self._placeholder(), max(chat.screen.width - 3, 2)), DIM), empty
+                        AfterInput(lambda: truncate_line(self._placeholder(), max(chat.screen.width - 3, 2)), DIM),
+                        empty,
                     ),
                 ],
                 search_buffer_control=search.control,
@@ -156,7 +157,7 @@ class View:
         chat, agent = self._chat, self._chat.agent
         aside = chat.transcript.aside and f" · {chat.transcript.aside}"
         if agent.trouble:
-            return [(YELLOW, f"! {brief(agent.trouble, 300)}")]
+            return [(YELLOW, f"! {truncate_line(agent.trouble, 300)}")]
         if agent.state == "paused":
             return [(YELLOW, f"! Paused{aside or '. A prompt resumes it.'}")]
         seconds = time.monotonic() - self._busy_since
@@ -172,7 +173,9 @@ class View:
         chat = self._chat
         waiting = [("steering" if each.steers else each.sender or "queued", each.start) for each in chat.agent.queue]
         waiting += [("sending", text) for text in chat.outbox.unsent]
-        lines: list[Line] = [[(DIM, f"  {brief(kind)}: "), ("", brief(text, 300))] for kind, text in waiting]
+        lines: list[Line] = [
+            [(DIM, f"  {truncate_line(kind)}: "), ("", truncate_line(text, 300))] for kind, text in waiting
+        ]
         if len(lines) > QUEUE_ROWS:
             lines[QUEUE_ROWS - 1 :] = [[(DIM, f"  and {len(lines) - QUEUE_ROWS + 1} more")]]
         return lines

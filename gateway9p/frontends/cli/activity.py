@@ -5,7 +5,7 @@ import sys
 import time
 
 from gateway9p.client.formatting import DIFF_LINES, gist
-from protocol.text import brief, plain
+from protocol.text import strip_ansi, truncate_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Activity:
 
     def line(self, text: str, style: str = "") -> None:
         self.clear()
-        text = plain(text)
+        text = strip_ansi(text)
         print(f"\x1b[{style}m{text}\x1b[0m" if style and self._colour else text, file=sys.stderr, flush=True)
 
     def clear(self) -> None:
@@ -84,7 +84,7 @@ class Activity:
         if self._terminal:
             # Wrapping is off while it is drawn, so that one carriage return always erases it.
             width = max(os.get_terminal_size(2).columns or 80, 10) - 3
-            latest = brief(text, width) if role == "info" else " ".join(plain(text[-width:]).split())
+            latest = truncate_line(text, width) if role == "info" else " ".join(strip_ansi(text[-width:]).split())
             self._status = f"… {latest}"
             print(f"\r\x1b[K\x1b[?7l{self._status}\x1b[?7h", end="", file=sys.stderr, flush=True)
         elif role == "info" and self._worth_a_line(text):

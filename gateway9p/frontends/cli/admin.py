@@ -8,7 +8,7 @@ from gateway9p.client.backends_file import rewrite, sole_writer
 from gateway9p.frontends import console
 from protocol.config import backends, sandbox
 from protocol.system import disk, paths
-from protocol.text import plain
+from protocol.text import strip_ansi
 
 
 def init(parser: ArgumentParser, words: list[str]) -> None:
@@ -18,7 +18,7 @@ def init(parser: ArgumentParser, words: list[str]) -> None:
         if os.path.exists(path):
             console.warn(f"{backends.path()} exists and is left as it is; edit it, or use `ollie backend`")
             return
-        disk.replace(path, backends.starter_file(dict(os.environ)).encode())
+        disk.write_atomic(path, backends.starter_file(dict(os.environ)).encode())
     print(f"wrote {backends.path()}, with {backends.choose('', dict(os.environ)).name} as the default")
 
 
@@ -34,7 +34,7 @@ def backend(parser: ArgumentParser, words: list[str]) -> None:
 def trust(parser: ArgumentParser, words: list[str]) -> None:
     parser.epilog = "It prints what the file grants. The trust ends when the file changes."
     parser.parse_args(words)
-    print(plain("\n".join(sandbox.trust(os.getcwd()))))
+    print(strip_ansi("\n".join(sandbox.trust(os.getcwd()))))
 
 
 # `ollie login`. It needs no service: the part that knows the backends is run as a program.

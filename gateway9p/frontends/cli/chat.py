@@ -7,7 +7,7 @@ import termios
 from argparse import ArgumentParser, Namespace
 
 from gateway9p.frontends.cli.options import conversation_options, settle
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 
 EPILOG = """\
 `ollie` alone, or with options alone, is the same. In the chat, /help lists the keys and the commands.
@@ -29,9 +29,9 @@ def chat(parser: ArgumentParser, words: list[str]) -> None:
     instead = 'for a script or a pipe, use `ollie run "PROMPT"`; `ollie --help` lists the commands'
     for fd, name in enumerate(("stdin", "stdout")):
         if not os.isatty(fd):
-            raise BadConfig(f"the chat needs a terminal, and {name} is not one; {instead}")
+            raise ConfigError(f"the chat needs a terminal, and {name} is not one; {instead}")
     if os.environ.get("TERM") == "dumb":
-        raise BadConfig('the chat has to move the cursor, and TERM is dumb; use `ollie run "PROMPT"`')
+        raise ConfigError('the chat has to move the cursor, and TERM is dumb; use `ollie run "PROMPT"`')
     cooked, raw = termios.tcgetattr(0), termios.tcgetattr(0)
     raw[0] &= ~termios.ICRNL
     raw[3] &= ~(termios.ECHO | termios.ICANON)

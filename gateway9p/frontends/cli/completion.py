@@ -9,11 +9,11 @@ from typing import NoReturn
 
 from gateway9p import codec
 from gateway9p.client.help_file import LISTS, declared
-from gateway9p.client.ninep import Client
+from gateway9p.client.ninep import NinePClient
 from gateway9p.frontends.cli import approvals, lookup, o, ollie
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from protocol.system import paths
-from protocol.text import brief, rows
+from protocol.text import parse_rows, truncate_line
 
 Choices = dict[str, str]
 """Each word, and what it means."""
@@ -45,8 +45,8 @@ def options_of(command: str) -> list[Action]:
 
 
 def _listed(path: str, name: int = 0, about: int = 1) -> Choices:
-    with contextlib.suppress(Refusal):
-        return {row[name]: row[about] for row in rows(Client().read(path))}
+    with contextlib.suppress(OllieError):
+        return {row[name]: row[about] for row in parse_rows(NinePClient().read(path))}
     return {}
 
 
@@ -87,7 +87,7 @@ def _places(word: str) -> Choices:
     return {f"{name}/": title for name, title in _listed("session/idx", 1, 7).items()}
 
 
-def _files(tree: Client, written: str, word: str) -> Choices:
+def _files(tree: NinePClient, written: str, word: str) -> Choices:
     if folder := word[: word.rfind("/") + 1]:
         paths = [o.locate(tree, written, folder)]
     else:
@@ -111,12 +111,12 @@ def for_o(words: list[str], word: str) -> Choices:
     if word.startswith("-"):
         return {verb.flag: ""} if verb.flag else {}
     if "FILE" in verb.arguments:
-        return _files(Client(), given.place, word)
+        return _files(NinePClient(), given.place, word)
     if "ID" in verb.arguments:
-        requests = approvals.waiting(tree := Client(), lookup.named(tree, given.place))
+        requests = approvals.waiting(tree := NinePClient(), lookup.named(tree, given.place))
         return {id: request.partition("\n")[2].strip() for id, request in requests.items()}
     if name == "ctl":
-        files = declared((tree := Client()).read("help"))
+        files = declared((tree := NinePClient()).read("help"))
         near = reversed(lookup.around(tree, lookup.find(tree, given.place)))
         return {each.name: each.help for at in near for each in files[f"{lookup.shape(at)}ctl"]}
     return {}
@@ -137,7 +137,7 @@ def candidates(line: str) -> tuple[str, Choices]:
     program, *words = words or [""]
     try:
         found = (for_o if program.rpartition("/")[2] == "o" else for_ollie)(words, word)
-    except Refusal:
+    except OllieError:
         found = {}
     return word, {name: about for name, about in found.items() if name.startswith(word) and name.isprintable()}
 
@@ -169,5 +169,7 @@ def completion(parser: ArgumentParser, words: list[str]) -> int:
     except FileNames:
         return FILE_NAMES
     for name, about in found.items():
-        print(_for_bash(name, word, chosen.replaced) if chosen.shell == "bash" else f"{name}\t{brief(about, 70)}")
+        print(
+            _for_bash(name, word, chosen.replaced) if chosen.shell == "bash" else f"{name}\t{truncate_line(about, 70)}"
+        )
     return 0

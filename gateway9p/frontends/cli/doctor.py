@@ -10,8 +10,8 @@ from gateway9p.client.ninep import answering
 from gateway9p.frontends import console
 from protocol import __version__
 from protocol.config import limits, profiles
-from protocol.errors import Refusal
-from protocol.text import plain, rows
+from protocol.errors import OllieError
+from protocol.text import parse_rows, strip_ansi
 
 EXAMINERS = ("toolhost.doctor", "actors.backends.doctor", "toolhost.instructions_doctor", "actors.skills.doctor")
 """Each prints lines of verdict, subject and detail."""
@@ -26,8 +26,8 @@ def doctor(parser: ArgumentParser, words: list[str]) -> int:
     ]
     findings = list(_own_findings())
     for module, examiner in zip(EXAMINERS, examiners, strict=True):
-        findings += rows(examiner.communicate()[0]) or [["fail", module, "it ended without a word"]]
-    print(console.table([[" ".join(plain(field).split()) for field in finding[:3]] for finding in findings]))
+        findings += parse_rows(examiner.communicate()[0]) or [["fail", module, "it ended without a word"]]
+    print(console.table([[" ".join(strip_ansi(field).split()) for field in finding[:3]] for finding in findings]))
     return console.FAILED if any(finding[0] == "fail" for finding in findings) else 0
 
 
@@ -48,5 +48,5 @@ def _own_findings() -> Iterator[list[str]]:
 def _faults(subject: str, load: Callable[[], object]) -> Iterator[list[str]]:
     try:
         load()
-    except Refusal as error:
+    except OllieError as error:
         yield ["fail", subject, str(error)]

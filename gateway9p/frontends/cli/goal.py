@@ -7,19 +7,19 @@ import threading
 from typing import Any
 
 from gateway9p.client import conversation
-from gateway9p.client.ninep import Client
-from gateway9p.client.rows import Member, environment
+from gateway9p.client.ninep import NinePClient
+from gateway9p.client.rows import AgentRow, environment
 from gateway9p.codec import ORDWR
 from gateway9p.frontends.cli.job import Job
 from protocol.config import backends, profiles
-from protocol.errors import Gone, Refusal
+from protocol.errors import NotFound, OllieError
 
 
 class GoalJob(Job):
     _earlier: set[str] | None = None
     """The agents that were there before this goal."""
 
-    def _open(self, tree: Client) -> None:
+    def _open(self, tree: NinePClient) -> None:
         # The workflow would find these faults too, but only as a goal that failed.
         if self._chosen.agent:
             profiles.load(self._chosen.agent)
@@ -32,7 +32,7 @@ class GoalJob(Job):
             at.control(tree, f"workflow {' '.join(chosen.workflow.split())} {options}")
             self._earlier = {member.at.agent for member in at.members(tree)}
 
-    def _follow(self, tree: Client) -> dict[str, Any]:
+    def _follow(self, tree: NinePClient) -> dict[str, Any]:
         at = self._conversation.at
         at.hand_over(tree)
         if not self._turn.sent and at.value(tree, "goalstatus") != "running":
@@ -53,11 +53,11 @@ class GoalJob(Job):
                 while True:
                     self._take(tree, news.get(timeout=0.1))
 
-    def _outcome(self, tree: Client, status: str, team: list[Member]) -> dict[str, Any]:
+    def _outcome(self, tree: NinePClient, status: str, team: list[AgentRow]) -> dict[str, Any]:
         """The answer is the last thing that any agent said."""
         blocks, used = [], {"input_tokens": 0, "output_tokens": 0}
         for member in team:
-            with contextlib.suppress(Gone):
+            with contextlib.suppress(NotFound):
                 lines = tree.read(f"{member.at.path}log.raw").split("\n")[:-1]
                 blocks += [json.loads(line) | {"agent": member.name} for line in lines]
                 stats = member.at.pairs(tree, "stats")
@@ -69,12 +69,12 @@ class GoalJob(Job):
         done = status == "complete"
         return {"status": "done" if done else "failed", "reply": reply, "error": status, "misconfigured": False, **used}
 
-    def _halt(self, tree: Client) -> None:
+    def _halt(self, tree: NinePClient) -> None:
         self._conversation.at.control(tree, "stop")
 
 
-def _listen(member: Member, news: queue.SimpleQueue[dict[str, Any]]) -> None:
+def _listen(member: AgentRow, news: queue.SimpleQueue[dict[str, Any]]) -> None:
     """Until the connection is lost. The job then reconnects, and listens anew."""
-    with contextlib.suppress(Refusal):
-        for line in Client().open(f"{member.at.path}chat.raw", ORDWR).lines():
+    with contextlib.suppress(OllieError):
+        for line in NinePClient().open(f"{member.at.path}chat.raw", ORDWR).lines():
             news.put(json.loads(line) | {"agent": member.name})

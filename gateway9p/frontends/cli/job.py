@@ -4,13 +4,13 @@ import json
 import time
 from argparse import Namespace
 
-from gateway9p.client.connect import Link
+from gateway9p.client.connect import ServiceConnection
 from gateway9p.client.conversation import Conversation, Turn
-from gateway9p.client.ninep import Client
+from gateway9p.client.ninep import NinePClient
 from gateway9p.client.rows import WORKING
 from gateway9p.frontends import console
 from gateway9p.frontends.cli.activity import Activity
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,14 +34,14 @@ class Job:
         self._turn = Turn(prompt, yolo=chosen.yolo, bypass=self._bypass, images=chosen.image)
         self._shown: set[str] = set()
         self.activity = Activity()
-        self._link = Link()
+        self._link = ServiceConnection()
 
     def run(self) -> "dict[str, Any]":
         try:
             self._link.persist(self._open)
-        except Refusal as error:
+        except OllieError as error:
             self._link.persist(self._conversation.discard)
-            raise (BadConfig(error) if "cannot write" not in str(error) else error) from None
+            raise (ConfigError(error) if "cannot write" not in str(error) else error) from None
         if self._conversation.was_paused:
             self._link.persist(lambda tree: self._conversation.at.whole.control(tree, "resume"))
             self.activity.line("The session was paused, and is resumed.")
@@ -49,16 +49,16 @@ class Job:
             self.activity.line("The agent is at work on an earlier prompt, so this one waits.")
         return self._link.persist(self._follow)
 
-    def _open(self, tree: Client) -> None:
+    def _open(self, tree: NinePClient) -> None:
         self._conversation.open(tree)
 
-    def _is_busy(self, tree: Client) -> bool:
+    def _is_busy(self, tree: NinePClient) -> bool:
         return bool(self._conversation.at.agent) and self._conversation.at.value(tree, "state") in WORKING
 
-    def _follow(self, tree: Client) -> "dict[str, Any]":
+    def _follow(self, tree: NinePClient) -> "dict[str, Any]":
         return self._turn.run(tree, self._conversation.at, lambda block: self._take(tree, block))
 
-    def _take(self, tree: Client, block: "dict[str, Any]") -> None:
+    def _take(self, tree: NinePClient, block: "dict[str, Any]") -> None:
         if block["id"] not in self._shown:
             self._show(block)
         if block["role"] == "bypass" and self._bypass == "ask":
@@ -81,11 +81,11 @@ class Job:
         for _ in range(20):
             try:
                 return self._link.persist(self._halt)
-            except Refusal:
+            except OllieError:
                 time.sleep(0.05)  # The prompt may still be on its way.
         return None
 
-    def _halt(self, tree: Client) -> None:
+    def _halt(self, tree: NinePClient) -> None:
         self._conversation.at.control(tree, f"stop {self._turn.id}")
 
     def close(self) -> None:

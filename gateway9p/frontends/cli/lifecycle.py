@@ -7,9 +7,9 @@ from argparse import ArgumentParser
 from gateway9p.client import connect, launch, ninep
 from gateway9p.client.ninep import answering
 from gateway9p.frontends import console
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from protocol.system import paths, service
-from protocol.text import rows
+from protocol.text import parse_rows
 
 
 def start(parser: ArgumentParser, words: list[str]) -> None:
@@ -40,7 +40,7 @@ def restart(parser: ArgumentParser, words: list[str]) -> None:
 
 def _insist_on_own_service() -> None:
     if connect.foreign():
-        raise BadConfig(
+        raise ConfigError(
             "OLLIE_ADDR names another service than your own; unset it, "
             "or stop that service with `echo kill | ollie-9p write ctl`"
         )
@@ -60,7 +60,7 @@ def status(parser: ArgumentParser, words: list[str]) -> int:
     beside = os.path.join(os.path.dirname(os.path.realpath(ninep.address().removeprefix("unix!"))), "events")
     facts["events"] = f"ipc://{beside if connect.foreign() else paths.socket('events')}"
     if tree:
-        actors = rows(tree.read("actors"))
+        actors = parse_rows(tree.read("actors"))
         facts["version"] = tree.read("version").strip()
         facts["pid"] = next(int(pid) for role, _, pid, *_ in actors if role == "supervisor")
         facts["actors"] = len(actors)

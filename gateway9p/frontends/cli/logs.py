@@ -9,7 +9,7 @@ from typing import BinaryIO, NoReturn
 
 from gateway9p.frontends import console
 from protocol.system import logs as service_log
-from protocol.text import decode, plain
+from protocol.text import decode_utf8, strip_ansi
 
 
 def logs(parser: ArgumentParser, words: list[str]) -> None:
@@ -48,5 +48,5 @@ def _open(path: str) -> BinaryIO:
 
 
 def _show(data: bytes) -> None:
-    sys.stdout.write(plain(decode(data)))
+    sys.stdout.write(strip_ansi(decode_utf8(data)))
     sys.stdout.flush()

@@ -6,17 +6,17 @@ from collections import namedtuple
 from functools import partial
 
 from gateway9p.client import help_file
-from gateway9p.client.ninep import Client, Disconnected, expand
+from gateway9p.client.ninep import Disconnected, NinePClient, expand
 from gateway9p.frontends import console
 from gateway9p.frontends.cli import approvals, lookup, ollie_9p
-from protocol.errors import BadConfig, Gone, Refusal, hint
-from protocol.text import brief, plain, scrub
+from protocol.errors import ConfigError, NotFound, OllieError, did_you_mean
+from protocol.text import replace_surrogates, strip_ansi, truncate_line
 
 Given = namedtuple("Given", "place flag words")
 Verb = namedtuple("Verb", "flag arguments help run")
 
 
-def locate(tree: Client, written: str, file: str) -> str:
+def locate(tree: NinePClient, written: str, file: str) -> str:
     if (file := expand(file)).startswith("/"):
         return file
     at, first = lookup.find(tree, written), file.partition("/")[0]
@@ -26,72 +26,72 @@ def locate(tree: Client, written: str, file: str) -> str:
     if not at.agent and {help_file.AGENT + first, f"{help_file.AGENT}{first}/"} & set(
         help_file.declared(tree.read("help"))
     ):
-        raise BadConfig(f"{first} belongs to an agent; name one before the verb, as in `o SESSION/AGENT VERB {file}`")
+        raise ConfigError(f"{first} belongs to an agent; name one before the verb, as in `o SESSION/AGENT VERB {file}`")
     if not at.session and help_file.SESSION + first in help_file.declared(tree.read("help")):
-        raise BadConfig(f"{first} belongs to a session; name one before the verb, as in `o SESSION VERB {file}`")
-    raise Gone(f"there is no file {brief(first, 60)!r} here; `ls` lists them")
+        raise ConfigError(f"{first} belongs to a session; name one before the verb, as in `o SESSION VERB {file}`")
+    raise NotFound(f"there is no file {truncate_line(first, 60)!r} here; `ls` lists them")
 
 
 def transfer(verb: str, given: Given) -> None:
-    tree, (file, *text) = Client(), given.words or [""]
+    tree, (file, *text) = NinePClient(), given.words or [""]
     path = locate(tree, given.place, file)
     try:
         if text:
-            tree.write(path, scrub(" ".join(text)) + "\n" * any(text))
+            tree.write(path, replace_surrogates(" ".join(text)) + "\n" * any(text))
         else:
             ollie_9p.perform(tree, verb, [path], given.flag)
     except Disconnected:
         raise
-    except Refusal as error:
-        raise Refusal(f"{brief(file)}: {error}") from None
+    except OllieError as error:
+        raise OllieError(f"{truncate_line(file)}: {error}") from None
 
 
 def ctl(given: Given) -> None:
-    tree = Client()
+    tree = NinePClient()
     at, declared = lookup.find(tree, given.place), help_file.declared(tree.read("help"))
     if not given.words:
         known = declared[f"{lookup.shape(at)}ctl"]
         print(console.table([[f"{verb.name} {verb.arguments}", verb.help] for verb in known]))
         return
-    line = scrub(" ".join(given.words))
+    line = replace_surrogates(" ".join(given.words))
     if "\n" in line.strip():
-        raise BadConfig("a ctl command is one line; take the line break out")
+        raise ConfigError("a ctl command is one line; take the line break out")
     name = "".join(line.split()[:1])
     knows = {path.removesuffix("ctl") for path, own in declared.items() if name in (v.name for v in own)}
     target = next((near for near in lookup.around(tree, at) if lookup.shape(near) in knows), None)
     if not target and knows & {help_file.SESSION, help_file.AGENT}:
         needed = "SESSION" if help_file.SESSION in knows and help_file.AGENT not in knows else "SESSION/AGENT"
-        raise BadConfig(f"say whose {name} is meant, as in `o {needed} ctl {name}`")
-    print(plain((target or at).control(tree, line)), end="")
+        raise ConfigError(f"say whose {name} is meant, as in `o {needed} ctl {name}`")
+    print(strip_ansi((target or at).control(tree, line)), end="")
 
 
 def prompt(given: Given) -> None:
     from gateway9p.frontends.cli import panes, run
 
-    tree = Client()
+    tree = NinePClient()
     at = lookup.agent(tree, given.place)
     if not given.words and os.isatty(0):
         tree.close()
         panes.converse(at)
     else:
-        panes.send(tree, at, scrub(" ".join(given.words)) if given.words else run.read(True), given.flag)
+        panes.send(tree, at, replace_surrogates(" ".join(given.words)) if given.words else run.read(True), given.flag)
 
 
 def chat(given: Given) -> None:
     from gateway9p.frontends.cli import panes
 
-    panes.chat(lookup.agent(Client(), given.place))
+    panes.chat(lookup.agent(NinePClient(), given.place))
 
 
 def status(given: Given) -> None:
     from gateway9p.frontends.cli import panes
 
-    at = lookup.agent(tree := Client(), given.place)
+    at = lookup.agent(tree := NinePClient(), given.place)
     panes.follow_status(at) if given.flag else print(panes.status(tree, at))
 
 
 def env(given: Given) -> None:
-    at = lookup.find(tree := Client(), given.place)
+    at = lookup.find(tree := NinePClient(), given.place)
     at = at if at.session else lookup.agent(tree, "")
     print(f"export OLLIE_SESSION_ID={at.session} OLLIE_UNAME={at.agent}")
 
@@ -102,7 +102,7 @@ def open_(given: Given) -> None:
 
     tree, (session, _, agent) = connect.connect(), given.place.partition("/")
     if given.flag and session:
-        raise BadConfig("-n takes no place; `o NAME open` makes the session if it is new")
+        raise ConfigError("-n takes no place; `o NAME open` makes the session if it is new")
     if agent:
         at = lookup.find(tree, given.place)
     else:
@@ -128,12 +128,12 @@ def tui(given: Given) -> None:
 
 
 def bypass(given: Given) -> None:
-    for request in approvals.waiting(tree := Client(), lookup.named(tree, given.place)).values():
+    for request in approvals.waiting(tree := NinePClient(), lookup.named(tree, given.place)).values():
         print(request)
 
 
 def answer(verb: str, given: Given) -> None:
-    approvals.answer(verb, tree := Client(), lookup.named(tree, given.place), given.words)
+    approvals.answer(verb, tree := NinePClient(), lookup.named(tree, given.place), given.words)
 
 
 # fmt: off
@@ -174,12 +174,12 @@ def parse(words: list[str]) -> tuple[str, Given]:
     placed = words[0] not in VERBS and words[1:]
     written, name, *rest = words if placed else ["", *words]
     if not placed and "/" in name:
-        raise BadConfig(f"a verb must follow the place; known: {', '.join(VERBS)}")
+        raise ConfigError(f"a verb must follow the place; known: {', '.join(VERBS)}")
     if name not in VERBS:
-        wrong = written if written and "/" not in written and "did you" in hint(written, list(VERBS)) else name
-        raise BadConfig(f"unknown verb {wrong[:40]!r}; {hint(wrong, list(VERBS))}")
+        wrong = written if written and "/" not in written and "did you" in did_you_mean(written, list(VERBS)) else name
+        raise ConfigError(f"unknown verb {wrong[:40]!r}; {did_you_mean(wrong, list(VERBS))}")
     if placed and not written:
-        raise BadConfig("the place is empty; is a variable unset?")
+        raise ConfigError("the place is empty; is a variable unset?")
     flag = bool(VERBS[name].flag) and rest[:1] == [VERBS[name].flag]
     del rest[:flag]
     return name, Given(written, flag, rest[rest[:1] == ["--"] :])
@@ -193,7 +193,7 @@ def command(words: list[str]) -> int:
     shape = VERBS[name].arguments.split()
     most = len(given.words) if "..." in VERBS[name].arguments else len(shape)
     if not sum(word[0] != "[" for word in shape) <= len(given.words) <= most:
-        raise BadConfig(f"write `o [SESSION[/AGENT]] {form(name)}`")
+        raise ConfigError(f"write `o [SESSION[/AGENT]] {form(name)}`")
     VERBS[name].run(given)
     return 0
 

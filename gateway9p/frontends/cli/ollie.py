@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gateway9p.frontends import console
 from protocol import __version__
-from protocol.errors import BadConfig, hint
+from protocol.errors import ConfigError, did_you_mean
 
 Command = Callable[[argparse.ArgumentParser, list[str]], int | None]
 
@@ -62,7 +62,7 @@ def dispatch(words: list[str]) -> int | None:
     if name.startswith("-") or " " in name:  # An option of the chat's, or a first prompt.
         name, rest = "chat", words
     if name not in COMMANDS:
-        raise BadConfig(f"unknown command {name[:40]!r}; {hint(name, list(COMMANDS))}")
+        raise ConfigError(f"unknown command {name[:40]!r}; {did_you_mean(name, list(COMMANDS))}")
     summary = COMMANDS[name][1]
     parser = argparse.ArgumentParser(
         f"ollie {name}",

@@ -22,10 +22,10 @@ import os
 import sys
 
 from gateway9p import codec
-from gateway9p.client.ninep import Client, Disconnected, expand
+from gateway9p.client.ninep import Disconnected, NinePClient, expand
 from gateway9p.frontends import console
-from protocol.errors import BadConfig, Gone, Refusal, hint
-from protocol.text import plain
+from protocol.errors import ConfigError, NotFound, OllieError, did_you_mean
+from protocol.text import strip_ansi
 
 MODES = {"read": codec.OREAD, "write": codec.OWRITE, "rdwr": codec.ORDWR, "rdwrs": codec.ORDWR}
 PATHS = {"ls": 1, "stat": 1, "read": 1, "write": 1, "rdwr": 1, "rdwrs": 1, "rm": 1, "mv": 2}
@@ -40,14 +40,14 @@ def describe(stat: codec.Stat) -> str:
 
 def emit(data: bytes) -> None:
     # Tool output and plans are other people's text. A terminal must not obey it.
-    sys.stdout.buffer.write(plain(_for_terminal.decode(data)).encode() if sys.stdout.isatty() else data)
+    sys.stdout.buffer.write(strip_ansi(_for_terminal.decode(data)).encode() if sys.stdout.isatty() else data)
     sys.stdout.buffer.flush()
 
 
-def transfer(tree: Client, verb: str, path: str, by_line: bool) -> None:
+def transfer(tree: NinePClient, verb: str, path: str, by_line: bool) -> None:
     with tree.open(path, MODES[verb]) as file:
         if file.is_directory:
-            raise Refusal("Is a directory; `ls` lists it")
+            raise OllieError("Is a directory; `ls` lists it")
         if verb != "read":
             data = os.read(0, tree.iounit)
             file.write(data)
@@ -65,7 +65,7 @@ def persist(address: str, verb: str, path: str) -> None:
     data, failures = b"" if verb == "read" else sys.stdin.buffer.read(), 0
     while True:
         try:
-            tree, failures = Client(address), 0
+            tree, failures = NinePClient(address), 0
             with tree.open(path, MODES[verb]) as file:
                 if verb != "read":
                     file.write(data)
@@ -77,7 +77,7 @@ def persist(address: str, verb: str, path: str) -> None:
             time.sleep(0.1)
 
 
-def perform(tree: Client, verb: str, paths: list[str], long: bool) -> None:
+def perform(tree: NinePClient, verb: str, paths: list[str], long: bool) -> None:
     path = paths[0]
     if verb == "ls":
         stat = tree.stat(path)
@@ -91,7 +91,7 @@ def perform(tree: Client, verb: str, paths: list[str], long: bool) -> None:
     elif verb == "mv":
         parent, _, name = paths[1].rstrip("/").rpartition("/")
         if not name or parent.strip("/") not in ("", path.strip("/").rpartition("/")[0]):
-            raise Refusal("mv renames in place; give a new name in the same directory")
+            raise OllieError("mv renames in place; give a new name in the same directory")
         tree.rename(path, name)
     else:
         transfer(tree, verb, path, long)
@@ -101,15 +101,15 @@ def alternatives(address: str, path: str) -> str:
     """What is there, where a path goes astray. The service may not say: Linux wants its bare words."""
     folder = ""
     try:
-        tree = Client(address)
+        tree = NinePClient(address)
         for name in filter(None, path.split("/")[: codec.MAX_WALK]):
             try:
                 tree.walk(f"{folder}/{name}")
-            except Gone:
+            except NotFound:
                 known = [entry.name for entry in tree.entries(folder)]
-                return f"; {hint(name, known)}" if len(known) <= 50 else "; `ls` lists what there is"
+                return f"; {did_you_mean(name, known)}" if len(known) <= 50 else "; `ls` lists what there is"
             folder += f"/{name}"
-    except Refusal:
+    except OllieError:
         pass
     return ""
 
@@ -121,30 +121,30 @@ def command(words: list[str]) -> int:
     address = ""
     if words[0] == "-a":
         if len(words) < 3:
-            raise BadConfig("-a takes the socket's path, and a verb follows it; see --help")
+            raise ConfigError("-a takes the socket's path, and a verb follows it; see --help")
         address, words = words[1], words[2:]
     if again := words[0] == "-r":
         if words[1:2] not in (["read"], ["write"], ["rdwr"]):
-            raise BadConfig("-r goes with read, write or rdwr; see --help")
+            raise ConfigError("-r goes with read, write or rdwr; see --help")
         del words[0]
     verb, *paths = words
     if verb not in PATHS:
-        raise BadConfig(f"unknown verb {verb[:40]!r}; {hint(verb, list(PATHS))}")
+        raise ConfigError(f"unknown verb {verb[:40]!r}; {did_you_mean(verb, list(PATHS))}")
     if long := verb in ("ls", "read") and paths[:1] == ["-l"]:
         del paths[0]
     paths = [expand(path) for path in paths] or [""] * (verb == "ls")
     if len(paths) != PATHS[verb]:
-        raise BadConfig(f"{verb} takes {'a path and a name' if verb == 'mv' else 'one path'}; see --help")
+        raise ConfigError(f"{verb} takes {'a path and a name' if verb == 'mv' else 'one path'}; see --help")
     try:
         if again:
             persist(address, verb, paths[0])
         else:
-            perform(Client(address), verb, paths, long)
+            perform(NinePClient(address), verb, paths, long)
     except Disconnected:
         raise
-    except Refusal as error:
+    except OllieError as error:
         help = alternatives(address, paths[0]) if str(error) == "file not found" else ""
-        raise Refusal(f"{paths[0] or '/'}: {error}{help}") from None
+        raise OllieError(f"{paths[0] or '/'}: {error}{help}") from None
     return 0
 
 

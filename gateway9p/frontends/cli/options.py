@@ -29,8 +29,8 @@ def settle(parser: ArgumentParser, chosen: Namespace) -> None:
     chosen.settings = {key: value for key in ("agent", "backend", "model") if (value := getattr(chosen, key))}
     if chosen.image:
         from gateway9p.client.images import picture
-        from protocol.images import MOST_PICTURES
+        from protocol.images import MAX_IMAGES
 
-        if len(chosen.image) > MOST_PICTURES:
-            parser.error(f"a prompt takes up to {MOST_PICTURES} images; name the other files in it")
+        if len(chosen.image) > MAX_IMAGES:
+            parser.error(f"a prompt takes up to {MAX_IMAGES} images; name the other files in it")
         chosen.image = list(map(picture, chosen.image))

@@ -5,16 +5,16 @@ import select
 import sys
 import termios
 
-from gateway9p.client.ninep import Client, Disconnected
-from gateway9p.client.rows import Bypass, Place, verdict
+from gateway9p.client.ninep import Disconnected, NinePClient
+from gateway9p.client.rows import AgentRef, BypassRow, verdict
 from gateway9p.frontends.cli.activity import BOLD, YELLOW, Activity
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 
 
-def ask(tree: Client, at: Place, id: str, keyboard: int | None, activity: Activity) -> None:
+def ask(tree: NinePClient, at: AgentRef, id: str, keyboard: int | None, activity: Activity) -> None:
     """Return once it is answered, here or anywhere else."""
 
-    def request() -> Bypass | None:
+    def request() -> BypassRow | None:
         return next((each for each in at.bypasses(tree) if each.id == id), None)
 
     if not (found := request()):
@@ -34,5 +34,5 @@ def ask(tree: Client, at: Place, id: str, keyboard: int | None, activity: Activi
         tree.write("bypass/resolve", verdict(id, typed) + "\n")
     except Disconnected:
         raise
-    except Refusal as error:
+    except OllieError as error:
         activity.line(str(error), YELLOW)

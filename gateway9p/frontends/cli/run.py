@@ -12,8 +12,8 @@ from gateway9p.frontends import console
 from gateway9p.frontends.cli.activity import RED
 from gateway9p.frontends.cli.job import Job
 from gateway9p.frontends.cli.options import conversation_options, settle
-from protocol.errors import BadConfig, Refusal
-from protocol.text import PROMPT_BYTES, plain, scrub
+from protocol.errors import ConfigError, OllieError
+from protocol.text import MAX_PROMPT_BYTES, replace_surrogates, strip_ansi
 
 # Reads what was piped to `ollie run`.
 
@@ -24,7 +24,7 @@ SILENCE = 3
 def read(wait: bool) -> str:
     """Scripts often leave a pipe open with nothing to send, so unless told to `wait`, silence ends it."""
     data = bytearray()
-    while len(data) <= PROMPT_BYTES:
+    while len(data) <= MAX_PROMPT_BYTES:
         try:
             if not select.select([0], [], [], None if wait else SILENCE)[0]:
                 console.warn(f"stdin was silent for {SILENCE} s, so it is left; `-` waits for it and -n skips it")
@@ -35,7 +35,9 @@ def read(wait: bool) -> str:
             break  # nohup leaves a stdin that cannot be read.
         data += more
     else:
-        raise BadConfig(f"stdin holds over {PROMPT_BYTES >> 20} MiB; put it in a file, and name that in the prompt")
+        raise ConfigError(
+            f"stdin holds over {MAX_PROMPT_BYTES >> 20} MiB; put it in a file, and name that in the prompt"
+        )
     return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
 
 
@@ -77,12 +79,12 @@ def options(parser: ArgumentParser, words: list[str]) -> Namespace:
 
 
 def prompt_of(chosen: Namespace) -> str:
-    text = scrub(" ".join(word for word in chosen.prompt if word != "-"))
+    text = replace_surrogates(" ".join(word for word in chosen.prompt if word != "-"))
     wait = "-" in chosen.prompt
     if wait or not (chosen.no_stdin or os.isatty(0)):
         text = "\n\n".join(filter(None, (text, read(wait))))
     if not text.strip():
-        raise BadConfig('there is no prompt; try: ollie run "fix the failing test"')
+        raise ConfigError('there is no prompt; try: ollie run "fix the failing test"')
     check_size(text)
     return text
 
@@ -101,7 +103,7 @@ def run(parser: ArgumentParser, words: list[str]) -> int:
         job.close()
         job.activity.stopped()
         return console.INTERRUPTED
-    except Refusal:
+    except OllieError:
         job.activity.clear()
         raise
     except OSError:  # Nobody can be shown the rest.
@@ -111,6 +113,6 @@ def run(parser: ArgumentParser, words: list[str]) -> int:
     if outcome["status"] != "done":
         job.activity.line(f"ollie: {outcome['error']}", RED)
     elif not chosen.json:
-        print(plain(outcome["reply"]).removesuffix("\n"), flush=True)
+        print(strip_ansi(outcome["reply"]).removesuffix("\n"), flush=True)
     job.activity.finish(outcome, time.monotonic() - began)
     return 0 if outcome["status"] == "done" else console.USAGE if outcome["misconfigured"] else console.FAILED

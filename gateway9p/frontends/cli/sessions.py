@@ -6,11 +6,11 @@ from argparse import ArgumentParser, ArgumentTypeError
 
 from gateway9p.client import connect
 from gateway9p.client.formatting import SECONDS, age, directory
-from gateway9p.client.ninep import Client
-from gateway9p.client.rows import WORKING, Place, Stored, awake, stored
+from gateway9p.client.ninep import NinePClient
+from gateway9p.client.rows import WORKING, AgentRef, SessionRow, awake, stored
 from gateway9p.frontends import console
-from protocol.errors import Gone, Refusal
-from protocol.text import brief, counted
+from protocol.errors import NotFound, OllieError
+from protocol.text import pluralize, truncate_line
 
 
 def seconds_in(text: str) -> float:
@@ -32,7 +32,7 @@ def sessions(parser: ArgumentParser, words: list[str]) -> int:
             each.name + " (paused)" * each.paused,
             age(now - each.used),
             directory(each.remote, each.cwd),
-            brief(each.title, 60),
+            truncate_line(each.title, 60),
         ]
         for each in found
     ]
@@ -43,19 +43,19 @@ def sessions(parser: ArgumentParser, words: list[str]) -> int:
     return 0
 
 
-def _prune(tree: Client, old: list[Stored]) -> int:
+def _prune(tree: NinePClient, old: list[SessionRow]) -> int:
     deleted = failures = 0
     for session in old:
-        at = Place(session.id)
+        at = AgentRef(session.id)
         try:
             if session.id in awake(tree) and any(member.state in WORKING for member in at.members(tree)):
                 console.warn(f"{session.name} is at work, and is kept")
             else:
                 deleted += at.remove(tree)
-        except Gone:
+        except NotFound:
             continue  # Someone else was quicker.
-        except Refusal as error:
+        except OllieError as error:
             console.warn(f"{session.name}: {error}")
             failures += 1
-    print(f"deleted {counted(deleted, 'session')}")
+    print(f"deleted {pluralize(deleted, 'session')}")
     return console.FAILED if failures else 0

@@ -6,15 +6,15 @@ import subprocess
 import sys
 
 from gateway9p.client import ninep
-from gateway9p.client.rows import Place
-from protocol.errors import BadConfig, Refusal
+from gateway9p.client.rows import AgentRef
+from protocol.errors import ConfigError, OllieError
 
 CLOSE_AFTER = ["sh", "-c", 'trap : INT; "$@"; tmux kill-window -t "$TMUX_PANE"', "sh"]
 
 
 def program() -> str:
     if not (found := shutil.which("tmux")):
-        raise BadConfig("tui needs tmux; install it, or run `ollie` for a chat in this terminal")
+        raise ConfigError("tui needs tmux; install it, or run `ollie` for a chat in this terminal")
     return found
 
 
@@ -23,7 +23,7 @@ def _word(text: str) -> str:
     return text[:-1] + "\\;" if text.endswith(";") else text
 
 
-def show(at: Place, name: str) -> None:
+def show(at: AgentRef, name: str) -> None:
     # A pane has the tmux server's environment, which may know of neither this installation nor this service.
     # tmux runs a command of several words with no shell.
     where = os.path.abspath(ninep.address().removeprefix("unix!"))
@@ -40,6 +40,6 @@ def show(at: Place, name: str) -> None:
         os.execv(argv[0], argv)
     done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        raise Refusal(f"tmux says: {done.stderr.strip()}; tui needs tmux 3.1 or later, and room for three panes")
+        raise OllieError(f"tmux says: {done.stderr.strip()}; tui needs tmux 3.1 or later, and room for three panes")
     if not inside:
         print(f"there is no terminal here; see it with `tmux attach -t {done.stdout.strip()}`")

@@ -6,8 +6,8 @@ from gateway9p.client import connect, conversation
 from gateway9p.client.ninep import Disconnected
 from gateway9p.client.rows import pairs_in
 from gateway9p.frontends import console
-from protocol.errors import BadConfig, Refusal
-from protocol.text import brief, rows
+from protocol.errors import ConfigError, OllieError
+from protocol.text import parse_rows, truncate_line
 
 
 def usage(parser: ArgumentParser, words: list[str]) -> None:
@@ -16,12 +16,12 @@ def usage(parser: ArgumentParser, words: list[str]) -> None:
     parser.add_argument("--since", metavar="DATE", help="leave out what is older, such as 2026-01-31")
     chosen, tree = parser.parse_args(words), connect.connect()
     try:
-        head, *groups = rows(tree.rdwr("metrics", conversation.request(by=chosen.by, since=chosen.since)))
+        head, *groups = parse_rows(tree.rdwr("metrics", conversation.request(by=chosen.by, since=chosen.since)))
         overall = tree.rdwr("metrics", conversation.request(by="", since=chosen.since))
     except Disconnected:
         raise
-    except Refusal as error:
-        raise BadConfig(error) from None
+    except OllieError as error:
+        raise ConfigError(error) from None
     if not groups:
         console.warn("no model has been asked anything in that time")
         return
@@ -34,4 +34,4 @@ def _cells(name: str, group: dict[str, str]) -> list[str]:
     known = float(group["known_cost"])
     cost = f"{known:.4f}" if group["cost"] != "unknown" else f"{known:.4f} + unknown" if known else "unknown"
     counts = (f"{int(group[key]):,}" for key in ("requests", "input_tokens", "cached_tokens", "output_tokens"))
-    return [brief(name, 60), *counts, cost]
+    return [truncate_line(name, 60), *counts, cost]

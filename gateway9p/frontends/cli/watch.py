@@ -9,9 +9,9 @@ import zmq
 from gateway9p.client.ninep import answering
 from gateway9p.frontends import console
 from protocol import events
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.system import paths
-from protocol.text import inert
+from protocol.text import strip_controls
 
 
 def watch(parser: ArgumentParser, words: list[str]) -> None:
@@ -23,9 +23,9 @@ def watch(parser: ArgumentParser, words: list[str]) -> None:
     parser.add_argument("filters", nargs="*", metavar="FILTER", help="* is one segment of a topic, and > all the rest")
     filters = parser.parse_args(words).filters
     try:
-        events.check(filters)
-    except Refusal as error:
-        raise BadConfig(error) from None
+        events.validate_filters(filters)
+    except OllieError as error:
+        raise ConfigError(error) from None
     if not answering():
         console.warn("the service is down; waiting for it")
     socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
@@ -38,7 +38,8 @@ def watch(parser: ArgumentParser, words: list[str]) -> None:
         if event["epoch"] == epoch and event["seq"] > seq + 1:
             print(f"overflow\t{event['seq'] - seq - 1}", flush=True)
         epoch, seq, payload = event["epoch"], event["seq"], event["payload"]
-        if events.wanted(filters, topic.decode()):
+        if events.matches_any(filters, topic.decode()):
             print(
-                inert(f"{topic.decode()}\t{payload if isinstance(payload, str) else json.dumps(payload)}"), flush=True
+                strip_controls(f"{topic.decode()}\t{payload if isinstance(payload, str) else json.dumps(payload)}"),
+                flush=True,
             )

@@ -9,7 +9,7 @@ import time
 import uvloop
 
 from actors.backends.providers.openai_chat import ChatClient
-from actors.backends.types import Assistant, Call, Output, Query, User
+from actors.backends.types import AssistantMessage, ModelRequest, ToolCall, ToolMessage, UserMessage
 from protocol.config.backends import Backend
 
 DELTA = b'data: {"id":"c","model":"m","choices":[{"index":0,"delta":{"content":"word "}}]}\n\n'
@@ -27,18 +27,18 @@ def serve(listener):
 
 
 async def measure(url):
-    client, history = ChatClient(Backend(url=url), {}, 60), [User("go")]
+    client, history = ChatClient(Backend(url=url), {}, 60), [UserMessage("go")]
 
     async def seconds(deltas):
         start = time.process_time()
-        await client.reply(Query(str(deltas), "system", history), lambda *_: None)
+        await client.reply(ModelRequest(str(deltas), "system", history), lambda *_: None)
         return time.process_time() - start
 
     rounds = []
     for step in range(310):
         rounds.append(await seconds(5))
-        call = Call(f"call_{step}", "shell", '{"cmd":"true"}')
-        history += Assistant("", (call,)), Output(call, "x" * 1000)
+        call = ToolCall(f"call_{step}", "shell", '{"cmd":"true"}')
+        history += AssistantMessage("", (call,)), ToolMessage(call, "x" * 1000)
     for step in (10, 300):
         print(f"a request at step {step}: {statistics.median(rounds[step - 9 : step + 10]) * 1000:.2f} ms")
     for deltas in (20_000, 200_000):

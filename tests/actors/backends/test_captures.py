@@ -8,7 +8,7 @@ import pytest
 from actors.backends.errors import Complaint
 from actors.backends.providers.ollama import OllamaStream
 from actors.backends.providers.openai_chat_stream import ChatStream
-from actors.backends.types import ModelError, Trouble
+from actors.backends.types import ErrorKind, ModelError
 from support.replies import Heard, ask
 from support.scripted_http import whole
 
@@ -38,14 +38,14 @@ REPLIES = {
     "llama.cpp chat.unknown_model": ("Hello!", None, True, 21, 2),
 }
 ERRORS = {
-    "ollama apichat.no_tools": (Trouble.LASTING, "does not support tools; use a model that can call tools"),
-    "ollama apichat.overflow_truncate_false": (Trouble.OVERFLOW, "exceeds the context length"),
-    "ollama apichat.unknown_model": (Trouble.LASTING, "model 'nope' not found; check the model's name"),
-    "ollama chat.bad_history_args": (Trouble.LASTING, "invalid tool call arguments"),
-    "ollama chat.no_tools": (Trouble.LASTING, "does not support tools; use a model that can call tools"),
-    "ollama chat.unknown_model": (Trouble.LASTING, "model 'nope' not found; check the model's name"),
-    "llama.cpp chat.bad_history_args": (Trouble.PASSING, "Failed to parse tool call arguments"),
-    "llama.cpp chat.overflow": (Trouble.OVERFLOW, "exceeds the available context size"),
+    "ollama apichat.no_tools": (ErrorKind.PERMANENT, "does not support tools; use a model that can call tools"),
+    "ollama apichat.overflow_truncate_false": (ErrorKind.OVERFLOW, "exceeds the context length"),
+    "ollama apichat.unknown_model": (ErrorKind.PERMANENT, "model 'nope' not found; check the model's name"),
+    "ollama chat.bad_history_args": (ErrorKind.PERMANENT, "invalid tool call arguments"),
+    "ollama chat.no_tools": (ErrorKind.PERMANENT, "does not support tools; use a model that can call tools"),
+    "ollama chat.unknown_model": (ErrorKind.PERMANENT, "model 'nope' not found; check the model's name"),
+    "llama.cpp chat.bad_history_args": (ErrorKind.TRANSIENT, "Failed to parse tool call arguments"),
+    "llama.cpp chat.overflow": (ErrorKind.OVERFLOW, "exceeds the available context size"),
 }
 
 
@@ -83,7 +83,7 @@ def test_error(server, case):
     trouble, words = ERRORS[case]
     with pytest.raises(ModelError, match=words) as caught:
         replay(server, case)
-    assert caught.value.trouble is trouble
+    assert caught.value.kind is trouble
 
 
 @pytest.mark.parametrize("case", REPLIES)
@@ -100,7 +100,7 @@ def test_cut_at_any_byte_it_is_whole_or_worth_another_try(case):
         try:
             reply = parse(case, body[:length])
         except Complaint as complaint:
-            assert complaint.trouble is Trouble.PASSING, body[:length]
+            assert complaint.kind is ErrorKind.TRANSIENT, body[:length]
             failures += 1
         else:
             assert (reply.text, reply.calls) == (full.text, full.calls)

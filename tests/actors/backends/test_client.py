@@ -8,9 +8,9 @@ import pytest
 
 from actors.backends import auth
 from actors.backends.http import endpoint
-from actors.backends.types import Model, ModelError, Query, Trouble, User
+from actors.backends.types import ErrorKind, ModelError, ModelInfo, ModelRequest, UserMessage
 from protocol.config.limits import Limits
-from protocol.errors import BadConfig, MissingKey
+from protocol.errors import ConfigError, MissingKeyError
 from support.replies import DONE, HELLO, Heard, ask, delta, drive, event, saying
 from support.scripted_http import chunked, drop, hang, whole
 
@@ -69,7 +69,7 @@ def test_a_cut_answer_is_worth_another_try(server, answer):
     server.on("", answer)
     with pytest.raises(ModelError) as caught:
         ask(server.url)
-    assert caught.value.trouble is Trouble.PASSING and len(server.asked) == 1
+    assert caught.value.kind is ErrorKind.TRANSIENT and len(server.asked) == 1
 
 
 @pytest.mark.parametrize("answer", [hang, chunked(delta(content="a"), then="hang")])
@@ -105,7 +105,7 @@ def test_a_server_that_refuses_stream_options_is_asked_without(server):
 
 def test_a_prompt_that_ollama_cut_is_reported(server):
     server.on("", chunked(delta("stop"), event({"usage": {"prompt_tokens": 512}}), DONE))
-    ask(server.url, Query("m", "", [User("word " * 5000)]), heard := Heard(), provider="ollama")
+    ask(server.url, ModelRequest("m", "", [UserMessage("word " * 5000)]), heard := Heard(), provider="ollama")
     assert "read only 512 tokens" in heard.of("info")
 
 
@@ -164,9 +164,9 @@ def test_models_and_the_obvious_one(server):
     assert default("", "text-embedding-3", "only") == "only"
     assert default("openai", "dall-e", "gpt-4.1", "gpt-5") == "gpt-5"
     assert default("lmstudio", "a", "b") == "a"
-    with pytest.raises(BadConfig, match=r"names no model; pass --model.* offers: a, b"):
+    with pytest.raises(ConfigError, match=r"names no model; pass --model.* offers: a, b"):
         default("", "a", "b")
-    assert drive(lambda client: client.models(), server.url) == [Model("a"), Model("b")]
+    assert drive(lambda client: client.models(), server.url) == [ModelInfo("a"), ModelInfo("b")]
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_keys_come_from_the_callers_environment(server, monkeypatch, settings, h
 def test_an_unset_variable_is_a_missing_key(server, monkeypatch):
     monkeypatch.setenv("KEY", "the service's")
     for work in (thrice, lambda client: client.models()):
-        with pytest.raises(MissingKey, match=r"\$KEY, which is not set"):
+        with pytest.raises(MissingKeyError, match=r"\$KEY, which is not set"):
             drive(work, server.url, key_env="KEY")
 
 
@@ -203,14 +203,14 @@ def test_an_unset_variable_is_a_missing_key(server, monkeypatch):
     ],
 )
 def test_a_bad_key_is_explained_and_not_shown(server, settings, words):
-    with pytest.raises(BadConfig, match=words) as caught:
+    with pytest.raises(ConfigError, match=words) as caught:
         ask(server.url, env={"BROKEN": "secret\nmore"}, **settings)
     assert "secret" not in str(caught.value) and not server.asked
 
 
 def test_a_key_command_that_hangs_is_ended(server, monkeypatch):
     monkeypatch.setattr(auth, "COMMAND_SECONDS", 0.05)
-    with pytest.raises(BadConfig, match="did not end"):
+    with pytest.raises(ConfigError, match="did not end"):
         ask(server.url, key_cmd="sleep 600")
 
 

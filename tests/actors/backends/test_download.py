@@ -14,12 +14,12 @@ import uvloop
 from actors import backends
 from actors.backends import errors
 from actors.backends.providers import embedded
-from actors.backends.types import ModelError, Query, User
+from actors.backends.types import ModelError, ModelRequest, UserMessage
 from actors.embedded import actor, catalogue
 from actors.embedded.download import Download
 from protocol.config.backends import Backend
-from protocol.errors import BadConfig, Refusal
-from protocol.messages.models import Served
+from protocol.errors import ConfigError, OllieError
+from protocol.messages.models import ModelEndpoint
 from protocol.system import paths
 from support.joined import joined
 from support.replies import Heard, saying
@@ -36,7 +36,7 @@ def entry(own_home, monkeypatch):
         return {"name": name, "title": name.title(), "repository": f"maker/{name}", "files": [file]}
 
     models = [described("big"), described("small") | {"lessons": "smollm2.json"}]
-    path = Path(paths.private(paths.config("models")), "catalogue.json")
+    path = Path(paths.make_private_dir(paths.config("models")), "catalogue.json")
     path.write_text(json.dumps({"default": "big", "fallback": "small", "models": models}))
     monkeypatch.setattr(errors, "FIRST_SECONDS", 0)
     monkeypatch.setattr(embedded, "_PACKAGES", ())
@@ -51,7 +51,7 @@ def loads(server, monkeypatch):
     class Server:
         def __init__(self, entry, context):
             seen.append(entry.name)
-            self.served = Served(f"{server.url}/{entry.name}", "key")
+            self.served = ModelEndpoint(f"{server.url}/{entry.name}", "key")
 
         def stop(self):
             seen.append("stop")
@@ -67,7 +67,7 @@ def fetch(entry, server, **env):
 
 
 def leave(entry, data):
-    paths.private(entry.part())
+    paths.make_private_dir(entry.part())
     Path(entry.part(entry.files[0])).write_bytes(data)
 
 
@@ -84,7 +84,7 @@ def through_actor(work, url):
 
 
 def hello(model):
-    return Query(model, "", [User("hello")])
+    return ModelRequest(model, "", [UserMessage("hello")])
 
 
 def test_the_model_is_private_and_nothing_else_is_left(entry, server):
@@ -136,7 +136,7 @@ def test_the_token_does_not_follow_a_redirect_to_another_host(entry, server):
 def test_a_full_disk_is_noticed_first(entry, server, monkeypatch):
     usage = shutil.disk_usage("/")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=10**6))
-    with pytest.raises(Refusal, match=r"needs 102 MB .* has 1 MB free"):
+    with pytest.raises(OllieError, match=r"needs 102 MB .* has 1 MB free"):
         fetch(entry, server)
     assert not server.asked
 
@@ -224,12 +224,12 @@ def test_a_model_that_was_asked_for_is_never_swapped(server):
     ("model", "words"), [("bigg", "did you mean big"), ("/none.gguf", "does not exist"), (__file__, "not a GGUF")]
 )
 def test_a_wrong_model(server, model, words):
-    with pytest.raises(BadConfig, match=words):
+    with pytest.raises(ConfigError, match=words):
         through_actor(lambda connect: connect().reply(hello(model), Heard()), server.url)
 
 
 def test_without_the_extra_it_says_how_to_install_it(server, monkeypatch):
     monkeypatch.setattr(embedded, "_PACKAGES", ("not_installed",))
-    with pytest.raises(BadConfig, match=r"`local` extra; run .* -m pip install"):
+    with pytest.raises(ConfigError, match=r"`local` extra; run .* -m pip install"):
         through_actor(lambda connect: connect().default_model(), server.url)
     assert not server.asked

@@ -4,11 +4,11 @@ import time
 import pytest
 
 from actors.backends import errors
-from actors.backends.types import ModelError, Trouble
+from actors.backends.types import ErrorKind, ModelError
 from support.replies import ask
 from support.scripted_http import whole
 
-PASSING, OVERFLOW, LASTING = Trouble
+PASSING, OVERFLOW, LASTING = ErrorKind
 
 
 def said(message, **fields):
@@ -52,7 +52,7 @@ def test_one_line_gives_the_cause_and_the_cure(server, status, body, trouble, wo
         ask(server.url, key="sk-secret-key")
     text = str(caught.value)
     assert words in text and text.startswith("backend test: ") and text.isprintable() and len(text) < 600
-    assert caught.value.trouble is trouble
+    assert caught.value.kind is trouble
     assert len(server.asked) == 1
 
 
@@ -73,12 +73,12 @@ def test_a_redirect_is_shown_and_not_followed(server):
 def test_a_server_that_is_down(refusing):
     with pytest.raises(ModelError, match=r"connect to 127.0.0.1:\d+: Connection refused; start the") as caught:
         ask(refusing)
-    assert caught.value.trouble is PASSING
+    assert caught.value.kind is PASSING
 
 
 @pytest.mark.parametrize(("status", "told", "trouble"), [(500, "false", LASTING), (400, "true", PASSING)])
 def test_the_server_may_say_whether_to_retry(status, told, trouble):
-    assert errors.read(b"no", status, {"x-should-retry": told}).trouble is trouble
+    assert errors.read(b"no", status, {"x-should-retry": told}).kind is trouble
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,16 @@ import pytest
 
 from actors.backends.client import PLACEHOLDER
 from actors.backends.errors import Complaint
-from actors.backends.types import Image, ModelError, Trouble, User
+from actors.backends.types import ErrorKind, Image, ModelError, UserMessage
 from protocol.config import providers
-from protocol.errors import MissingKey
+from protocol.errors import MissingKeyError
 from support import apis
 from support.apis import APIS, KEY, RICH, SIGNATURE, WIRES, Answer, parse
 from support.conversations import MARKER, PICTURE, PICTURE_SENT, history, query, sent
 from support.replies import Heard, ask, drive
 from support.scripted_http import chunked, whole
 
-PASSING, OVERFLOW, LASTING = Trouble
+PASSING, OVERFLOW, LASTING = ErrorKind
 every_form = pytest.mark.parametrize("form", WIRES)
 every_api = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
 SIGNING = ("responses", "anthropic", "gemini")
@@ -73,7 +73,7 @@ def test_cut_at_any_byte_it_is_whole_or_worth_another_try(form):
         try:
             reply = parse(form, body[:length])
         except Complaint as complaint:
-            assert complaint.trouble is PASSING, body[:length]
+            assert complaint.kind is PASSING, body[:length]
         else:
             # Kiro has no last marker, so only HTTP can tell that a body was cut between two frames.
             assert reply.calls == RICH.calls[: len(reply.calls)] if form == "kiro" else gist(reply) == RICH
@@ -82,7 +82,7 @@ def test_cut_at_any_byte_it_is_whole_or_worth_another_try(form):
 @every_api
 def test_a_dropped_connection_is_worth_another_try(server, api):
     body = api.wire.build(Answer("a long enough answer"))
-    assert failure(server, api, chunked(body[: len(body) // 3], then="drop")).trouble is PASSING
+    assert failure(server, api, chunked(body[: len(body) // 3], then="drop")).kind is PASSING
 
 
 @every_api
@@ -92,13 +92,13 @@ def test_an_error_inside_a_200(server, api, begun):
     ending = {"ollama": b"\n", "gemini": b"\r\n\r\n"}.get(api.form, b"\n\n")
     first = body[: int.from_bytes(body[:4])] if api.form == "kiro" else body.partition(ending)[0] + ending
     error = failure(server, api, whole(first * begun + api.wire.failure))
-    assert error.trouble is PASSING and "Overloaded; try again later" in str(error)
+    assert error.kind is PASSING and "Overloaded; try again later" in str(error)
 
 
 @every_api
 def test_a_page_that_is_no_answer(server, api):
     error = failure(server, api, whole(b"<html><title>Hotel login</title></html>\n"))
-    assert error.trouble is LASTING and "Hotel login; check the backend's url" in str(error)
+    assert error.kind is LASTING and "Hotel login; check the backend's url" in str(error)
 
 
 @every_api
@@ -129,12 +129,12 @@ def test_a_call_cut_off_before_its_arguments_is_not_made(server, name):
 def test_one_line_with_the_cure_and_without_the_key(server, api, cause, trouble, cure):
     error = failure(server, api, api.refusals[cause])
     line = str(error)
-    assert error.trouble is trouble and line.endswith(cure) and line.isprintable() and KEY not in line
+    assert error.kind is trouble and line.endswith(cure) and line.isprintable() and KEY not in line
 
 
 @every_api
 def test_a_missing_key_is_named_and_nothing_is_sent(server, api):
-    with pytest.raises(MissingKey, match=r"\$WORK_KEY, which is not set; export it"):
+    with pytest.raises(MissingKeyError, match=r"\$WORK_KEY, which is not set; export it"):
         ask(server.url, **api.settings | {"key": "", "key_env": "WORK_KEY"})
     assert not server.asked
 
@@ -142,7 +142,7 @@ def test_a_missing_key_is_named_and_nothing_is_sent(server, api):
 @every_api
 def test_each_request_extends_the_last_byte_for_byte(server, api):
     asked, messages = api.serve(server, Answer("ok")), history(api.form, (PICTURE,))
-    messages += User("more"), *history(api.form)[-2:]
+    messages += UserMessage("more"), *history(api.form)[-2:]
     converse(server, api, *(messages[:length] for length in (1, 4, 5, 7, 8, 10)))
     # Cache markers move on with the conversation, and Kiro's newest message follows the list of the others.
     bodies = [each.body.replace(MARKER, b"") for each in asked]
@@ -189,7 +189,7 @@ def test_a_refused_image_is_replaced_and_those_before_it_are_kept(server, api):
     refusal = whole({"error": {"message": "Could not process image"}}, 400)
     asked = api.serve(server, Answer("ok"), refusal, Answer("ok"))
     before = history("openai", (PICTURE,))[:-1]
-    after = [*before, User("look", (Image("image/png", b"bad"),))]
+    after = [*before, UserMessage("look", (Image("image/png", b"bad"),))]
     heard = converse(server, api, before[:-1], after, after)
     assert [(b'YmFk"' in each.body, PLACEHOLDER.encode() in each.body) for each in asked[1:]] == [
         (True, False),

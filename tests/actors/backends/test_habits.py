@@ -6,7 +6,7 @@ import json
 import pytest
 
 from actors.backends.errors import Complaint
-from actors.backends.types import ModelError, Query, Sampling, Trouble, User
+from actors.backends.types import ErrorKind, ModelError, ModelRequest, Sampling, UserMessage
 from support import apis
 from support.apis import APIS, RICH, SIGNATURE, WIRES, Answer, parse
 from support.conversations import MARKER, PICTURE, PICTURE_SENT, history, query, said, sent
@@ -53,7 +53,7 @@ def test_responses_are_not_stored_and_have_a_cache_key(server):
 @pytest.mark.parametrize("name", ["anthropic", "copilot-messages"])
 def test_an_older_claude_gets_a_budget(server, name):
     words = "adaptive thinking is not supported on this model"
-    first, second = after_refusal(server, name, words, query([User("hi")], sampling=THINK))
+    first, second = after_refusal(server, name, words, query([UserMessage("hi")], sampling=THINK))
     assert (first.json["thinking"]["type"], first.json["output_config"]) == ("adaptive", {"effort": "medium"})
     assert second.json["thinking"] == {"type": "enabled", "budget_tokens": 8192}
 
@@ -67,7 +67,7 @@ def test_a_budget_cannot_start_amid_another_models_calls(server, writer, thinks)
 
 def test_claude_names_its_output_limit(server):
     words = "max_tokens: 32000 > 8192, which is the maximum allowed"
-    asked = after_refusal(server, "anthropic", words, query([User("hi")]))
+    asked = after_refusal(server, "anthropic", words, query([UserMessage("hi")]))
     assert [each.json["max_tokens"] for each in asked] == [32000, 8192]
 
 
@@ -80,7 +80,7 @@ def test_claude_is_allowed_to_drop_reasoning_that_a_compaction_unbound(server):
 
 def test_reasoning_whose_signature_never_came_does_not_go_back(server):
     reply = parse("anthropic", apis.anthropic(Answer("ok", "Hm.")).replace(SIGNATURE.encode(), b""))
-    assert b"Hm." not in sent(server, APIS["anthropic"], query([User("a"), said(reply), User("b")])).body
+    assert b"Hm." not in sent(server, APIS["anthropic"], query([UserMessage("a"), said(reply), UserMessage("b")])).body
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,10 @@ def test_reasoning_whose_signature_never_came_does_not_go_back(server):
     ],
 )
 def test_what_the_user_did_not_ask_for_is_given_up_once(server, name, words, extra):
-    assert [extra in each.body for each in after_refusal(server, name, words, query([User("hi")]))] == [True, False]
+    assert [extra in each.body for each in after_refusal(server, name, words, query([UserMessage("hi")]))] == [
+        True,
+        False,
+    ]
     asked = APIS[name].serve(server, whole({"error": {"message": words}}, 400))
     with pytest.raises(ModelError, match=words[:20]):
         ask(server.url, **APIS[name].settings)
@@ -102,29 +105,29 @@ def test_what_the_user_did_not_ask_for_is_given_up_once(server, name, words, ext
 @pytest.mark.parametrize(
     ("form", "event", "trouble"),
     [
-        ("anthropic", {"type": "message_delta", "delta": {"stop_reason": "refusal"}}, Trouble.LASTING),
+        ("anthropic", {"type": "message_delta", "delta": {"stop_reason": "refusal"}}, ErrorKind.PERMANENT),
         (
             "anthropic",
             {"type": "message_delta", "delta": {"stop_reason": "model_context_window_exceeded"}},
-            Trouble.OVERFLOW,
+            ErrorKind.OVERFLOW,
         ),
-        ("responses", {"type": "error", "code": "context_length_exceeded", "message": "x"}, Trouble.OVERFLOW),
-        ("responses", {"type": "response.failed", "response": {"error": {"code": "bio_policy"}}}, Trouble.LASTING),
-        ("gemini", {"promptFeedback": {"blockReason": "SAFETY"}}, Trouble.LASTING),
-        ("gemini", {"candidates": [{"finishReason": "RECITATION"}]}, Trouble.LASTING),
-        ("gemini", {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}, Trouble.PASSING),
+        ("responses", {"type": "error", "code": "context_length_exceeded", "message": "x"}, ErrorKind.OVERFLOW),
+        ("responses", {"type": "response.failed", "response": {"error": {"code": "bio_policy"}}}, ErrorKind.PERMANENT),
+        ("gemini", {"promptFeedback": {"blockReason": "SAFETY"}}, ErrorKind.PERMANENT),
+        ("gemini", {"candidates": [{"finishReason": "RECITATION"}]}, ErrorKind.PERMANENT),
+        ("gemini", {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}, ErrorKind.TRANSIENT),
     ],
 )
 def test_an_answer_that_the_provider_stopped(form, event, trouble):
     with pytest.raises(Complaint) as caught:
         WIRES[form].parser(Heard()).feed(apis.sse(event))
-    assert caught.value.trouble is trouble
+    assert caught.value.kind is trouble
 
 
 @pytest.mark.parametrize("name", ["openai", "responses", "anthropic"])
 def test_what_ollama_drops_in_silence_is_reported_under_each_of_its_other_apis(server, name):
     api = APIS[name]._replace(listing={"capabilities": ["completion"]})
-    asked, question = api.serve(server, Answer("ok")), Query("m", "", [User("word " * 1000, (PICTURE,))])
+    asked, question = api.serve(server, Answer("ok")), ModelRequest("m", "", [UserMessage("word " * 1000, (PICTURE,))])
     ask(server.url, question, heard := Heard(), **api.settings | {"provider": "ollama"})
     assert "read only 100 tokens" in heard.of("info") and "cannot see images" in heard.of("info")
     assert PICTURE_SENT not in asked[0].body
@@ -176,4 +179,4 @@ def test_kiro_dropped_between_two_frames_is_worth_another_try(server):
     APIS["kiro"].serve(server, chunked(apis.kiro(RICH), then="drop"))
     with pytest.raises(ModelError) as caught:
         ask(server.url, **APIS["kiro"].settings)
-    assert caught.value.trouble is Trouble.PASSING
+    assert caught.value.kind is ErrorKind.TRANSIENT

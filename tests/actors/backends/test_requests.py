@@ -5,14 +5,14 @@ import pytest
 from actors.backends.providers.openai_chat import Requests
 from actors.backends.providers.openai_chat_stream import ChatStream
 from actors.backends.request import EncodedHistory
-from actors.backends.types import Assistant, Call, Output, Query, Sampling, User
+from actors.backends.types import AssistantMessage, ModelRequest, Sampling, ToolCall, ToolMessage, UserMessage
 from protocol.config.backends import Backend
 from protocol.messages.toolhost import Tool
 from support.replies import DONE, Heard, ask, delta, drive, line
 from support.scripted_http import chunked, whole
 
-CALL = Call("c1", "shell", '{"cmd":"ls"}')
-HISTORY = (User("list"), Assistant("", (CALL,)), Output(CALL, "a\udcffb"))
+CALL = ToolCall("c1", "shell", '{"cmd":"ls"}')
+HISTORY = (UserMessage("list"), AssistantMessage("", (CALL,)), ToolMessage(CALL, "a\udcffb"))
 SHELL = Tool("shell", "Runs.", {"properties": {"cmd": {"type": "string"}}})
 
 
@@ -25,14 +25,14 @@ def echoed(provider, *deltas, model="m"):
     stream = ChatStream("test", "m", Heard())
     stream.feed(b"".join((*deltas, DONE)))
     reply = stream.end()
-    said = Assistant("ok", reply.calls, reply.reasoning, reply.memo)
-    return body(Query(model, "", [User("hi"), said]), provider)["messages"][1]
+    said = AssistantMessage("ok", reply.calls, reply.reasoning, reply.provider_state)
+    return body(ModelRequest(model, "", [UserMessage("hi"), said]), provider)["messages"][1]
 
 
 def test_only_what_was_set_is_sent():
     function = {"name": "shell", "arguments": '{"cmd":"ls"}'}
     parameters = {"type": "object", "properties": {"cmd": {"type": "string"}}}
-    assert body(Query("m", "be brief", HISTORY, [SHELL], cache_key="s")) == {
+    assert body(ModelRequest("m", "be brief", HISTORY, [SHELL], cache_key="s")) == {
         "model": "m",
         "stream": True,
         "stream_options": {"include_usage": True},
@@ -62,7 +62,7 @@ def test_only_what_was_set_is_sent():
     ],
 )
 def test_sampling(provider, extra):
-    sent = body(Query("m", "", HISTORY, sampling=Sampling(0, None, 5, "low", ("x",)), cache_key="s"), provider)
+    sent = body(ModelRequest("m", "", HISTORY, sampling=Sampling(0, None, 5, "low", ("x",)), cache_key="s"), provider)
     del sent["model"], sent["messages"], sent["stream"], sent["stream_options"]
     assert sent == {"temperature": 0, "reasoning_effort": "low", "stop": ["x"], **extra}
 
@@ -99,7 +99,7 @@ def test_signed_reasoning_goes_back_whole_and_in_order():
 @pytest.mark.parametrize("history", [HISTORY, HISTORY[:1]])
 @pytest.mark.parametrize("system", ["", "be brief"])
 def test_claude_through_openrouter_is_told_what_to_cache(history, system):
-    messages = body(Query("anthropic/claude", system, history), "openrouter")["messages"]
+    messages = body(ModelRequest("anthropic/claude", system, history), "openrouter")["messages"]
     marked = [message["role"] for message in messages if "cache_control" in json.dumps(message)]
     assert marked == ["system"] * bool(system) + [messages[-1]["role"]]
     assert len(messages) == bool(system) + len(history)
@@ -113,7 +113,7 @@ def test_a_turn_is_encoded_once_however_the_history_changes():
         return [{"content": message.text} for message in turn]
 
     history = EncodedHistory(translate)
-    a, b, c, d, e = User("a"), Assistant("b"), User("c"), Assistant("d"), User("e")
+    a, b, c, d, e = UserMessage("a"), AssistantMessage("b"), UserMessage("c"), AssistantMessage("d"), UserMessage("e")
     for messages in ([a], [a, b], [a, b, c], [a, b, c, e], [a, b], [a, d], []):
         sent = json.loads(history.body({"model": "m"}, None, messages))["messages"]
         assert sent == [{"content": message.text} for message in messages]
@@ -127,7 +127,7 @@ def card(ceiling, parameters="", capabilities=()):
 
 def test_ollama_gets_objects_a_window_and_no_leave_to_truncate(server):
     server.on("/api/chat", chunked(line(True, content="ok")))
-    query = Query("m", "", HISTORY, [SHELL], Sampling(temperature=0, max_tokens=5, reasoning_effort="none"))
+    query = ModelRequest("m", "", HISTORY, [SHELL], Sampling(temperature=0, max_tokens=5, reasoning_effort="none"))
     ask(server.url, query, api="ollama", context=9000)
     (asked,) = server.asked
     sent = asked.json

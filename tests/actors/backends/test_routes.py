@@ -8,8 +8,8 @@ import httpx
 import pytest
 import trustme
 
-from actors.backends.types import ModelError, Trouble
-from protocol.errors import BadConfig
+from actors.backends.types import ErrorKind, ModelError
+from protocol.errors import ConfigError
 from protocol.system import proxy as routes
 from support.replies import ask, saying
 from support.scripted_http import Scripted, chunked, whole
@@ -51,11 +51,11 @@ def test_the_services_own_authorities_do_not_count(secure, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", authority)
     with pytest.raises(ModelError, match=r"cannot trust .*SSL_CERT_FILE") as caught:
         ask(server.url)
-    assert caught.value.trouble is Trouble.LASTING
+    assert caught.value.kind is ErrorKind.PERMANENT
 
 
 def test_a_bundle_that_is_missing(secure):
-    with pytest.raises(BadConfig, match=r"\$SSL_CERT_FILE names /none.pem, but there is no such file"):
+    with pytest.raises(ConfigError, match=r"\$SSL_CERT_FILE names /none.pem, but there is no such file"):
         ask(secure[0].url, env={"SSL_CERT_FILE": "/none.pem"})
 
 
@@ -101,11 +101,11 @@ def test_a_proxy_that_fails_is_named_without_its_password(server, refusing):
     ],
 )
 def test_what_goes_round_the_proxy(url, no_proxy, direct):
-    proxy = routes.proxy(httpx.URL(url), {"ALL_PROXY": "proxy.test:3128", "NO_PROXY": no_proxy})
+    proxy = routes.proxy_for(httpx.URL(url), {"ALL_PROXY": "proxy.test:3128", "NO_PROXY": no_proxy})
     assert proxy == (None if direct else "http://proxy.test:3128")
 
 
 @pytest.mark.parametrize("value", ["ftp://me:secret@proxy.test", "http://", "proxy.test:port"])
 def test_a_proxy_variable_that_is_wrong(value):
-    with pytest.raises(BadConfig, match=r"^\$https_proxy must look like http://host:port"):
-        routes.proxy(httpx.URL("https://model.test"), {"https_proxy": value})
+    with pytest.raises(ConfigError, match=r"^\$https_proxy must look like http://host:port"):
+        routes.proxy_for(httpx.URL("https://model.test"), {"https_proxy": value})

@@ -9,10 +9,10 @@ import pytest
 from actors.backends.providers import copilot, kiro_auth
 from actors.backends.providers.copilot import GitHubSignIn
 from actors.backends.providers.kiro_auth import KiroSignIn
-from actors.backends.types import ModelError, Trouble
+from actors.backends.types import ErrorKind, ModelError
 from protocol.config import backends, providers
 from protocol.config.backends import Backend
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from support.accounts import ARN, PAST, SECRET, TRADE, copilot_token, github, kiro_cli
 from support.apis import APIS, Answer
 from support.replies import HELLO, Heard, ask, drive
@@ -51,13 +51,13 @@ def test_the_device_flow_waits_for_the_user(issuer, monkeypatch):
 @pytest.mark.parametrize(("verdict", "words"), [("access_denied", "declined"), ("expired_token", "ran out")])
 def test_a_sign_in_that_fails_keeps_the_earlier_one(issuer, verdict, words):
     log_in(issuer)
-    with pytest.raises(Refusal, match=f"{words}; run `ollie login copilot` again"):
+    with pytest.raises(OllieError, match=f"{words}; run `ollie login copilot` again"):
         log_in(issuer, verdict)
     assert Path(providers.github_token_file(issuer.url)).read_text() == f"{SECRET}github"
 
 
 def test_a_site_that_has_no_sign_in(issuer):
-    with pytest.raises(Refusal, match=r"refused the sign-in \(HTTP 404: not found\); check login_url"):
+    with pytest.raises(OllieError, match=r"refused the sign-in \(HTTP 404: not found\); check login_url"):
         asyncio.run(copilot.log_in(Backend(login_url=issuer.url), {}, print))
 
 
@@ -75,19 +75,20 @@ def test_copilot_renews_early_and_when_refused(server, issuer):
 
 
 @pytest.mark.parametrize(
-    ("status", "trouble", "cure"), [(401, Trouble.LASTING, "`ollie login test`"), (503, Trouble.PASSING, "later")]
+    ("status", "trouble", "cure"),
+    [(401, ErrorKind.PERMANENT, "`ollie login test`"), (503, ErrorKind.TRANSIENT, "later")],
 )
 def test_a_trade_that_fails_has_a_cure_and_no_token(server, issuer, status, trouble, cure):
     log_in(issuer)
     issuer.on(TRADE, whole({"message": f"Bad credentials {SECRET}github"}, status))
     with pytest.raises(ModelError, match=rf"Bad credentials \[key\].*{cure}$") as caught:
         ask(server.url, api="copilot", login_url=issuer.url)
-    assert caught.value.trouble is trouble and not server.asked
+    assert caught.value.kind is trouble and not server.asked
 
 
 def test_a_token_goes_to_its_own_site_alone(server, issuer):
     log_in(issuer)
-    with pytest.raises(BadConfig, match="not signed in; run `ollie login test`"):
+    with pytest.raises(ConfigError, match="not signed in; run `ollie login test`"):
         ask(server.url, api="copilot", login_url=server.url)
     assert not server.asked
 
@@ -146,7 +147,7 @@ def test_kiro_renews_a_refused_token_once(server, issuer, tmp_path):
 
 def test_kiro_without_a_usable_sign_in(server, issuer, tmp_path):
     def refused(words):
-        with pytest.raises(Refusal, match=f"{words}.*`kiro-cli login`$"):
+        with pytest.raises(OllieError, match=f"{words}.*`kiro-cli login`$"):
             ask(server.url, api="kiro", login_url=issuer.url)
 
     refused("install the Kiro CLI")

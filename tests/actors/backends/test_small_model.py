@@ -8,12 +8,12 @@ import uvloop
 
 from actors import backends
 from actors.backends.providers import embedded
-from actors.backends.types import Query, Sampling, User
+from actors.backends.types import ModelRequest, Sampling, UserMessage
 from actors.embedded import actor
 from protocol.config.backends import Backend
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from protocol.messages import EMBEDDED
-from protocol.messages.models import Open
+from protocol.messages.models import LoadModel
 from protocol.messages.toolhost import Tool
 from support.joined import joined
 from support.replies import Heard
@@ -40,11 +40,11 @@ def test_it_makes_a_call_and_lets_no_stranger_in(small_model, tmp_path):  # noqa
     install(small_model, tmp_path / ".local/share")
 
     async def work(client, bus):
-        query = Query(NAME, "", [User("Create a file named hello.txt that contains: hi there")], [WRITE])
+        query = ModelRequest(NAME, "", [UserMessage("Create a file named hello.txt that contains: hi there")], [WRITE])
         (call,) = (await client.reply(query, Heard())).calls
         assert json.loads(call.arguments) == {"path": "hello.txt", "content": "hi there\n"}
 
-        served = await bus.ask(EMBEDDED, Open(NAME, 1024))
+        served = await bus.ask(EMBEDDED, LoadModel(NAME, 1024))
         async with httpx.AsyncClient(base_url=served.url.removesuffix("/v1"), trust_env=False) as http:
             key = {"Authorization": f"Bearer {served.key}"}
             assert (await http.post("/v1/chat/completions", json={})).status_code == 401
@@ -63,9 +63,9 @@ def test_a_file_of_ones_own_after_a_damaged_one_and_then_with_another_window(sma
 
     async def work(client, bus):
         def query(path):
-            return Query(str(path), "", [User("Hello")], sampling=Sampling(max_tokens=2))
+            return ModelRequest(str(path), "", [UserMessage("Hello")], sampling=Sampling(max_tokens=2))
 
-        with pytest.raises(BadConfig, match="cannot load"):
+        with pytest.raises(ConfigError, match="cannot load"):
             await client.reply(query(damaged), Heard())
         narrow = backends.connect(Backend(api="embedded", context=512), {}, bus)
         for each, window in ((client, 8192), (narrow, 512)):
@@ -76,9 +76,11 @@ def test_a_file_of_ones_own_after_a_damaged_one_and_then_with_another_window(sma
 
 
 def test_lessons_teach_only_the_tools_on_offer():
-    asked = Query(NAME, "A long prompt.", [User("go")], [WRITE, Tool("file_grep", "", {})])
+    asked = ModelRequest(NAME, "A long prompt.", [UserMessage("go")], [WRITE, Tool("file_grep", "", {})])
     simple = embedded.simplify(asked, "smollm2.json")
     assert [list(tool.args["properties"]) for tool in simple.tools] == [["path", "content"]]
     assert {call.name for message in simple.history for call in getattr(message, "calls", ())} == {"file_write"}
-    assert simple.history[-1] == User("go") and simple.system != asked.system
-    assert embedded.simplify(Query(NAME, "Summarise.", [User("go")]), "smollm2.json").system == "Summarise."
+    assert simple.history[-1] == UserMessage("go") and simple.system != asked.system
+    assert (
+        embedded.simplify(ModelRequest(NAME, "Summarise.", [UserMessage("go")]), "smollm2.json").system == "Summarise."
+    )

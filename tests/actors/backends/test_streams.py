@@ -9,7 +9,7 @@ from actors.backends.errors import Complaint
 from actors.backends.http import sse
 from actors.backends.providers.ollama import OllamaStream
 from actors.backends.providers.openai_chat_stream import ChatStream
-from actors.backends.types import Call, Trouble, Usage
+from actors.backends.types import ErrorKind, ToolCall, Usage
 from support.replies import DONE, Heard, delta, event, line, saying
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -126,7 +126,7 @@ def test_reasoning_in_two_fields_counts_once():
     assert parse(delta(reasoning_content="hm", reasoning="hm"), END).reasoning == "hm"
 
 
-A, B = Call("a", "f", '{"x":1}'), Call("b", "g", "{}")
+A, B = ToolCall("a", "f", '{"x":1}'), ToolCall("b", "g", "{}")
 
 
 @pytest.mark.parametrize(
@@ -155,16 +155,16 @@ A, B = Call("a", "f", '{"x":1}'), Call("b", "g", "{}")
         ),
         pytest.param(
             [fragment("f", "{}", index=0), fragment("f", '{"x":', index=0), fragment("f", "{}}", index=0)],
-            [Call("", "f", "{}"), Call("", "f", '{"x":{}}')],
+            [ToolCall("", "f", "{}"), ToolCall("", "f", '{"x":{}}')],
             id="no id",
         ),
         pytest.param([fragment("f", {"x": 1}, index=0, id="a")], [A], id="arguments as an object"),
         pytest.param(
             [fragment("f", '"\ud83d', index=0, id="a"), fragment(None, '\ude00"', index=0)],
-            [Call("a", "f", '"😀"')],
+            [ToolCall("a", "f", '"😀"')],
             id="split pair",
         ),
-        pytest.param([delta(function_call={"name": "f", "arguments": "{}"})], [Call("", "f", "{}")], id="legacy"),
+        pytest.param([delta(function_call={"name": "f", "arguments": "{}"})], [ToolCall("", "f", "{}")], id="legacy"),
     ],
 )
 def test_calls(fragments, calls):
@@ -187,32 +187,32 @@ def test_the_last_usage_counts(chunk, usage):
 @pytest.mark.parametrize(
     ("ending", "trouble"),
     [
-        (b"", Trouble.PASSING),
-        (b'data: {"choices": [{"del\n\n' + END, Trouble.PASSING),
-        (event({"error": {"message": "overloaded", "code": 502}}) + DONE, Trouble.PASSING),
-        (event({"error": {"message": "no money", "code": 402}}) + DONE, Trouble.LASTING),
-        (event({"error": {"code": "context_length_exceeded"}}), Trouble.OVERFLOW),
-        (b'error: {"message": "it exceeds the available context size"}\n\n', Trouble.OVERFLOW),
-        (b"event: error\ndata: upstream fell over\n\n" + DONE, Trouble.PASSING),
-        (b'{"error": {"code": "insufficient_quota"}}', Trouble.LASTING),
-        (b'{"error": {"message": "fell over"}}\n' + DONE, Trouble.PASSING),
-        (delta("error") + DONE, Trouble.PASSING),
-        (delta("insufficient_system_resource") + DONE, Trouble.PASSING),
-        (delta("content_filter") + DONE, Trouble.LASTING),
-        (delta("model_context_window_exceeded") + DONE, Trouble.OVERFLOW),
+        (b"", ErrorKind.TRANSIENT),
+        (b'data: {"choices": [{"del\n\n' + END, ErrorKind.TRANSIENT),
+        (event({"error": {"message": "overloaded", "code": 502}}) + DONE, ErrorKind.TRANSIENT),
+        (event({"error": {"message": "no money", "code": 402}}) + DONE, ErrorKind.PERMANENT),
+        (event({"error": {"code": "context_length_exceeded"}}), ErrorKind.OVERFLOW),
+        (b'error: {"message": "it exceeds the available context size"}\n\n', ErrorKind.OVERFLOW),
+        (b"event: error\ndata: upstream fell over\n\n" + DONE, ErrorKind.TRANSIENT),
+        (b'{"error": {"code": "insufficient_quota"}}', ErrorKind.PERMANENT),
+        (b'{"error": {"message": "fell over"}}\n' + DONE, ErrorKind.TRANSIENT),
+        (delta("error") + DONE, ErrorKind.TRANSIENT),
+        (delta("insufficient_system_resource") + DONE, ErrorKind.TRANSIENT),
+        (delta("content_filter") + DONE, ErrorKind.PERMANENT),
+        (delta("model_context_window_exceeded") + DONE, ErrorKind.OVERFLOW),
     ],
 )
 def test_half_an_answer_is_no_answer(ending, trouble):
     with pytest.raises(Complaint) as caught:
         parse(delta(content="half"), ending)
-    assert caught.value.trouble is trouble
+    assert caught.value.kind is trouble
 
 
 @pytest.mark.parametrize("kind", [ChatStream, OllamaStream])
 def test_a_web_page_is_not_worth_another_try(kind):
     with pytest.raises(Complaint, match="Sign in") as caught:
         parse(b"<html><title>Sign in</title></html>\n", kind=kind)
-    assert caught.value.trouble is Trouble.LASTING
+    assert caught.value.kind is ErrorKind.PERMANENT
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,7 @@ def test_nothing_grows_without_bound(monkeypatch, piece):
 def test_ollama_gives_calls_over_several_lines_and_errors_in_the_middle():
     calls = [line(tool_calls=[{"function": {"name": name, "arguments": None}}]) for name in "fg"]
     reply = parse(line(thinking="hm"), *calls, line(True).strip(), kind=OllamaStream)
-    assert (reply.reasoning, reply.calls) == ("hm", (Call("", "f", "{}"), Call("", "g", "{}")))
+    assert (reply.reasoning, reply.calls) == ("hm", (ToolCall("", "f", "{}"), ToolCall("", "g", "{}")))
     with pytest.raises(Complaint) as caught:
         parse(line(content="a"), b'{"error": "error parsing tool call"}\n', kind=OllamaStream)
-    assert caught.value.trouble is Trouble.PASSING
+    assert caught.value.kind is ErrorKind.TRANSIENT

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import Held, attempts, call, refuse
 from support.world import eventually, meanwhile
 
@@ -118,7 +118,7 @@ def test_a_prompt_over_the_threshold_stays_whole_and_causes_no_loop(world):
 
 def test_a_prompt_over_the_window_fails_at_once_and_spoils_no_later_turn(world):
     brain = Brain(world, 4000, rounds=0)
-    with pytest.raises(Refusal, match="maximum context length"):
+    with pytest.raises(OllieError, match="maximum context length"):
         world.ask(brain.agent, "heron " * 10_000)
     assert brain.refused <= 2
     assert world.ask(brain.agent, TASK) == "all done" and TASK in brain.shown()
@@ -128,7 +128,7 @@ def test_a_prompt_over_the_window_spoils_no_later_turn_whatever_the_server_calls
     world.backend(context=8000)
     world.model.brain = lambda exchange: refuse(400, "no") if exchange.size // 4 > 8000 else None
     agent = world.agent()
-    with pytest.raises(Refusal):
+    with pytest.raises(OllieError):
         world.ask(agent, "heron " * 10_000)
     assert world.ask(agent, TASK) == "ok"
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import Held, shell
 from support.world import eventually, meanwhile
 
@@ -56,7 +56,7 @@ def test_a_full_disk_refuses_prompts_until_there_is_room(world, disk):
     disk.fill()
     disk.run("ollie restart")
     for path, text in ((f"{agent}/prompt", LONG), ("session/s/agent/new", "name=b"), ("session/new", "name=t")):
-        with pytest.raises(Refusal, match=r"No space left on device; make room"):
+        with pytest.raises(OllieError, match=r"No space left on device; make room"):
             world.rdwr(path, text)
     refused = world.ollie("run", "hello")
     assert refused.returncode == 1 and "No space left on device; make room" in refused.stderr
@@ -91,7 +91,7 @@ def test_a_read_only_disk_can_be_read_and_work_goes_on_once_it_is_writable(world
     held.release()
     disk.run("ollie start")
     assert "Read-only file system" in await_complaint(world, agent)
-    with pytest.raises(Refusal, match=r"Read-only file system; .* make it writable"):
+    with pytest.raises(OllieError, match=r"Read-only file system; .* make it writable"):
         world.write(f"{agent}/prompt", "hello")
     assert world.texts(agent, "user") == [prompt]
     disk.remount("rw")

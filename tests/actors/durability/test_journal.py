@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.backends.types import Assistant
+from actors.backends.types import AssistantMessage
 from actors.journal import file as journal_file
 from actors.journal import records
 from actors.journal.context import Context
@@ -132,7 +132,7 @@ def test_a_compaction_lowers_the_size_however_the_server_counts(counted):
     context = Context()
     context.set_overhead(3000)
     context.add_user("heron " * 3000)
-    context.add_reply(Assistant("done"), [], counted)
+    context.add_reply(AssistantMessage("done"), [], counted)
     before = context.size
     context.replace_head(1, "a summary")
     assert 0 < context.size < before

@@ -9,7 +9,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from actors.agent.worker import MOST_CRASHES
 from actors.supervisor.children import BARREN_LIVES, CRASHES, WINDOW, Budget
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import Held, attempts, call, shell
 from support.world import eventually
 
@@ -51,7 +51,7 @@ def test_an_agent_that_cannot_load_is_set_aside_and_hurts_no_other(world):
     most = int(Path(f"/proc/{healthy}/statm").read_text().split()[5]) * resource.getpagesize() + (50 << 20)
     resource.prlimit(forks, resource.RLIMIT_DATA, (most, most))
     for _ in range(2):
-        with pytest.raises(Refusal, match=r"the agent keeps dying \(MemoryError.*set aside.*ollie logs"):
+        with pytest.raises(OllieError, match=r"the agent keeps dying \(MemoryError.*set aside.*ollie logs"):
             world.ask(sick, "hello")
     assert world.ask(well, world.model.script("after")) == "after" and world.pids() == others
     world.write("session/s/ctl", "kill\n")
@@ -63,7 +63,7 @@ def test_an_agent_that_cannot_load_is_set_aside_and_hurts_no_other(world):
 def test_a_turn_that_kills_its_agent_is_given_up_and_the_next_one_runs(world):
     agent = world.agent()
     deadly = world.model.script(lambda exchange: world.kill(*world.pids("agent")))
-    with pytest.raises(Refusal, match=f"died {MOST_CRASHES} times at the same point"):
+    with pytest.raises(OllieError, match=f"died {MOST_CRASHES} times at the same point"):
         world.ask(agent, deadly)
     assert world.model.count(deadly) == MOST_CRASHES
     assert world.ask(agent, world.model.script("well again")) == "well again"

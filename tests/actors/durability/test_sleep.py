@@ -10,7 +10,7 @@ import pytest
 from protocol.bus import Bus, handles
 from protocol.config.limits import Limits
 from protocol.messages.agent import ReadState
-from protocol.wire import Envelope, Kind, encode
+from protocol.wire import Envelope, EnvelopeKind, encode
 from support.model import Held, shell
 from support.stored import store_sessions
 from support.world import eventually, meanwhile
@@ -75,13 +75,13 @@ def test_a_watch_that_is_due_is_answered_before_the_offer_to_sleep():
 
         bus = Bus("agent", Limits(idle_seconds=0.01), sent.put_nowait)
         serving = asyncio.create_task(bus.serve(Actor(), busy=news.set))
-        assert (await sent.get()).kind is Kind.READY
-        bus.receive(Envelope(Kind.WATCH, "gateway", 1, "ReadState", msgspec.Raw(encode(ReadState()))))
+        assert (await sent.get()).kind is EnvelopeKind.READY
+        bus.receive(Envelope(EnvelopeKind.WATCH, "gateway", 1, "ReadState", msgspec.Raw(encode(ReadState()))))
         kinds = [(await sent.get()).kind for _ in range(2)]
         serving.cancel()
         return kinds
 
-    assert asyncio.run(sent_when_work_ends_just_as_the_actor_looks()) == [Kind.ANSWER, Kind.IDLE]
+    assert asyncio.run(sent_when_work_ends_just_as_the_actor_looks()) == [EnvelopeKind.ANSWER, EnvelopeKind.IDLE]
 
 
 def test_a_reader_between_two_reads_learns_that_its_agent_is_gone(world):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.journals import SAMPLE, SAMPLE_JOURNAL
 from support.model import shell
 from support.world import eventually
@@ -92,7 +92,7 @@ def test_a_newer_format_is_refused_untouched(world, sample, name):
     (sample / name).write_text((sample / name).read_text().replace('"format":1', '"format":2', 1))
     before = contents(sample)
     for path, text in ((f"{ADA}/prompt", "hello"), (f"{ADA}/ctl", "kill\n"), ("session/sample/ctl", "kill\n")):
-        with pytest.raises(Refusal, match=r"has format 2, from a newer Ollie.*upgrade"):
+        with pytest.raises(OllieError, match=r"has format 2, from a newer Ollie.*upgrade"):
             world.write(path, text)
     assert world.ask(world.agent(), world.model.script("unharmed")) == "unharmed"
     assert contents(sample) == before

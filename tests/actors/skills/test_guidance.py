@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support import embedding_model
 from support.model import Held, call, refuse, shell
 from support.model import attempts as tries
@@ -78,7 +78,7 @@ def test_tools_list_and_load_skills_and_reach_their_files(world):
     assert str(ask(world, agent, "merge PDF documents")).count("body-of-pdf") == 1
     table = dict(world.table("skills"))
     assert table["bad"].startswith("broken: ") and "pdf" in table and "here" not in table
-    with pytest.raises(Refusal, match="no skill"):
+    with pytest.raises(OllieError, match="no skill"):
         world.rdwr(f"{agent}/skills", "../backends.conf")
     doctor = world.ollie("doctor").stdout
     assert re.search(r"fail +skill bad +.*SKILL.md, line 1: there is no front matter", doctor)

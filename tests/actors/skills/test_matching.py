@@ -7,7 +7,7 @@ import pytest
 
 from actors.agent import instructions
 from actors.backends.providers import embedded
-from actors.backends.types import Query, User
+from actors.backends.types import ModelRequest, UserMessage
 from actors.skills import matching
 from actors.skills.encoder import Encoder
 from actors.skills.vectors import Vectors
@@ -79,6 +79,8 @@ def test_long_rules_share_the_room_and_cannot_end_their_block():
 
 def test_the_demo_model_is_spared_them():
     block = instructions.joined([instructions.rules_news([Rules("/a", "tabs")], 100, [])])
-    query = Query("m", "", [User(f"{block}\n\nlist the files"), User(block)], [Tool("shell", "", {})])
+    query = ModelRequest(
+        "m", "", [UserMessage(f"{block}\n\nlist the files"), UserMessage(block)], [Tool("shell", "", {})]
+    )
     history = embedded.simplify(query, "smollm2.json").history
     assert history[-1].text == "list the files" and "tabs" not in str(history)

@@ -3,7 +3,7 @@
 import pytest
 
 from gateway9p.client import help_file
-from gateway9p.client.rows import Bypass
+from gateway9p.client.rows import BypassRow
 from gateway9p.frontends.chat import completion, editor
 from gateway9p.frontends.chat.approval import Approval
 from gateway9p.frontends.chat.screen import looks_pasted
@@ -20,7 +20,7 @@ class Desk:
         self.approval = Approval(self.printed.extend, lambda: self.now)
 
     def show(self, *waiting, then=1):
-        lines = self.approval.lines(list(map(Bypass, waiting)), 70, 12)
+        lines = self.approval.lines(list(map(BypassRow, waiting)), 70, 12)
         self.now += then
         return ["".join(text for _, text in line) for line in lines]
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.lsp.source import Ruler, Source, to_path, to_uri
 
 PIECES = [b"hop", b" ", b"(", b"\n", b"\r\n", b" \r ", "😀".encode(), " é ".encode(), b"\xff", b"\x0c"]
@@ -49,7 +49,7 @@ def test_columns_in_each_encoding():
 def test_added_lines_get_the_files_ending_and_overlaps_are_refused():
     start, end = {"line": 0, "character": 0}, {"line": 1, "character": 1}
     assert applied(b"a\xff\r\nb", [edit(start, end, "c\na\ufffd\nb")], Ruler()) == b"c\r\na\xff\r\nb"
-    with pytest.raises(Failure, match="overlap"):
+    with pytest.raises(ToolError, match="overlap"):
         applied(b"a\nb", [edit(start, end, "x"), edit(start, end, "y")], Ruler())
 
 

@@ -8,14 +8,14 @@ import sys
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import shell
 from support.sshd import HOST, Sshd
 from support.world import eventually
 
 
 def refusal(world, host=HOST):
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(OllieError) as caught:
         world.session(remote=host, cwd="work")
     return str(caught.value)
 

@@ -12,10 +12,10 @@ from zmq.auth.thread import ThreadAuthenticator
 
 from gateway9p import codec
 from protocol import wire
-from protocol.messages.remote import Greeting, Parcel
-from protocol.messages.supervisor import Recall
-from protocol.messages.toolhost import Converse, Hear, Result, Say
-from protocol.wire import Envelope, Kind
+from protocol.messages.remote import Hello, Packet
+from protocol.messages.supervisor import LoadEnvironment
+from protocol.messages.toolhost import OpenTunnel, ToolResult, TunnelRead, TunnelWrite
+from protocol.wire import Envelope, EnvelopeKind
 from support.model import shell
 from support.world import eventually, meanwhile
 from toolhost.remote.channel import Channel, open_frame
@@ -55,29 +55,29 @@ class Mock:
     def next(self, wanted):
         while True:
             self.route, data = self.socket.recv_multipart()
-            if isinstance(frame := open_frame(data), Greeting):
+            if isinstance(frame := open_frame(data), Hello):
                 self.transmit(self.channel.greeting())
                 self.channel.attach(self.transmit, frame.received if frame.stream == "mock" else 0)
             elif envelope := self.channel.take(frame):
                 self.heard.append(envelope)
-                if envelope.name == "Mirror":
+                if envelope.name == "SyncConfig":
                     self.answer(envelope, [])
                 if wanted(envelope):
                     return envelope
 
     def answer(self, envelope, value):
-        self.channel.send(Envelope(Kind.ANSWER, "", envelope.ref, body=msgspec.Raw(wire.encode(value))))
+        self.channel.send(Envelope(EnvelopeKind.ANSWER, "", envelope.ref, body=msgspec.Raw(wire.encode(value))))
 
     def post(self, peer, request, name=""):
         body, ref = msgspec.Raw(wire.encode(request)), next(self.refs)
-        self.channel.send(Envelope(Kind.ASK_ONCE, peer, ref, name or type(request).__name__, body))
+        self.channel.send(Envelope(EnvelopeKind.ASK_ONCE, peer, ref, name or type(request).__name__, body))
         return ref
 
     def reply(self, ref):
         return self.next(lambda envelope: envelope.ref == ref)
 
     def is_refused(self, *request):
-        return self.reply(self.post(*request)).kind is Kind.REFUSE
+        return self.reply(self.post(*request)).kind is EnvelopeKind.ERROR
 
     def close(self):
         self.doorman.stop()
@@ -94,29 +94,31 @@ def test_the_remote_side_can_only_answer_and_relay_for_a_running_call(world, far
         call = mock.next(lambda envelope: envelope.name == "RunTool")
         assert msgspec.msgpack.decode(call.body)["epoch"], "another host would run the call again"
 
-        assert mock.is_refused("supervisor", Recall())
-        assert mock.is_refused("supervisor", Converse("a", session, caller))
-        assert mock.is_refused("gateway", Converse("a", session, bystander))
-        assert mock.is_refused("gateway", Converse("a", "another", caller))
-        assert mock.is_refused("gateway", Hear("a"))
-        assert mock.is_refused("gateway", [1, 2], "Converse")
-        mock.channel.send(Envelope(Kind.REFUSE, "", 12345))
+        assert mock.is_refused("supervisor", LoadEnvironment())
+        assert mock.is_refused("supervisor", OpenTunnel("a", session, caller))
+        assert mock.is_refused("gateway", OpenTunnel("a", session, bystander))
+        assert mock.is_refused("gateway", OpenTunnel("a", "another", caller))
+        assert mock.is_refused("gateway", TunnelRead("a"))
+        assert mock.is_refused("gateway", [1, 2], "OpenTunnel")
+        mock.channel.send(Envelope(EnvelopeKind.ERROR, "", 12345))
 
-        for nonsense in (b"\xff", wire.encode(Greeting("x", 0)), b"\x91" * 100_000):
+        for nonsense in (b"\xff", wire.encode(Hello("x", 0)), b"\x91" * 100_000):
             mock.transmit(nonsense)
-            mock.next(lambda envelope: envelope.name == "Mirror")  # It has hung up, and come back.
-        mock.transmit(wire.encode(Parcel(0, 99, call)))
+            mock.next(lambda envelope: envelope.name == "SyncConfig")  # It has hung up, and come back.
+        mock.transmit(wire.encode(Packet(0, 99, call)))
 
-        line = mock.post("gateway", Converse("a", session, caller))
-        assert not mock.is_refused("gateway", Say("a", VERSION))
-        heard = msgspec.msgpack.decode(mock.reply(mock.post("gateway", Hear("a"))).body)
+        line = mock.post("gateway", OpenTunnel("a", session, caller))
+        assert not mock.is_refused("gateway", TunnelWrite("a", VERSION))
+        heard = msgspec.msgpack.decode(mock.reply(mock.post("gateway", TunnelRead("a"))).body)
         assert heard.endswith(b"9P2000") and len(heard) < codec.IO_HEADER
 
-        mock.answer(call, Result("\x1b[2J" + "x" * 1_000_000))
-        assert mock.reply(line).kind is Kind.REFUSE
-        assert mock.is_refused("gateway", Converse("b", session, caller))
-        seals = [envelope for envelope in mock.heard if envelope.name == "Seal"]  # It may have come already.
-        mock.answer(seals[0] if seals else mock.next(lambda envelope: envelope.name == "Seal"), None)
+        mock.answer(call, ToolResult("\x1b[2J" + "x" * 1_000_000))
+        assert mock.reply(line).kind is EnvelopeKind.ERROR
+        assert mock.is_refused("gateway", OpenTunnel("b", session, caller))
+        seals = [
+            envelope for envelope in mock.heard if envelope.name == "FinishCheckpoint"
+        ]  # It may have come already.
+        mock.answer(seals[0] if seals else mock.next(lambda envelope: envelope.name == "FinishCheckpoint"), None)
         assert set(shown := turn.result(60)[0]) == {"x"} and len(shown) < 100_000
     assert world.pids("link") == [link]
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import call, shell
 from support.world import eventually, meanwhile
 
@@ -70,9 +70,9 @@ def test_stop_does_not_wait_for_a_host_that_is_out_of_reach(world, far):
     agent, turn = begin(world, far)
     mend = cut_off(world, far)
     world.write(f"{agent}/ctl", "stop\n")
-    with pytest.raises(Refusal, match="stopped"):
+    with pytest.raises(OllieError, match="stopped"):
         turn.result(60)
-    with pytest.raises(Refusal, match=r"not recorded.*was out of reach"):
+    with pytest.raises(OllieError, match=r"not recorded.*was out of reach"):
         world.rdwr(f"{agent}/ctl", "undo")
     assert world.processes("until")
     mend()
@@ -83,7 +83,7 @@ def test_a_long_outage_ends_the_turn_and_the_tool_host(world, far):
     world.limits(outage_seconds=1)
     _, turn = begin(world, far)
     cut_off(world, far)
-    with pytest.raises(Refusal, match=r"No route to host.*may have run"):
+    with pytest.raises(OllieError, match=r"No route to host.*may have run"):
         turn.result(60)
     eventually(lambda: not far.outposts() and not world.processes("until"))
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from protocol.errors import BadConfig
-from protocol.wire import Envelope, Kind
+from protocol.errors import ConfigError
+from protocol.wire import Envelope, EnvelopeKind
 from toolhost.remote.channel import Channel, open_frame
 from toolhost.remote.install import bundle
 from toolhost.remote.install.bundle import Bundle, Platform
@@ -34,7 +34,7 @@ def test_a_channel_delivers_once_and_in_order_however_it_is_cut(steps):
     for number, (step, side) in enumerate(steps):
         if step == "send":
             sent[side].append(number)
-            ends[side].send(Envelope(Kind.TELL, "", number))
+            ends[side].send(Envelope(EnvelopeKind.TELL, "", number))
         elif step == "acknowledge":
             ends[side].acknowledge()
         elif step == "cut":
@@ -58,7 +58,7 @@ def pip(tmp_path, monkeypatch):
 
 def test_another_platform_gets_its_own_wheels_once(tmp_path, pip):
     platform = Platform("Linux", "riscv64", "cpython", sys.version_info.minor + 1, "", 31)
-    with pytest.raises(BadConfig, match=r"on riscv64 with glibc 2.31.*No matching distribution.*let pip"):
+    with pytest.raises(ConfigError, match=r"on riscv64 with glibc 2.31.*No matching distribution.*let pip"):
         Bundle(platform, pip)
 
     tag = f"cp3{platform.minor}-{platform.abi}-manylinux_2_28_riscv64"
@@ -84,5 +84,5 @@ def test_another_platform_gets_its_own_wheels_once(tmp_path, pip):
 
 
 def test_only_linux_will_do():
-    with pytest.raises(BadConfig, match="CPython on Linux"):
+    with pytest.raises(ConfigError, match="CPython on Linux"):
         Bundle(Platform("Darwin", "arm64", "cpython", 12, "", 0), {})

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from protocol.errors import Refusal
+from protocol.errors import OllieError
 from support.model import call, shell
 from support.sshd import HOST, Sshd
 from support.world import KEY, eventually, meanwhile
@@ -37,7 +37,7 @@ def test_paths_and_variables_are_the_remote_machines(world):
     assert seen.strip() == f"{far.home}|{far.project}|Far/Away|hello||"
     assert picked.strip() == "found"
     assert world.table("session/idx")[0][3:6] == ["true", HOST, str(far.project)]
-    with pytest.raises(Refusal, match="not a directory"):
+    with pytest.raises(OllieError, match="not a directory"):
         world.session("t", remote=HOST, cwd="nowhere")
 
 
@@ -78,7 +78,7 @@ def test_the_owners_tools_and_policy_follow_their_edits(world, far):
     assert f"on {HOST}: {program}.meta" in world.texts(agent, "info")[-1]
 
     policy.write_text("filesystem: [")
-    with pytest.raises(Refusal, match=re.escape(f"{policy}, line")):
+    with pytest.raises(OllieError, match=re.escape(f"{policy}, line")):
         world.results(agent, shell("touch ran"))
     assert not (far.project / "ran").exists()
 

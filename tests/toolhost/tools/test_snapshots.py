@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from protocol.system import linux
 from support.hosted import until
 from toolhost.tools import snapshot
-from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.snapshot import scan, store
 
 
@@ -88,7 +88,7 @@ def test_the_users_changes_stay_and_a_conflict_changes_nothing(place):
     key = place.turn("echo x >a; echo x >d/b; mkdir new; echo x >new/f")
     place.sh("echo mine >a; echo mine >new/mine; rm d/e/c")
     present = place.files()
-    with pytest.raises(Failure, match=r"^a changed since"):
+    with pytest.raises(ToolError, match=r"^a changed since"):
         place.step("undo", key)
     assert place.files() == present
     assert "as changed since: a." in place.step("undo", key, partly=True)
@@ -106,7 +106,7 @@ def test_going_back_needs_no_room_for_the_store(place):
 def test_no_link_is_followed_out_of_the_project(place, tmp_path):
     key = place.turn("rm d/e/c")
     place.sh("mkdir ../outside; rmdir d/e; ln -s ../../outside d/e")
-    with pytest.raises(Failure, match="d/e/c"):
+    with pytest.raises(ToolError, match="d/e/c"):
         place.step("undo", key)
     assert not os.listdir(tmp_path / "outside")
 
@@ -114,7 +114,7 @@ def test_no_link_is_followed_out_of_the_project(place, tmp_path):
 def test_a_failure_half_way_is_rolled_back(place, monkeypatch):
     key, after = place.turn("echo x >a; echo x >new; rm link"), place.files()
     monkeypatch.setattr(os, "symlink", lambda *_: os.stat("missing"))
-    with pytest.raises(Failure, match="cannot put link back"):
+    with pytest.raises(ToolError, match="cannot put link back"):
         place.step("undo", key)
     assert place.files() == after
 
@@ -131,9 +131,9 @@ def test_what_is_ignored_is_left_however_the_rules_change(place):
 
 def test_the_only_copy_of_a_file_that_was_moved_out_of_hiding_stays(place):
     place.sh("printf '.env\\ndata\\n' >.gitignore; echo key >.env; mkdir data; echo 1 >data/rows; echo 2 >data/kept")
-    if not (born := linux.birth_stamp("data/kept")):
+    if not (born := linux.birth_time_ns("data/kept")):
         pytest.skip("this file system keeps no birth times")
-    until(lambda: linux.earliest_stamp() > max(born, os.stat("data/kept").st_mtime_ns))
+    until(lambda: linux.coarse_time_ns() > max(born, os.stat("data/kept").st_mtime_ns))
     key = place.turn("mv .env .env.old; mv data/rows d; cp -p data/kept copy; mv a b; mv d/b c; echo more >>c")
     assert "a place that undo misses: .env.old, d/rows." in place.step("undo", key)
     assert sorted(os.listdir()) == [".env.old", ".gitignore", "a", "d", "data", "link"]
@@ -204,7 +204,7 @@ def test_limits_are_named(place, monkeypatch):
 def test_old_turns_are_pruned_with_their_contents(place, monkeypatch):
     monkeypatch.setattr(store, "KEPT_TURNS", 3)
     keys = [place.turn(f"echo version{n} >a") for n in range(10)]
-    with pytest.raises(Failure, match="pruned"):
+    with pytest.raises(ToolError, match="pruned"):
         place.step("undo", keys[0])
     kept = {data for (data,) in sqlite3.connect(store.Store.file(place.store)).execute("SELECT data FROM contents")}
     assert b"version0\n" not in kept and b"c\n" in kept
@@ -219,7 +219,7 @@ def test_turns_are_pruned_by_their_age(place, monkeypatch):
     place.step("begin", "next", kept_since=1)
     assert "-a" in place.step("diff", key)
     place.step("begin", "much later", kept_since=2**40)
-    with pytest.raises(Failure, match="pruned"):
+    with pytest.raises(ToolError, match="pruned"):
         place.step("diff", key)
 
 
@@ -231,7 +231,7 @@ def test_git_takes_a_diff_in_which_files_and_links_change_places(place):
 
 def test_a_damaged_store_starts_afresh(place):
     Path(store.Store.file(place.store)).write_bytes(b"rubbish" * 100)
-    with pytest.raises(Failure, match="cannot be used"):
+    with pytest.raises(ToolError, match="cannot be used"):
         place.step("begin", "first")
     assert "Put back 1 file: a." in place.step("undo", place.turn("rm a"))
 

@@ -18,9 +18,9 @@ from typing import Annotated
 
 import msgspec
 
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from protocol.system import disk, paths
-from protocol.text import brief
+from protocol.text import truncate_line
 from toolhost.tools.code import languages
 
 # The libraries that a remote tool host needs: those installed here if they fit there, else pip's wheels.
@@ -93,8 +93,8 @@ def _parsers(platform: Platform, environment: dict[str, str]) -> list[Library]:
             return []
     try:
         return [*fit, *_fetch(pins, platform, environment, _PARSERS_SECONDS)]
-    except BadConfig as trouble:
-        disk.replace(failure, f"{trouble}\n".encode())
+    except ConfigError as trouble:
+        disk.write_atomic(failure, f"{trouble}\n".encode())
         return []
 
 
@@ -124,11 +124,11 @@ def _fetch(
 ) -> list[Library]:
     if not pins:
         return []
-    shelf, folder = paths.private(paths.cache("wheels")), _folder(pins, platform)
+    shelf, folder = paths.make_private_dir(paths.cache("wheels")), _folder(pins, platform)
     if not os.path.isdir(folder):
         with tempfile.TemporaryDirectory(dir=shelf) as draft:
             if trouble := _pip(pins, platform, f"{draft}/libraries", environment, seconds):
-                raise BadConfig(
+                raise ConfigError(
                     f"it has {platform}, and the libraries for that cannot be fetched ({trouble}); let pip "
                     f"reach a package index from here, or install Python 3.{sys.version_info.minor} there"
                 )
@@ -161,7 +161,7 @@ def _pip(pins: list[str], platform: Platform, target: str, environment: dict[str
     except subprocess.TimeoutExpired:
         return f"pip took over {seconds} s"
     errors = re.findall(r"(?m)^ERROR: (.*)", done.stderr.decode(errors="replace")) or ["it failed"]
-    return f"pip: {brief(errors[-1], 200)}" if done.returncode else ""
+    return f"pip: {truncate_line(errors[-1], 200)}" if done.returncode else ""
 
 
 _PACKAGES = ("protocol", "toolhost", "gateway9p")
@@ -171,7 +171,7 @@ class Bundle:
     def __init__(self, platform: Platform, environment: dict[str, str]) -> None:
         """It blocks. `environment` is pip's, should that be needed."""
         if platform.system != "Linux" or platform.implementation != "cpython":
-            raise BadConfig(f"it runs {platform.implementation} on {platform.system}; tools need CPython on Linux")
+            raise ConfigError(f"it runs {platform.implementation} on {platform.system}; tools need CPython on Linux")
         self._paths = dict(sorted([*_own_files(), *files(platform, environment)]))
         digest = hashlib.sha256(platform.abi.encode())  # Its bytecode is made there.
         for name, mode, data in self._contents():

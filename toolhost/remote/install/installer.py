@@ -8,8 +8,8 @@ from typing import Annotated
 import msgspec
 
 from protocol.config.limits import Limits
-from protocol.errors import BadConfig, Refusal
-from protocol.text import brief
+from protocol.errors import ConfigError, OllieError
+from protocol.text import truncate_line
 from toolhost.remote.install import bootstrap
 from toolhost.remote.install.bundle import Bundle, Platform
 from toolhost.remote.transports.ssh import Silence, Ssh
@@ -97,8 +97,8 @@ async def _find_python(ssh: Ssh) -> None:
             break
         if not word.old:
             return
-        found = f"only Python {brief(word.old, 10)}"
-    raise BadConfig(
+        found = f"only Python {truncate_line(word.old, 10)}"
+    raise ConfigError(
         f"it has {found}, and tools need 3.11 or later; install that there, and if it is not on the PATH "
         f"of ssh commands, link it at ~/{bootstrap.ROOT}/python"
     )
@@ -121,7 +121,7 @@ async def _hear(ssh: Ssh, seconds: float = SILENCE_SECONDS) -> _Word:
     except (ValueError, RecursionError):
         raise _garbled() from None
     if word.fault:
-        raise Refusal(brief(word.fault, 500))
+        raise OllieError(truncate_line(word.fault, 500))
     return word
 
 
@@ -138,5 +138,5 @@ async def _write(ssh: Ssh, data: bytes) -> None:
         await asyncio.wait_for(ssh.stdin.drain(), SILENCE_SECONDS)
 
 
-def _garbled() -> Refusal:
-    return Refusal(f"its answer makes no sense; remove ~/{bootstrap.ROOT} there, and try again")
+def _garbled() -> OllieError:
+    return OllieError(f"its answer makes no sense; remove ~/{bootstrap.ROOT} there, and try again")

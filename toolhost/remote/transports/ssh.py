@@ -8,14 +8,14 @@ import signal
 import subprocess
 from typing import NamedTuple
 
-from protocol.errors import BadConfig, Refusal
+from protocol.errors import ConfigError, OllieError
 from protocol.system import paths
-from protocol.text import brief
+from protocol.text import truncate_line
 
 # Turns what ssh said before it gave up into a cause and a cure.
 
 
-class Cut(Refusal):
+class Cut(OllieError):
     """The connection broke in a way that the next one may well not."""
 
     attempts = 4
@@ -26,7 +26,7 @@ class Silence(Cut):
     attempts = 2
 
 
-class LoginRefused(BadConfig):
+class LoginRefused(ConfigError):
     pass
 
 
@@ -34,15 +34,15 @@ NO_FORWARDING = (
     "its sshd does not forward Unix sockets; set AllowStreamLocalForwarding and AllowTcpForwarding to yes "
     "(or local) and DisableForwarding to no there, and take `restrict` or `no-port-forwarding` off your key"
 )
-_KNOWN: tuple[tuple[str, type[Refusal], str], ...] = (
+_KNOWN: tuple[tuple[str, type[OllieError], str], ...] = (
     (
         r"IDENTIFICATION HAS CHANGED|REVOKED HOST KEY",
-        BadConfig,
+        ConfigError,
         "its host key has changed; find out why, and run `ssh {host}` to see how to accept the new one",
     ),
     (
         r"Host key verification failed",
-        BadConfig,
+        ConfigError,
         "its host key is unknown; run `ssh {host}` once, and check and accept the key",
     ),
     (
@@ -53,24 +53,24 @@ _KNOWN: tuple[tuple[str, type[Refusal], str], ...] = (
     ),
     (
         r"Bad configuration option|bad configuration options|Bad owner or permissions|open user config|usage: ssh",
-        BadConfig,
+        ConfigError,
         "ssh cannot run ({said}); mend your ssh configuration or OLLIE_SSH",
     ),
-    (r"(?m)^ollie-ssh: .*", BadConfig, "ssh cannot run ({said}); install OpenSSH's client, or mend OLLIE_SSH"),
+    (r"(?m)^ollie-ssh: .*", ConfigError, "ssh cannot run ({said}); install OpenSSH's client, or mend OLLIE_SSH"),
     (
         r"Could not resolve|Connection refused|timed out|No route to host|Network is unreachable",
-        Refusal,
+        OllieError,
         "{said}; check the name and the network, and that `ssh {host}` works",
     ),
 )
 
 
-def explain(host: str, stderr: str) -> Refusal:
+def explain(host: str, stderr: str) -> OllieError:
     lines = [line for line in stderr.splitlines() if line.strip()]
     for pattern, kind, text in _KNOWN:
         if line := next((line for line in lines if re.search(pattern, line)), ""):
-            return kind(text.format(host=host, said=brief(line.removeprefix("ollie-ssh: "), 200)))
-    said = f" ({brief(lines[-1], 200)})" if lines else ""
+            return kind(text.format(host=host, said=truncate_line(line.removeprefix("ollie-ssh: "), 200)))
+    said = f" ({truncate_line(lines[-1], 200)})" if lines else ""
     return Cut(f"the connection ended{said}; check that `ssh {host} sh` gives you a shell")
 
 
@@ -95,7 +95,7 @@ class Target(NamedTuple):
 
     def command(self, *words: str) -> list[str]:
         if not _HOST.fullmatch(self.host):
-            raise BadConfig("that is not a host's name; give HOST or USER@HOST, as you would to ssh")
+            raise ConfigError("that is not a host's name; give HOST or USER@HOST, as you would to ssh")
         return ["/bin/sh", "-c", f'{self.environment.get("OLLIE_SSH") or "ssh"} "$@"', "ollie-ssh", *words]
 
     async def spawn(self, *words: str) -> asyncio.subprocess.Process:
@@ -166,7 +166,7 @@ class Ssh:
     async def outlasts(self, seconds: float) -> bool:
         return not (await asyncio.wait([self._stderr], timeout=seconds))[0]
 
-    async def last_words(self) -> Refusal:
+    async def last_words(self) -> OllieError:
         """Why it has ended."""
         if await self.outlasts(1):
             _kill(self._process)

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.code import imports, languages, source
 from toolhost.tools.code.facts import Import
 from toolhost.tools.code.imports import Link, Project, above
@@ -84,5 +84,5 @@ def _folder(own: dict[str, Links]) -> list[str]:
 
 def _section(title: str, rows: list[str], budget: int) -> list[str]:
     shown = fitting(rows, budget)
-    rest = [f"[{counted(len(rows) - len(shown), 'more line')}. Narrow the path, or use file_grep.]"]
+    rest = [f"[{pluralize(len(rows) - len(shown), 'more line')}. Narrow the path, or use file_grep.]"]
     return [f"{title}:" if rows else f"{title}: nothing", *shown, *rest * (len(shown) < len(rows))]

@@ -121,7 +121,7 @@ def _load(path: str) -> dict[str, Entry]:
 
 def _store(path: str, shelf: dict[bytes, Entry]) -> None:
     """In place and unsynced: the seal shows up a torn write, or two at once."""
-    paths.private(os.path.dirname(path))
+    paths.make_private_dir(os.path.dirname(path))
     data = msgspec.msgpack.encode(shelf)
     with open(path, "wb") as file:
         file.write(_seal(data) + data)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 
 
 class Language(NamedTuple):
@@ -61,7 +61,7 @@ _ONLY_CPP = re.compile(rb"\n[ \t]*(?:class \w|namespace\b|template ?<|using \w|p
 def called(word: str) -> Language:
     if language := _BY_WORD.get(word.strip().lower().removeprefix(".")):
         return language
-    raise Failure(f"there is no language {word!r:.60}; use one of {KNOWN}")
+    raise ToolError(f"there is no language {word!r:.60}; use one of {KNOWN}")
 
 
 def suffix(path: str) -> str:

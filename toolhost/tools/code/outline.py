@@ -4,11 +4,11 @@ import os
 from collections import Counter
 from itertools import groupby
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.code.facts import Symbol
 from toolhost.tools.code.index import Index
 from toolhost.tools.code.scope import Scope
-from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.common.display import BUDGET, fitting, place, quoted
 
 _DEEPEST = 12
@@ -17,7 +17,7 @@ _ROOM = BUDGET - 2000
 
 def run(arguments: Arguments) -> str:
     if os.path.isdir(path := arguments.path()):
-        raise Failure(f"{quoted(path)} is a directory; name a file in it, or use codebase_overview")
+        raise ToolError(f"{quoted(path)} is a directory; name a file in it, or use codebase_overview")
     scope = Scope(path)
     with Index() as index:
         ((path, entry),) = scope.usable(index.entries(scope.files))
@@ -26,7 +26,7 @@ def run(arguments: Arguments) -> str:
     symbols = [next(same) for _, same in groupby(facts.symbols, lambda each: (each.line, each.signature))]
     rows = _rows(path, symbols) or [f"{quoted(path)} defines nothing."]
     if len(rows) < len(symbols):
-        total = counted(len(symbols), "definition")
+        total = pluralize(len(symbols), "definition")
         rows.append(f"[The outer {len(rows):,} of {total}. Find the others with code_symbols.]")
     if facts.fault:
         where = place(path, *facts.fault)

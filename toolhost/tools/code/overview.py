@@ -6,13 +6,13 @@ import os
 import re
 from collections import Counter, defaultdict
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.code import imports, languages, source, workers
 from toolhost.tools.code.facts import Facts, Symbol
 from toolhost.tools.code.imports import Project
 from toolhost.tools.code.index import Index
 from toolhost.tools.code.scope import IGNORED, Scope
-from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.common.display import fitting, quoted
 
 # Which files and definitions the rest of the code uses most.
@@ -105,7 +105,7 @@ Rows = dict[int, str]
 def run(arguments: Arguments) -> str:
     tokens = arguments.number("tokens", _TOKENS)
     if not _FEWEST <= tokens <= _MOST:
-        raise Failure(f"tokens must be from {_FEWEST} to {_MOST}; for more detail, narrow the path")
+        raise ToolError(f"tokens must be from {_FEWEST} to {_MOST}; for more detail, narrow the path")
     scope = Scope(arguments.path("."))
     if not scope.files:
         return f"There are no files. {IGNORED}"
@@ -121,7 +121,7 @@ def run(arguments: Arguments) -> str:
     chosen = _choose(order, files, ranking, room - _size(head))
     rows = [row for path in order if path in chosen for _, row in sorted(chosen[path].items())]
     if len(chosen) < len(order):
-        rows.append(f"[{counted(len(order) - len(chosen), 'more file')}. For those, give a folder as path.]")
+        rows.append(f"[{pluralize(len(order) - len(chosen), 'more file')}. For those, give a folder as path.]")
     return "\n".join([*head, *rows])
 
 
@@ -145,7 +145,7 @@ def _census(paths: list[str], room: int) -> list[str]:
     kinds = Counter(language.name if language else "other" for language in map(languages.by_name, paths))
     top = len(os.path.join(os.path.commonpath(map(os.path.dirname, paths)), ""))
     folders = Counter(path[: path.index("/", top) + 1] for path in paths if "/" in path[top:])
-    rows = [f"{counted(len(paths), 'file')}: {_tally(kinds, room // 2)}"]
+    rows = [f"{pluralize(len(paths), 'file')}: {_tally(kinds, room // 2)}"]
     return rows + [f"Folders: {_tally(folders, room - _size(rows))}"] * bool(folders)
 
 

@@ -4,13 +4,13 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.code import languages
 from toolhost.tools.code import source as grammars
 from toolhost.tools.code.languages import Language
 from toolhost.tools.code.scope import Scope
 from toolhost.tools.code.source import Source, tree_sitter
-from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.common.display import excerpt, printable, quoted
 
 _LONGEST = 20_000
@@ -44,14 +44,14 @@ class Search:
         return [*self.scope.notes(), *kin]
 
     def covered(self) -> str:
-        return counted(len(self.paths), f"{self.language.name} file")
+        return pluralize(len(self.paths), f"{self.language.name} file")
 
     def _select(self) -> tuple[list[str], list[str]]:
         files, suffixes = self.scope.files, self.language.suffixes.split()
         if not self.scope.is_folder:
             other = languages.by_name(files[0])
             if other and other.family != self.language.family:
-                raise Failure(f"{quoted(files[0])} is {other.name}; give that as language")
+                raise ToolError(f"{quoted(files[0])} is {other.name}; give that as language")
             return files, []
         others = {languages.by_name(path) for path in files if languages.suffix(path) not in suffixes}
         kin = [each.name for each in others if each and each.family == self.language.family != "data"]
@@ -60,17 +60,17 @@ class Search:
 
 def _compile(language: Language, text: str) -> tree_sitter.Query:
     if len(text) > _LONGEST:
-        raise Failure(f"the query has over {_LONGEST:,} characters; split it up")
+        raise ToolError(f"the query has over {_LONGEST:,} characters; split it up")
     _vet(text)
     grammar = grammars.grammar(language)
     try:
         query = tree_sitter.Query(grammar, text)
     except tree_sitter.QueryError as error:
-        raise Failure(_complaint(language, text, str(error))) from None
+        raise ToolError(_complaint(language, text, str(error))) from None
     except UnicodeDecodeError:  # of the message, which is cut in the middle of a character
-        raise Failure(f"the query has a name that is not in the grammar. {_EXAMPLE}") from None
+        raise ToolError(f"the query has a name that is not in the grammar. {_EXAMPLE}") from None
     if not query.pattern_count:
-        raise Failure(f"the query is empty. {_EXAMPLE}")
+        raise ToolError(f"the query is empty. {_EXAMPLE}")
     patterns = list(_patterns(query, text.encode()))
     if len(patterns) == query.pattern_count and query.capture_count:
         return query
@@ -83,10 +83,10 @@ def _vet(text: str) -> None:
     for token in _TOKEN.finditer(text):
         depth += (token[0][0] in "([") - (token[0] in ")]")
         if depth > _DEEPEST:
-            raise Failure(f"the query is nested over {_DEEPEST} deep; match a smaller part")
+            raise ToolError(f"the query is nested over {_DEEPEST} deep; match a smaller part")
         # tree-sitter would pass over it, and a rewrite would take every node for a match.
         if token[1] and token[1] not in _PREDICATES:
-            raise Failure(f"there is no predicate #{token[1]:.60}; there are #{', #'.join(_PREDICATES)}")
+            raise ToolError(f"there is no predicate #{token[1]:.60}; there are #{', #'.join(_PREDICATES)}")
 
 
 def _patterns(query: tree_sitter.Query, text: bytes) -> Iterator[str]:

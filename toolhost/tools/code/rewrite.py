@@ -8,14 +8,14 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.code import source, workers
 from toolhost.tools.code.languages import Language
 from toolhost.tools.code.patterns import Search
 from toolhost.tools.code.scope import IGNORED
 from toolhost.tools.code.source import Source, tree_sitter
 from toolhost.tools.common import changeset, diff
-from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.common.changeset import Change
 from toolhost.tools.common.display import excerpt, place, printable, quoted
 from toolhost.tools.common.encoding import as_legacy
@@ -45,7 +45,7 @@ def replaced(source: Source, spans: list[Span], replacement: str) -> Source:
     text, layout = source.text, source.layout
     new = as_legacy(replacement) if layout.is_legacy(text) else replacement
     if new is None:
-        raise Failure(
+        raise ToolError(
             f"{quoted(source.path)} is not UTF-8, and the replacement has characters that Windows-1252 "
             "lacks; nothing was changed, so write them as escapes, or convert the file with iconv first"
         )
@@ -101,9 +101,9 @@ def _objection(strict: Callable[[str], object], source: Source) -> tuple[int, in
     return None
 
 
-def _refusal(after: Source, line: int, column: int) -> Failure:
+def _refusal(after: Source, line: int, column: int) -> ToolError:
     text = after.data.split(b"\n", line)[:line][-1].decode()
-    return Failure(
+    return ToolError(
         f"nothing was changed, because the result would not parse at {place(after.path, line, column)}:\n"
         f"{printable(excerpt(text, 200, column - 1))}\n"
         "The replacement is literal text, in place of the whole captured node; mend it, or capture another."
@@ -124,7 +124,7 @@ def run(arguments: Arguments) -> str:
     replacement = arguments.text("replacement").replace("\r\n", "\n")
     search = Search(arguments)
     if capture not in search.captures:
-        raise Failure(f"the query has no capture {capture!r:.60}; it has {', '.join(search.captures):.500}")
+        raise ToolError(f"the query has no capture {capture!r:.60}; it has {', '.join(search.captures):.500}")
 
     def revise(path: str) -> _Edit | None:
         before = source.read(path)
@@ -144,23 +144,23 @@ def run(arguments: Arguments) -> str:
     matched = {path: edit for path, edit in results if edit}
     edits = {path: edit for path, edit in matched.items() if edit.places}
     if lost := [each for each in search.scope.skipped if isinstance(each, workers.Lost)]:
-        raise Failure(f"nothing was changed, because {lost[0]}")
+        raise ToolError(f"nothing was changed, because {lost[0]}")
     if not edits:
         cause = "every capture reads like the replacement already" if matched else "the query captures nothing"
         cure = "" if matched else f" Try it with code_query. {IGNORED}"
-        raise Failure("\n".join([f"nothing was changed: {cause} in {search.covered()}.{cure}", *search.notes()]))
+        raise ToolError("\n".join([f"nothing was changed: {cause} in {search.covered()}.{cure}", *search.notes()]))
     changes = {path: edit.change for path, edit in edits.items()}
     # Before saving, so that nothing can fail once the files have changed.
     report = "\n".join([*changeset.shown(changes, _DIFFS), _total(edits), *search.notes()])
     try:
         changeset.apply(changes)
-    except Failure as failure:
-        raise Failure(f"nothing was changed: {failure}") from None
+    except ToolError as failure:
+        raise ToolError(f"nothing was changed: {failure}") from None
     path, change = next(iter(changes.items()))
     return report if len(edits) > 1 else with_new_errors(report, path, source.Source(path, change.before).text)
 
 
 def _total(edits: dict[str, _Edit]) -> str:
     places, nested = sum(edit.places for edit in edits.values()), sum(edit.nested for edit in edits.values())
-    inside = f", with {counted(nested, 'more capture')} inside them" * bool(nested)
-    return f"[Replaced {counted(places, 'node')} in {counted(len(edits), 'file')}{inside}.]"
+    inside = f", with {pluralize(nested, 'more capture')} inside them" * bool(nested)
+    return f"[Replaced {pluralize(places, 'node')} in {pluralize(len(edits), 'file')}{inside}.]"

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.code import languages
 from toolhost.tools.code.source import Unfit
 from toolhost.tools.common import search
@@ -46,7 +46,7 @@ class Scope:
             return []
         causes = "; ".join(str(each).rpartition("; ")[0][:200] for each in self.skipped[:_LISTED])
         more = "; …" * (len(self.skipped) > _LISTED)
-        return [f"[Skipped {counted(len(self.skipped), 'file')}: {causes}{more}.]"]
+        return [f"[Skipped {pluralize(len(self.skipped), 'file')}: {causes}{more}.]"]
 
 
 def _listing(folder: str) -> list[str]:

@@ -7,16 +7,16 @@ from typing import NamedTuple
 from protocol.system import paths
 from toolhost.tools.code import languages
 from toolhost.tools.code.languages import Language
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.display import STRAYS, printable, quoted
-from toolhost.tools.common.encoding import Layout, has_strays
+from toolhost.tools.common.encoding import TextFormat, has_strays
 from toolhost.tools.common.files import decoded, read_whole
 
 # Loads a language's grammar, and its query for definitions and imports, when they are first needed.
 
 
-def _lacking(package: str) -> Failure:
-    return Failure(
+def _lacking(package: str) -> ToolError:
+    return ToolError(
         f"the library {package} is not installed on this host; use file_grep and file_edit instead. "
         "(Reinstall Ollie. For a remote host, see wheels/*.failed in Ollie's local cache, and delete it.)"
     )
@@ -54,13 +54,13 @@ def survey(language: Language) -> tree_sitter.Query:
 LARGEST = 16 << 20  # a tree takes up to a hundred times the memory of its text
 
 
-class Unfit(Failure):
+class Unfit(ToolError):
     """A file that cannot be parsed. A search goes on without it."""
 
 
 class Source:
     def __init__(self, path: str, saved: bytes) -> None:
-        self.path, self.saved, self.layout = path, saved, Layout(saved)
+        self.path, self.saved, self.layout = path, saved, TextFormat(saved)
         if self.layout.binary:
             raise Unfit(f"{quoted(path)} is a binary file; look into it with the shell")
         if saved.isascii() and b"\r" not in saved:
@@ -77,7 +77,7 @@ class Source:
         """Exactly what is saved."""
         try:
             return decoded(self.path, self.layout, self.saved)
-        except Failure as failure:
+        except ToolError as failure:
             raise Unfit(str(failure)) from None
 
     def language(self) -> languages.Language:
@@ -114,7 +114,7 @@ def shortened(data: bytes, width: int, more: bool = False) -> str:
 def read(path: str) -> Source:
     try:
         saved = read_whole(path, LARGEST, "use file_grep or the shell")
-    except Failure as failure:
+    except ToolError as failure:
         raise Unfit(str(failure)) from None
     return Source(path, saved)
 

@@ -11,7 +11,7 @@ from toolhost.tools.code.index import Index
 from toolhost.tools.code.languages import Language
 from toolhost.tools.code.scope import IGNORED, Scope
 from toolhost.tools.code.source import Source
-from toolhost.tools.common.call import Arguments, Failure
+from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.common.display import excerpt, page, printable
 
 _MOST = 100
@@ -24,7 +24,7 @@ _QUALIFIER = re.compile(r"\.|::|->|\\")
 def run(arguments: Arguments) -> str:
     name = " ".join(arguments.word("name").split()).removesuffix("()")
     if not name.strip("*") or len(name) > _LONGEST:
-        raise Failure("name must be that of a definition, such as parse or Parser.parse")
+        raise ToolError("name must be that of a definition, such as parse or Parser.parse")
     scope = Scope(arguments.path("."))
     with Index() as index:
         for wanted, most, heading in _attempts(name):

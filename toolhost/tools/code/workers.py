@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Generic, Never, TypeVar
 
 from toolhost.tools.code.source import Unfit
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.display import quoted
 
 T = TypeVar("T")
@@ -63,8 +63,8 @@ class _Worker(Generic[T]):
         self._results = os.fdopen(ours, "rb")
 
     def take(self) -> T | Unfit:
-        result: T | Failure = pickle.load(self._results)
-        if isinstance(result, Failure) and not isinstance(result, Unfit):
+        result: T | ToolError = pickle.load(self._results)
+        if isinstance(result, ToolError) and not isinstance(result, Unfit):
             raise result
         return result
 
@@ -88,7 +88,7 @@ def _serve(work: Callable[[str], object], paths: Sequence[str], pipe: int) -> Ne
                     result = work(path)
                 except MemoryError:
                     result = _too_much(path)
-                except Failure as failure:
+                except ToolError as failure:
                     result = failure
                 except Exception as error:
                     result = Lost(f"{quoted(path)} failed unexpectedly ({error!r:.100}); use file_grep")

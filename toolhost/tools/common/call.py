@@ -24,15 +24,15 @@ class Envelope(str):
     """An answer that is content blocks, as JSON, and not text."""
 
 
-class Failure(Exception):
+class ToolError(Exception):
     """A call that cannot be done. The model reads the message."""
 
 
-def explain(action: str, error: OSError) -> Failure:
+def explain(action: str, error: OSError) -> ToolError:
     # The host knows a denial by the words of EACCES.
     number = errno.EACCES if error.errno == errno.EPERM else error.errno
     cause = os.strerror(number) if number else str(error)
-    return Failure(f"cannot {action}: {cause}; {_CURES.get(number or 0, 'look into it with the shell')}")
+    return ToolError(f"cannot {action}: {cause}; {_CURES.get(number or 0, 'look into it with the shell')}")
 
 
 class Arguments:
@@ -46,16 +46,16 @@ class Arguments:
         if value is None:
             value = default
         if not isinstance(value, str):
-            raise Failure(f"the argument `{name}` {'is missing' if value is None else 'is not a string'}")
+            raise ToolError(f"the argument `{name}` {'is missing' if value is None else 'is not a string'}")
         return _scrub(value)
 
     def word(self, name: str, default: str | None = None) -> str:
         """Text that goes to the kernel, as a path or as part of a command line."""
         value = self.text(name, default) or default
         if value is None:
-            raise Failure(f"the argument `{name}` is empty; give it a value")
+            raise ToolError(f"the argument `{name}` is empty; give it a value")
         if "\0" in value:
-            raise Failure(f"the argument `{name}` holds a NUL character; remove it, or write an escape")
+            raise ToolError(f"the argument `{name}` holds a NUL character; remove it, or write an escape")
         return value
 
     def path(self, default: str | None = None) -> str:
@@ -70,16 +70,16 @@ class Arguments:
         value = self._values.get(name)
         if value is None:
             if default is None:
-                raise Failure(f"the argument `{name}` is missing")
+                raise ToolError(f"the argument `{name}` is missing")
             return default
         if isinstance(value, bool) or not isinstance(value, int | float) or value % 1:
-            raise Failure(f"the argument `{name}` must be a whole number")
+            raise ToolError(f"the argument `{name}` must be a whole number")
         return int(value)
 
     def flag(self, name: str, default: bool = False) -> bool:
         value = self._values.get(name, default)
         if not isinstance(value, bool | None):
-            raise Failure(f"the argument `{name}` must be true or false")
+            raise ToolError(f"the argument `{name}` must be true or false")
         return bool(value)
 
 

@@ -5,7 +5,7 @@ import resource
 from typing import NamedTuple
 
 from toolhost.tools.common import save
-from toolhost.tools.common.call import Failure, explain
+from toolhost.tools.common.call import ToolError, explain
 from toolhost.tools.common.display import fitting, quoted
 from toolhost.tools.common.files import contents, open_regular
 
@@ -28,7 +28,7 @@ def apply(changes: dict[str, Change]) -> None:
             what = quoted(path)
             fd = open_regular(path, os.O_RDWR)
             if contents(fd) != change.before:
-                raise Failure(f"{what} has just changed; try again")
+                raise ToolError(f"{what} has just changed; try again")
             opened.append((path, fd, change.after))
         what = "the files"
         save.together(opened)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.common.display import excerpt, fitting, printable, quoted
 
 # Finds where two texts differ, in linear time. (difflib is quadratic on just the files that are large.)
@@ -158,7 +158,7 @@ def _hunk_rows(hunk: list[Change], old: list[str], new: list[str], above: int) -
 def _rows(sign: str, lines: list[str], most: int = _RUN, focus: int = 0) -> list[str]:
     rows = [sign + printable(excerpt(line.removesuffix("\n"), _WIDTH, focus)) for line in lines[:most]]
     if len(lines) > most:
-        rows.append(f"[{counted(len(lines) - most, 'more line')} {'added' if sign == '+' else 'removed'}]")
+        rows.append(f"[{pluralize(len(lines) - most, 'more line')} {'added' if sign == '+' else 'removed'}]")
     elif lines and lines[-1].endswith("\n"):
         rows.append("\\ No newline at end of file")
     return rows

@@ -19,7 +19,7 @@ _MULTIBYTE = re.compile("[^\x00-\x7f\udc80-\udcff]")
 _AS_STRAYS = {ord(char): chr(code) for code, char in STRAYS.items()}
 
 
-class Layout:
+class TextFormat:
     """Decoding loses nothing: bytes that are not UTF-8 become surrogates, and encode to themselves."""
 
     def __init__(self, data: bytes) -> None:

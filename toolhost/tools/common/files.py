@@ -3,9 +3,9 @@
 import os
 import stat
 
-from toolhost.tools.common.call import Failure, explain
+from toolhost.tools.common.call import ToolError, explain
 from toolhost.tools.common.display import quoted
-from toolhost.tools.common.encoding import Layout
+from toolhost.tools.common.encoding import TextFormat
 
 LARGEST = 128 << 20  # bytes that a tool will hold in memory
 
@@ -21,9 +21,9 @@ def open_regular(path: str, access: int = os.O_RDONLY) -> int:
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):
         kind = _KINDS.get(stat.S_IFMT(mode), "a device, not a file; use the shell, with a timeout")
-        raise Failure(f"{quoted(path)} is {kind}")
+        raise ToolError(f"{quoted(path)} is {kind}")
     if access != os.O_RDONLY and not mode & 0o222:  # which the kernel would let root overlook
-        raise Failure(f"{quoted(path)} is read-only; if it is meant to change, run `chmod u+w` on it first")
+        raise ToolError(f"{quoted(path)} is read-only; if it is meant to change, run `chmod u+w` on it first")
     return os.open(path, access | os.O_NONBLOCK | os.O_NOCTTY)
 
 
@@ -40,15 +40,15 @@ def read_whole(path: str, largest: int, cure: str) -> bytes:
     try:
         with open(open_regular(path), "rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size > largest:
-                raise Failure(f"{quoted(path)} is over {largest >> 20} MiB; {cure}")
+                raise ToolError(f"{quoted(path)} is over {largest >> 20} MiB; {cure}")
             return file.readall()
     except OSError as error:
         raise explain(f"read {quoted(path)}", error) from None
 
 
-def decoded(path: str, layout: Layout, data: bytes) -> str:
+def decoded(path: str, layout: TextFormat, data: bytes) -> str:
     try:
         return layout.decode(data)
     except UnicodeDecodeError as error:
         damage = f"damaged {layout.codec.upper()} ({error.reason})"
-        raise Failure(f"{quoted(path)} is {damage}; mend it with `iconv -c`") from None
+        raise ToolError(f"{quoted(path)} is {damage}; mend it with `iconv -c`") from None

@@ -5,16 +5,16 @@ The model saw LF endings, and stand-ins for control characters and for bytes tha
 
 import re
 
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.diff import changes
 from toolhost.tools.common.display import printable
-from toolhost.tools.common.encoding import Layout, as_legacy
+from toolhost.tools.common.encoding import TextFormat, as_legacy
 
 _ENDING = re.compile(r"(\r?\n)")
 _ANY_ENDING = re.compile(r"(\r\n?|\n)")
 
 
-def splice(text: str, layout: Layout, seen: str, old: str, new: str) -> str:
+def splice(text: str, layout: TextFormat, seen: str, old: str, new: str) -> str:
     """Replace each `old` in `seen`, which is `text` as it was shown. Lines that stay keep their bytes."""
     legacy, ending = layout.is_legacy(text), layout.ending(text)
     rewritten: dict[tuple[str, str], str] = {}
@@ -38,7 +38,7 @@ def spelled(new: str, legacy: bool) -> str:
     """New text in the file's encoding."""
     text = as_legacy(new) if legacy else new
     if text is None:
-        raise Failure(
+        raise ToolError(
             "the file is not UTF-8, and new_string has characters that Windows-1252 lacks; "
             "write them as escapes, or convert the file with iconv first"
         )
@@ -52,11 +52,11 @@ def advance(text: str, at: int, count: int) -> int:
     return at
 
 
-def _endings(layout: Layout) -> re.Pattern[str]:
+def _endings(layout: TextFormat) -> re.Pattern[str]:
     return _ANY_ENDING if layout.cr_ends_lines else _ENDING
 
 
-def _rewrite(match: str, last_ending: str, old: str, new: str, layout: Layout, legacy: bool) -> str:
+def _rewrite(match: str, last_ending: str, old: str, new: str, layout: TextFormat, legacy: bool) -> str:
     parts = _endings(layout).split(match)
     held, endings = parts[::2], [*parts[1::2], last_ending]
     wanted = _restore(new, "".join(held)).split("\n")
@@ -84,5 +84,5 @@ def _restore(new: str, held: str) -> str:
         elif len(rest) == len(originals):
             new = first + "".join(char + piece for char, piece in zip(originals, rest, strict=True))
         elif stand_in not in originals:
-            raise Failure(f"{stand_in} stands for several characters here; edit the text around it instead")
+            raise ToolError(f"{stand_in} stands for several characters here; edit the text around it instead")
     return new

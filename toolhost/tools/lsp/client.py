@@ -6,7 +6,7 @@ import select
 import stat
 
 from protocol.system import tool_socket
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 
 
 def connected() -> bool:
@@ -27,10 +27,10 @@ def ask(tool: str, path: str, seconds: float | None = None, **details: object) -
 
         reply = daemon.answer_once(line)
     if not reply.endswith(b"\n"):
-        raise Failure("the keeper of the language servers has died; try again, or see `ollie logs`")
+        raise ToolError("the keeper of the language servers has died; try again, or see `ollie logs`")
     answer = json.loads(reply)
     if "failure" in answer:
-        raise Failure(answer["failure"])
+        raise ToolError(answer["failure"])
     return answer["result"]
 
 
@@ -67,6 +67,6 @@ def with_new_errors(report: str, path: str, before: str) -> str:
         return report
     try:
         note = ask("edited", path, WAIT_SECONDS + 1, before=before)
-    except (Failure, OSError, ValueError):
+    except (ToolError, OSError, ValueError):
         note = ""
     return f"{report}\n{note}" if note else report

@@ -11,9 +11,9 @@ import socket
 import sys
 from collections.abc import Awaitable, Callable
 
-from protocol.errors import BadConfig
+from protocol.errors import ConfigError
 from toolhost import registry
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.lsp import problems, queries, rename, servers
 from toolhost.tools.lsp.client import LARGEST, WAIT_SECONDS
 from toolhost.tools.lsp.queries import Inquiry, Question
@@ -101,9 +101,9 @@ class Seat:
                 return await _TOOLS[question.tool](inquiry)
         except TimeoutError:
             if await server.is_at_work():
-                raise Failure(f"{spec.name} is still reading the project; try again in a while") from None
+                raise ToolError(f"{spec.name} is still reading the project; try again in a while") from None
             self.end()
-            raise Failure(
+            raise ToolError(
                 f"{spec.name} did not answer in {spec.timeout:g} s, and was ended; try again, "
                 f"or have the user raise its `timeout` in {servers.FILE}"
             ) from None
@@ -120,7 +120,7 @@ class Keeper:
     async def answer(self, line: bytes) -> bytes:
         try:
             reply = {"result": await self._answer(Question(**json.loads(line)))}
-        except (Failure, BadConfig) as error:
+        except (ToolError, ConfigError) as error:
             reply = {"failure": str(error)}
         return json.dumps(reply).encode() + b"\n"
 
@@ -142,11 +142,11 @@ class Keeper:
         except TimeoutError:
             return "[Diagnostics are pending; lsp_diagnostics will give them.]"
         except Gone as error:
-            raise Failure(f"{spec.name} {error}; try again, or {servers.cure([spec])} anew") from None
+            raise ToolError(f"{spec.name} {error}; try again, or {servers.cure([spec])} anew") from None
         except Declined as error:
-            raise Failure(f"{spec.name} declines: {error}") from None
+            raise ToolError(f"{spec.name} declines: {error}") from None
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
-            raise Failure(f"{spec.name} gave an answer that makes no sense ({error!r:.200})") from None
+            raise ToolError(f"{spec.name} gave an answer that makes no sense ({error!r:.200})") from None
 
 
 async def _attend(keeper: Keeper, fd: int) -> None:

@@ -5,7 +5,7 @@ import collections
 import contextlib
 from typing import Any
 
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.display import quoted
 from toolhost.tools.lsp.client import WAIT_SECONDS
 from toolhost.tools.lsp.queries import Inquiry, listing, one_line
@@ -67,7 +67,7 @@ async def _check_others(inquiry: Inquiry, documents: list[Document], rows: list[
                 await inquiry.workspace.show(document.path, document.text)
             for document, old in zip(documents, known, strict=True):
                 new = _new_errors(old, await inquiry.workspace.check(document))
-                with contextlib.suppress(Failure):
+                with contextlib.suppress(ToolError):
                     rows += _rows(inquiry, Source.read(document.path), new)
 
 

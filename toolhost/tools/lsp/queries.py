@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from toolhost.paths import beneath
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.display import excerpt, page, place, printable
 from toolhost.tools.lsp.source import Position, Ruler, Source, peek, to_path
 from toolhost.tools.lsp.workspace import FEW, Workspace
@@ -104,7 +104,7 @@ def one_line(text: str, width: int = WIDTH) -> str:
 def _is_odd(path: str) -> bool:
     try:
         return Source.read(path).odd
-    except Failure:
+    except ToolError:
         return False
 
 
@@ -187,7 +187,7 @@ def _quotations(inquiry: Inquiry, path: str, positions: list[Position]) -> list[
     """Each place with its line. A server's index may hold files that are gone, and those are left out."""
     try:
         source = Source.read(path)
-    except Failure:
+    except ToolError:
         shown = positions if "://" in path or os.path.exists(path) else []
         return [place(inquiry.relative(path), at["line"] + 1, at["character"] + 1) for at in shown]
     rows = []

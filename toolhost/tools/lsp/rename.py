@@ -8,7 +8,7 @@ from codecs import BOM_UTF8
 from typing import Any
 
 from toolhost.paths import beneath
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.display import quoted
 from toolhost.tools.common.search.tree import in_repository
 from toolhost.tools.lsp.queries import MENTIONS, Inquiry, Items, locations
@@ -42,7 +42,7 @@ async def rename(inquiry: Inquiry) -> tuple[list[object], str]:
         if splices := file.splices(edits, workspace.server.ruler):
             changes[real] = inquiry.relative(real), file.checksum, splices
     if not changes:
-        raise Failure(inquiry.nothing("There is nothing to rename"))
+        raise ToolError(inquiry.nothing("There is nothing to rename"))
     missed = [path for path, named in origins.items() if named and os.path.realpath(path) not in changes]
     is_alias = _imports_as(inquiry.word, found) or _inserts(found)
     if missed and not is_alias:
@@ -79,7 +79,7 @@ async def _ask_at_origin(inquiry: Inquiry, origins: Origins) -> Items | None:
 async def _origins(inquiry: Inquiry) -> Origins:
     server, origins = inquiry.workspace.server, Origins()
     for feature in filter(server.offers, ("definition", "declaration") if inquiry.word else ()):
-        with contextlib.suppress(Declined, Failure):
+        with contextlib.suppress(Declined, ToolError):
             for path, positions in locations(await inquiry.ask(feature)).items():
                 source = Source.read(path)
                 places = (source.locate(position, server.ruler) for position in positions)
@@ -134,5 +134,5 @@ def _edits(answer: Any) -> Items:
     return found
 
 
-def _refusal(why: str) -> Failure:
-    return Failure(f"nothing was renamed: {why}")
+def _refusal(why: str) -> ToolError:
+    return ToolError(f"nothing was renamed: {why}")

@@ -11,7 +11,7 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from typing import Any, Self
 
-from protocol.text import brief, decode, plain
+from protocol.text import decode_utf8, strip_ansi, truncate_line
 
 _MESSAGE_BYTES = 32 << 20
 _FLOOD_BYTES = 128 << 20
@@ -27,7 +27,7 @@ class Gone(Exception):
 
 class Declined(Exception):
     def __init__(self, code: object, message: object) -> None:
-        super().__init__(brief(str(message), 1000))
+        super().__init__(truncate_line(str(message), 1000))
         self.code = code
 
 
@@ -98,7 +98,7 @@ class Peer:
                 await asyncio.sleep(0)  # A full buffer would never make this loop yield.
         except asyncio.IncompleteReadError:
             await asyncio.wait([self._complaints], timeout=0.2)
-            words = " ".join(plain(decode(self._last_words)).split())
+            words = " ".join(strip_ansi(decode_utf8(self._last_words)).split())
             self.end(f"exited{words and f', and its last words were: {words}'}")
         except (asyncio.LimitOverrunError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             self.end("sent something that is not the Language Server Protocol")

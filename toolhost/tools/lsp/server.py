@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.lsp.rpc import Declined, Gone, Peer
 from toolhost.tools.lsp.servers import Spec
 from toolhost.tools.lsp.source import Ruler, to_uri
@@ -90,7 +90,7 @@ class Server:
 
     async def ask(self, feature: str, path: str, **params: object) -> Any:
         if not self.offers(feature):
-            raise Failure(f"{self.spec.name} does not offer {feature}; use file_grep, or another server")
+            raise ToolError(f"{self.spec.name} does not offer {feature}; use file_grep, or another server")
         while True:
             await self.until(lambda: not self.loading)
             try:

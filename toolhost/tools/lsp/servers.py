@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from protocol.config import files, ini
-from toolhost.tools.common.call import Failure, which
+from toolhost.tools.common.call import ToolError, which
 from toolhost.tools.common.display import quoted
 
 FILE = "language-servers.conf"
@@ -73,21 +73,21 @@ def load(directories: list[str]) -> list[Spec]:
             origins.setdefault(name, (path, section.line))
     for name, values in merged.items():
         if not values.get("command") or not _words(values.get("files", "")):
-            raise files.fault(*origins[name], f"[{name}] needs both `command` and `files`")
+            raise files.error_at(*origins[name], f"[{name}] needs both `command` and `files`")
     return [msgspec.structs.replace(Spec(**values), name=name) for name, values in merged.items()]
 
 
 def choose(specs: list[Spec], path: str) -> Spec:
     fitting = [spec for spec in specs if spec.language(path)]
     if os.path.isdir(path):
-        raise Failure(f"{quoted(path)} is a directory; name a file in it")
+        raise ToolError(f"{quoted(path)} is a directory; name a file in it")
     if not fitting:
-        raise Failure(
+        raise ToolError(
             f"no language server is listed for {quoted(os.path.basename(path))}; use file_grep, "
             f"or have the user add one to tools/{FILE} in Ollie's configuration"
         )
     if not (spec := next(filter(Spec.installed, fitting), None)):
-        raise Failure(f"no language server for {quoted(os.path.basename(path))} is on PATH; {cure(fitting)}")
+        raise ToolError(f"no language server for {quoted(os.path.basename(path))} is on PATH; {cure(fitting)}")
     return spec
 
 
@@ -104,7 +104,7 @@ def _values(path: str, section: ini.Section) -> dict[str, Any]:
         try:
             check()
         except (ValueError, msgspec.DecodeError):
-            raise files.fault(path, section.values[key].line, f"{key} {wanted}") from None
+            raise files.error_at(path, section.values[key].line, f"{key} {wanted}") from None
     return {key: getattr(given, key) for key, value in section.values.items() if value.text}
 
 

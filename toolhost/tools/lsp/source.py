@@ -9,10 +9,10 @@ from codecs import BOM_UTF8
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote, urlsplit
 
-from protocol.text import counted
-from toolhost.tools.common.call import Failure
+from protocol.text import pluralize
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.display import quoted
-from toolhost.tools.common.encoding import Layout
+from toolhost.tools.common.encoding import TextFormat
 from toolhost.tools.common.files import decoded, open_regular, read_whole
 from toolhost.tools.lsp.client import LARGEST
 from toolhost.tools.lsp.servers import Encoding
@@ -46,7 +46,7 @@ def peek(path: str, size: int = LARGEST) -> bytes:
     try:
         with open(open_regular(path), "rb") as file:
             return file.read(size)
-    except (Failure, OSError):
+    except (ToolError, OSError):
         return b""
 
 
@@ -55,9 +55,9 @@ class Source:
 
     def __init__(self, path: str, data: bytes) -> None:
         self.path, self.checksum = path, zlib.crc32(data)
-        self._layout = Layout(data)
+        self._layout = TextFormat(data)
         if self._layout.binary:
-            raise Failure(f"{quoted(path)} is a binary file; name a source file")
+            raise ToolError(f"{quoted(path)} is a binary file; name a source file")
         self._original = decoded(path, self._layout, data)
         self.text = self.as_shown(self._original)
         self.odd = bool(self._layout.mark) or self.text != self._original
@@ -79,10 +79,10 @@ class Source:
         """From a line and a column that count characters from 1."""
         if line > len(self.lines):
             count = len(self.lines) - (not self.lines[-1])
-            raise Failure(f"there is no line {line}; the file has {counted(count, 'line')}")
+            raise ToolError(f"there is no line {line}; the file has {pluralize(count, 'line')}")
         text = self.lines[line - 1]
         if column > len(text) + 1:
-            raise Failure(f"there is no column {column}; line {line} has {counted(len(text), 'character')}")
+            raise ToolError(f"there is no column {column}; line {line} has {pluralize(len(text), 'character')}")
         codec, size = _UNITS[ruler.encoding]
         left = self._margin(line - 1, ruler) + text[: column - 1]
         return {"line": line - 1, "character": len(left.encode(codec)) // size}
@@ -113,7 +113,7 @@ class Source:
         found, done = [], 0
         for start, end, new in sorted(dict.fromkeys(spans), key=lambda span: span[:2]):
             if not done <= start <= end:
-                raise Failure(f"nothing was renamed: the server's edits to {quoted(self.path)} overlap")
+                raise ToolError(f"nothing was renamed: the server's edits to {quoted(self.path)} overlap")
             done, old = end, self._original[start:end]
             if self._layout.mark and not start:  # The server has read the file for itself.
                 new = new.removeprefix("\ufeff")
@@ -140,7 +140,7 @@ class Source:
             tokens[target : target + size] = own[origin : origin + size]
         text = "".join(tokens)
         if text.count("\ufffd") > old.count("\ufffd"):
-            raise Failure(f"nothing was renamed: it would lose bytes of {quoted(self.path)} that are not UTF-8")
+            raise ToolError(f"nothing was renamed: it would lose bytes of {quoted(self.path)} that are not UTF-8")
         return text
 
     @functools.cached_property

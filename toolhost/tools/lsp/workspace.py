@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from toolhost.paths import beneath
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.search import walk
 from toolhost.tools.common.search.tree import Tree
 from toolhost.tools.lsp.rpc import Declined
@@ -271,5 +271,5 @@ class Workspace:
 def _text(path: str) -> str | None:
     try:
         return Source.read(path).text
-    except Failure:
+    except ToolError:
         return None

@@ -5,8 +5,8 @@ import os
 import sqlite3
 from collections.abc import Iterable
 
-from protocol.system.linux import earliest_stamp
-from toolhost.tools.common.call import Arguments, Failure
+from protocol.system.linux import coarse_time_ns
+from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.snapshot import idle_periods, patch, restore, scan
 from toolhost.tools.snapshot.scan import Scan, TooLarge
 from toolhost.tools.snapshot.store import Store, Turn, capture, is_saved
@@ -22,7 +22,7 @@ def run(arguments: Arguments) -> str:
             if step == "begin":
                 return json.dumps(_begin(store, key, arguments.number("kept_since", 0)))
             if not (turn := store.turn(key)):
-                raise Failure("its snapshot has been pruned")
+                raise ToolError("its snapshot has been pruned")
             if step == "keep":
                 _keep(store, turn, paths)
                 return "null"
@@ -34,7 +34,7 @@ def run(arguments: Arguments) -> str:
     except sqlite3.Error as error:
         if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             os.replace(Store.file(folder), f"{folder}/damaged")  # So that the next turn starts afresh.
-        raise Failure(f"the snapshots in {folder} cannot be used ({error})") from None
+        raise ToolError(f"the snapshots in {folder} cannot be used ({error})") from None
 
 
 def _begin(store: Store, key: str, kept_since: int) -> list[str]:
@@ -45,7 +45,7 @@ def _begin(store: Store, key: str, kept_since: int) -> list[str]:
         turn = Turn(key, Scan(store, forgetting=True).run())
     except TooLarge as error:
         turn = Turn(key, ["."], caveat=f"{error}, so only the file tools' changes were recorded")
-    turn.start = earliest_stamp()
+    turn.start = coarse_time_ns()
     store.add(turn, kept_since)
     _keep(store, turn, scan.among(turn.skipped, store.folder))
     return turn.skipped

@@ -6,7 +6,7 @@ import stat
 import time
 from collections.abc import Iterable
 
-from protocol.system.linux import birth_stamp, earliest_stamp
+from protocol.system.linux import birth_time_ns, coarse_time_ns
 
 Lull = tuple[int, int]
 
@@ -30,14 +30,14 @@ def older_than(start: int, paths: Iterable[str]) -> list[str]:
         with contextlib.suppress(OSError):
             info = os.lstat(path)
             is_old = stat.S_ISREG(info.st_mode) and info.st_nlink == 1 and info.st_mtime_ns < start
-            if is_old and (birth_stamp(path) or start) < start:
+            if is_old and (birth_time_ns(path) or start) < start:
                 found.append(path)
     return found if found and _keeps_our_time() else []
 
 
 def _keeps_our_time() -> bool:
     """A file server stamps by its own clock, and some file systems in whole seconds."""
-    start = earliest_stamp()
+    start = coarse_time_ns()
     try:
         with open(os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600), "wb") as probe:
             return start <= os.fstat(probe.fileno()).st_ctime_ns <= time.time_ns()

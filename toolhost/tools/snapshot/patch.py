@@ -5,7 +5,7 @@ import re
 import stat
 from collections.abc import Iterator
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.common import diff
 from toolhost.tools.common.display import printable
 from toolhost.tools.snapshot.store import Change, Entry, Store, is_saved
@@ -27,7 +27,7 @@ def of(store: Store, changes: dict[str, Change]) -> str:
             room -= len(part)
         else:
             omitted += 1
-    return "".join(parts) + f"[{counted(omitted, 'more file')} did not fit.]\n" * bool(omitted)
+    return "".join(parts) + f"[{pluralize(omitted, 'more file')} did not fit.]\n" * bool(omitted)
 
 
 def _file(store: Store, path: str, old: Entry | None, new: Entry | None) -> Iterator[str]:

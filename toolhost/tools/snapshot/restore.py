@@ -6,9 +6,9 @@ import os
 import signal
 import stat
 
-from protocol.text import counted
+from protocol.text import pluralize
 from toolhost.tools.common import save
-from toolhost.tools.common.call import Failure, explain
+from toolhost.tools.common.call import ToolError, explain
 from toolhost.tools.common.display import quoted
 from toolhost.tools.snapshot.store import Change, Entry, Store, Turn, capture, is_folder, is_saved
 
@@ -33,10 +33,10 @@ def apply(store: Store, turn: Turn, backwards: bool, partly: bool) -> str:
         else:
             steps[path] = present, target
     if conflicts and not partly:
-        raise Failure(f"{_names(conflicts)} changed since")
+        raise ToolError(f"{_names(conflicts)} changed since")
     _take_all(store, steps)
     files = [path for path, pair in steps.items() if not all(is_folder(each) or not each for each in pair)]
-    lines = [f"Put back {counted(len(files), 'file')}: {_names(files)}."] if files else []
+    lines = [f"Put back {pluralize(len(files), 'file')}: {_names(files)}."] if files else []
     lines += [f"Left alone, as changed since: {_names(conflicts)}."] * bool(conflicts)
     lines += [f"Left alone, as changed by others during the turn: {_names(turn.others)}."] * bool(turn.others)
     lines += [f"Left alone, as moved from a place that undo misses: {_names(turn.brought)}."] * bool(turn.brought)

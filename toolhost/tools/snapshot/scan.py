@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from protocol.system import paths
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.search.tree import in_repository
 from toolhost.tools.snapshot.store import LARGEST, Change, Store, capture, is_folder
 
@@ -156,7 +156,7 @@ MOST_BYTES = 1 << 30
 _VERDICT_SECONDS = 3600
 
 
-class TooLarge(Failure):
+class TooLarge(ToolError):
     pass
 
 

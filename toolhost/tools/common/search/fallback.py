@@ -10,7 +10,7 @@ from itertools import islice
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from toolhost.tools.common.call import Failure
+from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.search import walk
 from toolhost.tools.common.search.ripgrep import Hit
 from toolhost.tools.common.search.tree import Tree
@@ -50,7 +50,7 @@ class Pattern:
             cure = "put a backslash before each of ()[]{}.*+?|^$\\ that is meant literally"
             if re.search(r"\\[pP]", source):
                 cure = "Unicode classes need the package ripgrep"
-            raise Failure(f"bad regular expression {source!r:.200}: {error}; {cure}") from None
+            raise ToolError(f"bad regular expression {source!r:.200}: {error}; {cure}") from None
         self.folded = bool(self.regex.flags & re.IGNORECASE)
         needles = _needles(parsed, self.folded)
         self.needles = [each.encode().lower() if self.folded else each.encode() for each in needles]
@@ -201,7 +201,7 @@ def _in_parallel(share: Callable[[list[str]], dict[str, int]], paths: list[str])
         with open(pipe, "rb") as answer:
             data = answer.read()
         if os.waitpid(pid, 0)[1]:
-            raise Failure("part of the search died, perhaps for lack of memory; narrow the path or glob")
+            raise ToolError("part of the search died, perhaps for lack of memory; narrow the path or glob")
         found |= marshal.loads(data)
     return found
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from toolhost.tools.common.call import Failure, explain
+from toolhost.tools.common.call import ToolError, explain
 from toolhost.tools.common.display import quoted
 
 # Shell patterns for paths, with `**` and braces. One without a slash matches at any depth.
@@ -22,7 +22,7 @@ class Glob:
         try:
             self._regex = re.compile("|".join(map(_translate, choices)), re.DOTALL)
         except re.error as error:
-            raise Failure(f"bad glob {pattern!r:.200}: {error.msg}; escape a literal [ as \\[") from None
+            raise ToolError(f"bad glob {pattern!r:.200}: {error.msg}; escape a literal [ as \\[") from None
         # What every match is called, where that is simple enough for ripgrep to read as we do.
         names = [choice.rpartition("/")[2] for choice in choices]
         simple = all(_SIMPLE_NAME.fullmatch(name) and "**" not in name for name in names)
@@ -46,7 +46,7 @@ def _expand(pattern: str) -> list[str]:
         else:
             done.append(each)
         if len(done) > _MOST_CHOICES:
-            raise Failure(f"the glob's braces make over {_MOST_CHOICES} patterns; use * for some of them")
+            raise ToolError(f"the glob's braces make over {_MOST_CHOICES} patterns; use * for some of them")
     return done
 
 
@@ -82,7 +82,7 @@ class Tree:
             os.scandir(path).close()  # a walker would pass over a closed folder in silence
             os.chdir(path)
         except NotADirectoryError:
-            raise Failure(f"{quoted(path)} is not a directory; give a directory as path") from None
+            raise ToolError(f"{quoted(path)} is not a directory; give a directory as path") from None
         except OSError as error:
             raise explain(f"search {quoted(path)}", error) from None
         here, start = os.path.join(os.getcwd(), ""), os.path.join(origin, "")
