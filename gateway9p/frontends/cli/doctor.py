@@ -13,7 +13,7 @@ from protocol.config import limits, profiles
 from protocol.errors import OllieError
 from protocol.text import parse_rows, strip_ansi
 
-EXAMINERS = ("toolhost.doctor", "actors.backends.doctor", "toolhost.instructions_doctor", "actors.skills.doctor")
+EXAMINERS = ("toolhost.doctor", "actors.backends.doctor", "toolhost.instructions.doctor", "actors.skills.doctor")
 """Each prints lines of verdict, subject and detail."""
 
 
