@@ -1,8 +1,8 @@
-"""Failures that are shown to people as they are. Their text names the cause and the cure."""
+"""Errors that users see as they are. The text of each names the cause and the remedy."""
 
 
 class OllieError(Exception):
-    """A request cannot be met. It crosses the bus and 9P, and never shows a traceback."""
+    """An expected failure of a request. It crosses the bus and 9P, and is shown without a traceback."""
 
 
 class ConfigError(OllieError):
@@ -18,13 +18,16 @@ class NotFound(OllieError):
 
 
 class ActorDied(OllieError):
-    """An actor died holding a request that must not be sent twice."""
+    """An actor died while it held a request that must not be sent twice."""
 
 
 def did_you_mean(word: str, known: list[str]) -> str:
-    """The end of an error about an unknown word: the nearest known one, and all of them."""
-    import difflib
+    """Return the end of an error about an unknown word: the closest known word, if any, and then all of them."""
+    import difflib  # Only an error needs it, and the commands import this module at start.
 
-    near = difflib.get_close_matches(word[:100].lower(), {name.lower() for name in known}, n=1)
-    guess = next((f"did you mean {name}? " for name in known if near == [name.lower()]), "")
-    return f"{guess}known: {', '.join(known) or 'none'}"
+    listing = f"known: {', '.join(known) or 'none'}"
+    closest = difflib.get_close_matches(word[:100].lower(), {name.lower() for name in known}, n=1)
+    for name in known:
+        if name.lower() in closest:
+            return f"did you mean {name}? {listing}"
+    return listing

@@ -6,21 +6,25 @@ from collections.abc import Collection, Iterator, Mapping
 from protocol.errors import OllieError, did_you_mean
 from protocol.text import truncate_line
 
-_REST = "prompt="
-# As in a shell, a no-break or an ideographic space is part of its word.
+_PROMPT = "prompt="
+"""The one key whose value is the whole rest of the request, unquoted."""
+_TRUE = ("true", "yes", "1")
+_FALSE = ("false", "no", "0", "")
+# As in a shell, only ASCII white space ends a word. A no-break or an ideographic space is part of it.
 _WORD = re.compile(r"""(?:[^ \t\r\n'"\\]+|\\.|'[^']*'|"(?:[^"\\]+|\\.)*+")++""")
 _QUOTED = re.compile(r"""\\(.)|'([^']*)'|"((?:[^"\\]+|\\.)*+)\"""")
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
 def parse(text: str, keys: Collection[str] | None = None) -> dict[str, str]:
-    """One line is split into words as a shell would. Of several, each is a pair. `prompt=` takes the rest."""
+    """Parse a request into its pairs. Given `keys`, any other key is an error.
+
+    A request of one line is split into words as a shell would. In one of several lines, each line is a pair.
+    """
     text = text.removeprefix("\ufeff")
-    first, _, others = text.lstrip().partition("\n")
-    # `name=a prompt=...` with line breaks in its prompt is still a request of one line.
-    one_line = not first.startswith("#") and (not others.strip() or f" {_REST}" in first)
+    items = _split_words(text) if _is_one_line(text) else _split_lines(text)
     pairs: dict[str, str] = {}
-    for item in _words(text) if one_line else _lines(text):
+    for item in items:
         key, equals, value = item.partition("=")
         key = key.strip()
         if not equals or not key:
@@ -35,42 +39,62 @@ def parse(text: str, keys: Collection[str] | None = None) -> dict[str, str]:
     return pairs
 
 
-def _words(text: str) -> Iterator[str]:
-    at = 0
-    while (space := _SPACE.match(text, at)) and (at := space.end()) < len(text):
-        if text.startswith(_REST, at):
-            yield text[at:]
+def parse_bool(key: str, value: str) -> bool:
+    """Parse a value as true or false. An empty one is false, and `key` is for the error."""
+    word = value.strip().lower()
+    if word not in _TRUE + _FALSE:
+        raise OllieError(f"invalid {key}: expected true or false, not {truncate_line(value, 40)!r}")
+    return word in _TRUE
+
+
+def render(pairs: Mapping[str, object]) -> str:
+    """Return a line for each pair. A newline in a value is written as a backslash and `n`."""
+    return "".join(f"{key}={value}".replace("\n", "\\n") + "\n" for key, value in pairs.items())
+
+
+def _is_one_line(text: str) -> bool:
+    """Return whether this is a request of one line. `name=a prompt=...` is, even with line breaks in its prompt."""
+    first, _, others = text.lstrip().partition("\n")
+    if first.startswith("#"):
+        return False
+    return not others.strip() or f" {_PROMPT}" in first
+
+
+def _split_words(text: str) -> Iterator[str]:
+    position = _skip_space(text, 0)
+    while position < len(text):
+        if text.startswith(_PROMPT, position):
+            yield text[position:]
             return
-        word = _WORD.match(text, at)
+        word = _WORD.match(text, position)
         if not word or text.startswith(("'", '"', "\\"), word.end()):
             raise OllieError(
                 "invalid request: a quote is not closed, or a backslash ends the line; "
                 "mend that, or put each pair on its own line"
             )
         yield _QUOTED.sub(_unquote, word[0])
-        at = word.end()
+        position = _skip_space(text, word.end())
+
+
+def _skip_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
 
 
 def _unquote(match: re.Match[str]) -> str:
-    return re.sub(r'\\([\\"$`])', r"\1", match[3]) if match[3] is not None else match[1] or match[2]
+    escaped, single_quoted, double_quoted = match.groups()
+    if double_quoted is not None:
+        return re.sub(r'\\([\\"$`])', r"\1", double_quoted)
+    return escaped or single_quoted
 
 
-def _lines(text: str) -> Iterator[str]:
-    at = 0
+def _split_lines(text: str) -> Iterator[str]:
+    position = 0
     for line in text.split("\n"):
-        if line.lstrip().startswith(_REST):
-            yield text[at:].lstrip()
+        content = line.strip()
+        if content.startswith(_PROMPT):
+            yield text[position:].lstrip()
             return
-        if line.strip() and not line.lstrip().startswith("#"):
+        if content and not content.startswith("#"):
             yield line.removesuffix("\r")
-        at += len(line) + 1
-
-
-def parse_bool(key: str, value: str) -> bool:
-    if value.strip().lower() not in ("true", "false", "yes", "no", "1", "0", ""):
-        raise OllieError(f"invalid {key}: expected true or false, not {truncate_line(value, 40)!r}")
-    return value.strip().lower() in ("true", "yes", "1")
-
-
-def render(pairs: Mapping[str, object]) -> str:
-    return "".join(f"{key}={value}".replace("\n", "\\n") + "\n" for key, value in pairs.items())
+        position += len(line) + 1

@@ -1,6 +1,7 @@
-"""`backends.conf`: where models are, and what to use when there is no such file."""
+"""`backends.conf`: the servers that run models, and which to use when there is no such file."""
 
 import contextlib
+import functools
 import os
 import re
 import socket
@@ -15,130 +16,11 @@ from protocol.config.providers import APIS, OLLAMA, PROVIDERS, Provider
 from protocol.errors import ConfigError, did_you_mean
 from protocol.system import paths
 
-# One section of `backends.conf`: checked, and filled in with what its provider implies.
-
-
 _KEY_SOURCES = ("key", "key_env", "key_cmd")
-VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
-
-
-class BackendSection(msgspec.Struct, frozen=True):
-    """What a section may say."""
-
-    api: str = ""
-    url: str = ""
-    key: str = ""
-    key_env: str = ""
-    key_cmd: str = ""
-    model: str = ""
-    compaction_model: str = ""
-    context: Annotated[int, msgspec.Meta(ge=1, le=10**9)] | None = None
-    default: bool = False
-    provider: str = ""
-    """Whose habits the server has."""
-    login_url: str = ""
-    """Where Copilot or Kiro signs in, if not at the usual place."""
-
-
-class Backend(BackendSection, frozen=True):
-    """A section, with all that its provider implies filled in."""
-
-    name: str = ""
-    login: str = ""
-    """`user:password`, taken out of the url so that the url can be shown."""
-    error: str = ""
-    """Why this backend cannot be used, if it cannot."""
-
-    def __repr__(self) -> str:
-        return f"Backend(name={self.name!r}, api={self.api!r}, url={self.url!r}, model={self.model!r})"
-
-
-def read(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
-    try:
-        return build(path, section, env)
-    except ConfigError as error:
-        # It stays the default, so that no prompt goes to another provider because of a typing error.
-        return Backend(name=section.name, default=claims_default(section), error=str(error))
-
-
-def build(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
-    def wrong(key: str, cause: str) -> ConfigError:
-        return files.error_at(path, section.values.get(key, section).line, cause)
-
-    said = ini.convert(path, section, BackendSection)
-    for key, (text, _) in section.values.items():
-        if key != "key_cmd" and re.search(r"(?:^|\s)[#;]", text):
-            raise wrong(key, f"{key}: a comment needs a line of its own")
-        if not text.replace("\t", " ").isprintable() or "\ufffd" in text:
-            raise wrong(key, f"{key} holds an invisible character, or one that is not UTF-8; type it again")
-    sources = [key for key in _KEY_SOURCES if getattr(said, key)]
-    if len(sources) > 1:
-        raise wrong(sources[1], f"{sources[0]} and {sources[1]} are both set; keep one")
-    if said.key_env and not re.fullmatch(VARIABLE, said.key_env):
-        raise wrong("key_env", "key_env takes the bare name of a variable, such as WORK_API_KEY")
-    if named := re.fullmatch(rf"\$\{{?({VARIABLE})\}}?", said.key):
-        raise wrong("key", f"variables are not expanded; write `key_env = {named[1]}`")
-    if said.api and said.api.lower() not in APIS:
-        raise wrong("api", f"unknown api {said.api[:40]!r}; {did_you_mean(said.api, list(APIS))}")
-    if said.login_url and not re.fullmatch(r"https?://[A-Za-z0-9.-]+(:\d{1,5})?/?", said.login_url):
-        raise wrong("login_url", "login_url must look like https://example.ghe.com")
-    provider = providers.find_by_name(said.provider or section.name)
-    if said.provider and not provider:
-        raise wrong("provider", f"unknown provider; {did_you_mean(said.provider, list(PROVIDERS))}")
-    backend = Backend(**msgspec.structs.asdict(said), name=section.name)
-    backend = replace(backend, api=said.api.lower(), login_url=said.login_url.rstrip("/"))
-    if (backend.api or (provider and provider.api)) == "embedded":
-        return replace(backend, api="embedded", provider="embedded", url="")
-    provider = provider or providers.find_by_name(backend.api if backend.api != "openai" else "")
-    if not said.url and not (provider and provider.url):
-        cure = f"add one, or name the section after a provider; {did_you_mean(section.name, list(PROVIDERS))}"
-        raise wrong("url", f"[{section.name}] has no url; {cure}")
-    try:
-        return _locate(backend, provider, env)
-    except ValueError:
-        what = "url" if said.url or not provider else f"${provider.url_env}"
-        raise wrong("url", f"{what} must look like http://127.0.0.1:8080/v1 or https://host/v1") from None
-
-
-def _locate(backend: Backend, provider: Provider | None, env: dict[str, str]) -> Backend:
-    """Settle the url, and what follows from it. A bad one is a ValueError."""
-    url = backend.url or (providers.default_url(provider, env) if provider else "")
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
-        raise ValueError
-    host = providers.find_by_url(url)
-    provider = provider if backend.provider else host or provider
-    api, base = providers.resolve_api(provider, backend.api, url)
-    login, _, address = parts.netloc.rpartition("@")
-    # A provider's usual key goes to its own host, and never to another that the file names.
-    owner = host if backend.url else provider
-    keyless = not (backend.key or backend.key_cmd or login)
-    return replace(
-        backend,
-        api=api,
-        url=parts._replace(netloc=address, path=base, fragment="").geturl(),
-        login=unquote(login),
-        key_env=backend.key_env or (owner.key_env if owner and keyless else ""),
-        provider=provider.name if provider else "",
-    )
-
-
-def from_provider(provider: Provider, env: dict[str, str]) -> Backend:
-    backend = Backend(name=provider.name, provider=provider.name)
-    try:
-        return _locate(backend, provider, env) if provider.url else replace(backend, api=provider.api)
-    except ValueError:
-        return replace(backend, error=f"${provider.url_env} is not an address; correct it or unset it")
-
-
-def claims_default(section: ini.Section) -> bool:
-    claim = section.values.get("default")
-    return claim is not None and claim.text.lower() not in ("", "false", "no", "off", "0")
-
-
-_KEY_ENV = re.compile(rf"(?im)^[^\S\n]*key[_-]env[^\w\n]+({VARIABLE})")
+_VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
+_KEY_ENV_LINE = re.compile(rf"(?im)^[^\S\n]*key[_-]env[^\w\n]+({_VARIABLE})")
 _PROBE_SECONDS = 0.25
-_PREAMBLE = """\
+_STARTER_PREAMBLE = """\
 # Ollie's backends, a section each. The first is the default, unless another says `default = true`.
 # An edit takes effect at the next turn. A comment needs a line of its own.
 #
@@ -157,32 +39,65 @@ _PREAMBLE = """\
 """
 
 
+class BackendSection(msgspec.Struct, frozen=True):
+    """The settings of one section, as the file writes them. docs/backends.md describes each."""
+
+    api: str = ""
+    url: str = ""
+    key: str = ""
+    key_env: str = ""
+    key_cmd: str = ""
+    model: str = ""
+    compaction_model: str = ""
+    context: Annotated[int, msgspec.Meta(ge=1, le=10**9)] | None = None
+    default: bool = False
+    provider: str = ""
+    """The known provider that the server behaves like."""
+    login_url: str = ""
+    """Where Copilot or Kiro signs in, if not at the usual place."""
+
+
+class Backend(BackendSection, frozen=True):
+    """A server that runs models: a section, with its provider's defaults filled in."""
+
+    name: str = ""
+    login: str = ""
+    """`user:password`, which is taken out of the URL so that the URL can be shown."""
+    error: str = ""
+    """Why this backend cannot be used, if it cannot."""
+
+    def __repr__(self) -> str:
+        """Leave out the key and the password, so that no log or traceback shows them."""
+        return f"Backend(name={self.name!r}, api={self.api!r}, url={self.url!r}, model={self.model!r})"
+
+
 def path() -> str:
+    """Return the path of `backends.conf`."""
     return paths.config("backends.conf")
 
 
 def is_configured() -> bool:
-    """A file that cannot be read counts, since nothing may be chosen in its place."""
+    """Return whether the file has any section. A broken file counts, since no backend may be chosen in its place."""
     try:
-        return bool(_sections())
+        return bool(_load_sections())
     except ConfigError:
         return True
 
 
 def available(env: dict[str, str]) -> list[Backend]:
-    """Every backend, the default first. One whose section is wrong is there too, with its `fault`."""
-    backends = [read(path(), section, env) for section in _sections()] or _discover(env)
+    """Return every backend, with the default first. One whose section is wrong is listed too, with its `error`."""
+    backends = [read(path(), section, env) for section in _load_sections()] or _discover(env)
     first, *rest = sorted(backends, key=lambda backend: not backend.default)
     return [replace(first, default=True), *(replace(backend, default=False) for backend in rest)]
 
 
 def choose(name: str, env: dict[str, str]) -> Backend:
-    """The backend of this name, or the default for the empty name."""
-    sections = _sections()
+    """Return the backend of this name, or the default one if the name is empty."""
+    sections = _load_sections()
     if name:
-        backend = _by_name(name, sections, env)
+        backend = _find_backend(name, sections, env)
     else:
-        _one_default(path(), sections)
+        _check_one_default(path(), sections)
         backend = available(env)[0]
     if backend.error:
         raise ConfigError(backend.error)
@@ -190,17 +105,20 @@ def choose(name: str, env: dict[str, str]) -> Backend:
 
 
 def key_variables() -> set[str]:
-    """The variables that may hold a key. They stay secret while the file is broken, so it is not parsed."""
+    """Return the names of the variables that may hold a key.
+
+    The file is searched, not parsed, so that they stay secret even while it is broken.
+    """
     names = {provider.key_env for provider in PROVIDERS.values() if provider.key_env}
     with contextlib.suppress(ConfigError):
         text = files.decode_config(files.read_bytes(path()))
-        names.update(_KEY_ENV.findall(text))
+        names.update(_KEY_ENV_LINE.findall(text))
     return names
 
 
 def starter_file(env: dict[str, str]) -> str:
-    """A commented file that says what would be found without it."""
-    lines = [_PREAMBLE.format(known=", ".join(PROVIDERS))]
+    """Return the text of a commented `backends.conf`, with the backends that are found without one."""
+    lines = [_STARTER_PREAMBLE.format(known=", ".join(PROVIDERS))]
     for backend in _discover(env):
         if backend.error:
             continue
@@ -210,70 +128,199 @@ def starter_file(env: dict[str, str]) -> str:
             lines.append(f"url = {backend.url}")
         if backend.key_env:
             lines.append(f"key_env = {backend.key_env}")
-        lines.append(f"# model = {next((name for name in provider.models if '*' not in name), 'NAME')}\n")
+        example_model = next((name for name in provider.models if "*" not in name), "NAME")
+        lines.append(f"# model = {example_model}\n")
     return "\n".join(lines)
 
 
-def with_setting(path: str, text: str, section: str, key: str, value: str) -> str:
-    """A file's text with one setting changed, added or (by an empty value) removed, and all else kept."""
-    key, value = key.strip().lower(), value.strip()
-    if key not in BackendSection.__struct_fields__:
-        raise ConfigError(f"unknown setting {key[:40]!r}; {did_you_mean(key, list(BackendSection.__struct_fields__))}")
-    if value and (key == "key" or (key == "url" and re.match(r"[^/]*//[^/]*@", value))):
+def with_setting(path: str, text: str, section_name: str, key: str, value: str) -> str:
+    """Return a file's text with one setting changed, added or (by an empty value) removed, and all else kept.
+
+    A change that would leave the section invalid is a ConfigError.
+    """
+    key = key.strip().lower()
+    value = value.strip()
+    known_keys = list(BackendSection.__struct_fields__)
+    if key not in known_keys:
+        raise ConfigError(f"unknown setting {key[:40]!r}; {did_you_mean(key, known_keys)}")
+    is_secret = key == "key" or (key == "url" and re.match(r"[^/]*//[^/]*@", value))
+    if value and is_secret:
         raise ConfigError("Ollie writes no secret to a file; set key_env to a variable or key_cmd to a command")
-    if not (section + value).replace("\t", " ").isprintable():
+    if not (section_name + value).replace("\t", " ").isprintable():
         raise ConfigError(f"{key} must be one line of plain text")
-    sections = ini.parse(path, files.decode_config(text.encode(errors="replace")))
-    old = _find(section, sections)
-    if not old and not providers.find_by_name(section):
-        raise ConfigError(f"{path} has no [{section}]; {did_you_mean(section, [known.name for known in sections])}")
-    edited = ini.with_value(text, old or section, key, value)
-    sections = ini.parse(path, files.decode_config(edited.encode(errors="replace")))
-    if new := _find(section, sections):
-        build(path, new, {})
+
+    old_sections = _parse_raw_text(path, text)
+    old_section = _find_section(section_name, old_sections)
+    if not old_section and not providers.find_by_name(section_name):
+        names = [section.name for section in old_sections]
+        raise ConfigError(f"{path} has no [{section_name}]; {did_you_mean(section_name, names)}")
+    new_text = ini.with_value(text, old_section or section_name, key, value)
+
+    new_sections = _parse_raw_text(path, new_text)
+    if new_section := _find_section(section_name, new_sections):
+        _build_backend(path, new_section, {})
     if key == "default":
-        _one_default(path, sections)
-    return edited
+        _check_one_default(path, new_sections)
+    return new_text
 
 
-def _sections() -> list[ini.Section]:
+def read(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
+    """Return a section's backend. If the section is wrong, the backend has only its name and an `error`."""
+    try:
+        return _build_backend(path, section, env)
+    except ConfigError as error:
+        # It stays the default, so that a typing error sends no prompt to another provider.
+        return Backend(name=section.name, default=_claims_default(section), error=str(error))
+
+
+def _load_sections() -> list[ini.Section]:
     return files.load(path(), ini.parse) if os.path.lexists(path()) else []
 
 
-def _find(name: str, sections: list[ini.Section]) -> ini.Section | None:
+def _parse_raw_text(path: str, text: str) -> list[ini.Section]:
+    """Parse text that still has the file's own line endings, and surrogates for its invalid bytes."""
+    return ini.parse(path, files.decode_config(text.encode(errors="replace")))
+
+
+def _find_section(name: str, sections: list[ini.Section]) -> ini.Section | None:
+    """Return the section of this name, or else one that spells the same provider's name another way."""
+    for section in sections:
+        if section.name.lower() == name.lower():
+            return section
     provider = providers.find_by_name(name)
-    exact = [section for section in sections if section.name.lower() == name.lower()]
-    alike = [section for section in sections if provider and providers.find_by_name(section.name) is provider]
-    return next(iter(exact + alike), None)
+    for section in sections:
+        if provider and providers.find_by_name(section.name) is provider:
+            return section
+    return None
 
 
-def _by_name(name: str, sections: list[ini.Section], env: dict[str, str]) -> Backend:
-    if section := _find(name, sections):
+def _find_backend(name: str, sections: list[ini.Section], env: dict[str, str]) -> Backend:
+    if section := _find_section(name, sections):
         return read(path(), section, env)
     if provider := providers.find_by_name(name):
-        return from_provider(provider, env)
+        return _from_provider(provider, env)
     known = list(dict.fromkeys([*(section.name for section in sections), *PROVIDERS]))
     raise ConfigError(f"unknown backend {name[:100]!r}; {did_you_mean(name, known)}. Add others to {path()}")
 
 
-def _one_default(path: str, sections: list[ini.Section]) -> None:
-    claims = list(filter(claims_default, sections))
-    if len(claims) > 1:
-        cause = f"[{claims[0].name}] and [{claims[1].name}] both set default; keep one"
-        raise files.error_at(path, claims[1].values["default"].line, cause)
+def _claims_default(section: ini.Section) -> bool:
+    value = section.values.get("default")
+    return value is not None and value.text.lower() not in ("", "false", "no", "off", "0")
+
+
+def _check_one_default(path: str, sections: list[ini.Section]) -> None:
+    defaults = [section for section in sections if _claims_default(section)]
+    if len(defaults) > 1:
+        first, second = defaults[:2]
+        cause = f"[{first.name}] and [{second.name}] both set default; keep one"
+        raise files.error_at(path, second.values["default"].line, cause)
+
+
+def _error_at_key(path: str, section: ini.Section, key: str, cause: str) -> ConfigError:
+    """Return an error about a setting's line, or about the section's own if it lacks that setting."""
+    return files.error_at(path, section.values.get(key, section).line, cause)
+
+
+def _parse_settings(path: str, section: ini.Section) -> BackendSection:
+    """Return a section's settings, checked for the mistakes that people make."""
+    error = functools.partial(_error_at_key, path, section)
+    settings = ini.convert(path, section, BackendSection)
+    for key, (text, _) in section.values.items():
+        if key != "key_cmd" and re.search(r"(?:^|\s)[#;]", text):
+            raise error(key, f"{key}: a comment needs a line of its own")
+        if not text.replace("\t", " ").isprintable() or "\ufffd" in text:
+            raise error(key, f"{key} holds an invisible character, or one that is not UTF-8; type it again")
+
+    key_sources = [key for key in _KEY_SOURCES if getattr(settings, key)]
+    if len(key_sources) > 1:
+        raise error(key_sources[1], f"{key_sources[0]} and {key_sources[1]} are both set; keep one")
+    if settings.key_env and not re.fullmatch(_VARIABLE, settings.key_env):
+        raise error("key_env", "key_env takes the bare name of a variable, such as WORK_API_KEY")
+    if variable := re.fullmatch(rf"\$\{{?({_VARIABLE})\}}?", settings.key):
+        raise error("key", f"variables are not expanded; write `key_env = {variable[1]}`")
+    if settings.api and settings.api.lower() not in APIS:
+        raise error("api", f"unknown api {settings.api[:40]!r}; {did_you_mean(settings.api, list(APIS))}")
+    if settings.login_url and not re.fullmatch(r"https?://[A-Za-z0-9.-]+(:\d{1,5})?/?", settings.login_url):
+        raise error("login_url", "login_url must look like https://example.ghe.com")
+    if settings.provider and not providers.find_by_name(settings.provider):
+        raise error("provider", f"unknown provider; {did_you_mean(settings.provider, list(PROVIDERS))}")
+    return replace(settings, api=settings.api.lower(), login_url=settings.login_url.rstrip("/"))
+
+
+def _build_backend(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
+    settings = _parse_settings(path, section)
+    backend = Backend(**msgspec.structs.asdict(settings), name=section.name)
+
+    provider = providers.find_by_name(settings.provider or section.name)
+    api = settings.api or (provider.api if provider else "")
+    if api == "embedded":
+        return replace(backend, api="embedded", provider="embedded", url="")
+    if not provider and settings.api != "openai":  # Many providers speak that API, but the others name their own.
+        provider = providers.find_by_name(settings.api)
+
+    if not settings.url and not (provider and provider.url):
+        remedy = f"add one, or name the section after a provider; {did_you_mean(section.name, list(PROVIDERS))}"
+        raise _error_at_key(path, section, "url", f"[{section.name}] has no url; {remedy}")
+    try:
+        return _resolve_url(backend, provider, env)
+    except ValueError:
+        source = "url" if settings.url or not provider else f"${provider.url_env}"
+        cause = f"{source} must look like http://127.0.0.1:8080/v1 or https://host/v1"
+        raise _error_at_key(path, section, "url", cause) from None
+
+
+def _resolve_url(backend: Backend, provider: Provider | None, env: dict[str, str]) -> Backend:
+    """Fill in a backend's URL, and the API, provider and key that follow from it. A bad URL is a ValueError."""
+    url = backend.url or (providers.default_url(provider, env) if provider else "")
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+        raise ValueError(url)
+
+    provider_at_url = providers.find_by_url(url)
+    if provider_at_url and not backend.provider:
+        provider = provider_at_url
+    api, base_path = providers.resolve_api(provider, backend.api, url)
+    login, _, address = parts.netloc.rpartition("@")
+
+    # A provider's usual key goes to its own host, and never to another one that the file names.
+    key_provider = provider_at_url if backend.url else provider
+    key_env = backend.key_env
+    if key_provider and not (key_env or backend.key or backend.key_cmd or login):
+        key_env = key_provider.key_env
+    return replace(
+        backend,
+        api=api,
+        url=parts._replace(netloc=address, path=base_path, fragment="").geturl(),
+        login=unquote(login),
+        key_env=key_env,
+        provider=provider.name if provider else "",
+    )
+
+
+def _from_provider(provider: Provider, env: dict[str, str]) -> Backend:
+    """Return the backend that a known provider's name stands for when it has no section."""
+    backend = Backend(name=provider.name, provider=provider.name)
+    if not provider.url:
+        return replace(backend, api=provider.api)
+    try:
+        return _resolve_url(backend, provider, env)
+    except ValueError:
+        return replace(backend, error=f"${provider.url_env} is not an address; correct it or unset it")
 
 
 def _discover(env: dict[str, str]) -> list[Backend]:
-    found = [from_provider(known, env) for known in PROVIDERS.values() if env.get(known.key_env, "").strip()]
+    """Return the backends that work with no file: those with a key or a sign-in, a running Ollama, the embedded one."""
+    found = [_from_provider(provider, env) for provider in PROVIDERS.values() if env.get(provider.key_env, "").strip()]
     if os.path.exists(providers.github_token_file()):
-        found.append(from_provider(providers.COPILOT, env))
-    ollama = from_provider(OLLAMA, env)
-    if ollama.error or _listens(ollama.url):
+        found.append(_from_provider(providers.COPILOT, env))
+    ollama = _from_provider(OLLAMA, env)
+    if ollama.error or _accepts_connections(ollama.url):
         found.append(ollama)
-    return [*found, from_provider(PROVIDERS["embedded"], env)]
+    found.append(_from_provider(PROVIDERS["embedded"], env))
+    return found
 
 
-def _listens(url: str) -> bool:
+def _accepts_connections(url: str) -> bool:
     parts = urlsplit(url)
     port = parts.port or (443 if parts.scheme == "https" else 80)
     try:

@@ -1,16 +1,16 @@
-"""Finds and reads configuration files, however an editor saved them."""
+"""Finding, reading and caching configuration files, and parsing those that are JSON."""
 
-import codecs
 import json
 import math
 import os
 import re
 import stat
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from protocol import encoding
 from protocol.errors import ConfigError
 from protocol.system import paths
 from protocol.text import replace_surrogates, truncate_line
@@ -18,29 +18,46 @@ from protocol.text import replace_surrogates, truncate_line
 T = TypeVar("T")
 MAX_BYTES = 1 << 20
 
-_parsed: dict[tuple[str, object], tuple[bytes, Any]] = {}
+
+class _ParsedFile(NamedTuple):
+    """A file's bytes, and what a parser made of them."""
+
+    data: bytes
+    value: Any
+
+
+_cache: dict[tuple[str, object], _ParsedFile] = {}
+"""By path and parser."""
 
 
 def error_at(path: str, line: int, cause: str) -> ConfigError:
+    """Return an error about one line of a file."""
     return ConfigError(f"{path}, line {line}: {cause}")
 
 
 def find(*parts: str) -> str | None:
-    """The user's file of this name, or else the shipped one."""
-    return next(filter(os.path.exists, (paths.config(*parts), paths.shipped("data", *parts))), None)
+    """Return the path of the user's file of this name, or else of the shipped one, or else None."""
+    for path in (paths.config(*parts), paths.shipped("data", *parts)):
+        if os.path.exists(path):
+            return path
+    return None
 
 
 def list_folder(folder: str, suffix: str) -> dict[str, str]:
-    """Name to path, sorted, for a folder of the user's laid over the shipped one."""
+    """Return the paths of a folder's files by name, sorted. The user's files override the shipped ones."""
     found = {}
     for root in (paths.shipped("data", folder), paths.config(folder)):
-        for entry in os.listdir(root) if os.path.isdir(root) else ():
-            if entry.endswith(suffix) and not entry.startswith(".") and entry == replace_surrogates(entry):
-                found[entry.removesuffix(suffix)] = os.path.join(root, entry)
+        if not os.path.isdir(root):
+            continue
+        for name in os.listdir(root):
+            is_utf8 = name == replace_surrogates(name)
+            if name.endswith(suffix) and not name.startswith(".") and is_utf8:
+                found[name.removesuffix(suffix)] = os.path.join(root, name)
     return dict(sorted(found.items()))
 
 
 def read_bytes(path: str) -> bytes:
+    """Read a whole file. A pipe, a device or a huge file is refused without blocking."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
             info = os.fstat(file.fileno())
@@ -52,50 +69,62 @@ def read_bytes(path: str) -> bytes:
 
 
 def decode_config(data: bytes) -> str:
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Decode a file as any editor saves it, and give it LF line endings."""
+    return encoding.decode(data).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def load(path: str, parse: Callable[[str, str], T]) -> T:
-    """`parse(path, text)`, run again only when the file's bytes change. Timestamps are too coarse."""
+    """Return `parse(path, text)`, cached until the file's bytes change. Timestamps are too coarse to tell that."""
     data = read_bytes(path)
-    known = _parsed.get((path, parse))
-    if not known or known[0] != data:
-        known = _parsed[path, parse] = data, parse(path, decode_config(data))
-    result: T = known[1]
-    return result
+    cached = _cache.get((path, parse))
+    if not cached or cached.data != data:
+        cached = _ParsedFile(data, parse(path, decode_config(data)))
+        _cache[path, parse] = cached
+    value: T = cached.value
+    return value
 
 
 def parse_json(path: str, text: str, shape: type[T]) -> T:
-    def line_of(key: str, which: int) -> int:
-        found = [match.start() for match in re.finditer(rf'"{re.escape(key)}"\s*:', text)] or [0]
-        return text.count("\n", 0, found[which]) + 1
+    """Parse a JSON file into `shape`."""
+    document = _parse_strict_json(path, text)
+    try:
+        return msgspec.convert(document, shape)
+    except msgspec.ValidationError as error:
+        # msgspec names the key that is wrong only in its message.
+        key = re.search(r"(?:`\$\.|unknown field `)(\w+)", str(error))
+        line = key_lines(text, key[1])[0] if key else 1
+        raise error_at(path, line, str(error).replace("`$.", "`")) from None
 
-    def checked(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        found: dict[str, object] = {}
+
+def key_lines(text: str, key: str) -> tuple[int, int]:
+    """Return the first and the last line on which a JSON key stands, or line 1 if it is written with escapes."""
+    offsets = [match.start() for match in re.finditer(rf'"{re.escape(key)}"\s*:', text)] or [0]
+    return text.count("\n", 0, offsets[0]) + 1, text.count("\n", 0, offsets[-1]) + 1
+
+
+def _parse_strict_json(path: str, text: str) -> object:
+    """Parse JSON, refusing repeated keys and numbers that are not finite, and replacing lone surrogates."""
+
+    def build_object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        result: dict[str, object] = {}
         for key, value in pairs:
-            if key in found:
-                raise error_at(
-                    path, line_of(key, -1), f"{truncate_line(replace_surrogates(key), 40)} is set twice; keep one"
-                )
+            if key in result:
+                raise error_at(path, key_lines(text, key)[-1], f"{_printable_key(key)} is set twice; keep one")
             if isinstance(value, float) and not math.isfinite(value):
-                raise error_at(
-                    path, line_of(key, 0), f"{truncate_line(replace_surrogates(key), 40)} must be a finite number"
-                )
-            found[key] = value
-        return found
+                raise error_at(path, key_lines(text, key)[0], f"{_printable_key(key)} must be a finite number")
+            result[key] = value
+        return result
 
     try:
-        tree = json.loads(text, object_pairs_hook=checked)
-        tree = json.loads(replace_surrogates(json.dumps(tree, ensure_ascii=False, allow_nan=False)))
+        document = json.loads(text, object_pairs_hook=build_object)
+        rewritten = json.dumps(document, ensure_ascii=False, allow_nan=False)
+        return json.loads(replace_surrogates(rewritten))
     except json.JSONDecodeError as error:
-        cure = "JSON takes double quotes, no comments and no trailing comma"
-        raise error_at(path, error.lineno, f"{error.msg} at column {error.colno} ({cure})") from None
+        remedy = "JSON takes double quotes, no comments and no trailing comma"
+        raise error_at(path, error.lineno, f"{error.msg} at column {error.colno} ({remedy})") from None
     except (ValueError, RecursionError):
         raise error_at(path, 1, "a number is out of range, or the nesting is too deep") from None
-    try:
-        return msgspec.convert(tree, shape)
-    except msgspec.ValidationError as error:
-        key = re.search(r"(?:`\$\.|unknown field `)(\w+)", str(error))
-        raise error_at(path, line_of(key[1], 0) if key else 1, str(error).replace("`$.", "`")) from None
+
+
+def _printable_key(key: str) -> str:
+    return truncate_line(replace_surrogates(key), 40)

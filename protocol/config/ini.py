@@ -1,4 +1,4 @@
-"""The `.conf` format. Unlike configparser, it knows each value's line, for errors and for edits."""
+"""The INI format of the `.conf` files. Unlike configparser, this keeps each value's line, for errors and for edits."""
 
 import functools
 import re
@@ -10,33 +10,42 @@ from protocol.config.files import error_at
 from protocol.errors import did_you_mean
 
 S = TypeVar("S", bound=msgspec.Struct)
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
-class Value(NamedTuple):
+class IniValue(NamedTuple):
+    """A setting's value, without its quotes, and the line that it stands on."""
+
     text: str
     line: int
 
 
 class Section(NamedTuple):
+    """A `[name]` line, and the settings under it by their keys in lower case."""
+
     name: str
     line: int
-    values: dict[str, Value]
+    values: dict[str, IniValue]
 
 
 def parse(path: str, text: str) -> list[Section]:
-    """Errors never quote a line, since it may hold a key."""
+    """Parse a file into its sections. An error never quotes a line, because that may hold an API key."""
     sections: dict[str, Section] = {}
     section = None
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+    for number, raw_line in enumerate(text.split("\n"), 1):
+        line = raw_line.strip()
         if not line or line[0] in "#;":
             continue
-        if head := re.fullmatch(r"\[([^\[\]]+)\]\s*(?:[#;].*)?", line):
-            name = head[1].strip()
+
+        if header := re.fullmatch(r"\[([^\[\]]+)\]\s*(?:[#;].*)?", line):
+            name = header[1].strip()
             if name.lower() in sections:
                 raise error_at(path, number, f"[{name}] is also on line {sections[name.lower()].line}; keep one")
-            section = sections[name.lower()] = Section(name, number, {})
+            section = Section(name, number, {})
+            sections[name.lower()] = section
             continue
+
         key, equals, value = (part.strip() for part in line.partition("="))
         if not equals or not re.fullmatch(r"[\w-]{1,40}", key):
             raise error_at(path, number, "expected `name = value`, `[section]` or a comment that starts with #")
@@ -45,53 +54,69 @@ def parse(path: str, text: str) -> list[Section]:
         key = key.lower()
         if key in section.values:
             raise error_at(path, number, f"{key} is also set on line {section.values[key].line}; keep one")
-        section.values[key] = Value(_unquoted(value), number)
+        section.values[key] = IniValue(_unquote(value), number)
     return list(sections.values())
 
 
-def _unquoted(value: str) -> str:
-    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" and value[0] not in value[1:-1]
-    return value[1:-1] if quoted else value
-
-
-@functools.cache
-def _types(shape: type[msgspec.Struct]) -> dict[str, Any]:
-    return {field.name: field.type for field in msgspec.structs.fields(shape)}
-
-
 def convert(path: str, section: Section, shape: type[S]) -> S:
-    """Fill a struct whose fields all have defaults. An empty value leaves the default."""
-    types = _types(shape)
+    """Convert a section to a struct whose fields all have defaults. An empty value leaves the default."""
+    types = _field_types(shape)
     values = {}
     for key, (text, line) in section.values.items():
         if key not in types:
             raise error_at(path, line, f"unknown setting {key}; {did_you_mean(key, list(types))}")
-        if text:
-            try:
-                given = _TRUTH.get(text.lower(), text) if types[key] is bool else text
-                values[key] = msgspec.convert(given, types[key], strict=False)
-            except msgspec.ValidationError as error:
-                wanted = str(error).partition(", got")[0].replace("`", "").replace(" | null", "")
-                aside = "; a comment needs a line of its own" if re.search(r"\s[#;]", text) else ""
-                raise error_at(path, line, f"{key}: {wanted[0].lower()}{wanted[1:]}{aside}") from None
+        if not text:
+            continue
+        value = _BOOLEANS.get(text.lower(), text) if types[key] is bool else text
+        try:
+            values[key] = msgspec.convert(value, types[key], strict=False)
+        except msgspec.ValidationError as error:
+            hint = "; a comment needs a line of its own" if re.search(r"\s[#;]", text) else ""
+            raise error_at(path, line, f"{key}: {expected_value(error)}{hint}") from None
     return shape(**values)
 
 
+def expected_value(error: Exception) -> str:
+    """Return what msgspec expected, such as `expected int >= 1`, without the Python type that it got instead."""
+    expected = str(error).partition(", got")[0].replace("`", "").replace(" | null", "")
+    return expected[0].lower() + expected[1:]
+
+
 def with_value(text: str, section: Section | str, key: str, value: str) -> str:
-    """With one value changed, added or (if empty) removed. A name stands for a section that is to be added."""
+    """Return a file's text with one setting changed, added or (if `value` is empty) removed, and all else kept.
+
+    `section` is one that was parsed from this text, or the name of a new one.
+    """
     bom = "\ufeff" if text.startswith("\ufeff") else ""
     lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text.removeprefix(bom))
-    newline = found[0] if (found := re.search(r"\r\n?|\n", text)) else "\n"
+    first_newline = re.search(r"\r\n?|\n", text)
+    newline = first_newline[0] if first_newline else "\n"
+
     if isinstance(section, Section) and key in section.values:
-        at = section.values[key].line - 1
+        index = section.values[key].line - 1
         setting = r"^([^=]*=[ \t]*)(?:[^\r\n]*[^\s])?"
-        lines[at] = re.sub(setting, lambda match: match[1] + value, lines[at]) if value else ""
+        lines[index] = re.sub(setting, lambda match: match[1] + value, lines[index]) if value else ""
     elif value:
-        added = f"{key} = {value}"
-        if isinstance(section, str):
-            at, added = len(lines), f"{newline if lines else ''}[{section}]{newline}{added}"
+        addition = f"{key} = {value}"
+        if isinstance(section, Section):
+            index = max((existing.line for existing in section.values.values()), default=section.line)
         else:
-            at = max((known.line for known in section.values.values()), default=section.line)
-        ends_open = at and not lines[at - 1].endswith(("\r", "\n"))
-        lines.insert(at, newline + added if ends_open else added + newline)
+            index = len(lines)
+            blank_line = newline if lines else ""
+            addition = f"{blank_line}[{section}]{newline}{addition}"
+        lacks_final_newline = index > 0 and not lines[index - 1].endswith(("\r", "\n"))
+        lines.insert(index, newline + addition if lacks_final_newline else addition + newline)
     return bom + "".join(lines)
+
+
+def _unquote(value: str) -> str:
+    if len(value) < 2 or value[0] not in "\"'":
+        return value
+    quote = value[0]
+    inner = value[1:-1]
+    return inner if value.endswith(quote) and quote not in inner else value
+
+
+@functools.cache
+def _field_types(shape: type[msgspec.Struct]) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(shape)}

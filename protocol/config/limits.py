@@ -1,4 +1,4 @@
-"""`ollie.conf`, read once when the service starts."""
+"""`ollie.conf`: the service's limits and timeouts. It is read once, when the service starts."""
 
 import os
 from typing import Annotated
@@ -14,6 +14,8 @@ CountOrZero = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 
 
 class Limits(msgspec.Struct, frozen=True):
+    """The `[limits]` section. docs/configuration.md describes each setting."""
+
     idle_seconds: Seconds = 300
     resume_minutes: Annotated[float, msgspec.Meta(ge=0)] = 60
     subagent_depth: CountOrZero = 3
@@ -32,11 +34,13 @@ class Limits(msgspec.Struct, frozen=True):
 
 
 def load() -> Limits:
+    """Return the limits, which are the defaults if there is no file."""
     path = paths.config("ollie.conf")
     return files.load(path, parse) if os.path.exists(path) else Limits()
 
 
 def parse(path: str, text: str) -> Limits:
+    """Parse the text of `ollie.conf`."""
     limits = Limits()
     for section in ini.parse(path, text):
         if section.name.lower() != "limits":

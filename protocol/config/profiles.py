@@ -1,4 +1,4 @@
-"""`agents/NAME.json`: what kind of agent to be."""
+"""`agents/NAME.json`: a profile, which gives an agent its prompt, its tools, its model and its limits."""
 
 from typing import Annotated
 
@@ -12,6 +12,8 @@ Positive = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 
 
 class Profile(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
+    """The contents of one profile. docs/configuration.md describes each key."""
+
     description: str = ""
     prompt: list[str] | str = "default.md"
     auto_load: list[str] = []
@@ -29,31 +31,36 @@ class Profile(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields
 
 
 def names() -> list[str]:
+    """Return the names of all profiles, the user's and the shipped ones."""
     return list(files.list_folder("agents", ".json"))
 
 
 def load(name: str) -> Profile:
-    path = None if "/" in name or "\0" in name else files.find("agents", f"{name}.json")
+    """Return the profile of this name."""
+    is_file_name = "/" not in name and "\0" not in name
+    path = files.find("agents", f"{name}.json") if is_file_name else None
     if not path:
         raise ConfigError(f"unknown profile {name!r}; {did_you_mean(name, names())}")
     return files.load(path, parse)
 
 
 def parse(path: str, text: str) -> Profile:
-    try:
-        return files.parse_json(path, text, Profile)
-    except ConfigError as error:
-        if "unknown field" not in str(error):
-            raise
-        known = [field.encode_name for field in msgspec.structs.fields(Profile)]
-        raise ConfigError(f"{error}; {did_you_mean(str(error).split('`')[-2], known)}") from None
+    """Parse the text of a profile."""
+    known = list(Profile.__struct_encode_fields__)
+    for key in files.parse_json(path, text, dict[str, object]):
+        if key not in known:
+            line, _ = files.key_lines(text, key)
+            raise files.error_at(path, line, f"Object contains unknown field `{key}`; {did_you_mean(key, known)}")
+    return files.parse_json(path, text, Profile)
 
 
 def as_list(value: list[str] | str) -> list[str]:
+    """Return the value of a key that takes one string or several, as a list."""
     return [value] if isinstance(value, str) else value
 
 
 def system_prompt(profile: Profile) -> str:
+    """Return the text of a profile's prompt files, joined."""
     parts = []
     for name in as_list(profile.prompt):
         path = files.find("prompts", name) or files.find("prompts", f"{name}.md")

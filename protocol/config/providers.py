@@ -1,4 +1,4 @@
-"""The providers that Ollie knows by name."""
+"""The providers that Ollie knows by name, and how their URLs and APIs are recognised."""
 
 import re
 from typing import NamedTuple
@@ -9,114 +9,125 @@ from protocol.system import paths
 APIS = ("openai", "responses", "anthropic", "gemini", "copilot", "kiro", "ollama", "embedded")
 GITHUB = "https://github.com"
 
+_API_BY_ENDPOINT = {"/chat/completions": "openai", "/responses": "responses", "/messages": "anthropic"}
+_LOOPBACK_FOR_WILDCARD = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
+
 
 class Provider(NamedTuple):
+    """A hosted service or a kind of local server, with the defaults for a backend that uses it."""
+
     name: str
     api: str
     url: str = ""
     key_env: str = ""
-    """The usual variable of a hosted service. One with a sign-in, or a server of the user's own, has none."""
+    """The variable that usually holds its key. A service with a sign-in has none, and nor has a local server."""
     url_env: str = ""
-    """The variable with which the provider's own clients are pointed elsewhere."""
+    """The variable with which the provider's own clients are pointed at another URL."""
     models: tuple[str, ...] = ()
-    """With no model configured, the first of these that is on offer is used. `*` stands for anything."""
+    """With no model configured, the first of these that the server offers is used. `*` matches anything."""
 
 
 PROVIDERS = {
     provider.name: provider
     for provider in (
         Provider(
-            "openai",
-            "responses",
-            "https://api.openai.com/v1",
-            "OPENAI_API_KEY",
-            "OPENAI_BASE_URL",
-            ("gpt-6.2-sol", "gpt-5.6-sol", "gpt-5.5", "gpt-5.4", "gpt-5.2", "gpt-5", "gpt-4.1"),
+            name="openai",
+            api="responses",
+            url="https://api.openai.com/v1",
+            key_env="OPENAI_API_KEY",
+            url_env="OPENAI_BASE_URL",
+            models=("gpt-6.2-sol", "gpt-5.6-sol", "gpt-5.5", "gpt-5.4", "gpt-5.2", "gpt-5", "gpt-4.1"),
         ),
         Provider(
-            "anthropic",
-            "anthropic",
-            "https://api.anthropic.com/v1",
-            "ANTHROPIC_API_KEY",
-            "ANTHROPIC_BASE_URL",
-            ("claude-sonnet-5-6", "claude-sonnet-*", "claude-*"),
+            name="anthropic",
+            api="anthropic",
+            url="https://api.anthropic.com/v1",
+            key_env="ANTHROPIC_API_KEY",
+            url_env="ANTHROPIC_BASE_URL",
+            models=("claude-sonnet-5-6", "claude-sonnet-*", "claude-*"),
         ),
         Provider(
-            "gemini",
-            "gemini",
-            "https://generativelanguage.googleapis.com/v1beta",
-            "GEMINI_API_KEY",
-            "GOOGLE_GEMINI_BASE_URL",
-            ("gemini-3.8-flash", "gemini-flash-latest", "gemini-*-flash"),
+            name="gemini",
+            api="gemini",
+            url="https://generativelanguage.googleapis.com/v1beta",
+            key_env="GEMINI_API_KEY",
+            url_env="GOOGLE_GEMINI_BASE_URL",
+            models=("gemini-3.8-flash", "gemini-flash-latest", "gemini-*-flash"),
         ),
         Provider(
-            "openrouter",
-            "openai",
-            "https://openrouter.ai/api/v1",
-            "OPENROUTER_API_KEY",
+            name="openrouter",
+            api="openai",
+            url="https://openrouter.ai/api/v1",
+            key_env="OPENROUTER_API_KEY",
             models=("anthropic/claude-sonnet-4.6", "anthropic/claude-sonnet-4.5", "openrouter/auto"),
         ),
         Provider(
-            "deepseek",
-            "openai",
-            "https://api.deepseek.com",
-            "DEEPSEEK_API_KEY",
+            name="deepseek",
+            api="openai",
+            url="https://api.deepseek.com",
+            key_env="DEEPSEEK_API_KEY",
             models=("deepseek-v4-pro", "deepseek-chat"),
         ),
         Provider(
-            "groq",
-            "openai",
-            "https://api.groq.com/openai/v1",
-            "GROQ_API_KEY",
+            name="groq",
+            api="openai",
+            url="https://api.groq.com/openai/v1",
+            key_env="GROQ_API_KEY",
             models=("openai/gpt-oss-120b", "llama-3.3-70b-versatile"),
         ),
         Provider(
-            "mistral",
-            "openai",
-            "https://api.mistral.ai/v1",
-            "MISTRAL_API_KEY",
+            name="mistral",
+            api="openai",
+            url="https://api.mistral.ai/v1",
+            key_env="MISTRAL_API_KEY",
             models=("devstral-medium-latest", "mistral-medium-latest", "mistral-large-latest"),
         ),
-        Provider("copilot", "copilot", "https://api.githubcopilot.com", models=("claude-sonnet-*", "gpt-*")),
-        Provider("kiro", "kiro", "https://q.us-east-1.amazonaws.com", models=("auto",)),
-        Provider("vllm", "openai", "http://localhost:8000/v1"),
-        Provider("llama.cpp", "openai", "http://localhost:8080/v1"),
-        Provider("lmstudio", "openai", "http://localhost:1234/v1"),
-        Provider("ollama", "ollama", "http://localhost:11434", url_env="OLLAMA_HOST"),
-        Provider("embedded", "embedded"),
+        Provider(
+            name="copilot", api="copilot", url="https://api.githubcopilot.com", models=("claude-sonnet-*", "gpt-*")
+        ),
+        Provider(name="kiro", api="kiro", url="https://q.us-east-1.amazonaws.com", models=("auto",)),
+        Provider(name="vllm", api="openai", url="http://localhost:8000/v1"),
+        Provider(name="llama.cpp", api="openai", url="http://localhost:8080/v1"),
+        Provider(name="lmstudio", api="openai", url="http://localhost:1234/v1"),
+        Provider(name="ollama", api="ollama", url="http://localhost:11434", url_env="OLLAMA_HOST"),
+        Provider(name="embedded", api="embedded"),
     )
 }
-OPENAI, GEMINI, OLLAMA = PROVIDERS["openai"], PROVIDERS["gemini"], PROVIDERS["ollama"]
-COPILOT, KIRO = PROVIDERS["copilot"], PROVIDERS["kiro"]
-_ENDPOINTS = {"/chat/completions": "openai", "/responses": "responses", "/messages": "anthropic"}
+OPENAI = PROVIDERS["openai"]
+GEMINI = PROVIDERS["gemini"]
+OLLAMA = PROVIDERS["ollama"]
+COPILOT = PROVIDERS["copilot"]
+KIRO = PROVIDERS["kiro"]
 
 
 def find_by_name(name: str) -> Provider | None:
-    """However it is spelled: llama.cpp, llamacpp, LM-Studio."""
-    wanted = _letters(name)
-    return next((known for known in PROVIDERS.values() if _letters(known.name) == wanted), None)
+    """Return the provider of this name, however it is spelled: llama.cpp, llamacpp, LM-Studio."""
+    normalized = _normalize_name(name)
+    for provider in PROVIDERS.values():
+        if _normalize_name(provider.name) == normalized:
+            return provider
+    return None
 
 
 def find_by_url(url: str) -> Provider | None:
-    """The provider that a URL gives away: a hosted service by its host, and Ollama by its port."""
+    """Return the provider that a URL belongs to. A hosted service is known by its host, and Ollama by its port."""
     parts = urlsplit(url)
-    for known in PROVIDERS.values():
-        if known.key_env and urlsplit(known.url).hostname == parts.hostname:
-            return known
+    for provider in PROVIDERS.values():
+        if provider.key_env and urlsplit(provider.url).hostname == parts.hostname:
+            return provider
     return OLLAMA if parts.port == urlsplit(OLLAMA.url).port else None
 
 
 def resolve_api(provider: Provider | None, api: str, url: str) -> tuple[str, str]:
-    """The API to speak, if none is named, and the base path that goes with it."""
+    """Return the API to speak at a URL, which is `api` if that is set, and the base path that goes with it."""
     base = urlsplit(url).path.rstrip("/")
-    # People paste the address of the endpoint as often as that of its base.
-    for endpoint, its_api in _ENDPOINTS.items():
+    # People paste the URL of an endpoint as often as that of its base.
+    for endpoint, endpoint_api in _API_BY_ENDPOINT.items():
         if base.endswith(endpoint):
-            base, api = base.removesuffix(endpoint), api or its_api
-    if not api:
-        copy = provider is OPENAI and find_by_url(url) is not OPENAI  # Few of those have Responses.
-        compatible = (provider is OLLAMA and base.endswith("/v1")) or (provider is GEMINI and "/openai" in base)
-        api = provider.api if provider and not (copy or compatible) else "openai"
+            base = base.removesuffix(endpoint)
+            api = api or endpoint_api
+    api = api or _default_api(provider, url, base)
+
     if api == "ollama":
         return api, re.sub(r"/(?:v1|api|api/chat)$", "", base)
     if provider and not base:
@@ -129,26 +140,48 @@ def resolve_api(provider: Provider | None, api: str, url: str) -> tuple[str, str
 
 
 def default_url(provider: Provider, env: dict[str, str]) -> str:
-    given = env.get(provider.url_env, "").strip().strip("\"'")
-    if not given or provider is not OLLAMA:
-        return given or provider.url
-    # Ollama's server reads OLLAMA_HOST too, so it may be a bare host, a bare port or a wildcard.
-    scheme, _, rest = given.rpartition("://")
-    address, slash, path = rest.partition("/")
-    if address.count(":") > 1 and "[" not in address:
-        address = f"[{address}]"
-    if address.endswith("]") or ":" not in address:
-        host, port = address, "" if scheme else str(urlsplit(OLLAMA.url).port)
-    else:
-        host, _, port = address.rpartition(":")
-    host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
-    return f"{scheme or 'http'}://{host}{port and ':'}{port}{slash}{path}"
+    """Return a provider's URL, or the one that its `url_env` variable gives instead."""
+    override = env.get(provider.url_env, "").strip().strip("\"'")
+    if not override:
+        return provider.url
+    return _ollama_host_to_url(override) if provider is OLLAMA else override
 
 
 def github_token_file(login_url: str = "") -> str:
-    """One for each site, so that no token goes to another than its own. Stored data is closed to tools."""
-    return paths.data("logins", quote(login_url or GITHUB, ""))
+    """Return where the GitHub token for a site is stored, which tools cannot read.
+
+    Each site has a file of its own, so that no token is sent to another site.
+    """
+    return paths.data("logins", quote(login_url or GITHUB, safe=""))
 
 
-def _letters(name: str) -> str:
+def _default_api(provider: Provider | None, url: str, base: str) -> str:
+    """Return the provider's own API, unless the URL is that of a server or a path that speaks Chat Completions."""
+    if not provider:
+        return "openai"
+    if provider is OPENAI and find_by_url(url) is not OPENAI:  # Few servers that copy OpenAI have Responses.
+        return "openai"
+    if (provider is OLLAMA and base.endswith("/v1")) or (provider is GEMINI and "/openai" in base):
+        return "openai"
+    return provider.api
+
+
+def _ollama_host_to_url(value: str) -> str:
+    """Turn OLLAMA_HOST into a URL. Ollama's server reads it too, so it may be a bare host, a port or a wildcard."""
+    scheme, _, rest = value.rpartition("://")
+    address, slash, path = rest.partition("/")
+    if address.count(":") > 1 and "[" not in address:
+        address = f"[{address}]"
+
+    if address.endswith("]") or ":" not in address:
+        host = address
+        port = "" if scheme else str(urlsplit(OLLAMA.url).port)
+    else:
+        host, _, port = address.rpartition(":")
+    host = _LOOPBACK_FOR_WILDCARD.get(host, host)
+    netloc = f"{host}:{port}" if port else host
+    return f"{scheme or 'http'}://{netloc}{slash}{path}"
+
+
+def _normalize_name(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))

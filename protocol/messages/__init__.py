@@ -1,6 +1,6 @@
-"""Every message that actors exchange, in a module for each role that receives them.
+"""The requests that actors exchange, in a module for each receiver or subject, and the actors' addresses.
 
-An actor's address is its role, then whatever tells it from others of that role.
+An address is a role, followed by whatever tells that actor from others of its role: `agent/SESSION/AGENT`.
 """
 
 from typing import Generic, TypeVar
@@ -18,21 +18,24 @@ EMBEDDED = "embedded"
 EMBEDDING = "embedding"
 
 
+class Request(msgspec.Struct, Generic[R]):
+    """A message that is answered with an R, or with an OllieError.
+
+    The supervisor sends it again if its receiver dies first, so handling it twice must do no harm. A request that
+    changes something therefore often has an `id`, chosen by the sender, by which the receiver knows a repeat.
+    """
+
+
 def session_address(session: str) -> str:
+    """Return the address of a session's actor, from its id."""
     return f"session/{session}"
 
 
 def agent_address(session: str, agent: str) -> str:
+    """Return the address of an agent's actor, from its session's id and its own."""
     return f"agent/{session}/{agent}"
 
 
 def host_address(remote: str) -> str:
-    """Who runs a session's tools: the tool host here, or the link to the one on another machine."""
+    """Return the address that runs a session's tools: the link to a remote machine, or else the local tool host."""
     return f"link/{remote}" if remote else TOOLHOST
-
-
-class Request(msgspec.Struct, Generic[R]):
-    """A message that is answered with an R, or with a Refusal.
-
-    The supervisor sends it again if its receiver dies first, so handling it twice must do no harm.
-    """

@@ -1,3 +1,5 @@
+"""Requests to an agent, and their answers. Those about undo and skills are in `undo` and `instructions`."""
+
 import operator
 from typing import Literal
 
@@ -11,155 +13,242 @@ from protocol.messages.toolhost import Tool
 Status = Literal["done", "failed", "stopped"]
 
 SETTINGS = (
-    *("agent", "backend", "model", "cwd"),
-    *("temperature", "topP", "maxTokens", "reasoningEffort", "stop", "maxSteps", "maxCost"),
+    "agent",
+    "backend",
+    "model",
+    "cwd",
+    "temperature",
+    "topP",
+    "maxTokens",
+    "reasoningEffort",
+    "stop",
+    "maxSteps",
+    "maxCost",
 )
+"""The keys of an agent's `cfg` file, in order."""
+
+
+class Outcome(msgspec.Struct):
+    """How a turn ended, and what it used."""
+
+    status: Status
+    reply: str = ""
+    error: str = ""
+    misconfigured: bool = False
+    """The error lies in the user's configuration, which gives a command another exit code."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    """In dollars, or None if it is not known."""
+
+
+class Totals(msgspec.Struct, omit_defaults=True):
+    """The sum of what some requests to models used."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    known_cost: float = 0
+    unpriced: int = 0
+    """The number of requests whose cost is not known."""
+    steps: int = 0
+    agents: int = 0
+    """The number of sub-agents that were started."""
+
+    def __add__(self, other: "Totals") -> "Totals":
+        sums = map(operator.add, msgspec.structs.astuple(self), msgspec.structs.astuple(other))
+        return Totals(*sums)
+
+    @property
+    def cost(self) -> float | None:
+        """The whole cost in dollars, or None if any request's is not known."""
+        return None if self.unpriced else self.known_cost
+
+    def as_pairs(self) -> dict[str, str]:
+        """Return the lines that the files `stats` and `metrics` have in common."""
+        known_cost = f"{self.known_cost:.6f}"
+        return {
+            "input_tokens": str(self.input_tokens),
+            "output_tokens": str(self.output_tokens),
+            "cached_tokens": str(self.cached_tokens),
+            "cost": "unknown" if self.unpriced else known_cost,
+            "known_cost": known_cost,
+            "requests": str(self.requests),
+        }
+
+
+# Prompts and turns
 
 
 class QueuePrompt(Request[None]):
-    """Answered when the prompt is on disk. A second one with the same id changes nothing."""
+    """Add a prompt to the queue. The answer comes once it is on disk, and a repeat of the id changes nothing."""
 
     id: str
     text: str
     yolo: bool = False
     steer: bool = False
-    """Join the running turn, if there is one."""
+    """Join the running turn, if there is one, instead of starting a new one."""
     unattended: bool = False
     """Nobody is there to approve a bypass."""
     sender: str = ""
-    """Who it is from, if not the owner."""
+    """Who sent it, if not the owner."""
     preface: str = ""
-    """For the model alone."""
+    """Text that goes before the prompt, for the model only."""
     images: list[ImageData] = []
 
 
-class Outcome(msgspec.Struct):
-    status: Status
-    reply: str = ""
-    error: str = ""
-    misconfigured: bool = False
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float | None = None
-
-
 class AwaitTurn(Request[Outcome]):
+    """Wait for the end of the turn of the prompt with this id."""
+
     prompt: str
 
 
 class WithdrawPrompt(Request[str]):
-    """Take the oldest waiting prompt back. The answer is empty if none waits."""
+    """Remove the oldest waiting prompt, and return its text. The answer is empty if none waits."""
 
     id: str
 
 
 class ReadQueue(Request[list[tuple[str, bool, str, str]]]):
-    """Each waiting prompt's id, whether it steers, its sender and its start."""
+    """List the waiting prompts: each one's id, whether it steers, its sender and the start of its text."""
 
 
 class StopTurn(Request[None]):
+    """Stop the running turn."""
+
     id: str
     prompt: str = ""
-    """Only this prompt's turn, running or waiting."""
+    """If set, stop only this prompt's turn, whether it is running or waiting."""
 
 
 class Clear(Request[None]):
-    pass
+    """Empty the model's context. The transcript stays."""
 
 
 class Compact(Request[str]):
-    pass
+    """Summarise the model's context now, and say what came of it."""
+
+
+class SessionChanged(Request[None]):
+    """Wake an agent, and have it read its session's status again."""
+
+    verb: str = ""
+    """The verb of a `Broadcast`, if one caused this."""
+
+
+# State and settings
 
 
 class ReadPlan(Request[str]):
-    """Sessions answer this too."""
+    """Return the plan. Sessions answer this too."""
 
 
 class WritePlan(Request[None]):
-    """Sessions answer this too."""
+    """Replace the plan. Sessions answer this too."""
 
     text: str
 
 
 class ReadState(Request[str]):
-    pass
+    """Return the word in the agent's `state` file, such as `idle`."""
 
 
 class ReadStats(Request[dict[str, str]]):
-    pass
+    """Return the lines of the agent's `stats` file."""
+
+
+class ReadTotals(Request[Totals]):
+    """Return what the agent and its finished sub-agents have used."""
 
 
 class ReadSettings(Request[dict[str, str]]):
-    pass
+    """Return the lines of the agent's `cfg` file."""
 
 
 class Configure(Request[None]):
+    """Change some keys of `cfg`, all or none."""
+
     settings: dict[str, str]
 
 
 class SystemPrompt(Request[str]):
+    """Return the system prompt, after replacing it with `text` if that is given."""
+
     text: str = ""
 
 
 class LoadTools(Request[list[Tool]]):
-    """Answers with the tools that the agent has afterwards."""
+    """Load and unload tools by name, and return those that the agent has afterwards."""
 
     load: list[str] = []
     unload: list[str] = []
 
 
 class ListModels(Request[list[tuple[str, str, int | None]]]):
-    """Model, backend and window. The models actor answers this too, for all backends."""
+    """List each model's name, backend and context window. The models actor answers this too, for all backends."""
 
 
-class SessionChanged(Request[None]):
-    """Something changed in the session."""
-
-    verb: str = ""
+# The transcript
 
 
 class BlockDelta(msgspec.Struct):
-    """More of a block that is still arriving."""
+    """New text of a block that is still arriving."""
 
     block: Block
-    """Its content is the new text alone, or all of it if `whole`."""
+    """Its content is only the new text, or all of it if `whole` is set."""
     seen: int
+    """The value for this block in the next `ReadChat.seen`."""
     whole: bool = False
 
 
 class ChatPage(msgspec.Struct):
+    """One answer to ReadChat."""
+
     blocks: list[Block]
     cursor: int
+    """Where the next page starts."""
     deltas: list[BlockDelta] = []
     outcome: Outcome | None = None
+    """Set on the last page of a single turn."""
     more: bool = False
+    """More finished blocks can be read at once."""
 
 
 class ReadChat(Request[ChatPage]):
-    """Finished blocks past a cursor, and then what is new in unfinished ones."""
+    """Read the finished blocks past a cursor, and then what is new in the unfinished ones."""
 
     cursor: int = 0
     since: str = ""
-    """Start after this block."""
+    """Start after the block with this id."""
     prompt: str = ""
-    """Only this prompt's turn, and its outcome at the end."""
+    """Read only this prompt's turn, with its outcome at the end."""
     seen: dict[str, int] = {}
+    """How much of each unfinished block the reader has, by the block's id."""
     wait: bool = False
+    """Wait until there is something to return."""
     hold: float = 0
-    """For this long, only a finished block ends the wait. That coalesces the pieces."""
+    """For this many seconds, only a finished block ends the wait. That joins many small deltas into one."""
     last: int | None = None
-    """Start with this many finished blocks."""
+    """Start with the last this many finished blocks."""
 
 
 class ReadLog(Request[tuple[str, int]]):
-    """The end of the rendered text, and a number that changes with it."""
+    """Return the end of the transcript as text, and a version number that changes with it."""
 
 
 class ReadBlock(Request[Block]):
+    """Return one finished block."""
+
     id: str
 
 
+# Approvals
+
+
 class BypassRequest(msgspec.Struct):
+    """A call that waits for the owner to let it run outside the sandbox."""
+
     id: str
     agent: str
     cwd: str
@@ -167,17 +256,11 @@ class BypassRequest(msgspec.Struct):
 
 
 class ListBypasses(Request[list[BypassRequest]]):
-    """Those that wait for the owner."""
-
-
-class IsUnattended(Request[bool]):
-    """Whether nobody is there to ask about the work that a call sets going."""
-
-    call: str
+    """List the bypass requests that wait for the owner."""
 
 
 class ResolveBypass(Request[bool]):
-    """Answers whether the bypass is one of this agent's."""
+    """Approve or deny a bypass request. The answer says whether it was one of this agent's."""
 
     id: str
     bypass: str
@@ -185,41 +268,17 @@ class ResolveBypass(Request[bool]):
     reason: str = ""
 
 
-class Totals(msgspec.Struct, omit_defaults=True):
-    requests: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
-    known_cost: float = 0
-    unpriced: int = 0
-    """Requests whose cost is not known."""
-    steps: int = 0
-    agents: int = 0
+class IsUnattended(Request[bool]):
+    """Return whether the work that one of the agent's calls starts has nobody to approve a bypass."""
 
-    def __add__(self, other: "Totals") -> "Totals":
-        return Totals(*map(operator.add, msgspec.structs.astuple(self), msgspec.structs.astuple(other)))
-
-    @property
-    def cost(self) -> float | None:
-        return None if self.unpriced else self.known_cost
-
-    def as_pairs(self) -> dict[str, str]:
-        """The keys that `stats` and `metrics` share."""
-        tokens = {key: str(getattr(self, key)) for key in ("input_tokens", "output_tokens", "cached_tokens")}
-        known = f"{self.known_cost:.6f}"
-        return tokens | {
-            "cost": "unknown" if self.unpriced else known,
-            "known_cost": known,
-            "requests": str(self.requests),
-        }
+    call: str
 
 
-class ReadTotals(Request[Totals]):
-    """With those of its finished sub-agents."""
+# Sub-agents
 
 
 class RunSubagent(Request[Outcome]):
-    """Run a sub-agent on behalf of one of this agent's calls, and remove it."""
+    """Run a sub-agent for one of this agent's calls, and remove it afterwards."""
 
     id: str
     call: str
@@ -227,18 +286,20 @@ class RunSubagent(Request[Outcome]):
     settings: dict[str, str]
     prompt: str
     inherit: bool
+    """Start it with a copy of the parent's context."""
 
 
 class ReportUsage(Request[None]):
-    """From a child, before each step. It is refused when the tree's budget is spent."""
+    """Tell a parent what a sub-agent has used, before each of its steps. It fails once the tree's budget is spent."""
 
     child: str
     totals: Totals
     spawning: bool
+    """The child is about to start a sub-agent of its own."""
 
 
 class ForwardBlock(Request[None]):
-    """From a child: a block that the owner should see."""
+    """Give a parent a sub-agent's block that the owner should see."""
 
     child: str
     block: Block

@@ -1,4 +1,4 @@
-"""Rules and skills: what an agent is told besides its prompt. Tool hosts find them, since they see the files."""
+"""Rules and skills: what an agent is told besides its prompt. Tool hosts find them, because they see the files."""
 
 import msgspec
 
@@ -7,30 +7,32 @@ from protocol.workspace import Workspace
 
 
 class Rules(msgspec.Struct, frozen=True):
-    """One AGENTS.md."""
+    """The contents of one AGENTS.md."""
 
     path: str
     text: str = ""
     error: str = ""
+    """Why some or all of the file was left out."""
 
 
 class Skill(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """What a skill is matched by. Its instructions are read only when they are wanted."""
+    """What is needed to match a skill to a prompt. Its instructions are read only when it is used."""
 
     name: str
-    """Its folder's."""
+    """The name of its folder."""
     path: str
     title: str = ""
     """The name in its front matter."""
     description: str = ""
     manual: bool = False
-    """Only a prompt that names it gets it."""
+    """It is used only when a prompt names it."""
     error: str = ""
+    """Why it cannot be used."""
     in_project: bool = False
 
 
 class Instructions(msgspec.Struct, frozen=True):
-    """In both lists, the later prevail."""
+    """The rules and skills that apply in a workspace. In both lists, later entries override earlier ones."""
 
     rules: list[Rules] = []
     skills: list[Skill] = []
@@ -39,13 +41,14 @@ class Instructions(msgspec.Struct, frozen=True):
         return Instructions(self.rules + other.rules, self.skills + other.skills)
 
     def effective_skills(self) -> list[Skill]:
-        """One of each name, sorted. A broken one does not displace a sound one."""
-        ranked = sorted(self.skills, key=lambda skill: not skill.error)
-        return [skill for _, skill in sorted({skill.name.lower(): skill for skill in ranked}.items())]
+        """Return one skill of each name, sorted by name. A broken skill never overrides a working one."""
+        broken_first = sorted(self.skills, key=lambda skill: not skill.error)
+        by_name = {skill.name.lower(): skill for skill in broken_first}
+        return [by_name[name] for name in sorted(by_name)]
 
 
 class ReadSkill(Request[str]):
-    """The instructions of a skill in that site's project, or without a site, of one of the owner's."""
+    """To a tool host: return a skill's instructions. It is a project's if `workspace` is set, else the owner's."""
 
     path: str
     workspace: Workspace | None = None
@@ -54,19 +57,19 @@ class ReadSkill(Request[str]):
 
 
 class ListSkills(Request[list[Skill]]):
-    """To an agent: those that it can use."""
+    """To an agent: list the skills that it can use."""
 
 
 class LoadSkill(Request[str]):
-    """To an agent: one of them, as its model would be shown it."""
+    """To an agent: return one of its skills as its model would be shown it."""
 
     name: str
 
 
 class ScoreSimilarity(Request[list[float]]):
-    """To the embedding actor: how near each text is to the prompt in meaning, as a cosine."""
+    """To the embedding actor: return the cosine similarity of each text to the prompt."""
 
     folder: str
-    """The model's."""
+    """Where the embedding model is."""
     prompt: str
     texts: list[str]

@@ -1,4 +1,8 @@
-"""A link stands in for a remote tool host. It takes all of that host's messages, and these."""
+"""Messages for remote sessions.
+
+The link actor stands in for a remote tool host: it takes every request in `toolhost`, and the first three here. The
+others pass between the link and the remote server, which is the process that holds the remote tool host.
+"""
 
 import msgspec
 
@@ -9,32 +13,30 @@ SSH_VARIABLES = ("OLLIE_SSH", "SSH_AUTH_SOCK")
 
 
 class Connect(Request[None]):
-    """Connect, unless connected. A refusal says why that failed."""
+    """Connect to the remote machine, unless that is done already. An error says why it failed."""
 
     environment: dict[str, str] = {}
-    """The caller's SSH_VARIABLES, laid over the service's."""
+    """The caller's SSH_VARIABLES, which override the service's."""
 
 
 class IsConnected(Request[bool]):
-    pass
+    """Return whether the connection is up, without trying to make one."""
 
 
 class Disconnect(Request[None]):
-    """The service is stopping: end the remote tool host if it can be told, and connect no more."""
-
-
-# What passes between a link and its outpost, the process that holds a remote tool host.
+    """End the remote tool host if it can be reached, and connect no more. The service is stopping."""
 
 
 class Hello(msgspec.Struct, tag=True, array_like=True):
-    """The first frame of a connection, in each direction. If both name one stream, it goes on where it broke."""
+    """The first frame of a connection, in each direction. If both ends name the same stream, that stream resumes."""
 
     stream: str
     received: int
+    """How many of the stream's packets the sender has."""
 
 
 class Packet(msgspec.Struct, tag=True, array_like=True, gc=False):
-    """Every later frame. Without an envelope it only acknowledges."""
+    """Every frame after Hello. One without an envelope only acknowledges."""
 
     received: int
     number: int = 0
@@ -42,12 +44,13 @@ class Packet(msgspec.Struct, tag=True, array_like=True, gc=False):
 
 
 class SyncConfig(Request[list[str]]):
-    """Make the copy of the owner's configuration hold just these files. Answers with those still lacking."""
+    """Make the remote copy of the owner's configuration hold exactly these files, and list those it still lacks."""
 
     digests: dict[str, str]
+    """Every file's digest, by its relative path."""
     contents: dict[str, tuple[bool, bytes]] = {}
-    """Each with whether it is executable."""
+    """For some of them, whether the file is executable, and its bytes."""
 
 
 class StopRemote(Request[None]):
-    """End every tool, and exit. The connection's end is the only answer."""
+    """End every tool on the remote machine, and exit. The end of the connection is the only answer."""

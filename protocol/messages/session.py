@@ -1,9 +1,30 @@
+"""Requests to a session, and to the catalog, which lists the sessions and keeps their names unique."""
+
 import msgspec
 
 from protocol.messages import Request
 
 
+class SessionInfo(msgspec.Struct, kw_only=True):
+    """What can be known about a session without waking it. It is stored in `session.json`."""
+
+    id: str
+    name: str
+    cwd: str = ""
+    remote: str = ""
+    """The machine that runs its tools, if not this one."""
+    paused: bool = False
+    yolo: bool = False
+    ephemeral: bool = False
+    title: str = ""
+    """The start of its first prompt."""
+    used: float = 0
+    """When it was last used, as a Unix time."""
+
+
 class AgentInfo(msgspec.Struct):
+    """What a session knows about one of its agents. It is stored in `session.json`."""
+
     id: str
     name: str
     parent: str = ""
@@ -12,137 +33,9 @@ class AgentInfo(msgspec.Struct):
     """The owner made it for one prompt, after which it is removed."""
 
 
-class NewAgent(Request[None]):
-    id: str
-    name: str
-    settings: dict[str, str]
-    """Keys of `cfg`."""
-    fork: str = ""
-    """The agent that it is a copy of."""
-    once: bool = False
-
-
-class FindAgent(Request[AgentInfo]):
-    name_or_id: str
-
-
-class ListAgents(Request[list[AgentInfo]]):
-    pass
-
-
-class RenameAgent(Request[None]):
-    id: str
-    name: str
-
-
-class KillAgent(Request[None]):
-    id: str
-
-
-class SetSessionName(Request[None]):
-    """From the catalog, which has checked that the name is free."""
-
-    name: str
-
-
-class Pause(Request[None]):
-    paused: bool
-
-
-class Broadcast(Request[None]):
-    """Have every agent that is awake reload its configuration (`invalidate`), or sync its journal (`save`)."""
-
-    verb: str
-
-
-class ReadEnvironment(Request[dict[str, str]]):
-    pass
-
-
-class ChangeEnvironment(Request[None]):
-    """An empty value removes a variable."""
-
-    variables: dict[str, str]
-
-
-class SetCallerEnvironment(Request[None]):
-    """A caller's environment takes the place of the service's, for this session."""
-
-    environment: dict[str, str]
-
-
-class ReadPolicy(Request[str]):
-    pass
-
-
-class WritePolicy(Request[None]):
-    text: str
-
-
-class SessionStatus(msgspec.Struct):
-    cwd: str
-    paused: bool
-    remote: str
-    has_caller: bool
-    """A front end such as `ollie run` has handed over its environment."""
-
-
-class GetSessionStatus(Request[SessionStatus]):
-    pass
-
-
-class TurnEnvironment(msgspec.Struct):
-    """What an agent needs from its session to run a turn."""
-
-    environment: dict[str, str]
-    """With keys: for the backend alone."""
-    tool_environment: dict[str, str]
-    keys_lost: bool
-    """A caller handed over an environment, and the service has been restarted since."""
-    yolo: bool
-    remote: str
-    ephemeral: bool
-
-
-class GetTurnEnvironment(Request[TurnEnvironment]):
-    title: str = ""
-    """Set when a turn begins."""
-    cwd: str = ""
-
-
-class CreateSubagent(Request[None]):
-    """From a parent: make its sub-agent, whose journal begins with these bytes."""
-
-    agent: AgentInfo
-    journal: bytes
-
-
-class ListPeers(Request[list[AgentInfo]]):
-    agent: str
-
-
-class LinkPeers(Request[None]):
-    agent: str
-    peer: str
-    linked: bool
-
-
-class TellPeer(Request[None]):
-    id: str
-    sender: str
-    peer: str
-    text: str
-    call: str
-    """The sender's call that writes it. Empty if the owner does."""
-
-
-class OwnerPrompted(Request[None]):
-    """The owner has spoken to this agent, so its peers may talk again."""
-
-    agent: str
-
-
 class Goal(msgspec.Struct, omit_defaults=True):
+    """A session's goal, and the workflow that works on it. It is stored in `session.json`."""
+
     id: str = ""
     text: str = ""
     status: str = ""
@@ -151,75 +44,243 @@ class Goal(msgspec.Struct, omit_defaults=True):
     workflow_ended: bool = False
 
 
-class ReadGoal(Request[Goal]):
-    wait: bool = False
-    """Until it is not running."""
-
-
-class SetGoal(Request[None]):
-    id: str
-    text: str
-
-
-class SetGoalStatus(Request[None]):
-    id: str
-    text: str
-    by_tool: bool
-
-
-class StopWork(Request[None]):
-    """End the goal, its workflow and every running turn."""
-
-    id: str
-
-
-class ChooseWorkflow(Request[None]):
-    name: str
-    options: dict[str, str]
-
-
-class SessionInfo(msgspec.Struct, kw_only=True):
-    """What can be known about a session without waking it."""
-
-    id: str
-    name: str
-    cwd: str = ""
-    remote: str = ""
-    paused: bool = False
-    yolo: bool = False
-    ephemeral: bool = False
-    title: str = ""
-    """The start of its first prompt."""
-    used: float = 0
+# To the catalog
 
 
 class NewSession(Request[None]):
+    """Create a session on disk."""
+
     card: SessionInfo
 
 
 class FindSession(Request[SessionInfo]):
+    """Look a session up, or fail with NotFound."""
+
     name_or_id: str
 
 
 class ListSessions(Request[list[SessionInfo]]):
-    pass
+    """List every stored session."""
 
 
 class RenameSession(Request[None]):
+    """Give a session a name that no other has."""
+
     id: str
     name: str
 
 
 class KillSession(Request[None]):
+    """End a session's actors, and delete all that is stored for it."""
+
     id: str
 
 
 class ClaimAgent(Request[None]):
-    """Refused if another session has had an agent with this id. Tool hosts know an agent by its id alone."""
+    """Reserve an agent's id, or fail if another session has used it. Tool hosts know an agent by its id alone."""
 
     session: str
     agent: str
 
 
 class SessionInfoChanged(Request[None]):
+    """From a session: update the catalog's copy of its details."""
+
     card: SessionInfo
+
+
+# To a session, about itself
+
+
+class SetSessionName(Request[None]):
+    """From the catalog: store a new name, which is known to be free."""
+
+    name: str
+
+
+class Pause(Request[None]):
+    """Pause or resume all of the session's agents."""
+
+    paused: bool
+
+
+class Broadcast(Request[None]):
+    """Have every agent that is awake reload its configuration (`invalidate`) or sync its journal (`save`)."""
+
+    verb: str
+
+
+class ReadEnvironment(Request[dict[str, str]]):
+    """Return the variables that the session's tools get."""
+
+
+class ChangeEnvironment(Request[None]):
+    """Set variables for the session. An empty value removes one."""
+
+    variables: dict[str, str]
+
+
+class SetCallerEnvironment(Request[None]):
+    """Use a caller's environment for this session, in place of the service's."""
+
+    environment: dict[str, str]
+
+
+class ReadPolicy(Request[str]):
+    """Return the text of the session's bypass policy."""
+
+
+class WritePolicy(Request[None]):
+    """Replace the session's bypass policy."""
+
+    text: str
+
+
+class SessionStatus(msgspec.Struct):
+    """The answer to GetSessionStatus."""
+
+    cwd: str
+    paused: bool
+    remote: str
+    has_caller: bool
+    """A front end such as `ollie run` has sent its environment."""
+
+
+class GetSessionStatus(Request[SessionStatus]):
+    """Return where the session works, and whether it is paused."""
+
+
+class TurnEnvironment(msgspec.Struct):
+    """What an agent needs from its session to run a turn."""
+
+    environment: dict[str, str]
+    """The whole environment, with keys. Only the backend sees it."""
+    tool_environment: dict[str, str]
+    keys_lost: bool
+    """A caller sent its environment, and the service has been restarted since."""
+    yolo: bool
+    remote: str
+    ephemeral: bool
+
+
+class GetTurnEnvironment(Request[TurnEnvironment]):
+    """From an agent: return the environment for work in a project directory."""
+
+    title: str = ""
+    """The start of the prompt, when a turn begins. The first becomes the session's title."""
+    cwd: str = ""
+
+
+# To a session, about its agents
+
+
+class NewAgent(Request[None]):
+    """Create an agent."""
+
+    id: str
+    name: str
+    settings: dict[str, str]
+    """Keys of `cfg`."""
+    fork: str = ""
+    """The agent to copy, if any."""
+    once: bool = False
+
+
+class CreateSubagent(Request[None]):
+    """From a parent: create its sub-agent, whose journal starts with these bytes."""
+
+    agent: AgentInfo
+    journal: bytes
+
+
+class FindAgent(Request[AgentInfo]):
+    """Look an agent up, or fail with NotFound."""
+
+    name_or_id: str
+
+
+class ListAgents(Request[list[AgentInfo]]):
+    """List the session's agents, oldest first."""
+
+
+class RenameAgent(Request[None]):
+    """Give an agent a name that no other in the session has."""
+
+    id: str
+    name: str
+
+
+class KillAgent(Request[None]):
+    """End an agent and its sub-agents, and delete their journals."""
+
+    id: str
+
+
+class ListPeers(Request[list[AgentInfo]]):
+    """List the agents that are linked to this one."""
+
+    agent: str
+
+
+class LinkPeers(Request[None]):
+    """Link two agents so that they can message each other, or unlink them."""
+
+    agent: str
+    peer: str
+    linked: bool
+
+
+class TellPeer(Request[None]):
+    """Queue a message from one agent as a prompt of its peer."""
+
+    id: str
+    sender: str
+    peer: str
+    text: str
+    call: str
+    """The sender's call that wrote the message. It is empty if the owner did."""
+
+
+class OwnerPrompted(Request[None]):
+    """From an agent: the owner has prompted it, which resets the count of messages between it and its peers."""
+
+    agent: str
+
+
+# To a session, about its goal
+
+
+class ReadGoal(Request[Goal]):
+    """Return the goal."""
+
+    wait: bool = False
+    """First wait until it is not running."""
+
+
+class SetGoal(Request[None]):
+    """Set a new goal, and start the workflow on it."""
+
+    id: str
+    text: str
+
+
+class SetGoalStatus(Request[None]):
+    """Change the goal's status."""
+
+    id: str
+    text: str
+    by_tool: bool
+    """An agent's tool wrote it, and not the owner."""
+
+
+class ChooseWorkflow(Request[None]):
+    """Choose the workflow for the next goal."""
+
+    name: str
+    options: dict[str, str]
+
+
+class StopWork(Request[None]):
+    """End the goal, its workflow and every running turn."""
+
+    id: str

@@ -1,3 +1,5 @@
+"""Requests to a tool host, and those with which it relays its tools' 9P connections to the gateway."""
+
 from typing import Any, Literal
 
 import msgspec
@@ -7,47 +9,72 @@ from protocol.messages import Request
 from protocol.messages.instructions import Instructions
 from protocol.workspace import Workspace
 
+INTERRUPTED = (
+    "interrupted: Ollie was restarted during this call, so it may have run in part, in full or not at all. "
+    "It was not run again. Check its effects before you repeat it."
+)
+"""The result of a call whose tool host died before it answered."""
+
 
 class Tool(msgspec.Struct, frozen=True):
-    """What a model is told about a tool."""
+    """What an agent and its model are told about a tool."""
 
     name: str
     description: str
     args: dict[str, Any]
+    """A JSON Schema."""
     prompt: str = ""
+    """Text for the system prompt, while the tool is loaded."""
     sudo: bool = False
     local: bool = False
     """It runs on the owner's machine, even in a remote session."""
 
 
 class ToolList(msgspec.Struct):
+    """The answer to ListTools."""
+
     epoch: str
-    """Names this life of the tool host. It remembers every call of the same epoch until released."""
+    """An id of this tool host process. Within an epoch, it remembers every call until that is released."""
     tools: dict[str, Tool]
     broken: dict[str, str]
-    """Why each tool that cannot be used cannot."""
+    """For each tool that cannot be used, the reason."""
     instructions: Instructions = Instructions()
 
 
 class ListTools(Request[ToolList]):
+    """List the tools that work on this host, and with them the rules and skills, to save a round trip."""
+
     environment: dict[str, str] = {}
     workspace: Workspace | None = None
-    """Whose project's rules and skills to add."""
+    """Add this project's rules and skills."""
     yolo: bool = False
     include_owner: bool = False
-    """Add the owner's too."""
+    """Add the owner's rules and skills."""
+
+
+class ResolveCwd(Request[str]):
+    """Return the real path of a directory on that host. `~` is its home, where a relative `start` begins too."""
+
+    path: str
+    start: str = ""
+
+
+# Tool calls
 
 
 class Caller(msgspec.Struct, frozen=True):
+    """The agent that makes a call, and where and with which rights the call runs."""
+
     session: str
     agent: str
     workspace: Workspace
     environment: dict[str, str]
-    """Already narrowed to what tools may see."""
+    """Only the variables that tools may see."""
     yolo: bool = False
+    """Run with no sandbox."""
     read_only: bool = False
     parent_call: tuple[str, str] | None = None
-    """For a sub-agent, the agent and the call that wait for it."""
+    """For a sub-agent, the ids of its parent and of the parent's call that waits for it."""
     checkpoint: str = ""
     """The key of the turn whose undo takes back what this call writes."""
 
@@ -60,61 +87,57 @@ class ProcInfo(msgspec.Struct):
     started: float
     status: Literal["running", "exited", "killed", "interrupted", "dismissed"] = "running"
     exit: int | None = None
-    """As a shell gives it: 128 and the number, for a signal."""
+    """The exit status as a shell gives it: for a signal, 128 plus its number."""
 
 
 class ToolResult(msgspec.Struct):
+    """The answer to RunTool."""
+
     text: str
     is_error: bool = False
     format: str = "text"
     rejected: bool = False
     """The call was malformed, and nothing ran."""
     fatal: bool = False
-    """No tool can run until the owner mends something, so the turn should end."""
+    """No tool can run until the owner fixes something, so the turn should end."""
     epoch: str = ""
     images: list[ImageData] = []
     proc: ProcInfo | None = None
-    """The background process that the call began."""
-
-
-INTERRUPTED = (
-    "interrupted: Ollie was restarted during this call, so it may have run in part, in full or not at all. "
-    "It was not run again. Check its effects before you repeat it."
-)
+    """The background process that the call started."""
 
 
 class RunTool(Request[ToolResult]):
-    """Run a call once. Asking again waits for the same run, and a cancelled request leaves it running."""
+    """Run a call, at most once. A repeat waits for the same run, and cancelling the request leaves the call running."""
 
     caller: Caller
     id: str
-    """Unique in the agent."""
+    """The call's id, which is unique within the agent."""
     batch: str
-    """Shared by the calls of one model reply. A new batch releases the agent's earlier results."""
+    """An id that the calls of one model reply share. A new batch releases the agent's earlier results."""
     name: str
     arguments: str
     """A JSON object."""
     epoch: str | None = None
-    """Set when the agent may have sent this call in an earlier life, to a tool host of that epoch.
+    """Set if the agent may have sent this call before it was restarted, to a tool host of that epoch.
 
     A tool host that has another epoch and does not know the call answers INTERRUPTED, and runs nothing.
     """
     approved: dict[str, str] | None = None
-    """Set when the owner has let this call out of the sandbox: the variables that it gets besides."""
+    """Set if the owner has let this call out of the sandbox. It holds the extra variables that the call gets."""
 
 
 class StopTools(Request[dict[str, ToolResult]]):
-    """End an agent's calls. When their processes are gone, answer with every result held for it, by id."""
+    """End an agent's calls. Once their processes are gone, return every result that is held for it, by call id."""
 
     agent: str
 
 
 class ReleaseCalls(Request[None]):
-    """The agent has journalled its results, or is no more: end and forget its calls."""
+    """End and forget an agent's calls, because it has journalled their results or has been removed."""
 
     agent: str
     gone: bool = False
-    """End its background processes too."""
+    """The agent has been removed, so end its background processes too."""
 
 
 class ForgetSession(Request[None]):
@@ -123,19 +146,17 @@ class ForgetSession(Request[None]):
     session: str
 
 
-class ResolveCwd(Request[str]):
-    """The real path of a directory on that host. `~` is its home, where a relative `start` begins too."""
-
-    path: str
-    start: str = ""
+# Background processes
 
 
 class ListProcs(Request[list[ProcInfo]]):
+    """List an agent's background processes."""
+
     agent: str
 
 
 class ReadProc(Request[tuple[bytes, int]]):
-    """Wait for output past an offset. Answers with it and the next offset; empty once the process has ended."""
+    """Wait for output past an offset, and return it with the next offset. It is empty once the process has ended."""
 
     agent: str
     id: str
@@ -143,46 +164,48 @@ class ReadProc(Request[tuple[bytes, int]]):
 
 
 class AwaitProc(Request[tuple[ProcInfo, str]]):
-    """Wait for the end. Answers with the output as a model may see it."""
+    """Wait for a process to end, and return it with its output, cut to what a model may see."""
 
     agent: str
     id: str
 
 
 class SignalProc(Request[None]):
+    """Send a signal to a background process."""
+
     agent: str
     id: str
     number: int
 
 
 class DismissProc(Request[None]):
-    """End it if it runs, and forget it without a word to its agent."""
+    """End a background process if it runs, and forget it without telling its agent."""
 
     agent: str
     id: str
 
 
-# A tool's 9P connection, relayed by its tool host. Ask these once: a connection dies with the gateway.
+# A tunnel carries one 9P connection from a tool to the gateway. It dies with the gateway, so send these as ASK_ONCE.
 
 
 class OpenTunnel(Request[None]):
-    """Serve the tree with an agent's rights, until either side hangs up or this is cancelled."""
+    """Serve the tree with an agent's rights, until either side hangs up or this request is cancelled."""
 
     tunnel: str
-    """Random, and known to the asker alone."""
+    """A random id that only the sender knows."""
     session: str
     agent: str
     call: str = ""
 
 
 class TunnelWrite(Request[None]):
-    """Bytes from the tool. Empty when it has hung up."""
+    """Pass bytes from the tool to the gateway. Empty data means that the tool has hung up."""
 
     tunnel: str
     data: bytes
 
 
 class TunnelRead(Request[bytes]):
-    """Wait for bytes for the tool. Empty when the gateway has hung up."""
+    """Wait for bytes from the gateway. An empty answer means that it has hung up."""
 
     tunnel: str

@@ -1,3 +1,5 @@
+"""Requests for undo, redo and forks. An agent owns the conversation, and a tool host the files."""
+
 from typing import Literal
 
 import msgspec
@@ -6,36 +8,37 @@ from protocol.messages import Request
 
 
 class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Where a tool host keeps what one turn changed."""
+    """A reference to one turn's changes to files, which a tool host keeps. It is stored in journals."""
 
     key: str
     root: str = msgspec.field(name="project")
+    """The root of the workspace that the turn ran in."""
     yolo: bool = False
     error: str = msgspec.field(default="", name="fault")
-    """Why the changes are not known."""
+    """Why the changes could not be recorded."""
 
 
 class FinishCheckpoint(Request[Checkpoint | None]):
-    """The turn's tools have ended. The answer is None if they changed no file."""
+    """To a tool host: a turn's tools have ended, so record their changes. The answer is None if there are none."""
 
     session: str
     checkpoint: Checkpoint
     wait_for_host: bool = True
-    """Wait for a remote host that is out of reach."""
+    """Wait for a remote host that cannot be reached now."""
 
 
 class ApplyCheckpoint(Request[str]):
-    """Answers with the diff, or with what was put back."""
+    """To a tool host: undo or redo a turn's changes and say which files that touched, or return their diff."""
 
     session: str
     checkpoint: Checkpoint
     step: Literal["undo", "redo", "diff"]
     partly: bool = False
-    """Leave the files that have changed since, rather than refuse."""
+    """Skip the files that have changed since, instead of refusing the whole step."""
 
 
 class UndoTurn(Request[str]):
-    """To an agent: undo its last turn, or redo the last that was undone."""
+    """To an agent: undo its last turn, or redo the last one that was undone."""
 
     id: str
     step: Literal["undo", "redo"]
@@ -43,11 +46,11 @@ class UndoTurn(Request[str]):
 
 
 class ReadDiff(Request[str]):
-    """To an agent: the changes that `undo` would take back."""
+    """To an agent: return the changes that `undo` would take back."""
 
 
 class Fork(Request[str]):
-    """To an agent: write the journal that a copy of it starts with, and answer with that draft's path."""
+    """To an agent: write a temporary file with the journal that a copy of it starts with, and return its path."""
 
     settings: dict[str, str]
-    """Keys of `cfg` that are to differ."""
+    """The keys of `cfg` that are to differ."""

@@ -1,4 +1,4 @@
-"""Writes that a crash cannot leave half done."""
+"""Durable writes: a crash leaves a file with its old contents or its new ones, never a mixture."""
 
 import contextlib
 import os
@@ -8,6 +8,8 @@ from protocol.errors import OllieError
 
 
 class DiskError(OllieError):
+    """A file could not be written, usually because its disk is full or read-only."""
+
     def __init__(self, path: str, error: OSError) -> None:
         super().__init__(
             f"cannot write {path}: {error.strerror}; make room on that disk or make it writable, then try again"
@@ -15,38 +17,42 @@ class DiskError(OllieError):
 
 
 def write_atomic(path: str, data: bytes, mode: int = 0o600) -> None:
-    """Give a file new contents, wholly or not at all, and return when they are on disk."""
-    draft = f"{path}.{os.getpid()}.new"
-    write_temp(draft, [data], mode, path)
-    commit_temp(draft, path)
+    """Replace a file's contents, wholly or not at all, and return when they are on disk."""
+    temp_path = f"{path}.{os.getpid()}.new"
+    write_temp(temp_path, [data], mode, final_path=path)
+    commit_temp(temp_path, path)
 
 
-def write_temp(draft: str, pieces: Iterable[bytes], mode: int = 0o600, meant_for: str = "") -> None:
+def write_temp(temp_path: str, chunks: Iterable[bytes], mode: int = 0o600, final_path: str = "") -> None:
+    """Write and sync a temporary file, or remove it on failure. An error names `final_path`, if that is given."""
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-            file.writelines(pieces)
+        with open(os.open(temp_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            file.writelines(chunks)
             file.flush()
             os.fdatasync(file.fileno())
     except OSError as error:
-        discard_temp(draft)
-        raise DiskError(meant_for or draft, error) from None
+        discard_temp(temp_path)
+        raise DiskError(final_path or temp_path, error) from None
 
 
-def commit_temp(draft: str, path: str) -> None:
+def commit_temp(temp_path: str, path: str) -> None:
+    """Rename a temporary file into place and sync its directory, or remove it on failure."""
     try:
-        os.replace(draft, path)
+        os.replace(temp_path, path)
         fsync(os.path.dirname(path))
     except OSError as error:
-        discard_temp(draft)
+        discard_temp(temp_path)
         raise DiskError(path, error) from None
 
 
-def discard_temp(draft: str) -> None:
+def discard_temp(temp_path: str) -> None:
+    """Remove a temporary file, if it is there."""
     with contextlib.suppress(OSError):
-        os.unlink(draft)
+        os.unlink(temp_path)
 
 
 def fsync(path: str) -> None:
+    """Sync a file or a directory by its path."""
     fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)

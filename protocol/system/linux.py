@@ -1,57 +1,77 @@
-"""System calls that Python leaves out when it is built against an old C library, as conda's is."""
+"""Linux system calls that Python lacks, or leaves out when it is built against an old C library, as conda's is.
+
+The commands import this module and must start quickly, so each function imports what it needs.
+"""
 
 import os
 import time
 
 # These numbers are the same on every architecture.
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+_SYS_PIDFD_SEND_SIGNAL = 424
+_SYS_PIDFD_OPEN = 434
+_SYS_PIDFD_GETFD = 438
 _MFD_CLOEXEC = 1
 _CLOCK_REALTIME_COARSE = 5
-_AT_FDCWD, _STATX_BTIME = -100, 0x800
+_AT_FDCWD = -100
+_STATX_BTIME = 0x800
+_STATX_SIZE = 256
 
 
 def pidfd_open(pid: int) -> int:
+    """Return a descriptor that refers to a process, and stays with it even if its pid is reused."""
     if hasattr(os, "pidfd_open"):
         return os.pidfd_open(pid)
-    return _libc("syscall", _PIDFD_OPEN, pid, 0)
+    return _call_libc("syscall", _SYS_PIDFD_OPEN, pid, 0)
 
 
 def pidfd_send_signal(pidfd: int, number: int) -> None:
+    """Send a signal to the process that a pidfd refers to."""
     import signal
 
     if hasattr(signal, "pidfd_send_signal"):
         signal.pidfd_send_signal(pidfd, number)
     else:
-        _libc("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
+        _call_libc("syscall", _SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
+
+
+def pidfd_getfd(pidfd: int, fd: int) -> int:
+    """Return a copy of one of another process's descriptors."""
+    return _call_libc("syscall", _SYS_PIDFD_GETFD, pidfd, fd, 0)
 
 
 def memfd_create(name: str) -> int:
+    """Return a descriptor of a new anonymous file in memory. It is closed on exec."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create(name)
-    return _libc("memfd_create", name.encode(), _MFD_CLOEXEC)
+    return _call_libc("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def coarse_time_ns() -> int:
-    """No file that changes from now on gets an earlier time. The kernel stamps by a clock that lags a tick."""
+    """Return the time by the clock that stamps files, which lags the precise one by up to a tick.
+
+    No file that changes from now on gets an earlier timestamp.
+    """
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
 def birth_time_ns(path: str) -> int | None:
-    """When the file was made, if its file system and the C library can tell. A rename does not move that."""
+    """Return when a file was created, which a rename does not change. None if its file system or libc cannot tell."""
     import ctypes
     import struct
 
-    found = ctypes.create_string_buffer(256)
+    buffer = ctypes.create_string_buffer(_STATX_SIZE)
     try:
-        _libc("statx", _AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, found)
+        _call_libc("statx", _AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, buffer)
     except (OSError, AttributeError):
         return None
-    given, seconds, nanoseconds = struct.unpack_from("=I76xqI", found)
-    return seconds * 10**9 + nanoseconds if given & _STATX_BTIME else None
+    mask, seconds, nanoseconds = struct.unpack_from("=I76xqI", buffer)  # stx_mask and stx_btime
+    if not mask & _STATX_BTIME:
+        return None
+    return int(seconds * 10**9 + nanoseconds)
 
 
-def _libc(function: str, *arguments: object) -> int:
-    import ctypes  # Not at the top: the commands import this module, and must start quickly.
+def _call_libc(function: str, *arguments: object) -> int:
+    import ctypes
 
     result: int = ctypes.CDLL(None, use_errno=True)[function](*arguments)
     if result < 0:

@@ -1,4 +1,4 @@
-"""Where Ollie keeps things. Clients import this at start, so it needs nothing but `os`."""
+"""The directories in which Ollie keeps its files. The commands import this module at start, so it needs only `os`."""
 
 import os
 
@@ -10,73 +10,86 @@ XDG_DEFAULTS = {
     "XDG_STATE_HOME": ".local/state",
     "XDG_CACHE_HOME": ".cache",
 }
-_SOCKET_PATH_BYTES = 107
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_MAX_SOCKET_PATH_BYTES = 107
+_PROTOCOL_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+# Both are filled by `relocate`, on a remote host only.
 _relocated: dict[str, str] = {}
-_also_closed: list[str] = []
+_other_hidden: list[str] = []
 
 
 def home() -> str:
+    """Return the user's home directory."""
     return os.path.expanduser("~")
 
 
 def xdg(variable: str) -> str:
+    """Return the base directory that an XDG variable names. As the specification says, a relative one is ignored."""
     value = os.environ.get(variable, "")
-    # The XDG specification says to ignore a relative path.
-    return os.path.normpath(value if value.startswith("/") else os.path.join(home(), XDG_DEFAULTS[variable]))
-
-
-def _ours(variable: str) -> str:
-    return _relocated.get(variable) or os.path.join(xdg(variable), "ollie")
+    if not value.startswith("/"):
+        value = os.path.join(home(), XDG_DEFAULTS[variable])
+    return os.path.normpath(value)
 
 
 def config(*parts: str) -> str:
-    return os.path.join(_ours("XDG_CONFIG_HOME"), *parts)
+    """Return a path in the directory of files that the user writes."""
+    return os.path.join(_ollie_dir("XDG_CONFIG_HOME"), *parts)
 
 
 def data(*parts: str) -> str:
-    return os.path.join(_ours("XDG_DATA_HOME"), *parts)
+    """Return a path in the directory of stored data: sessions, usage, sign-ins and models."""
+    return os.path.join(_ollie_dir("XDG_DATA_HOME"), *parts)
 
 
 def state(*parts: str) -> str:
-    return os.path.join(_ours("XDG_STATE_HOME"), *parts)
+    """Return a path in the directory of logs and snapshots."""
+    return os.path.join(_ollie_dir("XDG_STATE_HOME"), *parts)
 
 
 def cache(*parts: str) -> str:
-    return os.path.join(_ours("XDG_CACHE_HOME"), *parts)
+    """Return a path in the directory of files that can be made again."""
+    return os.path.join(_ollie_dir("XDG_CACHE_HOME"), *parts)
 
 
 def runtime(*parts: str) -> str:
+    """Return a path in the directory of sockets and locks. Without XDG_RUNTIME_DIR, it is in the state directory."""
     if _relocated:
-        return os.path.join(_ours("XDG_RUNTIME_DIR"), *parts)
+        return os.path.join(_ollie_dir("XDG_RUNTIME_DIR"), *parts)
     root = os.environ.get("XDG_RUNTIME_DIR", "")
-    return os.path.join(os.path.normpath(root), "ollie", *parts) if root.startswith("/") else state("run", *parts)
+    if root.startswith("/"):
+        return os.path.join(os.path.normpath(root), "ollie", *parts)
+    return state("run", *parts)
 
 
 def own_directories() -> list[str]:
-    """What is closed to tools."""
-    return [config(), data(), state(), cache(), runtime(), *_also_closed]
+    """Return all of Ollie's directories. The sandbox hides them from tools."""
+    return [config(), data(), state(), cache(), runtime(), *_other_hidden]
 
 
 def relocate(directories: dict[str, str], also_closed: str) -> None:
-    """For a tool host that is a guest in this account: a directory in place of `ollie` under each XDG variable."""
-    _also_closed.extend([*own_directories(), also_closed])
+    """Use these directories, by XDG variable, in place of the usual ones.
+
+    A remote tool host does this to keep apart from any Ollie that the remote user runs. The usual directories stay
+    hidden from tools, and so does `also_closed`.
+    """
+    _other_hidden.extend([*own_directories(), also_closed])
     _relocated.update(directories)
 
 
 def installation() -> str:
-    """The directory that holds Ollie's packages: site-packages, or a checkout."""
-    return os.path.dirname(_PACKAGE)
+    """Return the directory that holds Ollie's packages: site-packages, or a checkout."""
+    return os.path.dirname(_PROTOCOL_PACKAGE)
 
 
 def shipped(*parts: str) -> str:
-    """A path under `data/` or `deploy/`. A wheel carries both inside this package."""
-    packed = os.path.join(_PACKAGE, "shipped")
-    return os.path.join(packed if os.path.isdir(packed) else installation(), *parts)
+    """Return a path under `data/` or `deploy/`. A wheel carries both in `protocol/shipped/`."""
+    in_wheel = os.path.join(_PROTOCOL_PACKAGE, "shipped")
+    root = in_wheel if os.path.isdir(in_wheel) else installation()
+    return os.path.join(root, *parts)
 
 
 def make_private_dir(directory: str) -> str:
-    """Make a directory, and any missing parents, for this user alone."""
+    """Create a directory and any missing parents, for this user alone, and return its path."""
     if directory and not os.path.isdir(directory):
         make_private_dir(os.path.dirname(directory))
         os.makedirs(directory, 0o700, exist_ok=True)
@@ -84,19 +97,39 @@ def make_private_dir(directory: str) -> str:
 
 
 def socket(name: str) -> str:
-    """A path to a socket in the runtime directory that is short enough to bind and to dial."""
+    """Return a path to a socket in the runtime directory that is short enough for `bind` and `connect`."""
     path = runtime(name)
-    return path if len(os.fsencode(path)) <= _SOCKET_PATH_BYTES else os.path.join(_short_link(), name)
+    if len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
+        return path
+    return os.path.join(_make_short_link(), name)
 
 
 def short_link() -> str:
-    """Where a link to a runtime directory with too long a path is kept."""
+    """Return the path of the symbolic link that stands in for a runtime directory whose own path is too long."""
     import zlib
 
     return f"/tmp/ollie-{os.getuid()}-{zlib.crc32(os.fsencode(runtime())):08x}"
 
 
-def _short_link() -> str:
+def resolve_cwd(path: str, start: str = "") -> str:
+    """Return the real path of a working directory, which is relative to `start` and that to the home directory.
+
+    It is resolved once, so that a link that changes later cannot move the sandbox.
+    """
+    absolute = "" if "\0" in path else os.path.join(home(), start, os.path.expanduser(path))
+    if not os.path.isdir(absolute):
+        raise OllieError(f"invalid cwd: {path[:300]!r} is not a directory; create it, or name another")
+    real = os.path.realpath(absolute)
+    if real.encode("utf-8", "replace").decode() != real:
+        raise OllieError(f"invalid cwd: the real name of {path[:300]!r} is not UTF-8; rename it")
+    return real
+
+
+def _ollie_dir(variable: str) -> str:
+    return _relocated.get(variable) or os.path.join(xdg(variable), "ollie")
+
+
+def _make_short_link() -> str:
     link = short_link()
     try:
         os.symlink(runtime(), link)
@@ -107,16 +140,3 @@ def _short_link() -> str:
                 "set XDG_RUNTIME_DIR to a shorter path"
             ) from None
     return link
-
-
-# Working directories.
-
-
-def resolve_cwd(path: str, start: str = "") -> str:
-    """Resolve a `cwd` now, so that a link changed later cannot move the sandbox."""
-    if "\0" in path or not os.path.isdir(whole := os.path.join(home(), start, os.path.expanduser(path))):
-        raise OllieError(f"invalid cwd: {path[:300]!r} is not a directory; create it, or name another")
-    real = os.path.realpath(whole)
-    if real.encode("utf-8", "replace").decode() != real:
-        raise OllieError(f"invalid cwd: the real name of {path[:300]!r} is not UTF-8; rename it")
-    return real

@@ -1,4 +1,7 @@
-"""What the caller's environment says about reaching a URL: through which proxy, and trusting whom."""
+"""The proxy and the certificate authorities for a URL, as a caller's environment sets them.
+
+Every function takes that environment as an argument: the service's own is not the caller's.
+"""
 
 import contextlib
 import functools
@@ -11,27 +14,29 @@ import httpx
 
 from protocol.errors import ConfigError
 
-_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-_FULL_SET = 50
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-VARIABLES = (*_PROXIES, *map(str.lower, _PROXIES), *_BUNDLES, "SSL_CERT_DIR")
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+VARIABLES = (*_PROXY_VARIABLES, *map(str.lower, _PROXY_VARIABLES), *_BUNDLE_VARIABLES, "SSL_CERT_DIR")
+"""Every variable that this module reads."""
+
+_PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
+_MIN_SYSTEM_AUTHORITIES = 50
+"""A folder with fewer certificates than this holds only additions, and not the system's whole set."""
 
 
 def proxy_for(url: httpx.URL, env: dict[str, str]) -> httpx.URL | None:
-    if is_loopback(url.host) or _exempt(url, env.get("no_proxy") or env.get("NO_PROXY", "")):
+    """Return the proxy through which to reach a URL, or None for a direct connection."""
+    no_proxy = env.get("no_proxy") or env.get("NO_PROXY", "")
+    if is_loopback(url.host) or _is_exempt(url, no_proxy):
         return None
     for name in (f"{url.scheme}_proxy", f"{url.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY"):
         if value := env.get(name, "").strip():
-            with contextlib.suppress(httpx.InvalidURL, UnicodeError):
-                found = httpx.URL(value if "://" in value else f"http://{value}")
-                known = found.scheme in ("http", "https", "socks5", "socks5h")
-                if known and found.host and (found.port or 0) < 1 << 16:
-                    return found
-            raise ConfigError(f"${name} must look like http://host:port, https://… or socks5://…; correct it")
+            return _parse_proxy(name, value)
     return None
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host name or address means this machine."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -39,7 +44,22 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def _exempt(url: httpx.URL, no_proxy: str) -> bool:
+def ssl_context(env: dict[str, str]) -> ssl.SSLContext:
+    """Return a TLS context that trusts the authorities that the variables name, or the system's if none is set."""
+    bundles = {env[name]: name for name in reversed(_BUNDLE_VARIABLES) if env.get(name)}
+    return _build_context(tuple(bundles.items()), env.get("SSL_CERT_DIR", ""))
+
+
+def _parse_proxy(variable: str, value: str) -> httpx.URL:
+    with contextlib.suppress(httpx.InvalidURL, UnicodeError):
+        url = httpx.URL(value if "://" in value else f"http://{value}")
+        if url.scheme in _PROXY_SCHEMES and url.host and (url.port or 0) < 1 << 16:
+            return url
+    raise ConfigError(f"${variable} must look like http://host:port, https://… or socks5://…; correct it")
+
+
+def _is_exempt(url: httpx.URL, no_proxy: str) -> bool:
+    """Return whether NO_PROXY covers a URL, by its network, its domain or `*`."""
     port = url.port or (443 if url.scheme == "https" else 80)
     for entry in no_proxy.lower().replace(",", " ").split():
         name = re.sub(r"^\w+://|[\[\]]", "", entry.removesuffix(f":{port}"))
@@ -51,41 +71,45 @@ def _exempt(url: httpx.URL, no_proxy: str) -> bool:
     return False
 
 
-def ssl_context(env: dict[str, str]) -> ssl.SSLContext:
-    """The authorities that the variables name; with none set, the system's."""
-    bundles = {env[name]: name for name in reversed(_BUNDLES) if env.get(name)}
-    return _context(tuple(bundles.items()), env.get("SSL_CERT_DIR", ""))
-
-
 @functools.lru_cache(8)
-def _context(bundles: tuple[tuple[str, str], ...], folders: str) -> ssl.SSLContext:
+def _build_context(bundles: tuple[tuple[str, str], ...], folders: str) -> ssl.SSLContext:
+    """Build a context from bundles, each a path with the variable that named it, and colon-separated folders."""
     # Not create_default_context, which reads this process's environment.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     for path, variable in bundles:
-        try:
-            context.load_verify_locations(path)
-        except (OSError, ValueError) as error:
-            cause = "it holds no PEM certificate" if os.path.isfile(path) else "there is no such file"
-            cause = "it cannot be read" if isinstance(error, PermissionError) else cause
-            raise ConfigError(f"${variable} names {path}, but {cause}; correct it or unset it") from None
+        _load_bundle(context, path, variable)
     if not bundles and not folders:
         system = ssl.get_default_verify_paths()
         folders = f"{system.openssl_capath}:/etc/ssl/certs"
-        # An indexed folder is read as needed. A bundle is loaded whole, which takes 2 MB and 30 ms.
-        if not any(map(_is_indexed, folders.split(":"))):
+        # Prefer a hashed folder, which is read as needed. A bundle is loaded whole, which takes 2 MB and 30 ms.
+        if not any(map(_holds_system_authorities, folders.split(":"))):
             import certifi
 
             context.load_verify_locations(certifi.where())
             with contextlib.suppress(OSError):
                 context.load_verify_locations(system.openssl_cafile)
-    for folder in filter(os.path.isdir, folders.split(":")):
-        context.load_verify_locations(capath=folder)
+    for folder in folders.split(":"):
+        if os.path.isdir(folder):
+            context.load_verify_locations(capath=folder)
     return context
 
 
-def _is_indexed(folder: str) -> bool:
-    """Whether it names a full set of authorities by their hashes, and not just a few that were added."""
+def _load_bundle(context: ssl.SSLContext, path: str, variable: str) -> None:
     try:
-        return sum(name.endswith(".0") for name in os.listdir(folder)) >= _FULL_SET
+        context.load_verify_locations(path)
+    except (OSError, ValueError) as error:
+        if isinstance(error, PermissionError):
+            cause = "it cannot be read"
+        elif os.path.isfile(path):
+            cause = "it holds no PEM certificate"
+        else:
+            cause = "there is no such file"
+        raise ConfigError(f"${variable} names {path}, but {cause}; correct it or unset it") from None
+
+
+def _holds_system_authorities(folder: str) -> bool:
+    """Return whether a folder has a full set of certificates under their hashed names, which end in `.0`."""
+    try:
+        return sum(name.endswith(".0") for name in os.listdir(folder)) >= _MIN_SYSTEM_AUTHORITIES
     except OSError:
         return False

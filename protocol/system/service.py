@@ -1,7 +1,8 @@
-"""How the service and the commands that start and stop it find each other.
+"""The files through which the service and the commands that start and stop it find each other.
 
-supervisord and the supervisor actor each hold a POSIX lock in the runtime directory. The kernel names a
-lock's holder and drops it at any death, so there is no pid file to go stale.
+supervisord and the supervisor actor each hold a POSIX lock in the runtime directory. The kernel names a lock's holder
+and drops the lock when that dies, so there is no pid file to go stale. A note is a small file there, which tells the
+commands why the service ended.
 """
 
 import fcntl
@@ -12,22 +13,24 @@ import sys
 from protocol.errors import ConfigError
 from protocol.system import paths
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # The commands import this module at start, and `typing` is slow to import.
 if TYPE_CHECKING:
     import subprocess
 
 SUPERVISORD = "supervisord.lock"
 SUPERVISOR = "supervisor.lock"
 FAILURE = "failure"
-"""Why the last start failed."""
+"""The note that says why the last start failed."""
 STOPPED = "stopped"
-"""There if the service ended because it was told to."""
+"""The note that exists if the service ended because it was told to."""
 
 SUPERVISORD_COMMAND = [sys.executable, "-I", "-m", "actors.supervisor.supervisord"]
 _FLOCK = struct.Struct("hhqqi4x")
+"""C's `struct flock`: type, whence, start, length and pid."""
 
 
 def open_lock(name: str) -> int:
+    """Open a lock file without locking it, and first make sure that the runtime directory is the user's alone."""
     directory = paths.runtime()
     try:
         info = os.stat(paths.make_private_dir(directory))
@@ -44,27 +47,32 @@ def open_lock(name: str) -> int:
 
 
 def lock_holder(name: str) -> int | None:
-    """Who holds a lock. Never ask about your own: closing any descriptor of the file would drop it."""
+    """Return the pid of the process that holds a lock, or None.
+
+    A process must never ask about a lock of its own, because closing any descriptor of the file drops that lock.
+    """
     try:
         fd = os.open(paths.runtime(name), os.O_RDONLY)
     except OSError:
         return None
     try:
-        kind, _, _, _, pid = _FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)))
+        answer = fcntl.fcntl(fd, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
     finally:
         os.close(fd)
-    # The pid is 0 for a holder in another pid namespace.
-    return int(pid) if kind != fcntl.F_UNLCK and pid > 0 else None
+    lock_type, _, _, _, pid = _FLOCK.unpack(answer)
+    if lock_type == fcntl.F_UNLCK or pid <= 0:  # The pid is 0 for a holder in another pid namespace.
+        return None
+    return int(pid)
 
 
 def launch() -> "subprocess.Popen[bytes]":
-    """Start supervisord apart from the caller's terminal and pipes."""
+    """Start supervisord, detached from the caller's terminal and pipes."""
     import subprocess
 
-    for note in (FAILURE, STOPPED):
-        remove_file(note)
+    remove_file(FAILURE)
+    remove_file(STOPPED)
     null = subprocess.DEVNULL
-    with open(os.open(paths.runtime("start.log"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as log:
+    with open(_create("start.log"), "wb") as log:
         return subprocess.Popen(SUPERVISORD_COMMAND, stdin=null, stdout=null, stderr=log, start_new_session=True)
 
 
@@ -72,29 +80,37 @@ def remove_sockets() -> None:
     """Remove the sockets of a service that has ended, and the links to them."""
     for name in ("9p", "bus", "events"):
         remove_file(name)
-    for link in (paths.short_link(), os.path.join(os.environ.get("NAMESPACE") or paths.runtime(), "ollie")):
+    plan9_link = os.path.join(os.environ.get("NAMESPACE") or paths.runtime(), "ollie")
+    for link in (paths.short_link(), plan9_link):
         if os.path.islink(link) and os.path.realpath(link).startswith(os.path.realpath(paths.runtime())):
             os.unlink(link)
 
 
-def write_note(note: str, text: str = "") -> None:
+def write_note(name: str, text: str = "") -> None:
+    """Write a note for the commands. A failure is only printed, since the service is ending anyway."""
     try:
-        with open(os.open(paths.runtime(note), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        with open(_create(name), "wb") as file:
             file.write(text.encode("utf-8", "replace"))
     except OSError as error:
         print(f"cannot write {error.filename}: {error.strerror}", file=sys.stderr)
 
 
-def read_note(note: str) -> str | None:
+def read_note(name: str) -> str | None:
+    """Return the text of a note, or None if there is none."""
     try:
-        with open(paths.runtime(note), encoding="utf-8", errors="replace") as file:
+        with open(paths.runtime(name), encoding="utf-8", errors="replace") as file:
             return file.read()
     except OSError:
         return None
 
 
-def remove_file(note: str) -> None:
+def remove_file(name: str) -> None:
+    """Remove a note or a socket from the runtime directory, if it is there."""
     try:  # noqa: SIM105 (contextlib is slow to import)
-        os.unlink(paths.runtime(note))
+        os.unlink(paths.runtime(name))
     except OSError:
         pass
+
+
+def _create(name: str) -> int:
+    return os.open(paths.runtime(name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)

@@ -1,8 +1,8 @@
-"""The mark that every tool and all its descendants carry for good: a lowered hard RLIMIT_LOCKS.
+"""The marker that identifies a tool's processes: a lowered hard RLIMIT_LOCKS.
 
-Linux has ignored that limit since 2.4.25, children inherit it, and no unprivileged process can raise
-it. The service's tools use a band of values picked by its runtime directory, so that it can tell its
-own strays from another service's; within the band, each call has a value of its own.
+Linux has ignored that limit since 2.4.25, children inherit it, and no unprivileged process can raise it, so a tool and
+all its descendants carry the marker for good. A service uses a range of values that follows from its runtime
+directory, and can thus tell its own tools from another service's. Within the range, each call has a value of its own.
 """
 
 import functools
@@ -14,46 +14,60 @@ from protocol.system import linux, paths
 RLIMIT_LOCKS = 10
 RANGE_SIZE = 1 << 24
 _UNLIMITED = 1 << 62
+_EXIT_WAIT_MILLISECONDS = 1000
 
 
 def read(pid: int | str) -> int:
-    """A process's hard limit. Raises OSError if it is gone."""
+    """Return a process's marker, that is, its hard limit. Raises OSError if the process is gone."""
     with open(f"/proc/{pid}/limits", "rb", buffering=0) as file:
-        words = file.readall().partition(b"Max file locks")[2].split(None, 2)
-    if len(words) < 2:
+        row = file.readall().partition(b"Max file locks")[2]
+    columns = row.split(None, 2)
+    if len(columns) < 2:
         raise ProcessLookupError(pid)
-    return _UNLIMITED if words[1] == b"unlimited" else min(int(words[1]), _UNLIMITED)
+    hard_limit = columns[1]
+    if hard_limit == b"unlimited":
+        return _UNLIMITED
+    return min(int(hard_limit), _UNLIMITED)
 
 
 @functools.cache
 def own_limit() -> int:
-    """This process's own limit: whatever has a lower one is a tool."""
+    """Return this process's own hard limit. Any process with a lower one is a tool."""
     return read("self")
 
 
 def service_range() -> range:
-    """The values for this service's calls. They lie below its own, so a service can run inside a tool."""
-    top = own_limit() - zlib.crc32(os.fsencode(os.path.realpath(paths.runtime()))) * RANGE_SIZE
+    """Return the markers for this service's calls. They lie below its own limit, so a service can run inside a tool."""
+    index = zlib.crc32(os.fsencode(os.path.realpath(paths.runtime())))
+    top = own_limit() - index * RANGE_SIZE
     return range(top - RANGE_SIZE, top)
 
 
 def kill_marked() -> None:
-    """Kill every process that still carries this service's mark. For when no tool host is left to do it."""
-    import contextlib
+    """Kill every process that still carries one of this service's markers. This is for when no tool host is left."""
+    markers = service_range()
+    killed_any = True
+    while killed_any:  # A process may fork between the listing and its death.
+        killed_any = False
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            killed_any |= _kill_if_marked(int(pid), markers)
+
+
+def _kill_if_marked(pid: int, markers: range) -> bool:
+    """Kill a live process if it has one of these markers, and return whether it then ended."""
     import select
     import signal
 
-    ours, found = service_range(), True
-    while found:
-        found = False
-        for pid in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError):
-                if read(pid) not in ours:
-                    continue
-                with open(linux.pidfd_open(int(pid)), "rb", buffering=0) as process:
-                    # Look again now that the pid cannot change hands. A zombie's pidfd is readable.
-                    ended = select.poll()
-                    ended.register(process, select.POLLIN)
-                    if read(pid) in ours and not ended.poll(0):
-                        linux.pidfd_send_signal(process.fileno(), signal.SIGKILL)
-                        found |= bool(ended.poll(1000))
+    try:
+        if read(pid) not in markers:
+            return False
+        with open(linux.pidfd_open(pid), "rb", buffering=0) as pidfd:
+            exit_poll = select.poll()
+            exit_poll.register(pidfd, select.POLLIN)
+            # Check again, now that the pidfd pins the process. The pidfd of a zombie is readable at once.
+            if read(pid) not in markers or exit_poll.poll(0):
+                return False
+            linux.pidfd_send_signal(pidfd.fileno(), signal.SIGKILL)
+            return bool(exit_poll.poll(_EXIT_WAIT_MILLISECONDS))
+    except OSError:
+        return False

@@ -1,11 +1,11 @@
-"""How a tool reaches the file tree: through a socket that it inherits, and that is its identity.
+"""The socket through which a tool reaches the file tree. The tool inherits it, and it is the tool's identity.
 
-For each connection the tool sends one end of a new socket pair through this door, and its tool host
-relays that to the gateway. It takes no `socket()` call, which older kernels' sandboxes must refuse, it
-works on a remote host, and the door shuts when the call ends.
+For each connection, the tool sends one end of a new socket pair over the inherited socket, and its tool host relays
+that to the gateway. This needs no `socket()` call, which the sandbox must refuse on older kernels. It also works on a
+remote host, and the access ends with the call.
 """
 
-import _socket
+import _socket  # `socket` is slow to import.
 import os
 import stat
 import sys
@@ -14,21 +14,17 @@ from protocol.errors import OllieError
 from protocol.system import linux
 
 FD = 100
-"""Clear of the numbers that shell scripts redirect."""
+"""The inherited socket's descriptor, well clear of the numbers that shell scripts redirect."""
 ADDRESS = f"fd:{FD}"
 RESIDENT_FD = FD + 1
-"""A call's line to its tool's resident, if it has one."""
-_PIDFD_GETFD = 438
+"""The descriptor of a call's connection to its tool's resident, if it has one."""
 
 
 def connect() -> _socket.socket:
+    """Return a new 9P connection to the tree, with the rights of the agent whose call this is."""
     ours, theirs = _socket.socketpair()
     try:
-        door = _socket.socket(fileno=os.dup(FD) if _is_socket(FD) else _borrow())
-        try:
-            door.sendmsg([b"9"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, theirs.fileno().to_bytes(4, sys.byteorder))])
-        finally:
-            door.close()
+        _send_to_host(theirs)
     except OSError:
         ours.close()
         raise OllieError(
@@ -40,6 +36,16 @@ def connect() -> _socket.socket:
     return ours
 
 
+def _send_to_host(connection: _socket.socket) -> None:
+    fd = os.dup(FD) if _is_socket(FD) else _copy_from_first_process()
+    host = _socket.socket(fileno=fd)
+    try:
+        rights = connection.fileno().to_bytes(4, sys.byteorder)
+        host.sendmsg([b"9"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+    finally:
+        host.close()
+
+
 def _is_socket(fd: int) -> bool:
     try:
         return stat.S_ISSOCK(os.fstat(fd).st_mode)
@@ -47,14 +53,10 @@ def _is_socket(fd: int) -> bool:
         return False
 
 
-def _borrow() -> int:
-    """Many languages close a child's descriptors. The session's leader is the tool's first process."""
-    import ctypes
-
+def _copy_from_first_process() -> int:
+    """Copy the socket from the tool's first process, the session leader. Many languages close it in their children."""
     leader = linux.pidfd_open(os.getsid(0))
     try:
-        if (fd := int(ctypes.CDLL(None).syscall(_PIDFD_GETFD, leader, FD, 0))) < 0:
-            raise PermissionError
-        return fd
+        return linux.pidfd_getfd(leader, FD)
     finally:
         os.close(leader)

@@ -31,7 +31,7 @@ def test_sequences_go_whole_and_text_stays():
 
 
 @given(awkward, st.integers(2, 40))
-def test_brief_is_one_line_within_its_width(given, width):
+def test_truncate_line_is_one_line_within_its_width(given, width):
     assert len(text.truncate_line(given, width)) <= width and len(text.truncate_line(given, width).splitlines()) <= 1
 
 

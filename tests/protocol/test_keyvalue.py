@@ -62,11 +62,11 @@ def test_awkward_requests(text, wanted):
 
 
 @pytest.mark.parametrize(
-    ("text", "cure"),
+    ("text", "remedy"),
     [("nmae=x", "did you mean name"), ("name=a name=b", "twice"), ("name=a b", "quote"), ("name='a", "quote")],
 )
-def test_an_error_names_the_cure(text, cure):
-    with pytest.raises(OllieError, match=cure):
+def test_an_error_names_the_cure(text, remedy):
+    with pytest.raises(OllieError, match=remedy):
         keyvalue.parse(text, ["name"])
 
 
