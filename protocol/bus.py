@@ -191,6 +191,8 @@ class Bus:
             body = msgspec.Raw(wire.encode(result))
             answer = Envelope(EnvelopeKind.ANSWER, envelope.peer, envelope.ref, body=body)
         except OllieError as error:
+            if envelope.kind is EnvelopeKind.TELL:  # Nobody waits for an answer, so only the log can report it.
+                log.warning("%s from %s failed: %s", envelope.name, envelope.peer, error)
             answer = wire.error_envelope(envelope.peer, envelope.ref, error)
         except Exception as error:
             log.exception("%s failed", envelope.name)
