@@ -39,7 +39,7 @@ def bring_sessions(world, stored):
 
 def test_every_kind_of_record_has_a_sample():
     journals = Path(__file__).parent.glob("**/stored/**/*.jsonl")
-    found = {type(journal_file.parse(line)) for file in journals for line in file.read_bytes().splitlines()}
+    found = {type(journal_file.parse_record(line)) for file in journals for line in file.read_bytes().splitlines()}
     assert set(typing.get_args(AnyRecord)) - found == set()
 
 

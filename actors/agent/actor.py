@@ -1,203 +1,343 @@
-"""Puts an agent together, and answers the requests about its work."""
+"""The agent actor's entry point, and its handlers for the requests about prompts, turns and settings."""
 
 import asyncio
-from typing import Any
 
 import msgspec
 
 from actors import hosts
-from actors.agent import turn_config
 from actors.agent.approvals import Approvals
+from actors.agent.background import BackgroundWatcher
+from actors.agent.blocks import PartialBlocks, new_block
 from actors.agent.compaction import Compactor
-from actors.agent.instructions import Guide
-from actors.agent.store import Ledger
+from actors.agent.events import AgentEvents, ChangeNotifier
+from actors.agent.fork import ForkHandler
+from actors.agent.instructions import InstructionInjector
+from actors.agent.model import ModelCaller
+from actors.agent.phase import PhaseTracker
+from actors.agent.store import AgentStore
 from actors.agent.subagents import Subagents
-from actors.agent.tool_calls import Background, Calls
-from actors.agent.transcript import Transcript
-from actors.agent.turn_config import Outfitter
-from actors.agent.undo import Undo
-from actors.agent.worker import Worker
-from actors.journal import records, settings
+from actors.agent.tool_calls import ToolCallRunner
+from actors.agent.transcript import TranscriptReader
+from actors.agent.turn import TurnLoop
+from actors.agent.turn_config import TurnConfigLoader, build_system_prompt, select_tools
+from actors.agent.undo import UndoHandler
+from actors.agent.worker import TurnWorker
+from actors.journal import records
+from actors.journal.settings import Settings, changed, effective_profile, to_cfg
+from actors.journal.state import AgentState
 from protocol.bus import Bus, handles
 from protocol.config import backends
 from protocol.errors import OllieError, did_you_mean
-from protocol.messages import agent as m
 from protocol.messages import host_address, session_address
+from protocol.messages.agent import (
+    Clear,
+    Compact,
+    Configure,
+    ListModels,
+    LoadTools,
+    QueuePrompt,
+    ReadPlan,
+    ReadSettings,
+    ReadState,
+    ReadStats,
+    ReadTotals,
+    SessionChanged,
+    StopTurn,
+    SystemPrompt,
+    Totals,
+    WithdrawPrompt,
+    WritePlan,
+)
 from protocol.messages.session import GetSessionStatus, OwnerPrompted
 from protocol.messages.toolhost import Tool
 from protocol.text import truncate_line
 
-# The owner's view of an agent's settings, and changes to them.
+
+async def main(bus: Bus) -> None:
+    """Load the agent's journal, build its parts, start its tasks, and serve requests."""
+    _, session_id, agent_id = bus.address.split("/")
+
+    # The state, and what writes and announces its changes.
+    state = AgentState()
+    changes = ChangeNotifier()
+    events = AgentEvents(bus, session_id, agent_id, state=state)
+    partials = PartialBlocks(state, changes)
+    store = AgentStore(session_id, agent_id, state=state, partials=partials, events=events, changes=changes)
+    store.load()
+
+    session = await bus.ask(session_address(session_id), GetSessionStatus())
+    if not state.settings.cwd:  # The line with the settings is damaged.
+        state.settings = msgspec.structs.replace(state.settings, cwd=session.cwd)
+    host = host_address(session.remote)
+
+    # The parts of a turn.
+    context_lock = asyncio.Lock()  # Held to start a turn, and to compact, clear or rewind the context.
+    phase = PhaseTracker(events, changes, session.paused)
+    config_loader = TurnConfigLoader(bus, store)
+    instructions = InstructionInjector(bus, store, config_loader)
+    model = ModelCaller(store, partials)
+    compactor = Compactor(bus, store, model=model, context_lock=context_lock)
+    approvals = Approvals(bus, store, events=events, changes=changes)
+    subagents = Subagents(bus, store, partials=partials, events=events, config_loader=config_loader)
+    tool_calls = ToolCallRunner(bus, store, approvals=approvals, subagents=subagents, host=host)
+    turn_loop = TurnLoop(
+        bus,
+        store,
+        phase=phase,
+        config_loader=config_loader,
+        instructions=instructions,
+        compactor=compactor,
+        model=model,
+        tool_calls=tool_calls,
+        subagents=subagents,
+    )
+
+    # The two tasks that run for as long as the process does.
+    worker = TurnWorker(
+        bus,
+        store,
+        partials=partials,
+        events=events,
+        changes=changes,
+        phase=phase,
+        config_loader=config_loader,
+        tool_calls=tool_calls,
+        turn_loop=turn_loop,
+        context_lock=context_lock,
+    )
+    background = BackgroundWatcher(bus, store, events=events, changes=changes, subagents=subagents, host=host)
+    bus.spawn(worker.run())
+    bus.spawn(background.run())
+
+    agent = AgentHandler(
+        bus, store, phase=phase, config_loader=config_loader, compactor=compactor, subagents=subagents, worker=worker
+    )
+    await bus.serve(
+        agent,
+        approvals,
+        subagents,
+        instructions,
+        SettingsHandler(bus, store, config_loader),
+        TranscriptReader(store, partials, changes),
+        UndoHandler(bus, store, config_loader=config_loader, worker=worker),
+        ForkHandler(store, config_loader),
+        busy=lambda: worker.busy or bool(approvals.pending),
+        short_lived=lambda: session.has_caller,
+    )
 
 
-class Controls:
-    def __init__(self, bus: Bus, ledger: Ledger, outfitter: Outfitter) -> None:
-        self._bus, self._ledger, self._state, self._outfitter = bus, ledger, ledger.state, outfitter
+class AgentHandler:
+    """Answers the requests about an agent's work: its queue, its turn, its context, its plan and its statistics."""
 
-    def _adopt(self, new: settings.Settings, **fields: Any) -> None:
-        new = msgspec.structs.replace(new, **fields)
-        if new != self._state.settings:
-            self._ledger.write(records.Configured(new), sync=True)
-
-    @handles
-    async def read(self, request: m.ReadSettings) -> dict[str, str]:
-        environment = (await self._outfitter.brief()).environment
-        return settings.shown(self._state.settings, environment)
-
-    @handles
-    async def configure(self, request: m.Configure) -> None:
-        session, here = await self._outfitter.brief(), self._state.settings.cwd
-        wanted = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, here)
-        self._adopt(settings.changed(self._state.settings, wanted, session.environment))
-
-    @handles
-    async def system_prompt(self, request: m.SystemPrompt) -> str:
-        offer = await self._outfitter.offer(await self._outfitter.brief())
-        if request.text:
-            self._adopt(self._state.settings, system=request.text)
-        profile = settings.effective(self._state.settings)
-        return turn_config.system_prompt(self._state.settings, profile, turn_config.loaded(profile, offer))
-
-    @handles
-    async def load_tools(self, request: m.LoadTools) -> list[Tool]:
-        offer = await self._outfitter.offer(await self._outfitter.brief())
-        known = {*offer.tools, *offer.broken, *settings.effective(self._state.settings).auto_load}
-        for name in (*request.load, *request.unload):
-            if name in offer.broken and name in request.load:
-                raise OllieError(f"cannot load {name}: {offer.broken[name]}")
-            if name not in (offer.tools if name in request.load else known):
-                raise OllieError(f"invalid tool {truncate_line(name, 64)!r}; {did_you_mean(name, list(offer.tools))}")
-        changes = dict.fromkeys(request.load, True) | dict.fromkeys(request.unload, False)
-        self._adopt(self._state.settings, tools=self._state.settings.tools | changes)
-        return list(turn_config.loaded(settings.effective(self._state.settings), offer).values())
-
-    @handles
-    async def list_models(self, request: m.ListModels) -> list[tuple[str, str, int | None]]:
-        session = await self._outfitter.brief()
-        backend = backends.choose(settings.effective(self._state.settings).backend, session.environment)
-        client = self._outfitter.client(backend, session)
-        return [(model.name, backend.name, model.window) for model in await client.models()]
-
-
-class Agent:
-    def __init__(self, bus: Bus, ledger: Ledger, outfitter: Outfitter, calls: Calls, paused: bool) -> None:
-        self._bus, self._ledger, self._state = bus, ledger, ledger.state
-        self.outfitter, self._subagents = outfitter, calls.subagents
-        self._compactor = Compactor(bus, ledger)
+    def __init__(
+        self,
+        bus: Bus,
+        store: AgentStore,
+        *,
+        phase: PhaseTracker,
+        config_loader: TurnConfigLoader,
+        compactor: Compactor,
+        subagents: Subagents,
+        worker: TurnWorker,
+    ) -> None:
+        self._bus = bus
+        self._store = store
+        self._state = store.state
+        self._phase = phase
+        self._config_loader = config_loader
+        self._compactor = compactor
+        self._subagents = subagents
+        self._worker = worker
         self._compactions: set[asyncio.Task[str]] = set()
-        self.worker = Worker(bus, ledger, self.outfitter, self._compactor, calls, paused)
 
     @handles
-    async def queue(self, request: m.QueuePrompt) -> None:
+    async def queue_prompt(self, request: QueuePrompt) -> None:
+        """Add a prompt to the queue, and return once it is on disk. The worker takes it from there."""
         if request.id in self._state.prompts:
-            self._ledger.file.sync()  # An earlier life may have died between its write and its sync.
+            self._store.journal.sync()  # An earlier process may have died between its write and its sync.
             return
         if len(self._state.queue) >= self._bus.limits.queued_prompts:
             raise OllieError(
                 f"too many prompts are waiting ({len(self._state.queue)}); let some run, "
                 "or raise `queued_prompts` in ollie.conf"
             )
-        fields = msgspec.structs.asdict(request)
-        self._ledger.write(records.Queued(fields.pop("id"), **fields), sync=True)
+
+        record = records.PromptQueued(
+            prompt=request.id,
+            text=request.text,
+            yolo=request.yolo,
+            steer=request.steer,
+            unattended=request.unattended,
+            sender=request.sender,
+            preface=request.preface,
+            images=request.images,
+        )
+        self._store.write(record, sync=True)
         if not request.sender:
-            self._bus.tell(session_address(self._ledger.session), OwnerPrompted(self._ledger.agent))
+            self._bus.tell(session_address(self._store.session_id), OwnerPrompted(self._store.agent_id))
 
     @handles
-    async def withdraw(self, request: m.WithdrawPrompt) -> str:
-        if request.id not in self._state.requests:
+    async def withdraw_prompt(self, request: WithdrawPrompt) -> str:
+        """Take the oldest prompt out of the queue and return its text, or "" if the queue is empty."""
+        if request.id not in self._state.handled_requests:
             if not self._state.queue:
                 return ""
-            self._ledger.write(records.Withdrawn(next(iter(self._state.queue)), request.id), sync=True)
-        return self._ledger.queued(self._state.requests[request.id]).text
+            oldest = next(iter(self._state.queue))
+            self._store.write(records.PromptWithdrawn(oldest, request.id), sync=True)
+        prompt_id = self._state.handled_requests[request.id]
+        return self._store.read_prompt(prompt_id).text
 
     @handles
-    async def stop(self, request: m.StopTurn) -> None:
-        wanted, turn = self._state.requests.get(request.id, request.prompt), self._state.turn
-        if wanted and wanted not in self._state.prompts:
+    async def stop_turn(self, request: StopTurn) -> None:
+        """Stop one prompt, running or queued. With none named, stop the turn, compactions and all sub-agents."""
+        # A request that is delivered again applies to the same prompt, and so cannot stop the next turn.
+        prompt_id = self._state.handled_requests.get(request.id, request.prompt)
+        if prompt_id and prompt_id not in self._state.prompts:
             raise OllieError("invalid use of stop: no prompt has that id; plain `stop` ends the running turn")
+
         if not request.prompt:
             for compaction in self._compactions:
                 compaction.cancel()
-        if wanted in self._state.queue:
-            self._ledger.write(records.Withdrawn(wanted, request.id), sync=True)
-        elif turn and wanted in ("", turn.prompt.id):
-            await self.worker.stop(request.id)
-        if not wanted:  # Those of background calls are still there.
-            await self._subagents.settle(*self._state.procs)
+
+        turn = self._state.turn
+        if prompt_id in self._state.queue:
+            self._store.write(records.PromptWithdrawn(prompt_id, request.id), sync=True)
+        elif turn and prompt_id in ("", turn.prompt.id):
+            await self._worker.stop_turn(request.id)
+
+        if not prompt_id:  # The sub-agents of background calls have outlived the turn.
+            await self._subagents.stop(*self._state.procs)
 
     @handles
-    async def read_totals(self, request: m.ReadTotals) -> m.Totals:
-        return self._state.totals
+    async def clear(self, request: Clear) -> None:
+        """Empty the model's context. The transcript stays."""
+        async with self._worker.between_turns("clear"):
+            note = new_block(self._state, "info", "The model's context was cleared.")
+            self._store.write(records.ContextCompacted(blocks=[note]), sync=True)
 
     @handles
-    async def clear(self, request: m.Clear) -> None:
-        async with self.worker.between_turns("clear"):
-            note = self._ledger.block("info", "The model's context was cleared.")
-            self._ledger.write(records.Compacted(blocks=[note]), sync=True)
-
-    @handles
-    async def compact(self, request: m.Compact) -> str:
-        """Prompts wait for this, so `stop` must reach it."""
-        self._compactions.add(work := asyncio.create_task(self._compactor.on_request(await self.outfitter.gather())))
+    async def compact(self, request: Compact) -> str:
+        """Compact the context now. Prompts wait for this, so it runs in a task that `stop` can cancel."""
+        config = await self._config_loader.load()
+        compaction = asyncio.create_task(self._compactor.compact_now(config))
+        self._compactions.add(compaction)
         try:
-            await asyncio.wait([work])
+            await asyncio.wait([compaction])
         finally:
-            self._compactions.remove(work)
-            work.cancel()
-        if work.cancelled():
+            self._compactions.remove(compaction)
+            compaction.cancel()
+        if compaction.cancelled():
             raise OllieError("the compaction was stopped")
-        return work.result()
+        return compaction.result()
 
     @handles
-    async def refresh(self, request: m.SessionChanged) -> None:
+    async def on_session_changed(self, request: SessionChanged) -> None:
+        """Carry out a command that was given to the whole session, and follow its pausing and resuming."""
         if request.verb == "save":
-            self._ledger.file.sync()
+            self._store.journal.sync()
         elif request.verb == "invalidate":
-            self.outfitter.invalidate()
-        self.worker.paused = (await self._bus.ask(session_address(self._ledger.session), GetSessionStatus())).paused
-        self._ledger.announce()
-        await asyncio.sleep(0)  # The worker shows its new state before this is answered.
+            self._config_loader.invalidate_client()
+
+        session = await self._bus.ask(session_address(self._store.session_id), GetSessionStatus())
+        self._phase.set_session_paused(session.paused)
+        await asyncio.sleep(0)  # Let the worker show its new phase before this request is answered.
 
     @handles
-    async def read_plan(self, request: m.ReadPlan) -> str:
+    async def read_plan(self, request: ReadPlan) -> str:
+        """Return the agent's plan."""
         return self._state.plan
 
     @handles
-    async def write_plan(self, request: m.WritePlan) -> None:
-        self._ledger.write(records.Planned(request.text), sync=True)
+    async def write_plan(self, request: WritePlan) -> None:
+        """Replace the agent's plan. The model is shown it at the next turn or compaction."""
+        self._store.write(records.PlanWritten(request.text), sync=True)
 
     @handles
-    async def read_state(self, request: m.ReadState) -> str:
-        return self.worker.shown
+    async def read_state(self, request: ReadState) -> str:
+        """Return the word in the `state` file."""
+        return self._phase.current
 
     @handles
-    async def read_stats(self, request: m.ReadStats) -> dict[str, str]:
-        state, totals = self._state, self._state.totals
+    async def read_totals(self, request: ReadTotals) -> Totals:
+        """Return what the agent and its finished sub-agents have used."""
+        return self._state.totals
+
+    @handles
+    async def read_stats(self, request: ReadStats) -> dict[str, str]:
+        """Return the keys and values of the `stats` file."""
+        state = self._state
         stats = {
-            **totals.as_pairs(),
-            "ctxsz": state.context.size,
-            "window": self._compactor.window or state.window or "unknown",
-            "turns": state.turns,
-            "subagents": totals.agents,
+            **state.totals.as_pairs(),
+            "ctxsz": state.context.request_tokens,
+            "window": self._compactor.model_window or state.window or "unknown",
+            "turns": state.turn_count,
+            "subagents": state.totals.agents,
             "queued": len(state.queue),
         }
         return {key: str(value) for key, value in stats.items()}
 
 
-async def main(bus: Bus) -> None:
-    _, session, id = bus.address.split("/")
-    ledger = Ledger(bus, session, id)
-    standing = await bus.ask(session_address(session), GetSessionStatus())
-    if not ledger.state.settings.cwd:  # The line with the settings is damaged.
-        ledger.state.settings = msgspec.structs.replace(ledger.state.settings, cwd=standing.cwd)
-    host, approvals = host_address(standing.remote), Approvals(bus, ledger)
-    outfitter = Outfitter(bus, ledger)
-    subagents = Subagents(bus, ledger, outfitter)
-    agent = Agent(bus, ledger, outfitter, Calls(bus, ledger, approvals, subagents, host), standing.paused)
-    bus.spawn(agent.worker.work())
-    bus.spawn(Background(bus, ledger, subagents, host).watch())
-    files = Controls(bus, ledger, outfitter), Transcript(ledger), Guide(bus, ledger, outfitter)
-    parts = agent, approvals, subagents, *files, Undo(bus, ledger, outfitter, agent.worker)
-    await bus.serve(
-        *parts, busy=lambda: agent.worker.busy or bool(approvals.waiting), short_lived=lambda: standing.has_caller
-    )
+class SettingsHandler:
+    """Answers the requests that read and change an agent's settings, system prompt and tools."""
+
+    def __init__(self, bus: Bus, store: AgentStore, config_loader: TurnConfigLoader) -> None:
+        self._bus = bus
+        self._store = store
+        self._state = store.state
+        self._config_loader = config_loader
+
+    @handles
+    async def read_settings(self, request: ReadSettings) -> dict[str, str]:
+        """Return the keys and values of the `cfg` file."""
+        session = await self._config_loader.fetch_environment()
+        return to_cfg(self._state.settings, session.environment)
+
+    @handles
+    async def configure(self, request: Configure) -> None:
+        """Apply a write to the `cfg` file, wholly or not at all."""
+        session = await self._config_loader.fetch_environment()
+        cwd = self._state.settings.cwd
+        cfg = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, cwd)
+        self._save(changed(self._state.settings, cfg, session.environment))
+
+    @handles
+    async def system_prompt(self, request: SystemPrompt) -> str:
+        """Replace the system prompt if a text is given, and return the whole of it as the model gets it."""
+        session = await self._config_loader.fetch_environment()
+        tool_list = await self._config_loader.fetch_tools(session)
+        if request.text:
+            self._save(msgspec.structs.replace(self._state.settings, system=request.text))
+        profile = effective_profile(self._state.settings)
+        return build_system_prompt(self._state.settings, profile, select_tools(profile, tool_list))
+
+    @handles
+    async def load_tools(self, request: LoadTools) -> list[Tool]:
+        """Load and unload tools, and return those that the agent then has."""
+        session = await self._config_loader.fetch_environment()
+        tool_list = await self._config_loader.fetch_tools(session)
+
+        # A tool can be unloaded even if it is broken or no longer exists.
+        unloadable = {*tool_list.tools, *tool_list.broken, *effective_profile(self._state.settings).auto_load}
+        for name in (*request.load, *request.unload):
+            if name in request.load and name in tool_list.broken:
+                raise OllieError(f"cannot load {name}: {tool_list.broken[name]}")
+            valid_names = tool_list.tools if name in request.load else unloadable
+            if name not in valid_names:
+                suggestion = did_you_mean(name, list(tool_list.tools))
+                raise OllieError(f"invalid tool {truncate_line(name, 64)!r}; {suggestion}")
+
+        changes = dict.fromkeys(request.load, True) | dict.fromkeys(request.unload, False)
+        self._save(msgspec.structs.replace(self._state.settings, tools=self._state.settings.tools | changes))
+        return list(select_tools(effective_profile(self._state.settings), tool_list).values())
+
+    @handles
+    async def list_models(self, request: ListModels) -> list[tuple[str, str, int | None]]:
+        """List the models of the agent's backend."""
+        session = await self._config_loader.fetch_environment()
+        backend = backends.choose(effective_profile(self._state.settings).backend, session.environment)
+        client = self._config_loader.get_client(backend, session)
+        return [(model.name, backend.name, model.window) for model in await client.models()]
+
+    def _save(self, settings: Settings) -> None:
+        if settings != self._state.settings:
+            self._store.write(records.SettingsChanged(settings), sync=True)

@@ -1,12 +1,22 @@
-"""Asks the owner before a call leaves the sandbox. The question and its answer are both journalled."""
+"""Asks the owner, or a bypass policy, before a tool call runs outside the sandbox.
+
+Both the request and its answer are journalled, so a restart neither loses an answer nor runs a call twice.
+"""
 
 import contextlib
+import json
+from typing import NamedTuple
+
+import msgspec
 
 from actors.agent import notifications
-from actors.agent.store import Ledger
-from actors.agent.turn_config import Kit
+from actors.agent.blocks import new_block
+from actors.agent.events import AgentEvents, ChangeNotifier
+from actors.agent.store import AgentStore
+from actors.agent.turn_config import TurnConfig
+from actors.backends.types import ToolCall
 from actors.journal import records
-from actors.journal.state import Approval
+from actors.journal.state import ApprovalState
 from protocol.bus import Bus, handles
 from protocol.config import bypass
 from protocol.errors import ConfigError, OllieError
@@ -15,101 +25,173 @@ from protocol.messages.agent import BypassRequest, IsUnattended, ListBypasses, R
 from protocol.messages.session import ReadPolicy
 from protocol.text import escape_controls
 
+_RUN_OPTIONS = ("bypass", "background", "timeout")
+"""The arguments that say how a call is run, and that any tool takes."""
+
+
+class _Decision(NamedTuple):
+    """An answer to a request for approval."""
+
+    approved: bool
+    reason: str
+
 
 class Approvals:
-    def __init__(self, bus: Bus, ledger: Ledger) -> None:
-        self._bus, self._ledger, self._state = bus, ledger, ledger.state
-        self.answered_earlier = {call for call, approval in self._state.approvals.items() if approval.answer}
-        """In an earlier life, which may have gone on to send the call."""
+    """One agent's requests for approval. A `call_id` here is the id of a call's block."""
+
+    def __init__(self, bus: Bus, store: AgentStore, *, events: AgentEvents, changes: ChangeNotifier) -> None:
+        self._bus = bus
+        self._store = store
+        self._state = store.state
+        self._events = events
+        self._changes = changes
+        self._answered_at_start = {call_id for call_id, approval in self._state.approvals.items() if approval.answer}
 
     @property
-    def waiting(self) -> list[Approval]:
+    def pending(self) -> list[ApprovalState]:
+        """The requests that have no answer yet."""
         return [approval for approval in self._state.approvals.values() if not approval.answer]
 
-    async def ask(self, call: str, name: str, command: str, kit: Kit) -> None:
-        """Put the question, unless an earlier life has. A policy may answer it, in any life."""
-        if call in self._state.approvals and self._state.approvals[call].answer:
-            return
-        verdict = await self._verdict(command, kit, sudo=kit.tools[name].sudo)
-        if call not in self._state.approvals:
-            cwd = f"{kit.remote}:{kit.caller.workspace.cwd}" if kit.remote else kit.caller.workspace.cwd
-            block = self._ledger.block("bypass", escape_controls(command), name=name, call=call)
-            await self._ledger.commit(records.Asked(cwd, blocks=[block]), sync=True)
-            self._ledger.publish("bypass.request", block.id, block.content, escape_controls(cwd))
-        if verdict and not (approval := self._state.approvals[call]).answer:
-            await self._ledger.commit(self._record(approval, *verdict), sync=True)
-            self._announce(approval)
+    def was_answered_before_restart(self, call_id: str) -> bool:
+        """Return whether an earlier process got the answer, and so may have gone on to send the call."""
+        return call_id in self._answered_at_start
 
-    async def answer(self, call: str, environment: dict[str, str]) -> records.Answered:
-        """Wait for it, with a notification on the owner's desktop if there is one."""
-        approval = self._state.approvals[call]
+    async def request(self, call_id: str, call: ToolCall, config: TurnConfig) -> None:
+        """Journal a request, unless an earlier process has, and answer it at once if the owner is not needed."""
+        if call_id in self._state.approvals and self._state.approvals[call_id].answer:
+            return
+        sudo = config.tools[call.name].sudo
+        command = _format_command(call, sudo)
+        decision = await self._decide_without_owner(command, config, sudo)
+
+        if call_id not in self._state.approvals:
+            cwd = config.caller.workspace.cwd
+            if config.remote:
+                cwd = f"{config.remote}:{cwd}"
+            block = new_block(self._state, "bypass", escape_controls(command), name=call.name, call=call_id)
+            await self._store.write_retrying(records.ApprovalRequested(cwd, blocks=[block]), sync=True)
+            self._events.publish("bypass.request", block.id, block.content, escape_controls(cwd))
+
+        if decision and not self._state.approvals[call_id].answer:
+            approval = self._state.approvals[call_id]
+            await self._store.write_retrying(self._build_answer(approval, decision), sync=True)
+            self._publish_answer(approval)
+
+    async def wait_for_answer(self, call_id: str, environment: dict[str, str]) -> records.ApprovalAnswered:
+        """Return a request's answer. While it has none, show a notification on the owner's desktop, if there is one."""
+        approval = self._state.approvals[call_id]
         if not approval.answer:
-            notice = self._bus.spawn(self._notify(approval, environment))
+            notification = self._bus.spawn(self._ask_on_desktop(approval, environment))
             try:
                 while not approval.answer:
-                    await self._ledger.news()
+                    await self._changes.wait_changed()
             finally:
-                notice.cancel()
+                notification.cancel()
         assert approval.answer
         return approval.answer
 
-    async def withdraw(self) -> None:
-        for approval in self.waiting:
-            await self._ledger.commit(self._record(approval, False, "the turn ended"))
-            self._announce(approval)
+    async def deny_pending(self) -> None:
+        """Deny the requests that have no answer, because their turn is ending."""
+        for approval in self.pending:
+            decision = _Decision(approved=False, reason="the turn ended")
+            await self._store.write_retrying(self._build_answer(approval, decision))
+            self._publish_answer(approval)
 
     @handles
-    async def list_waiting(self, request: ListBypasses) -> list[BypassRequest]:
+    async def list_pending(self, request: ListBypasses) -> list[BypassRequest]:
+        """List the requests that wait for the owner."""
         return [
-            BypassRequest(each.id, self._ledger.agent, escape_controls(each.cwd), each.command) for each in self.waiting
+            BypassRequest(
+                id=approval.id,
+                agent=self._store.agent_id,
+                cwd=escape_controls(approval.cwd),
+                command=approval.description,
+            )
+            for approval in self.pending
         ]
 
     @handles
     async def is_unattended(self, request: IsUnattended) -> bool:
-        return self._state.unattended(request.call)
+        """Return whether nobody can approve the work that a call starts."""
+        return self._state.is_unattended(request.call)
 
     @handles
     async def resolve(self, request: ResolveBypass) -> bool:
-        if request.id in self._state.requests:
+        """Record the owner's answer. Return False if the request that it names is not this agent's."""
+        if request.id in self._state.handled_requests:
             return True
         for approval in self._state.approvals.values():
-            if approval.id == request.bypass:
-                if approval.answer:
-                    raise OllieError(f"invalid answer: that request was already {_word(approval.answer.approved)}")
-                self._decide(approval, request.approved, request.reason or "by the owner", request.id)
-                return True
+            if approval.id != request.bypass:
+                continue
+            if approval.answer:
+                raise OllieError(f"invalid answer: that request was already {_answer_word(approval.answer.approved)}")
+            decision = _Decision(request.approved, request.reason or "by the owner")
+            self._save_owner_answer(approval, decision, request.id)
+            return True
         return False
 
-    async def _verdict(self, command: str, kit: Kit, sudo: bool) -> tuple[bool, str] | None:
-        if kit.caller.read_only:
-            return False, "this agent is read-only"
-        text = await self._bus.ask(session_address(self._ledger.session), ReadPolicy())
-        try:
-            verdict = bypass.decide(command, bypass.load(), bypass.parse("the session's policy", text))
-        except ConfigError as error:
-            await self._ledger.note("info", f"No policy applies until this is mended: {error}")
-            verdict = None
-        if verdict and not (sudo and verdict[0]):
-            return verdict[0], f"by the policy `{verdict[1]}`"
-        return (False, "nobody is there to ask") if self._state.turn and self._state.turn.unattended else None
+    async def _decide_without_owner(self, command: str, config: TurnConfig, sudo: bool) -> _Decision | None:
+        """Return the answer that the agent's rights or a policy dictate, or None if the owner must be asked."""
+        if config.caller.read_only:
+            return _Decision(approved=False, reason="this agent is read-only")
 
-    async def _notify(self, approval: Approval, environment: dict[str, str]) -> None:
-        approved = await notifications.ask(environment, approval.id, approval.command, escape_controls(approval.cwd))
+        session_policy = await self._bus.ask(session_address(self._store.session_id), ReadPolicy())
+        try:
+            match = bypass.decide(command, bypass.load(), bypass.parse("the session's policy", session_policy))
+        except ConfigError as error:
+            await self._store.write_note("info", f"No policy applies until this is mended: {error}")
+            match = None
+        if match:
+            allowed, pattern = match
+            if not (allowed and sudo):  # A policy can deny sudo, but only the owner can allow it.
+                return _Decision(allowed, f"by the policy `{pattern}`")
+
+        if self._state.turn and self._state.turn.unattended:
+            return _Decision(approved=False, reason="nobody is there to ask")
+        return None
+
+    async def _ask_on_desktop(self, approval: ApprovalState, environment: dict[str, str]) -> None:
+        cwd = escape_controls(approval.cwd)
+        approved = await notifications.ask_approval(environment, approval.id, approval.description, cwd)
         if approved is not None and not approval.answer:
             with contextlib.suppress(OllieError):
-                self._decide(approval, approved, "by the owner, on the desktop")
+                self._save_owner_answer(approval, _Decision(approved, "by the owner, on the desktop"))
 
-    def _decide(self, approval: Approval, approved: bool, reason: str, request: str = "") -> None:
-        self._ledger.write(self._record(approval, approved, reason, request), sync=True)
-        self._announce(approval)
+    def _save_owner_answer(self, approval: ApprovalState, decision: _Decision, request_id: str = "") -> None:
+        """Journal an answer, or raise DiskError. This never waits, so that of several answers only the first counts."""
+        self._store.write(self._build_answer(approval, decision, request_id), sync=True)
+        self._publish_answer(approval)
 
-    def _record(self, approval: Approval, approved: bool, reason: str, request: str = "") -> records.Answered:
-        block = self._ledger.block("bypass-resolved", f"{_word(approved)}: {reason}", call=approval.call)
-        return records.Answered(approved, request, blocks=[block])
+    def _build_answer(
+        self, approval: ApprovalState, decision: _Decision, request_id: str = ""
+    ) -> records.ApprovalAnswered:
+        text = f"{_answer_word(decision.approved)}: {decision.reason}"
+        block = new_block(self._state, "bypass-resolved", text, call=approval.call)
+        return records.ApprovalAnswered(decision.approved, request_id, blocks=[block])
 
-    def _announce(self, approval: Approval) -> None:
-        self._ledger.publish("bypass.resolved", approval.id, _word(bool(approval.answer and approval.answer.approved)))
+    def _publish_answer(self, approval: ApprovalState) -> None:
+        approved = bool(approval.answer and approval.answer.approved)
+        self._events.publish("bypass.resolved", approval.id, _answer_word(approved))
 
 
-def _word(approved: bool) -> str:
+def needs_approval(call: ToolCall, config: TurnConfig) -> bool:
+    """Return whether a valid call uses sudo, or asks to leave a sandbox."""
+    if config.tools[call.name].sudo:
+        return True
+    if config.caller.yolo:
+        return False
+    return msgspec.json.decode(call.arguments).get("bypass") in (True, "true", "True")
+
+
+def _format_command(call: ToolCall, sudo: bool) -> str:
+    """Return what a call runs: the command line of a shell call, or else the tool's name and its arguments as JSON."""
+    arguments = {name: value for name, value in msgspec.json.decode(call.arguments).items() if name not in _RUN_OPTIONS}
+    is_plain_shell = call.name == "shell" and not sudo and list(arguments) == ["cmd"]
+    if is_plain_shell and isinstance(arguments["cmd"], str):
+        return arguments["cmd"] or "''"
+    command = f"{call.name} {json.dumps(arguments, ensure_ascii=False)}"
+    return f"sudo {command}" if sudo else command
+
+
+def _answer_word(approved: bool) -> str:
     return "approved" if approved else "denied"

@@ -1,4 +1,8 @@
-"""Tells the model the rules, and the skills and tools that suit a prompt, without changing what it has seen."""
+"""Gives the model its instructions: the rules, and the skills and tools that suit a prompt.
+
+They go into `<context>` blocks at the end of the conversation, and not into the system prompt. So what the model has
+already seen never changes, and the provider's cache stays valid.
+"""
 
 import asyncio
 import contextlib
@@ -9,12 +13,15 @@ from collections.abc import Sequence
 
 import msgspec
 
-from actors.agent.store import Ledger
-from actors.agent.turn_config import Kit, Outfitter
+from actors.agent.blocks import new_block
+from actors.agent.store import AgentStore
+from actors.agent.turn_config import TurnConfig, TurnConfigLoader
 from actors.backends.types import AssistantMessage, Message, UserMessage
 from actors.journal import records
 from actors.journal.context import CHARS_PER_TOKEN
+from actors.journal.state import PROC_SENDER
 from actors.skills import matching
+from protocol.blocks import Block
 from protocol.bus import Bus, handles
 from protocol.config import embedding
 from protocol.errors import ConfigError, OllieError, did_you_mean
@@ -24,169 +31,214 @@ from protocol.messages.toolhost import Tool
 from protocol.text import truncate_line
 from protocol.wire import EnvelopeKind
 
-# The words in which rules, skills and hints reach the model. There is no I/O here.
+# These are shares of the usable window.
+_RULES_SHARE = 0.2
+_SKILLS_SHARE = 0.15
 
+_EMBEDDING_TIMEOUT_SECONDS = 5
 
-_OPENING = "<context>\n"
-_RULES = "<rules>\nThese replace any earlier rules. Follow them; where two files differ, the later one wins.\n"
+_CONTEXT_START = "<context>\n"
+_CONTEXT_END_TAG = re.compile(r"<(?=/context>)", re.IGNORECASE)
+_RULES_START = "<rules>\nThese replace any earlier rules. Follow them; where two files differ, the later one wins.\n"
 _NO_RULES = "<rules>\nThe earlier rules no longer apply.\n</rules>"
-_CUT = "\n[Cut to fit your context. Read the file for the rest.]"
-_CLOSING_TAG = re.compile(r"<(?=/context>)", re.IGNORECASE)
+_RULES_CUT_NOTE = "\n[Cut to fit your context. Read the file for the rest.]"
 
 
-def joined(parts: Sequence[str]) -> str:
-    text = "\n".join(filter(None, parts))
-    return text and f"{_OPENING}{text}\n</context>"
+class InstructionInjector:
+    """Adds instructions to an agent's context, and answers requests for its skills."""
 
+    def __init__(self, bus: Bus, store: AgentStore, config_loader: TurnConfigLoader) -> None:
+        self._bus = bus
+        self._store = store
+        self._state = store.state
+        self._config_loader = config_loader
 
-def rules_news(files: Sequence[Rules], room: int, messages: Sequence[Message]) -> str:
-    """The rules, unless they are the last that the model was given. They must come first in their block."""
-    latest = (
-        m.text for m in reversed(messages) if isinstance(m, UserMessage) and m.text.startswith(_OPENING + "<rules>")
-    )
-    last, wanted = next(latest, ""), _rules(files, room) or _NO_RULES
-    given = last.startswith(wanted, len(_OPENING)) if last else wanted == _NO_RULES
-    return "" if given else wanted
+    async def add_to_prompt(self, config: TurnConfig, usable_window: int, model_window: int | None) -> None:
+        """Put changed rules, matching skills and tool hints in front of the turn's prompt.
 
-
-def _rules(files: Sequence[Rules], room: int) -> str:
-    files = [file for file in files if file.text]
-    most = _fair_share([len(file.text) for file in files], room)
-    shown = "".join(
-        f"<file path={_quoted(file.path)}>\n{_inert(file.text[:most])}{_CUT * (len(file.text) > most)}\n</file>\n"
-        for file in files
-    )
-    return shown and f"{_RULES}{shown}</rules>"
-
-
-def _fair_share(sizes: list[int], room: int) -> int:
-    """The length to which the long ones must be cut for all to fit."""
-    for count, size in enumerate(sorted(sizes)):
-        if size > (share := room // (len(sizes) - count)):
-            return share
-        room -= size
-    return max(sizes, default=0)
-
-
-def skill_text(found: Skill, instructions: str, within_reach: bool) -> str:
-    folder = f" folder={_quoted(os.path.dirname(found.path))}" * within_reach
-    return f"<skill name={_quoted(found.name)}{folder}>\n{_inert(instructions)}\n</skill>"
-
-
-def mention(found: Skill) -> str:
-    return (
-        f"<skill name={_quoted(found.name)}>\nToo long to include; skill_load gives it. "
-        f"{_inert(truncate_line(found.description, 300))}\n</skill>"
-    )
-
-
-def hints(tools: Sequence[Tool]) -> str:
-    return f"Tools that may help here: {', '.join(tool.name for tool in tools)}." if tools else ""
-
-
-def is_known(text: str, messages: Sequence[Message]) -> bool:
-    """Whether the model still has it, from an earlier prompt or from a tool."""
-    return any(text in message.text for message in messages if not isinstance(message, AssistantMessage))
-
-
-def _inert(text: str) -> str:
-    """A file cannot end the block, and go on as if the owner spoke."""
-    return _CLOSING_TAG.sub("&lt;", text)
-
-
-def _quoted(text: str) -> str:
-    return _inert(json.dumps(text, ensure_ascii=False))
-
-
-# Shares of the window.
-RULES = 0.2
-SKILLS = 0.15
-PATIENCE_SECONDS = 5
-
-
-class Guide:
-    def __init__(self, bus: Bus, ledger: Ledger, outfitter: Outfitter) -> None:
-        self._bus, self._ledger, self._outfitter = bus, ledger, outfitter
-        self._context = ledger.state.context
-
-    async def introduce(self, kit: Kit, window: int, whole_window: int | None) -> None:
-        """Put one block in front of the turn's prompt. Its record is written even if empty, to settle the matter."""
-        for rules in kit.guidance.rules:
+        The record is written even if there is nothing to add, so that this is done only once in a turn.
+        """
+        for rules in config.instructions.rules:
             if rules.error:
-                await self._outfitter.warn(f"Rules: {rules.error}")
-        advice = await self._advice(kit, int(window * SKILLS * CHARS_PER_TOKEN))
-        text = joined([self._rules(kit, window), *advice])
-        blocks = [self._ledger.block("context", text, name="guidance")] if text else []
-        await self._ledger.commit(records.Guided(whole_window, _overhead(kit), blocks=blocks))
+                await self._config_loader.warn_once(f"Rules: {rules.error}")
 
-    async def remind(self, kit: Kit, window: int) -> None:
-        """Within a turn, the rules may be compacted away, or the working directory may change."""
-        if text := joined([self._rules(kit, window)]):
-            await self._ledger.commit(records.Nudged(blocks=[self._ledger.block("context", text, name="guidance")]))
+        max_skill_chars = int(usable_window * _SKILLS_SHARE * CHARS_PER_TOKEN)
+        suggestions = await self._suggest_skills_and_tools(config, max_skill_chars)
+        blocks = self._build_blocks([self._changed_rules(config, usable_window), *suggestions])
+        record = records.InstructionsAdded(window=model_window, overhead=_estimate_overhead(config), blocks=blocks)
+        await self._store.write_retrying(record)
+
+    async def refresh_rules(self, config: TurnConfig, usable_window: int) -> None:
+        """Give the rules again within a turn, if they were compacted away or the working directory has changed."""
+        if blocks := self._build_blocks([self._changed_rules(config, usable_window)]):
+            await self._store.write_retrying(records.ModelNotified(blocks=blocks))
 
     @handles
     async def list_skills(self, request: ListSkills) -> list[Skill]:
-        return (await self._outfitter.offer(await self._outfitter.brief(), guided=True)).instructions.effective_skills()
+        """List the owner's and the project's skills."""
+        session = await self._config_loader.fetch_environment()
+        tool_list = await self._config_loader.fetch_tools(session, with_instructions=True)
+        return tool_list.instructions.effective_skills()
 
     @handles
     async def load_skill(self, request: LoadSkill) -> str:
-        known, name = await self.list_skills(ListSkills()), request.name.strip().lower()
-        fitting = [s for s in known if s.name.lower() == name] or [s for s in known if s.title.lower() == name]
-        if not name or not fitting:
-            raise OllieError(
-                f"there is no skill {truncate_line(name, 64)!r}; {did_you_mean(name, [s.name for s in known])[:2000]}"
-            )
-        session = await self._outfitter.brief()
-        return await self._read(fitting[0], session.remote, self._outfitter.yolo(session), session.tool_environment)
+        """Return a skill as the model would be shown it. It is found by its name, or else by its title."""
+        skills = await self.list_skills(ListSkills())
+        name = request.name.strip().lower()
+        matches = [skill for skill in skills if skill.name.lower() == name]
+        matches += [skill for skill in skills if skill.title.lower() == name]
+        if not name or not matches:
+            suggestion = did_you_mean(name, [skill.name for skill in skills])[:2000]
+            raise OllieError(f"there is no skill {truncate_line(name, 64)!r}; {suggestion}")
 
-    def _rules(self, kit: Kit, window: int) -> str:
-        return rules_news(kit.guidance.rules, int(window * RULES * CHARS_PER_TOKEN), self._context.messages)
+        session = await self._config_loader.fetch_environment()
+        yolo = self._config_loader.is_yolo(session)
+        return await self._read_skill(matches[0], session.remote, yolo, session.tool_environment)
 
-    async def _advice(self, kit: Kit, room: int) -> list[str]:
-        turn = self._ledger.state.turn
-        if not turn or (queued := self._ledger.queued(turn.prompt.id)).sender.startswith("proc/"):
+    def _build_blocks(self, parts: Sequence[str]) -> list[Block]:
+        """Return one block with these parts, or no block if all are empty."""
+        text = wrap_context(parts)
+        return [new_block(self._state, "context", text, name="guidance")] if text else []
+
+    def _changed_rules(self, config: TurnConfig, usable_window: int) -> str:
+        max_chars = int(usable_window * _RULES_SHARE * CHARS_PER_TOKEN)
+        return format_changed_rules(config.instructions.rules, max_chars, self._state.context.messages)
+
+    async def _suggest_skills_and_tools(self, config: TurnConfig, max_chars: int) -> list[str]:
+        """Return the skills and the tool hint that match the turn's prompt, and that the model does not have yet."""
+        turn = self._state.turn
+        if not turn:
             return []
-        prompt, settings = matching.request(queued.text), await self._settings()
-        known, tools = [skill for skill in kit.guidance.effective_skills() if not skill.error], [*kit.tools.values()]
-        scores = await self._compare(settings, prompt, [*map(matching.gist, known), *map(matching.gist, tools)])
-        parts = []
-        for skill in matching.skills(prompt, known, scores[: len(known)], settings.threshold):
-            with contextlib.suppress(OllieError):  # It has been broken or removed this very moment.
-                text = await self._read(skill, kit.remote, kit.caller.yolo, kit.caller.environment)
-                if not is_known(text, self._context.messages):
-                    parts.append(text if len(text) <= room else mention(skill))
-                    room -= len(parts[-1])
-        parts.append(hints(matching.hints(tools, scores[len(known) :], settings.threshold)))
-        return [part for part in parts if part and not is_known(part, self._context.messages)]
+        prompt = self._store.read_prompt(turn.prompt.id)
+        if prompt.sender.startswith(PROC_SENDER):
+            return []  # The output of a background process is not a task.
 
-    async def _settings(self) -> embedding.EmbeddingConfig:
+        query = matching.request(prompt.text)
+        embedding_config = await self._load_embedding_config()
+        skills = [skill for skill in config.instructions.effective_skills() if not skill.error]
+        tools = list(config.tools.values())
+        scores = await self._score(embedding_config, query, [*map(matching.gist, skills), *map(matching.gist, tools)])
+        skill_scores = scores[: len(skills)]
+        tool_scores = scores[len(skills) :]
+
+        parts = []
+        chars_left = max_chars
+        for skill in matching.skills(query, skills, skill_scores, embedding_config.threshold):
+            with contextlib.suppress(OllieError):  # It was broken or removed after it was listed.
+                text = await self._read_skill(skill, config.remote, config.caller.yolo, config.caller.environment)
+                if not self._is_in_context(text):
+                    part = text if len(text) <= chars_left else _format_skill_stub(skill)
+                    parts.append(part)
+                    chars_left -= len(part)
+        parts.append(_format_tool_hint(matching.hints(tools, tool_scores, embedding_config.threshold)))
+        return [part for part in parts if part and not self._is_in_context(part)]
+
+    async def _load_embedding_config(self) -> embedding.EmbeddingConfig:
         try:
             return embedding.load()
         except ConfigError as error:
-            await self._outfitter.warn(f"Skills are matched with the default settings: {error}")
+            await self._config_loader.warn_once(f"Skills are matched with the default settings: {error}")
             return embedding.EmbeddingConfig()
 
-    async def _compare(self, settings: embedding.EmbeddingConfig, prompt: str, texts: list[str]) -> list[float]:
-        folder = settings.folder
-        if folder and (settings.model != embedding.MODEL or os.path.isdir(folder)):
+    async def _score(self, config: embedding.EmbeddingConfig, query: str, texts: list[str]) -> list[float]:
+        """Score each text's similarity to the query: with the embedding model if there is one, else by keywords."""
+        folder = config.folder
+        # The default model is optional. One that the owner named is tried even if missing, so that they get a warning.
+        if folder and (config.model != embedding.MODEL or os.path.isdir(folder)):
             try:
-                async with asyncio.timeout(PATIENCE_SECONDS):
-                    return await self._bus.ask(EMBEDDING, ScoreSimilarity(folder, prompt, texts), EnvelopeKind.ASK_ONCE)
+                async with asyncio.timeout(_EMBEDDING_TIMEOUT_SECONDS):
+                    return await self._bus.ask(EMBEDDING, ScoreSimilarity(folder, query, texts), EnvelopeKind.ASK_ONCE)
             except (OllieError, TimeoutError) as error:
-                cause = str(error) or f"the model did not answer within {PATIENCE_SECONDS} s"
-                await self._outfitter.warn(f"Skills are matched by keywords for now: {cause}")
-        return matching.compare(prompt, texts)
+                cause = str(error) or f"the model did not answer within {_EMBEDDING_TIMEOUT_SECONDS} s"
+                await self._config_loader.warn_once(f"Skills are matched by keywords for now: {cause}")
+        return matching.compare(query, texts)
 
-    async def _read(self, skill: Skill, remote: str, yolo: bool, environment: dict[str, str]) -> str:
+    async def _read_skill(self, skill: Skill, remote: str, yolo: bool, environment: dict[str, str]) -> str:
+        """Fetch a skill from the tool host of the machine that has it, and format it for the model."""
         if skill.in_project:
-            workspace = self._ledger.state.settings.workspace
+            workspace = self._state.settings.workspace
             request = ReadSkill(path=skill.path, workspace=workspace, yolo=yolo, environment=environment)
             text = await self._bus.ask(host_address(remote), request)
         else:
             text = await self._bus.ask(TOOLHOST, ReadSkill(skill.path))
-        return skill_text(skill, text, within_reach=skill.in_project or not remote)
+        # In a remote session, tools cannot reach the folder of one of the owner's skills.
+        return _format_skill(skill, text, with_folder=skill.in_project or not remote)
+
+    def _is_in_context(self, text: str) -> bool:
+        """Return whether the model still has this text, from an earlier prompt or from a tool."""
+        messages = self._state.context.messages
+        return any(text in message.text for message in messages if not isinstance(message, AssistantMessage))
 
 
-def _overhead(kit: Kit) -> int:
-    tools = msgspec.json.encode([(tool.name, tool.description, tool.args) for tool in kit.tools.values()])
-    return int((len(kit.system.encode()) + len(tools)) / CHARS_PER_TOKEN)
+def wrap_context(parts: Sequence[str]) -> str:
+    """Join the parts that are not empty into one `<context>` element, or return "" if there are none."""
+    text = "\n".join(part for part in parts if part)
+    return f"{_CONTEXT_START}{text}\n</context>" if text else ""
+
+
+def format_changed_rules(files: Sequence[Rules], max_chars: int, messages: Sequence[Message]) -> str:
+    """Return the `<rules>` element, or "" if it is the same as the last one in `messages`.
+
+    It must be the first part of its `<context>`, since that is where this function looks for it later.
+    """
+    rules = _format_rules(files, max_chars)
+    for message in reversed(messages):
+        if isinstance(message, UserMessage) and message.text.startswith(_CONTEXT_START + "<rules>"):
+            rules = rules or _NO_RULES
+            is_unchanged = message.text.startswith(rules, len(_CONTEXT_START))
+            return "" if is_unchanged else rules
+    return rules
+
+
+def _format_rules(files: Sequence[Rules], max_chars: int) -> str:
+    files = [file for file in files if file.text]
+    if not files:
+        return ""
+    max_file_chars = _fair_share([len(file.text) for file in files], max_chars)
+    elements = []
+    for file in files:
+        text = _escape_end_tag(file.text[:max_file_chars])
+        if len(file.text) > max_file_chars:
+            text += _RULES_CUT_NOTE
+        elements.append(f"<file path={_quote(file.path)}>\n{text}\n</file>\n")
+    return f"{_RULES_START}{''.join(elements)}</rules>"
+
+
+def _fair_share(sizes: list[int], total: int) -> int:
+    """Return the length to which the longest texts must be cut, for all of them to fit in `total`."""
+    for index, size in enumerate(sorted(sizes)):
+        share = total // (len(sizes) - index)
+        if size > share:
+            return share
+        total -= size
+    return max(sizes, default=0)
+
+
+def _format_skill(skill: Skill, text: str, with_folder: bool) -> str:
+    folder = f" folder={_quote(os.path.dirname(skill.path))}" if with_folder else ""
+    return f"<skill name={_quote(skill.name)}{folder}>\n{_escape_end_tag(text)}\n</skill>"
+
+
+def _format_skill_stub(skill: Skill) -> str:
+    """Return what stands in for a skill that is too long to include."""
+    description = _escape_end_tag(truncate_line(skill.description, 300))
+    return f"<skill name={_quote(skill.name)}>\nToo long to include; skill_load gives it. {description}\n</skill>"
+
+
+def _format_tool_hint(tools: Sequence[Tool]) -> str:
+    return f"Tools that may help here: {', '.join(tool.name for tool in tools)}." if tools else ""
+
+
+def _escape_end_tag(text: str) -> str:
+    """Escape `</context>`, so that a file cannot close the element and go on as if the owner spoke."""
+    return _CONTEXT_END_TAG.sub("&lt;", text)
+
+
+def _quote(text: str) -> str:
+    return _escape_end_tag(json.dumps(text, ensure_ascii=False))
+
+
+def _estimate_overhead(config: TurnConfig) -> int:
+    """Estimate how many tokens the system prompt and the tool definitions add to each request."""
+    tools = msgspec.json.encode([(tool.name, tool.description, tool.args) for tool in config.tools.values()])
+    return int((len(config.system_prompt.encode()) + len(tools)) / CHARS_PER_TOKEN)

@@ -1,110 +1,160 @@
-"""One question to the model, tried again for as long as that can help."""
+"""Asks the model for a reply, retrying for as long as that can help, and journals the reply."""
 
 import asyncio
 import contextlib
-import itertools
+import functools
 import json
 import re
+from dataclasses import dataclass
 
 import msgspec
 
-from actors.agent.store import Ledger
-from actors.agent.turn_config import Kit
+from actors.agent.blocks import PartialBlocks, new_block
+from actors.agent.store import AgentStore
+from actors.agent.turn_config import TurnConfig
 from actors.backends import errors
 from actors.backends.types import ModelError, ModelRequest, Reply
 from actors.journal import records
 from actors.usage import log as usage_log
 from actors.usage import prices
+from protocol.blocks import Block
 from protocol.system.disk import DiskError
 from protocol.text import replace_surrogates
 
-EMPTY_RETRIES = 2
+MAX_EMPTY_RETRIES = 2
+MALFORMED_KEY = "invalid_arguments"
+"""Providers refuse a history with broken JSON in it, so broken arguments are stored as a string under this key."""
+
+_MAX_MALFORMED_CHARS = 200
+_MAX_TOOL_NAME_CHARS = 64
+_PORTABLE_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_INVALID_NAME_CHAR = re.compile(r"[^A-Za-z0-9_-]")
+_decode_object = msgspec.json.Decoder(dict[str, object]).decode
 
 
-async def ask(ledger: Ledger, kit: Kit, query: ModelRequest, retries: int, aloud: bool = True) -> Reply:
-    """The reply has text or calls. A failed attempt's partial text is dropped."""
+@dataclass(slots=True)
+class RetryBudget:
+    """How many retries are allowed, and how many attempts have failed so far."""
 
-    def listen(role: str, text: str) -> None:
-        if role == "progress":
-            ledger.show_status(text)
-        elif role == "info":
-            ledger.drafts.pop("progress", None)
+    limit: int
+    failures: int = 0
+
+
+class ModelCaller:
+    """Makes an agent's requests to its model, both for turns and for summaries."""
+
+    def __init__(self, store: AgentStore, partials: PartialBlocks) -> None:
+        self._store = store
+        self._state = store.state
+        self._partials = partials
+
+    async def request_reply(
+        self, config: TurnConfig, request: ModelRequest, max_retries: int, stream: bool = True
+    ) -> Reply:
+        """Return a reply that has text or tool calls, or raise the ModelError of the last attempt.
+
+        With `stream`, clients see the text as it arrives. The text of a failed attempt is dropped.
+        """
+        budget = RetryBudget(max_retries)
+        prices.look_up(config.backend, request.model)
+        while True:
             try:
-                ledger.write(records.Noted(blocks=[ledger.block("info", text)]))
-            except DiskError:
-                ledger.show_status(text)
-        elif aloud and text:
-            ledger.extend(role, text)
-
-    prices.look_up(kit.backend, query.model)
-    for attempt in itertools.count(1):
-        try:
-            reply = await kit.client.reply(query, listen)
-            reply = msgspec.structs.replace(reply, usage=await prices.priced(reply.usage, kit.backend, query.model))
-            usage_log.enter(ledger.session, kit.backend.name, query.model, reply.usage)
+                reply = await self._attempt(config, request, stream)
+            except ModelError as error:
+                await self._wait_to_retry(error, budget, stream)
+                continue
             if reply.text.strip() or reply.calls:
                 return reply
-            await ledger.commit(records.Spent(kit.backend.name, query.model, reply.usage))
-            retries = min(retries, EMPTY_RETRIES)
-            raise errors.empty(query.model, reply, "raise maxTokens")
-        except ModelError as error:
-            if aloud:
-                ledger.drafts.clear()
-            delay = errors.delay(error, attempt, retries)
-            if delay is None:
-                raise
-            await ledger.note("retry", f"{error} (trying again in {delay:.1f} s, {attempt} of {retries})")
-            await asyncio.sleep(delay)
-    raise AssertionError
+
+            await self._store.write_retrying(records.UsageRecorded(config.backend.name, request.model, reply.usage))
+            budget.limit = min(budget.limit, MAX_EMPTY_RETRIES)
+            await self._wait_to_retry(errors.empty(request.model, reply, "raise maxTokens"), budget, stream)
+
+    async def save_reply(self, config: TurnConfig, reply: Reply, compacted_meanwhile: bool, hold_calls: bool) -> None:
+        """Journal a turn's reply. With `hold_calls`, its tool calls are recorded as not yet sent to any tool host."""
+        texts = {"reasoning": reply.reasoning, "assistant": reply.text}
+        text_blocks = [self._partials.final_block(role, text) for role, text in texts.items() if text.strip()]
+        call_blocks, call_ids = self._normalize_calls(reply)
+        record = records.ModelReplied(
+            backend=config.backend.name,
+            model=config.model,
+            usage=reply.usage,
+            provider_state=reply.provider_state,
+            call_ids=call_ids,
+            epoch=None if hold_calls else config.epoch,
+            compacted_meanwhile=compacted_meanwhile,
+            blocks=text_blocks + call_blocks,
+        )
+        # A call must be on disk before it can have an effect.
+        await self._store.write_retrying(record, sync=bool(reply.calls))
+        self._partials.clear()
+
+        is_first_unpriced = reply.usage.cost is None and self._state.totals.unpriced == 1
+        if is_first_unpriced and config.profile.max_cost is not None:
+            await self._store.write_note("info", f"The price of {config.model} is unknown, so maxCost cannot limit it.")
+        if reply.cut_off and not reply.calls:
+            await self._store.write_note("info", "The answer was cut off at the model's output limit; raise maxTokens.")
+
+    async def _attempt(self, config: TurnConfig, request: ModelRequest, stream: bool) -> Reply:
+        """Send the request once, and add the reply's usage, with its cost, to the usage log."""
+        reply = await config.client.reply(request, functools.partial(self._on_output, stream))
+        usage = await prices.priced(reply.usage, config.backend, request.model)
+        usage_log.enter(self._store.session_id, config.backend.name, request.model, usage)
+        return msgspec.structs.replace(reply, usage=usage)
+
+    async def _wait_to_retry(self, error: ModelError, budget: RetryBudget, stream: bool) -> None:
+        """Count a failed attempt and wait until the next is due. Raise `error` if there is to be no next."""
+        if stream:
+            self._partials.clear()
+        budget.failures += 1
+        delay = errors.delay(error, budget.failures, budget.limit)
+        if delay is None:
+            raise error
+        note = f"{error} (trying again in {delay:.1f} s, {budget.failures} of {budget.limit})"
+        await self._store.write_note("retry", note)
+        await asyncio.sleep(delay)
+
+    def _on_output(self, stream: bool, role: str, text: str) -> None:
+        """Show what the client reports during a request: progress, a notice, or a piece of the reply."""
+        if role == "progress":
+            self._partials.show_status(text)
+        elif role == "info":
+            self._partials.clear_status()
+            try:
+                self._store.write(records.NoteAdded(blocks=[new_block(self._state, "info", text)]))
+            except DiskError:
+                self._partials.show_status(text)
+        elif stream and text:
+            self._partials.append(role, text)
+
+    def _normalize_calls(self, reply: Reply) -> tuple[list[Block], list[str]]:
+        """Return a block and an id for each of a reply's tool calls, in a form that every provider takes back."""
+        blocks = []
+        call_ids: dict[str, None] = {}  # An ordered set.
+        for call in reply.calls:
+            name = _INVALID_NAME_CHAR.sub("_", call.name)[:_MAX_TOOL_NAME_CHARS] or "unnamed"
+            block = new_block(self._state, "call", _normalize_arguments(call.arguments), name=name)
+            blocks.append(block)
+
+            is_unique = call.id not in call_ids and call.id not in self._state.context.call_ids
+            if is_unique and _PORTABLE_CALL_ID.fullmatch(call.id):
+                call_ids[call.id] = None
+            else:
+                call_ids[f"c{block.id}"] = None  # Nine alphanumeric characters suit every provider.
+        return blocks, list(call_ids)
 
 
-# Journals a model's reply, in a form whose calls every provider will take back.
+def _normalize_arguments(text: str) -> str:
+    """Return a call's arguments as a valid JSON object, under MALFORMED_KEY if they are not one."""
+    arguments = text.strip() or "{}"
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
+        _decode_object(arguments)
+        return arguments
 
+    # Only the escape of a lone surrogate is repaired. Any other repair could change what the call means.
+    with contextlib.suppress(ValueError, msgspec.DecodeError, RecursionError):
+        repaired = replace_surrogates(json.dumps(json.loads(text), ensure_ascii=False))
+        _decode_object(repaired)
+        return repaired
 
-MALFORMED = "invalid_arguments"
-"""Providers refuse a history with broken JSON in it, so such arguments are stored under this one key."""
-_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
-_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
-_object = msgspec.json.Decoder(dict[str, object]).decode
-
-
-async def keep(ledger: Ledger, kit: Kit, reply: Reply, overtaken: bool, held: bool) -> None:
-    # A call must be on disk before it can have an effect.
-    await ledger.commit(_record_of(ledger, kit, reply, overtaken, None if held else kit.epoch), sync=bool(reply.calls))
-    ledger.drafts.clear()
-    if kit.profile.max_cost is not None and reply.usage.cost is None and ledger.state.totals.unpriced == 1:
-        await ledger.note("info", f"The price of {kit.model} is unknown, so maxCost cannot limit it.")
-    if reply.cut_off and not reply.calls:
-        await ledger.note("info", "The answer was cut off at the model's output limit; raise maxTokens.")
-
-
-def _record_of(ledger: Ledger, kit: Kit, reply: Reply, overtaken: bool, epoch: str | None) -> records.Replied:
-    said = (("reasoning", reply.reasoning), ("assistant", reply.text))
-    blocks = [ledger.block(role, text) for role, text in said if text.strip()]
-    ids: dict[str, None] = {}
-    for call in reply.calls:
-        name = _NOT_IN_A_NAME.sub("_", call.name)[:64] or "unnamed"
-        blocks.append(ledger.block("call", _arguments(call.arguments), name=name))
-        usable = _PORTABLE_ID.fullmatch(call.id) and call.id not in ids and call.id not in ledger.state.context.call_ids
-        ids[call.id if usable else f"c{blocks[-1].id}"] = None  # Nine alphanumerics suit every provider.
-    return records.Replied(
-        kit.backend.name, kit.model, reply.usage, reply.provider_state, list(ids), epoch, overtaken, blocks=blocks
-    )
-
-
-def _arguments(text: str) -> str:
-    try:
-        _object(text.strip() or "{}")
-    except (msgspec.DecodeError, RecursionError):
-        return _repaired(text)
-    return text.strip() or "{}"
-
-
-def _repaired(text: str) -> str:
-    """Only a lone surrogate's escape is mended. Anything else could change what the call means."""
-    with contextlib.suppress(ValueError, RecursionError):
-        mended = replace_surrogates(json.dumps(json.loads(text), ensure_ascii=False))
-        with contextlib.suppress(msgspec.DecodeError):
-            _object(mended)
-            return mended
-    return msgspec.json.encode({MALFORMED: text[:200]}).decode()
+    return msgspec.json.encode({MALFORMED_KEY: text[:_MAX_MALFORMED_CHARS]}).decode()

@@ -1,4 +1,7 @@
-"""A desktop notification with buttons, by freedesktop.org's Desktop Notifications Specification."""
+"""Asks for an approval with a desktop notification, by freedesktop.org's Desktop Notifications Specification.
+
+jeepney, the D-Bus library, is imported inside the functions, since most agents never show a notification.
+"""
 
 import asyncio
 import logging
@@ -8,59 +11,78 @@ from typing import Any
 from protocol.text import escape_xml
 
 log = logging.getLogger(__name__)
-SERVICE, OBJECT = "org.freedesktop.Notifications", "/org/freedesktop/Notifications"
-SHOWN_WHOLE = 120
-"""Desktops cut long bodies short, and nobody should approve what they have not seen."""
+
+SERVICE = "org.freedesktop.Notifications"
+OBJECT = "/org/freedesktop/Notifications"
+
+_MAX_SHOWN_CHARS = 120
+"""A longer request gets no Approve button: desktops cut long text, and nobody should approve what they cannot see."""
+_CLOSE_TIMEOUT_SECONDS = 2
 
 
-async def ask(environment: dict[str, str], id: str, command: str, cwd: str) -> bool | None:
-    """The button that was pressed, or None. Cancelling takes the notification down."""
-    usual = os.path.join(environment.get("XDG_RUNTIME_DIR", "/nonexistent"), "bus")
-    address = environment.get("DBUS_SESSION_BUS_ADDRESS") or (f"unix:path={usual}" if os.path.exists(usual) else "")
+async def ask_approval(environment: dict[str, str], approval_id: str, description: str, cwd: str) -> bool | None:
+    """Return whether the owner pressed Approve or Deny, or None with no desktop. Cancelling closes the notification."""
+    address = _find_session_bus(environment)
     if not address:
         return None
     from jeepney.io.asyncio import DBusRouter, open_dbus_connection
 
+    if len(description) <= _MAX_SHOWN_CHARS and "\n" not in description:
+        body = f"{description}\nin {cwd}"
+        buttons = {"approve": "Approve", "deny": "Deny"}
+    else:
+        body = f"It is too long to show here. Read it with `o bypass` (id {approval_id})."
+        buttons = {"deny": "Deny"}
+
     try:
         async with await open_dbus_connection(address) as connection, DBusRouter(connection) as router:
-            return await _converse(router, id, command, cwd)
-    except Exception as error:  # Whatever is wrong with the desktop, the request still waits in the tree.
+            return await _show_and_wait(router, body, buttons) == "approve"
+    except Exception as error:  # Whatever is wrong with the desktop, the request can still be answered elsewhere.
         log.info("no desktop notification: %r", error)
         return None
 
 
-async def _converse(router: Any, id: str, command: str, cwd: str) -> bool | None:
+def _find_session_bus(environment: dict[str, str]) -> str | None:
+    """Return the address of the owner's D-Bus session bus, if there is one."""
+    if address := environment.get("DBUS_SESSION_BUS_ADDRESS"):
+        return address
+    default_path = os.path.join(environment.get("XDG_RUNTIME_DIR", "/nonexistent"), "bus")
+    return f"unix:path={default_path}" if os.path.exists(default_path) else None
+
+
+async def _show_and_wait(router: Any, body: str, buttons: dict[str, str]) -> str:
+    """Show a notification, and return the key of the button that is pressed. `buttons` maps keys to labels."""
     from jeepney import DBusAddress, HeaderFields, MatchRule, message_bus, new_method_call
     from jeepney.wrappers import unwrap_msg
 
     def call(method: str, *arguments: Any) -> Any:
         return router.send_and_get_reply(new_method_call(DBusAddress(OBJECT, SERVICE, SERVICE), method, *arguments))
 
-    whole = len(command) <= SHOWN_WHOLE and "\n" not in command
-    body = f"{command}\nin {cwd}" if whole else f"It is too long to show here. Read it with `o bypass` (id {id})."
-    if "body-markup" in unwrap_msg(await call("GetCapabilities"))[0]:
+    capabilities = unwrap_msg(await call("GetCapabilities"))[0]
+    if "body-markup" in capabilities:
         body = escape_xml(body)
-    buttons = ["approve", "Approve"] * whole + ["deny", "Deny"]
+    notify_arguments: tuple[object, ...] = (
+        "Ollie",  # app_name
+        0,  # replaces_id: none
+        "dialog-warning",  # app_icon
+        "Run this outside the sandbox?",  # summary
+        body,
+        [text for key_and_label in buttons.items() for text in key_and_label],  # actions
+        {},  # hints
+        0,  # expire_timeout: never
+    )
+
     rule = MatchRule(type="signal", interface=SERVICE, member="ActionInvoked")
     with router.filter(rule, queue=asyncio.Queue()) as presses:
         await router.send_and_get_reply(message_bus.AddMatch(rule))
-        notice: tuple[object, ...] = (
-            "Ollie",
-            0,
-            "dialog-warning",
-            "Run this outside the sandbox?",
-            body,
-            buttons,
-            {},
-            0,
-        )
-        reply = await call("Notify", "susssasa{sv}i", notice)
-        (number,), server = unwrap_msg(reply), reply.header.fields[HeaderFields.sender]
+        reply = await call("Notify", "susssasa{sv}i", notify_arguments)
+        (notification_id,) = unwrap_msg(reply)
+        server = reply.header.fields[HeaderFields.sender]
         try:
             while True:
                 press = await presses.get()
-                ours = press.header.fields[HeaderFields.sender] == server and press.body[0] == number
-                if ours and press.body[1] in buttons[::2]:
-                    return bool(press.body[1] == "approve")
+                is_ours = press.header.fields[HeaderFields.sender] == server and press.body[0] == notification_id
+                if is_ours and press.body[1] in buttons:
+                    return str(press.body[1])
         finally:
-            await asyncio.wait_for(call("CloseNotification", "u", (number,)), 2)
+            await asyncio.wait_for(call("CloseNotification", "u", (notification_id,)), _CLOSE_TIMEOUT_SECONDS)

@@ -1,220 +1,314 @@
-"""A parent's side of its sub-agents. Each belongs to the call that asked for it, and ends no later.
+"""A parent's side of its sub-agents: creating them, waiting for them, limiting them and removing them.
 
-Every step is journalled first and can be repeated, so a crash neither loses a reply nor spawns twice.
+A sub-agent belongs to the tool call that asked for it, and ends no later than that call. Every step is journalled first
+and can be repeated, so a crash neither loses a reply nor spawns twice.
+
+All the descendants of a top-level agent share its budget. Before each request to its model, a sub-agent reports running
+totals to its parent, which does the same in turn. Since they are totals, a repeated report counts nothing twice.
 """
 
 import asyncio
 import contextlib
 import os
+from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from actors import hosts
-from actors.agent.store import Ledger
-from actors.agent.turn_config import Outfitter
-from actors.backends.types import AssistantMessage, Message
+from actors.agent.blocks import PartialBlocks
+from actors.agent.events import AgentEvents
+from actors.agent.store import AgentStore
+from actors.agent.turn_config import TurnConfigLoader, checkpoint_key
 from actors.journal import file as journal_file
-from actors.journal import records, settings
-from actors.journal.context import Context, shorten
-from actors.journal.settings import Settings
+from actors.journal import records
+from actors.journal.context import cut_middle
+from actors.journal.settings import Settings, changed, effective_profile
 from protocol.bus import Bus, handles
 from protocol.config import profiles
+from protocol.config.profiles import Profile
 from protocol.errors import NotFound, OllieError
-from protocol.messages import agent as m
 from protocol.messages import agent_address, session_address
+from protocol.messages.agent import (
+    AwaitTurn,
+    ForwardBlock,
+    Outcome,
+    ReadTotals,
+    ReportUsage,
+    RunSubagent,
+    StopTurn,
+    Totals,
+)
 from protocol.messages.session import AgentInfo, CreateSubagent, KillAgent
 from protocol.text import strip_ansi, truncate_line
 
-# What a sub-agent starts with. It never has more rights than its parent was given.
-
-
-PREFACE = (
+_TASK_PROMPT_ID = "task"
+"""The id of a sub-agent's one prompt."""
+_TASK_PREFACE = (
     "<context>You are a sub-agent. Any conversation above is your parent's, for background only. Do just the "
     "task below, yourself. Your parent sees nothing but your last message, so put all that it needs there. "
     "You end with that message, and so do your background processes.</context>"
 )
+_RECOVERED_NOTE = "A restart interrupted this call, but the sub-agent that it had started went on to the end:"
+_MAX_RECOVERED_CHARS = 8000
+_ACTIVITY_BLOCK_NAME = "subagents"
+_MAX_ACTIVITY_LINES = 50
 
 
-def settings_for(
-    parent: str, call: str, own: Settings, wanted: dict[str, str], environment: dict[str, str]
-) -> Settings:
-    """`wanted` may name a profile, a backend, a model and a `cwd` that is already resolved."""
-    profile, name = settings.effective(own), wanted.get("agent", "").strip() or own.profile
-    theirs = profile if name == own.profile else profiles.load(name)
-    if name not in (allowed := [own.profile] if profile.spawn is None else profile.spawn):
-        raise OllieError(
-            f"permission denied: {own.profile} may not spawn {name}; it may spawn {', '.join(allowed) or 'none'}"
-        )
-    if profile.read_only and not theirs.read_only:
-        raise OllieError(f"permission denied: a read-only agent cannot spawn {name}, which can write")
-    if os.path.commonpath([own.cwd, wanted.get("cwd", own.cwd)]) != own.cwd:
-        raise OllieError(f"permission denied: a sub-agent's cwd must lie inside its parent's, {own.cwd}")
-    child = replace(own, parent=parent, call=call, depth=own.depth + 1, project=own.workspace.root)
-    if name != own.profile:
-        # A profile that names no model of its own runs on the parent's.
-        model = {"backend": profile.backend, "model": profile.model}
-        kept = (
-            {} if theirs.backend else {key: value for key, value in model.items() if value and not getattr(theirs, key)}
-        )
-        child = replace(child, profile=name, overrides=kept, tools={}, system="")
-    if profile.read_only:  # Even if the profile is edited while the child runs.
-        child = replace(child, overrides=child.overrides | {"readOnly": True})
-    return settings.changed(child, wanted | {"agent": name}, environment)
+class _SubagentTask(NamedTuple):
+    """The task that runs one sub-agent, and the event that tells it to stop the sub-agent early."""
 
-
-def history(context: Context) -> list[Message]:
-    """Up to the message whose calls are still open, which the child could not answer."""
-    if not context.open_calls:
-        return context.messages
-    last = max(index for index, message in enumerate(context.messages) if isinstance(message, AssistantMessage))
-    return context.messages[:last]
-
-
-TASK = "task"
-"""The id of a sub-agent's one prompt."""
-ACTIVITY = "subagents"
-ACTIVITY_LINES = 50
-_RESCUED = "A restart interrupted this call, but the sub-agent that it had started went on to the end:"
+    task: asyncio.Task[Outcome]
+    stop_requested: asyncio.Event
 
 
 class Subagents:
-    def __init__(self, bus: Bus, ledger: Ledger, outfitter: Outfitter) -> None:
-        self._bus, self._ledger, self._state, self._outfitter = bus, ledger, ledger.state, outfitter
-        self._session = session_address(ledger.session)
-        self._tasks: dict[str, tuple[asyncio.Task[m.Outcome], asyncio.Event]] = {}
-        self._live: dict[str, m.Totals] = {}
-        """What each running child last said that it and its own children have used."""
-        for id in self._state.children:
-            self._follow(id)
+    """Runs one agent's sub-agents. When created, it takes up those that an earlier process left unfinished."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        store: AgentStore,
+        *,
+        partials: PartialBlocks,
+        events: AgentEvents,
+        config_loader: TurnConfigLoader,
+    ) -> None:
+        self._bus = bus
+        self._store = store
+        self._state = store.state
+        self._partials = partials
+        self._events = events
+        self._config_loader = config_loader
+        self._session_address = session_address(store.session_id)
+        self._tasks: dict[str, _SubagentTask] = {}
+        self._running_totals: dict[str, Totals] = {}
+        """What each running sub-agent last reported that it and its descendants have used."""
+        for child_id in self._state.subagents:
+            self._start_task(child_id)
 
     @handles
-    async def delegate(self, request: m.RunSubagent) -> m.Outcome:
-        if request.id not in self._state.children:
-            spawned = await self._admit(request)
-            if request.id not in self._state.children:  # The same request may have come twice at once.
+    async def run_subagent(self, request: RunSubagent) -> Outcome:
+        """Spawn a sub-agent, unless this request already has, and return its outcome."""
+        if request.id not in self._state.subagents:
+            spawned = await self._prepare_spawn(request)
+            if request.id not in self._state.subagents:  # The same request may have come twice at once.
                 if request.call not in self._state.context.open_calls and request.call not in self._state.procs:
                     raise OllieError("the call that asked for a sub-agent has ended")
-                self._ledger.write(spawned, sync=True)
-                self._follow(request.id)
-        return await asyncio.shield(self._tasks[request.id][0])
-
-    async def _admit(self, request: m.RunSubagent) -> records.Spawned:
-        own, most = self._state.settings, self._bus.limits.subagent_depth
-        if own.depth >= most:
-            raise OllieError(f"sub-agents go only {most} deep (`subagent_depth` in ollie.conf); do the task yourself")
-        session = await self._outfitter.brief()
-        wanted = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, own.cwd)
-        child = settings_for(self._ledger.agent, request.call, own, wanted, session.environment)
-        child = msgspec.structs.replace(child, checkpoint=self._ledger.checkpoint)
-        self._live[request.id] = m.Totals(agents=1)
-        try:
-            await self.check_in(spawning=True)
-        except BaseException:
-            del self._live[request.id]
-            raise
-        yolo, unattended = self._state.yolo(request.call), self._state.unattended(request.call)
-        task = records.Queued(TASK, request.prompt, yolo, False, unattended, "parent", PREFACE)
-        return records.Spawned(request.id, request.call, request.name, child, request.inherit, task)
-
-    def _follow(self, id: str) -> None:
-        unwanted = asyncio.Event()
-        self._tasks[id] = self._bus.spawn(self._see_through(id, unwanted)), unwanted
-
-    async def _see_through(self, id: str, unwanted: asyncio.Event) -> m.Outcome:
-        child, address = self._state.children[id], agent_address(self._ledger.session, id)
-        if not child.collected:
-            totals = self._live.setdefault(id, m.Totals(agents=1))
-            try:
-                await self._create(child.spawned)
-            except OllieError as error:
-                outcome, ours = m.Outcome("failed", error=str(error)), False
-            else:
-                outcome, ours = await self._outcome(address, unwanted), True
-                totals = self._live[id]
-                with contextlib.suppress(OllieError):
-                    totals = await self._bus.ask(address, m.ReadTotals()) + m.Totals(agents=1)
-            await self._ledger.commit(records.Collected(id, outcome, totals, ours), sync=True)
-            del self._live[id]
-        assert child.collected
-        if child.collected.existed:
-            with contextlib.suppress(OllieError):
-                await self._bus.ask(self._session, KillAgent(id))
-        return child.collected.outcome
-
-    async def _create(self, spawned: records.Spawned) -> None:
-        inherited = [records.Inherited(history(self._state.context))] * spawned.inherit
-        seed = journal_file.opening(spawned.settings, *inherited, spawned.task)
-        member = AgentInfo(spawned.child, spawned.name, self._ledger.agent, spawned.settings.depth)
-        await self._bus.ask(self._session, CreateSubagent(member, seed))
-
-    async def _outcome(self, address: str, unwanted: asyncio.Event) -> m.Outcome:
-        async def stop_when_unwanted() -> None:
-            await unwanted.wait()
-            with contextlib.suppress(OllieError):
-                await self._bus.ask(address, m.StopTurn(os.urandom(8).hex(), TASK))
-
-        stopper = self._bus.spawn(stop_when_unwanted())
-        try:
-            return await self._bus.ask(address, m.AwaitTurn(TASK))
-        except OllieError as error:
-            return m.Outcome("failed", error="it was removed" if isinstance(error, NotFound) else str(error))
-        finally:
-            stopper.cancel()
-
-    async def rescue(self, call: str) -> str:
-        """A sub-agent outlives the process that asked for it, so its reply need not be lost with that."""
-        outcomes = await self.settle(call, stop=False)
-        replies = "\n\n".join(outcome.reply or f"It failed: {outcome.error}" for outcome in outcomes)
-        return replies and f"{_RESCUED}\n\n{shorten(strip_ansi(replies), 8000)}"
-
-    async def settle(self, *calls: str, stop: bool = True) -> list[m.Outcome]:
-        """Wait until the children of these calls are gone."""
-        tasks = [self._tasks[id] for id, child in self._state.children.items() if child.spawned.call in calls]
-        for _, unwanted in tasks if stop else ():
-            unwanted.set()
-        outcomes = [await asyncio.shield(task) for task, _ in tasks]
-        self._tasks = {id: task for id, task in self._tasks.items() if id in self._state.children}
-        return outcomes
-
-    # One budget for the tree. Each agent reports running totals to its parent, so a repeat counts nothing twice.
-
-    async def check_in(self, spawning: bool = False) -> None:
-        """Raises a Refusal if the tree that this agent is in may take no further step."""
-        own, below = self._state.settings, sum(self._live.values(), m.Totals())
-        if own.parent:
-            report = m.ReportUsage(self._ledger.agent, self._state.totals + below, spawning)
-            await self._bus.ask(agent_address(self._ledger.session, own.parent), report)
-        elif self._live:
-            self._judge(self._state.delegated + below, self._state.totals.known_cost + below.known_cost, spawning)
+                self._store.write(spawned, sync=True)
+                self._start_task(request.id)
+        return await asyncio.shield(self._tasks[request.id].task)
 
     @handles
-    async def report(self, request: m.ReportUsage) -> None:
-        if request.child in self._state.children:
-            self._live[request.child] = request.totals + m.Totals(agents=1)
-        await self.check_in(request.spawning)
-
-    def _judge(self, used: m.Totals, cost: float, spawning: bool) -> None:
-        profile, most = settings.effective(self._state.settings), self._bus.limits.subagents
-        if spawning and used.agents > most:
-            raise OllieError(f"this job has had {most} sub-agents (`subagents` in ollie.conf); do the task yourself")
-        if used.steps >= profile.max_steps:
-            raise OllieError(f"the sub-agents of this job have used its maxSteps ({profile.max_steps}) between them")
-        if profile.max_cost is not None and cost and cost >= profile.max_cost:
-            raise OllieError(f"this job has spent ${cost:.4f}, which reaches maxCost (${profile.max_cost:g})")
+    async def report_usage(self, request: ReportUsage) -> None:
+        """Note a sub-agent's totals, and raise OllieError if the shared budget is spent."""
+        if request.child in self._state.subagents:
+            self._running_totals[request.child] = request.totals + Totals(agents=1)
+        await self.check_budget(request.spawning)
 
     @handles
-    async def forward(self, request: m.ForwardBlock) -> None:
-        """A descendant's doings are shown and not kept. Its bypasses are kept, since its own journal will go."""
-        if not (child := self._state.children.get(request.child)):
+    async def show_forwarded_block(self, request: ForwardBlock) -> None:
+        """Show a descendant's tool call, or journal its approval, since its own journal will be deleted."""
+        child = self._state.subagents.get(request.child)
+        if not child:
             return
         name = child.spawned.name or request.child[:8]
         sender = f"{name}/{request.block.sender}" if request.block.sender else name
-        block = msgspec.structs.replace(request.block, sender=sender, turn=self._state.turns)
+        block = replace(request.block, sender=sender, turn=self._state.turn_count)
+
         if block.role == "call":
-            self._ledger.add_line(
-                ACTIVITY, f"{sender}: {block.name} {truncate_line(block.content, 160)}", ACTIVITY_LINES
+            line = f"{sender}: {block.name} {truncate_line(block.content, 160)}"
+            self._partials.append_line(_ACTIVITY_BLOCK_NAME, line, _MAX_ACTIVITY_LINES)
+            self._events.forward_to_parent(block)
+        elif not self._state.has_block(block.id):
+            await self._store.write_retrying(records.NoteAdded(blocks=[replace(block, call="")]))
+
+    async def stop(self, *call_ids: str) -> None:
+        """Stop the sub-agents of these calls, and wait until they are removed."""
+        tasks = self._tasks_of(*call_ids)
+        for entry in tasks:
+            entry.stop_requested.set()
+        await self._wait_for(tasks)
+
+    async def recover_replies(self, call_id: str) -> str:
+        """Wait for the sub-agents of a call that a restart interrupted, and return their replies, or "" if it had none.
+
+        A sub-agent outlives the tool process that asked for it, so its reply need not be lost with that process.
+        """
+        outcomes = await self._wait_for(self._tasks_of(call_id))
+        if not outcomes:
+            return ""
+        replies = "\n\n".join(outcome.reply or f"It failed: {outcome.error}" for outcome in outcomes)
+        return f"{_RECOVERED_NOTE}\n\n{cut_middle(strip_ansi(replies), _MAX_RECOVERED_CHARS)}"
+
+    async def check_budget(self, spawning: bool = False) -> None:
+        """Raise OllieError if the shared budget allows no further step or, with `spawning`, no further sub-agent."""
+        parent_id = self._state.settings.parent
+        running = sum(self._running_totals.values(), Totals())
+        if parent_id:
+            report = ReportUsage(self._store.agent_id, self._state.totals + running, spawning)
+            await self._bus.ask(agent_address(self._store.session_id, parent_id), report)
+        elif self._running_totals:
+            self._enforce_budget(running, spawning)
+
+    def _enforce_budget(self, running: Totals, spawning: bool) -> None:
+        """Check a top-level agent's limits, given what its running descendants have used."""
+        profile = effective_profile(self._state.settings)
+        used = self._state.subagent_totals + running
+        max_subagents = self._bus.limits.subagents
+        if spawning and used.agents > max_subagents:
+            raise OllieError(
+                f"this job has had {max_subagents} sub-agents (`subagents` in ollie.conf); do the task yourself"
             )
-            self._ledger.pass_up(block)
-        elif not self._state.knows(block.id):
-            await self._ledger.commit(records.Noted(blocks=[msgspec.structs.replace(block, call="")]))
+        if used.steps >= profile.max_steps:
+            raise OllieError(f"the sub-agents of this job have used its maxSteps ({profile.max_steps}) between them")
+
+        cost = self._state.totals.known_cost + running.known_cost
+        if profile.max_cost is not None and cost and cost >= profile.max_cost:
+            raise OllieError(f"this job has spent ${cost:.4f}, which reaches maxCost (${profile.max_cost:g})")
+
+    async def _prepare_spawn(self, request: RunSubagent) -> records.SubagentSpawned:
+        """Check that a sub-agent is allowed, count it against the budget, and return the record that spawns it."""
+        parent = self._state.settings
+        max_depth = self._bus.limits.subagent_depth
+        if parent.depth >= max_depth:
+            raise OllieError(
+                f"sub-agents go only {max_depth} deep (`subagent_depth` in ollie.conf); do the task yourself"
+            )
+
+        session = await self._config_loader.fetch_environment()
+        cfg = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, parent.cwd)
+        settings = _derive_settings(parent, cfg, session.environment)
+        settings = replace(
+            settings, parent=self._store.agent_id, call=request.call, checkpoint=checkpoint_key(self._store)
+        )
+
+        self._running_totals[request.id] = Totals(agents=1)
+        try:
+            await self.check_budget(spawning=True)
+        except BaseException:
+            del self._running_totals[request.id]
+            raise
+
+        task = records.PromptQueued(
+            prompt=_TASK_PROMPT_ID,
+            text=request.prompt,
+            yolo=self._state.is_yolo(request.call),
+            unattended=self._state.is_unattended(request.call),
+            sender="parent",
+            preface=_TASK_PREFACE,
+        )
+        return records.SubagentSpawned(
+            child=request.id,
+            call=request.call,
+            name=request.name,
+            settings=settings,
+            inherit=request.inherit,
+            task=task,
+        )
+
+    def _start_task(self, child_id: str) -> None:
+        stop_requested = asyncio.Event()
+        task = self._bus.spawn(self._run_and_remove(child_id, stop_requested))
+        self._tasks[child_id] = _SubagentTask(task, stop_requested)
+
+    async def _run_and_remove(self, child_id: str, stop_requested: asyncio.Event) -> Outcome:
+        """Run a sub-agent, journal its outcome, and remove it. After a restart, skip what is already journalled."""
+        child = self._state.subagents[child_id]
+        if not child.finished:
+            finished = await self._run(child.spawned, stop_requested)
+            await self._store.write_retrying(finished, sync=True)
+            del self._running_totals[child_id]
+
+        assert child.finished
+        if child.finished.existed:
+            with contextlib.suppress(OllieError):
+                await self._bus.ask(self._session_address, KillAgent(child_id))
+        return child.finished.outcome
+
+    async def _run(self, spawned: records.SubagentSpawned, stop_requested: asyncio.Event) -> records.SubagentFinished:
+        child_id = spawned.child
+        totals = self._running_totals.setdefault(child_id, Totals(agents=1))
+        try:
+            await self._create(spawned)
+        except OllieError as error:
+            outcome = Outcome("failed", error=str(error))
+            return records.SubagentFinished(child=child_id, outcome=outcome, totals=totals, existed=False)
+
+        address = agent_address(self._store.session_id, child_id)
+        outcome = await self._wait_for_outcome(address, stop_requested)
+        totals = self._running_totals[child_id]  # Its last report, in case it can no longer be asked.
+        with contextlib.suppress(OllieError):
+            totals = await self._bus.ask(address, ReadTotals()) + Totals(agents=1)
+        return records.SubagentFinished(child=child_id, outcome=outcome, totals=totals, existed=True)
+
+    async def _create(self, spawned: records.SubagentSpawned) -> None:
+        """Have the session create the sub-agent, with its task already queued in its journal."""
+        inherited = [records.ContextInherited(self._state.context.inheritable_messages())] if spawned.inherit else []
+        journal = journal_file.encode_start(spawned.settings, *inherited, spawned.task)
+        info = AgentInfo(id=spawned.child, name=spawned.name, parent=self._store.agent_id, depth=spawned.settings.depth)
+        await self._bus.ask(self._session_address, CreateSubagent(info, journal))
+
+    async def _wait_for_outcome(self, address: str, stop_requested: asyncio.Event) -> Outcome:
+        async def stop_on_request() -> None:
+            await stop_requested.wait()
+            with contextlib.suppress(OllieError):
+                await self._bus.ask(address, StopTurn(id=os.urandom(8).hex(), prompt=_TASK_PROMPT_ID))
+
+        stopper = self._bus.spawn(stop_on_request())
+        try:
+            return await self._bus.ask(address, AwaitTurn(_TASK_PROMPT_ID))
+        except NotFound:
+            return Outcome("failed", error="it was removed")
+        except OllieError as error:
+            return Outcome("failed", error=str(error))
+        finally:
+            stopper.cancel()
+
+    def _tasks_of(self, *call_ids: str) -> list[_SubagentTask]:
+        children = self._state.subagents
+        return [self._tasks[child_id] for child_id, child in children.items() if child.spawned.call in call_ids]
+
+    async def _wait_for(self, tasks: list[_SubagentTask]) -> list[Outcome]:
+        """Return the outcomes of these tasks, and drop the tasks of sub-agents that have left the state."""
+        outcomes = [await asyncio.shield(entry.task) for entry in tasks]
+        self._tasks = {child_id: entry for child_id, entry in self._tasks.items() if child_id in self._state.subagents}
+        return outcomes
+
+
+def _derive_settings(parent: Settings, cfg: dict[str, str], environment: dict[str, str]) -> Settings:
+    """Return a sub-agent's settings, or raise OllieError if it would get rights that its parent was not given.
+
+    `cfg` may name a profile, a backend, a model, and a `cwd` that is already resolved.
+    """
+    parent_profile = effective_profile(parent)
+    profile_name = cfg.get("agent", "").strip() or parent.profile
+    profile = parent_profile if profile_name == parent.profile else profiles.load(profile_name)
+
+    allowed = [parent.profile] if parent_profile.spawn is None else parent_profile.spawn
+    if profile_name not in allowed:
+        choices = ", ".join(allowed) or "none"
+        raise OllieError(f"permission denied: {parent.profile} may not spawn {profile_name}; it may spawn {choices}")
+    if parent_profile.read_only and not profile.read_only:
+        raise OllieError(f"permission denied: a read-only agent cannot spawn {profile_name}, which can write")
+    if os.path.commonpath([parent.cwd, cfg.get("cwd", parent.cwd)]) != parent.cwd:
+        raise OllieError(f"permission denied: a sub-agent's cwd must lie inside its parent's, {parent.cwd}")
+
+    child = replace(parent, depth=parent.depth + 1, project=parent.workspace.root)
+    if profile_name != parent.profile:
+        overrides = _inherit_model(parent_profile, profile)
+        child = replace(child, profile=profile_name, overrides=overrides, tools={}, system="")
+    if parent_profile.read_only:  # An override holds even if the profile is edited while the sub-agent runs.
+        child = replace(child, overrides=child.overrides | {"readOnly": True})
+    return changed(child, cfg | {"agent": profile_name}, environment)
+
+
+def _inherit_model(parent: Profile, child: Profile) -> dict[str, str]:
+    """Return the overrides that run a profile on the parent's backend and model, where it names none of its own."""
+    overrides: dict[str, str] = {}
+    if child.backend:
+        return overrides
+    if parent.backend:
+        overrides["backend"] = parent.backend
+    if parent.model and not child.model:
+        overrides["model"] = parent.model
+    return overrides

@@ -1,139 +1,173 @@
-"""Reads the conversation back for clients. It comes from the journal each time, so memory stays flat."""
+"""Serves the conversation to clients. It is read from the journal each time, so a long one takes no more memory."""
 
 import asyncio
 import contextlib
 import itertools
 
-import msgspec
-
-from actors.agent.store import Draft, Ledger
+from actors.agent.blocks import PartialBlocks
+from actors.agent.events import ChangeNotifier
+from actors.agent.store import AgentStore
 from actors.journal import records
-from actors.journal.state import Prompt, block_number
+from actors.journal.state import PromptState, block_number
 from protocol import blocks
 from protocol.blocks import Block
 from protocol.bus import handles
 from protocol.errors import NotFound, OllieError
-from protocol.messages.agent import AwaitTurn, BlockDelta, ChatPage, Outcome, ReadBlock, ReadChat, ReadLog, ReadQueue
+from protocol.messages.agent import AwaitTurn, ChatPage, Outcome, ReadBlock, ReadChat, ReadLog, ReadQueue
 from protocol.text import strip_ansi, truncate_line
 
-PAGE_BYTES = 256 << 10
-LOG_BYTES = 64 << 10
+_PAGE_BYTES = 256 << 10
+"""A page of the chat ends once it covers this much of the journal."""
+_LOG_BYTES = 64 << 10
+"""How much of the end of the conversation the `log` file shows."""
 
 
-class Transcript:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._file, self._state = ledger, ledger.file, ledger.state
-        self._tail = -1, ""
+class TranscriptReader:
+    """Answers the requests that read an agent's blocks, its queue and the outcomes of its turns."""
+
+    def __init__(self, store: AgentStore, partials: PartialBlocks, changes: ChangeNotifier) -> None:
+        self._store = store
+        self._journal = store.journal
+        self._state = store.state
+        self._partials = partials
+        self._changes = changes
+        self._cached_log = ""
+        self._cached_log_journal_size = -1
 
     @handles
     async def await_turn(self, request: AwaitTurn) -> Outcome:
-        prompt = self._prompt(request.prompt)
-        while not (outcome := self._outcome(prompt)):
-            await self._ledger.news()
+        """Wait for the end of a prompt's turn, and return its outcome."""
+        prompt = self._find_prompt(request.prompt)
+        while not (outcome := self._read_outcome(prompt)):
+            await self._changes.wait_changed()
         return outcome
 
     @handles
     async def read_queue(self, request: ReadQueue) -> list[tuple[str, bool, str, str]]:
-        waiting = map(self._ledger.queued, self._state.queue)
-        return [(each.prompt, each.steer, each.sender, truncate_line(each.text, 200)) for each in waiting]
+        """List the prompts that wait for their turn."""
+        queue = map(self._store.read_prompt, self._state.queue)
+        return [(queued.prompt, queued.steer, queued.sender, truncate_line(queued.text, 200)) for queued in queue]
 
     @handles
     async def read_chat(self, request: ReadChat) -> ChatPage:
+        """Return the next page of the chat. With `wait`, wait until the page would not be empty."""
         if request.last is not None:
-            earlier = itertools.islice(reversed(self._state.blocks), request.last, None)
-            request.since = next((f"{number:08x}" for number in earlier), "")
+            request.since = self._block_before_last(request.last)
         if request.wait and request.hold:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(request.hold):
-                    while self._file.size <= request.cursor:
-                        await self._ledger.news()
+                    while self._journal.size <= request.cursor:
+                        await self._changes.wait_changed()
+
         while True:
-            page = self._page(request)
+            page = self._read_page(request)
             if page.blocks or page.deltas or page.outcome or page.more or not request.wait:
                 return page
-            request.cursor, request.since = page.cursor, ""
-            await self._ledger.news()
+            request.cursor = page.cursor
+            request.since = ""
+            await self._changes.wait_changed()
 
     @handles
     async def read_block(self, request: ReadBlock) -> Block:
-        record = self._file.record(self._offset(request.id))
-        return next(block for block in (record.blocks if record else ()) if block.id == request.id)
+        """Return one finished block."""
+        return next(block for block in self._read_blocks(self._find_offset(request.id)) if block.id == request.id)
 
     @handles
     async def read_log(self, request: ReadLog) -> tuple[str, int]:
-        if self._tail[0] != self._file.size:
-            self._tail = self._file.size, self._render_tail()
-        draft = self._ledger.drafts.get("assistant")
-        arriving = "".join(draft.pieces) if draft else ""
-        text = (self._tail[1] + strip_ansi(arriving[-LOG_BYTES:])).encode()[-LOG_BYTES:].decode("utf-8", "ignore")
-        return text, self._file.size + len(arriving)
+        """Return the end of the conversation as plain text, and a number that changes whenever that text does."""
+        if self._cached_log_journal_size != self._journal.size:
+            self._cached_log = self._render_log()
+            self._cached_log_journal_size = self._journal.size
 
-    def _render_tail(self) -> str:
-        rendered, length, last = [], 0, None
-        for offset in reversed(self._state.blocks.values()):
-            if offset != last and (record := self._file.record(offset)):
-                rendered.append("".join(map(blocks.render, record.blocks))[-LOG_BYTES:])
-                length, last = length + len(rendered[-1]), offset
-            if length >= LOG_BYTES:
+        partial_reply = self._partials.text("assistant")
+        text = self._cached_log + strip_ansi(partial_reply[-_LOG_BYTES:])
+        text = text.encode()[-_LOG_BYTES:].decode("utf-8", "ignore")  # The cut may fall inside a character.
+        return text, self._journal.size + len(partial_reply)
+
+    def _render_log(self) -> str:
+        """Render the last records, going back until they fill the log."""
+        pieces = []
+        length = 0
+        # The blocks of one record share an offset, and that record is read once.
+        for offset, _ in itertools.groupby(reversed(self._state.block_offsets.values())):
+            piece = "".join(map(blocks.render, self._read_blocks(offset)))[-_LOG_BYTES:]
+            pieces.append(piece)
+            length += len(piece)
+            if length >= _LOG_BYTES:
                 break
-        return "".join(reversed(rendered))
+        return "".join(reversed(pieces))
 
-    def _offset(self, block: str) -> int:
-        if f"{block_number(block):08x}" != block or block_number(block) not in self._state.blocks:
-            raise NotFound(f"file not found: no block {truncate_line(block, 40)!r}; log.raw has every id")
-        return self._state.blocks[block_number(block)]
-
-    def _prompt(self, id: str) -> Prompt:
-        if id not in self._state.prompts:
-            raise OllieError(f"invalid request: this agent has had no prompt with the id {truncate_line(id, 64)!r}")
-        return self._state.prompts[id]
-
-    def _page(self, request: ReadChat) -> ChatPage:
-        prompt = self._prompt(request.prompt) if request.prompt else None
-        page = ChatPage([], self._offset(request.since) if request.since else request.cursor)
+    def _read_page(self, request: ReadChat) -> ChatPage:
+        prompt = self._find_prompt(request.prompt) if request.prompt else None
+        start = self._find_offset(request.since) if request.since else request.cursor
         if prompt:
-            if prompt.began is None:
-                return page
-            page.cursor = max(page.cursor, prompt.began)
-        start = page.cursor
-        for offset, end, record in self._file.records(start):
-            if prompt and prompt.ended is not None and offset > prompt.ended:
+            if prompt.start_offset is None:
+                return ChatPage(blocks=[], cursor=start)
+            start = max(start, prompt.start_offset)
+
+        page = ChatPage(blocks=[], cursor=start)
+        for offset, end, record in self._journal.read_records(start):
+            if prompt and prompt.end_offset is not None and offset > prompt.end_offset:
                 break
-            found = record.blocks if record else []
+            new_blocks = record.blocks if record else []
             if request.since and offset == start:
-                found = found[[block.id for block in found].index(request.since) + 1 :]
-            page.blocks += found
+                block_ids = [block.id for block in new_blocks]
+                new_blocks = new_blocks[block_ids.index(request.since) + 1 :]
+            page.blocks += new_blocks
             page.cursor = end
-            if end - start >= PAGE_BYTES:
+            if end - start >= _PAGE_BYTES:
                 page.more = True
                 return page
-        page.outcome = self._outcome(prompt) if prompt else None
+
+        if prompt:
+            page.outcome = self._read_outcome(prompt)
         if not page.outcome:
-            drafts = self._ledger.drafts.values()
-            page.deltas = [piece for draft in drafts if (piece := _news(draft, request.seen.get(draft.block.id, 0)))]
+            page.deltas = self._partials.deltas(request.seen)
         return page
 
-    def _outcome(self, prompt: Prompt) -> Outcome | None:
-        if prompt.ended is None or not prompt.status:
+    def _read_outcome(self, prompt: PromptState) -> Outcome | None:
+        """Return how a prompt ended, or None if it has not."""
+        if prompt.end_offset is None or not prompt.status:
             return None
-        totals = prompt.totals
-        outcome = Outcome(prompt.status, "", "", False, totals.input_tokens, totals.output_tokens, totals.cost)
-        ended = self._file.record(prompt.ended)
+        outcome = Outcome(
+            status=prompt.status,
+            input_tokens=prompt.totals.input_tokens,
+            output_tokens=prompt.totals.output_tokens,
+            cost=prompt.totals.cost,
+        )
+
+        last_record = self._journal.read_record(prompt.end_offset)
         if prompt.status == "done":
-            reply = self._file.record(prompt.reply) if prompt.reply else None
-            outcome.reply = "".join(b.content for b in (reply.blocks if reply else ()) if b.role == "assistant")
-        elif isinstance(ended, records.Ended) and ended.blocks:
-            outcome.error, outcome.misconfigured = ended.blocks[-1].content, ended.misconfigured
-        elif isinstance(ended, records.Withdrawn):
+            reply_blocks = self._read_blocks(prompt.reply_offset) if prompt.reply_offset else []
+            outcome.reply = "".join(block.content for block in reply_blocks if block.role == "assistant")
+        elif isinstance(last_record, records.TurnEnded) and last_record.blocks:
+            outcome.error = last_record.blocks[-1].content
+            outcome.misconfigured = last_record.misconfigured
+        elif isinstance(last_record, records.PromptWithdrawn):
             outcome.error = "the prompt was taken back before its turn"
         else:
             outcome.error = "the end of this turn is lost in a damaged part of the journal"
         return outcome
 
+    def _read_blocks(self, offset: int) -> list[Block]:
+        record = self._journal.read_record(offset)
+        return record.blocks if record else []
 
-def _news(draft: Draft, seen: int) -> BlockDelta | None:
-    now = draft.status or len(draft.pieces)
-    if now == seen:
-        return None
-    text = "".join(draft.pieces if draft.status else draft.pieces[seen:])
-    return BlockDelta(msgspec.structs.replace(draft.block, content=text), now, whole=bool(draft.status))
+    def _block_before_last(self, count: int) -> str:
+        """Return the id of the block just before the last `count` blocks, or "" if there is none."""
+        earlier = itertools.islice(reversed(self._state.block_offsets), count, None)
+        number = next(earlier, None)
+        return "" if number is None else f"{number:08x}"
+
+    def _find_offset(self, block_id: str) -> int:
+        number = block_number(block_id)
+        is_canonical = block_id == f"{number:08x}"  # `int` also accepts other spellings of the same number.
+        if not is_canonical or number not in self._state.block_offsets:
+            raise NotFound(f"file not found: no block {truncate_line(block_id, 40)!r}; log.raw has every id")
+        return self._state.block_offsets[number]
+
+    def _find_prompt(self, prompt_id: str) -> PromptState:
+        if prompt_id not in self._state.prompts:
+            shown_id = truncate_line(prompt_id, 64)
+            raise OllieError(f"invalid request: this agent has had no prompt with the id {shown_id!r}")
+        return self._state.prompts[prompt_id]

@@ -1,109 +1,160 @@
-"""The turn loop. Each step is chosen from the journalled state alone, so a restart takes the same path."""
+"""The turn loop: ask the model, run the tool calls in its reply, and repeat until it replies without any.
 
-from collections.abc import Awaitable, Callable
+Each step is chosen from the journalled state alone, so a restarted agent goes on from wherever its journal ends.
+"""
 
-from actors.agent import model
+from actors.agent.blocks import new_block
 from actors.agent.compaction import Compactor
-from actors.agent.instructions import Guide
-from actors.agent.store import Ledger
-from actors.agent.tool_calls import Calls
-from actors.agent.turn_config import Kit, Outfitter
+from actors.agent.instructions import InstructionInjector
+from actors.agent.model import ModelCaller
+from actors.agent.phase import Phase, PhaseTracker
+from actors.agent.store import AgentStore
+from actors.agent.subagents import Subagents
+from actors.agent.tool_calls import ToolCallRunner
+from actors.agent.turn_config import TurnConfig, TurnConfigLoader
 from actors.backends.types import ErrorKind, ModelError, ModelRequest
-from actors.journal import records, state
-from actors.journal import state as guard
-from actors.journal.state import State, Turn
+from actors.journal import records
+from actors.journal.state import AgentState, TurnState
 from protocol.bus import Bus
 from protocol.config.limits import Limits
 from protocol.config.profiles import Profile
 from protocol.errors import OllieError
 from protocol.text import truncate_line
 
-# What ends a turn before the model has answered.
+STALE_ROUNDS_TO_WARN = 3
+STALE_ROUNDS_TO_FAIL = 8
 
-
-def check(state: State, turn: Turn, profile: Profile, limits: Limits) -> None:
-    most, spent = profile.max_cost, state.totals.known_cost
-    if turn.guard.stale >= guard.STOP_AT:
-        raise OllieError(
-            f"the model is repeating itself: {turn.guard.stale} rounds in a row got nothing new; "
-            "give it a hint in a new prompt, or try another model"
-        )
-    if turn.steps >= profile.max_steps:
-        raise OllieError(f"the turn reached maxSteps ({turn.steps} tool rounds); prompt again to go on, or raise it")
-    if state.background_turns > (limit := limits.background_turns):
-        raise OllieError(
-            f"background processes have begun {limit} turns in a row (`background_turns` in ollie.conf); "
-            "prompt again to go on"
-        )
-    if most is not None and spent and spent >= most:
-        raise OllieError(f"this agent has spent ${spent:.4f}, which reaches maxCost (${most:g}); raise it to go on")
-
-
-Enter = Callable[[str], Awaitable[None]]
-"""Shows a state, once the session is not paused."""
+_STALE_WARNING = (
+    "Your last few steps got you nothing new: the calls were invalid, or repeated earlier ones with the same "
+    "results. Try another way, or stop and say what is in the way."
+)
 
 
 class TurnLoop:
+    """Runs the steps of a turn. The worker starts and ends the turn around it."""
+
     def __init__(
         self,
         bus: Bus,
-        ledger: Ledger,
-        outfitter: Outfitter,
+        store: AgentStore,
+        *,
+        phase: PhaseTracker,
+        config_loader: TurnConfigLoader,
+        instructions: InstructionInjector,
         compactor: Compactor,
-        calls: Calls,
-        enter: Enter,
-        paused: Callable[[], bool],
+        model: ModelCaller,
+        tool_calls: ToolCallRunner,
+        subagents: Subagents,
     ) -> None:
-        self._bus, self._ledger, self._state = bus, ledger, ledger.state
-        self._outfitter, self._compactor, self._calls, self._enter = outfitter, compactor, calls, enter
-        self._guide, self._paused = Guide(bus, ledger, outfitter), paused
+        self._bus = bus
+        self._store = store
+        self._state = store.state
+        self._phase = phase
+        self._config_loader = config_loader
+        self._instructions = instructions
+        self._compactor = compactor
+        self._model = model
+        self._tool_calls = tool_calls
+        self._subagents = subagents
 
-    async def run(self, turn: Turn) -> None:
-        """Return when the model has answered. Raise a Refusal if it cannot."""
-        kit = await self._outfitter.gather(truncate_line(self._ledger.request()))
-        sent_to = turn.epoch
+    async def run(self, turn: TurnState) -> None:
+        """Return when the model has answered, or raise OllieError if the turn cannot go on."""
+        config = await self._config_loader.load(title=truncate_line(self._store.read_running_prompt()))
+        previous_epoch = turn.epoch  # If calls are open already, an earlier process may have sent them.
         while True:
             if self._state.context.open_calls:
-                await self._enter("calling")
-                if turn.epoch is None:
-                    await self._ledger.commit(records.Sent(kit.epoch), sync=True)
-                await self._calls.run(kit, sent_to)
-                await self._nudge(turn)
-            if turn.answered and not self._steering():
+                await self.enter_phase("calling")
+                await self._run_calls(turn, config, previous_epoch)
+            if turn.answered and not self._steering_prompts():
                 return
-            await self._enter("thinking")
-            if kit.settings is not self._state.settings:
-                kit = await self._outfitter.gather()
-            check(self._state, turn, kit.profile, self._bus.limits)
-            if not turn.guided:
-                await self._guide.introduce(kit, await self._compactor.usable(kit), self._compactor.window)
-            await self._steer()  # Only now, so that an injection which cannot be answered stays queued.
-            await self._think(kit)
-            sent_to = None
 
-    async def _think(self, kit: Kit) -> None:
-        await self._compactor.make_room(kit)
+            await self.enter_phase("thinking")
+            if config.settings is not self._state.settings:
+                config = await self._config_loader.load()
+            _check_limits(self._state, turn, config.profile, self._bus.limits)
+            if not turn.has_instructions:
+                usable_window = await self._compactor.usable_window(config)
+                await self._instructions.add_to_prompt(config, usable_window, self._compactor.model_window)
+            # This comes after the checks, so that a steering prompt which cannot be answered stays queued.
+            await self._add_steering_prompts()
+            await self._ask_model(config)
+            previous_epoch = None
+
+    async def enter_phase(self, phase: Phase) -> None:
+        """Wait until the turn may take its next step. Before it asks the model, a sub-agent checks its budget."""
+        await self._phase.enter(phase)
+        if phase == "thinking" and self._state.settings.parent:
+            await self._subagents.check_budget()
+
+    async def _run_calls(self, turn: TurnState, config: TurnConfig, previous_epoch: str | None) -> None:
+        if turn.epoch is None:
+            await self._store.write_retrying(records.CallsSent(config.epoch), sync=True)
+        await self._tool_calls.run_open_calls(config, previous_epoch)
+
+        if turn.loop_detector.stale_rounds == STALE_ROUNDS_TO_WARN:
+            warning = new_block(self._state, "stalled", _STALE_WARNING)
+            await self._store.write_retrying(records.ModelNotified(blocks=[warning]))
+
+    async def _ask_model(self, config: TurnConfig) -> None:
+        """Get the model's next reply and journal it. If the context is too long for it, compact and ask again."""
+        await self._compactor.compact_if_full(config)
         while True:
-            await self._guide.remind(kit, await self._compactor.usable(kit))
-            history, tools = self._state.context.messages, list(kit.tools.values())
-            query = ModelRequest(kit.model, kit.system, history, tools, kit.sampling, self._ledger.session)
+            await self._instructions.refresh_rules(config, await self._compactor.usable_window(config))
+            request = self._build_request(config)
             try:
-                reply = await model.ask(self._ledger, kit, query, self._bus.limits.retries)
+                reply = await self._model.request_reply(config, request, self._bus.limits.retries)
                 break
             except ModelError as error:
-                if error.kind is not ErrorKind.OVERFLOW or not await self._compactor.overflowed(kit):
+                if error.kind is not ErrorKind.OVERFLOW:
                     raise
-        overtaken = history is not self._state.context.messages
-        await model.keep(self._ledger, kit, reply, overtaken, held=self._paused())
+                if not await self._compactor.compact_after_overflow(config):
+                    raise
 
-    def _steering(self) -> list[str]:
+        compacted_meanwhile = request.history is not self._state.context.messages
+        await self._model.save_reply(
+            config, reply, compacted_meanwhile=compacted_meanwhile, hold_calls=self._phase.session_paused
+        )
+
+    def _build_request(self, config: TurnConfig) -> ModelRequest:
+        return ModelRequest(
+            model=config.model,
+            system=config.system_prompt,
+            history=self._state.context.messages,
+            tools=list(config.tools.values()),
+            sampling=config.sampling,
+            cache_key=self._store.session_id,
+        )
+
+    def _steering_prompts(self) -> list[str]:
+        """Return the ids of the queued prompts that are to join the running turn."""
         return [prompt.id for prompt in self._state.queue.values() if prompt.steer]
 
-    async def _steer(self) -> None:
-        for prompt in self._steering():
-            said = self._ledger.block("user", self._ledger.queued(prompt).text)
-            await self._ledger.commit(records.Steered(prompt, blocks=[said]))
+    async def _add_steering_prompts(self) -> None:
+        for prompt_id in self._steering_prompts():
+            block = new_block(self._state, "user", self._store.read_prompt(prompt_id).text)
+            await self._store.write_retrying(records.TurnSteered(prompt_id, blocks=[block]))
 
-    async def _nudge(self, turn: Turn) -> None:
-        if turn.guard.stale == state.WARN_AT:
-            await self._ledger.commit(records.Nudged(blocks=[self._ledger.block("stalled", state.WARNING)]))
+
+def _check_limits(state: AgentState, turn: TurnState, profile: Profile, limits: Limits) -> None:
+    """Raise OllieError if the turn must not make another request to the model."""
+    stale_rounds = turn.loop_detector.stale_rounds
+    if stale_rounds >= STALE_ROUNDS_TO_FAIL:
+        raise OllieError(
+            f"the model is repeating itself: {stale_rounds} rounds in a row got nothing new; "
+            "give it a hint in a new prompt, or try another model"
+        )
+
+    if turn.steps >= profile.max_steps:
+        raise OllieError(f"the turn reached maxSteps ({turn.steps} tool rounds); prompt again to go on, or raise it")
+
+    if state.background_turns > limits.background_turns:
+        raise OllieError(
+            f"background processes have begun {limits.background_turns} turns in a row "
+            "(`background_turns` in ollie.conf); prompt again to go on"
+        )
+
+    cost = state.totals.known_cost
+    if profile.max_cost is not None and cost and cost >= profile.max_cost:
+        raise OllieError(
+            f"this agent has spent ${cost:.4f}, which reaches maxCost (${profile.max_cost:g}); raise it to go on"
+        )

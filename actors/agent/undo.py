@@ -1,110 +1,125 @@
-"""Going back in a conversation: undo, redo, and forks."""
+"""Undoes and redoes turns. The tool host restores the files, and then the agent restores the model's context."""
 
 import asyncio
-import itertools
-
-from msgspec.structs import replace
+from typing import Literal
 
 from actors import hosts
-from actors.agent import subagents
-from actors.agent.store import Ledger
-from actors.agent.turn_config import Outfitter
-from actors.agent.worker import Worker
+from actors.agent.blocks import new_block
+from actors.agent.store import AgentStore
+from actors.agent.turn_config import TurnConfigLoader
+from actors.agent.worker import TurnWorker
 from actors.backends.types import Message, ToolMessage
-from actors.journal import file as journal_file
-from actors.journal import records as r
-from actors.journal import settings
-from actors.journal.state import Mark, State
+from actors.journal import records
+from actors.journal.state import AgentState
+from actors.journal.undo_stack import UndoPoint
 from protocol.bus import Bus, handles
 from protocol.errors import OllieError
-from protocol.messages.undo import ApplyCheckpoint, Fork, ReadDiff, UndoTurn
+from protocol.messages.undo import ApplyCheckpoint, ReadDiff, UndoTurn
 from protocol.text import truncate_line
 
+_RECORDS_PER_YIELD = 1000
+"""A replay of the journal lets other tasks run after this many records."""
 
-class Undo:
-    def __init__(self, bus: Bus, ledger: Ledger, outfitter: Outfitter, worker: Worker) -> None:
-        self._bus, self._ledger, self._state = bus, ledger, ledger.state
-        self._outfitter, self._worker = outfitter, worker
+
+class UndoHandler:
+    """Answers the requests to undo or redo a turn, and to show its changes."""
+
+    def __init__(self, bus: Bus, store: AgentStore, *, config_loader: TurnConfigLoader, worker: TurnWorker) -> None:
+        self._bus = bus
+        self._store = store
+        self._state = store.state
+        self._config_loader = config_loader
+        self._worker = worker
 
     @handles
-    async def rewind(self, request: UndoTurn) -> str:
-        # Once the files are on their way back the context must follow, even if the asker has gone.
-        return await self._bus.shielded(self._rewind(request))
+    async def undo_or_redo(self, request: UndoTurn) -> str:
+        """Undo or redo one turn, and return a description of what was restored."""
+        # Once the files are being restored the context must follow, even if the request is cancelled.
+        return await self._bus.shielded(self._undo_or_redo(request))
 
-    async def _rewind(self, request: UndoTurn) -> str:
-        async with self._worker.between_turns(request.step):
-            if request.id in self._state.requests:
-                return self._state.requests[request.id]
-            if not (mark := self._state.timeline.next(request.step)):
-                raise OllieError(f"there is no turn to {request.step}")
-            asked = truncate_line(self._ledger.queued(mark.prompt).text, 60)
-            files = await self._put_back(mark, request)
-            said = f"{'Undid' if request.step == 'undo' else 'Redid'} turn {mark.number} ({asked}).\n{files}"
-            keep, added = _difference(self._state.context.messages, await self._context_across(mark))
-            note = self._ledger.block("info", said.strip(), name=request.step)
-            await self._ledger.commit(r.Rewound(request.step, request.id, keep, added, blocks=[note]), sync=True)
-            return note.content
-
-    async def _put_back(self, mark: Mark, request: UndoTurn) -> str:
+    @handles
+    async def read_diff(self, request: ReadDiff) -> str:
+        """Return the changes to files that the next undo would take back."""
+        point = self._state.undo_stack.peek("undo")
+        if not point:
+            return ""
         try:
-            return await self._revisit(mark, request)
+            return await self._apply_checkpoint(point, "diff")
+        except OllieError as error:
+            raise OllieError(f"cannot show turn {point.turn_number}: {error}") from None
+
+    async def _undo_or_redo(self, request: UndoTurn) -> str:
+        async with self._worker.between_turns(request.step):
+            if request.id in self._state.handled_requests:
+                return self._state.handled_requests[request.id]
+            point = self._state.undo_stack.peek(request.step)
+            if not point:
+                raise OllieError(f"there is no turn to {request.step}")
+
+            prompt = truncate_line(self._store.read_prompt(point.prompt_id).text, 60)
+            files_report = await self._restore_files(point, request)
+            verb = "Undid" if request.step == "undo" else "Redid"
+            report = f"{verb} turn {point.turn_number} ({prompt}).\n{files_report}".strip()
+
+            current = self._state.context.messages
+            restored = await self._context_to_restore(point)
+            keep = _count_shared_messages(current, restored)
+            note = new_block(self._state, "info", report, name=request.step)
+            record = records.ContextRewound(
+                step=request.step, request=request.id, keep=keep, messages=restored[keep:], blocks=[note]
+            )
+            await self._store.write_retrying(record, sync=True)
+            return report
+
+    async def _restore_files(self, point: UndoPoint, request: UndoTurn) -> str:
+        try:
+            return await self._apply_checkpoint(point, request.step, request.partly)
         except OllieError as error:
             if request.partly:
                 return f"No file was put back: {error}."
             raise OllieError(
-                f"cannot {request.step} turn {mark.number}: {error}; nothing was changed, and "
+                f"cannot {request.step} turn {point.turn_number}: {error}; nothing was changed, and "
                 f"`{request.step} rest` goes ahead with what it can"
             ) from None
 
-    @handles
-    async def read_diff(self, request: ReadDiff) -> str:
-        if not (mark := self._state.timeline.next("undo")):
+    async def _apply_checkpoint(
+        self, point: UndoPoint, step: Literal["undo", "redo", "diff"], partly: bool = False
+    ) -> str:
+        """Have the tool host apply or show a turn's changes, and return its report, or "" if there were none."""
+        if not point.checkpoint:
             return ""
-        try:
-            return await self._revisit(mark, None)
-        except OllieError as error:
-            raise OllieError(f"cannot show turn {mark.number}: {error}") from None
-
-    async def _revisit(self, mark: Mark, rewind: UndoTurn | None) -> str:
-        if not mark.checkpoint:
-            return ""
-        if mark.checkpoint.error:
-            raise OllieError(f"its changes were not recorded ({mark.checkpoint.error})")
-        session = await self._outfitter.brief()
+        if point.checkpoint.error:
+            raise OllieError(f"its changes were not recorded ({point.checkpoint.error})")
+        session = await self._config_loader.fetch_environment()
         host = await hosts.reach(self._bus, session.remote, session.environment)
-        request = ApplyCheckpoint(self._ledger.session, mark.checkpoint, "diff")
-        return await self._bus.ask(
-            host, replace(request, step=rewind.step, partly=rewind.partly) if rewind else request
-        )
+        request = ApplyCheckpoint(session=self._store.session_id, checkpoint=point.checkpoint, step=step, partly=partly)
+        return await self._bus.ask(host, request)
 
-    async def _context_across(self, mark: Mark) -> list[Message]:
-        if mark.other_side is None:
+    async def _context_to_restore(self, point: UndoPoint) -> list[Message]:
+        """Return the context that undoing or redoing a turn leads to, replaying the journal if it is not cached."""
+        if point.context_offset is None:
             return self._state.context.messages
-        if mark.moment:
-            return mark.moment.messages[: mark.moment.length]
-        then = State()
-        for count, (offset, _, record) in enumerate(self._ledger.file.records()):
-            if offset >= mark.other_side:
+        if point.cached_context:
+            return point.cached_context.messages[: point.cached_context.length]
+
+        replayed = AgentState()
+        for count, (offset, _, record) in enumerate(self._store.journal.read_records()):
+            if offset >= point.context_offset:
                 break
-            then.apply(offset, record)
-            if count % 1000 == 0:
+            replayed.apply(offset, record)
+            if count % _RECORDS_PER_YIELD == 0:
                 await asyncio.sleep(0)
-        then.context.close_calls()
-        return then.context.messages
-
-    @handles
-    async def fork(self, request: Fork) -> str:
-        own = replace(self._state.settings, parent="", depth=0, project="", call="", checkpoint="")
-        chosen = settings.changed(own, request.settings, (await self._outfitter.brief()).environment)
-        transcript = (r.Noted(blocks=each.blocks) for _, _, each in self._ledger.file.records() if each and each.blocks)
-        history = r.Inherited(subagents.history(self._state.context))
-        records = itertools.chain(transcript, [history, r.Planned(self._state.plan), r.Rest()])
-        return journal_file.draft(self._ledger.session, chosen, records)
+        replayed.context.close_calls()
+        return replayed.context.messages
 
 
-def _difference(old: list[Message], new: list[Message]) -> tuple[int, list[Message]]:
-    """How many messages to keep, and what to add. The cut never parts a call from its result."""
-    keep = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False)))
-    while 0 < keep < len(new) and isinstance(new[keep], ToolMessage):
-        keep -= 1
-    return keep, new[keep:]
+def _count_shared_messages(old: list[Message], new: list[Message]) -> int:
+    """Return the length of the common start of two contexts, shortened so as not to part a call from its result."""
+    count = 0
+    for old_message, new_message in zip(old, new, strict=False):
+        if old_message != new_message:
+            break
+        count += 1
+    while 0 < count < len(new) and isinstance(new[count], ToolMessage):
+        count -= 1
+    return count

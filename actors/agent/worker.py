@@ -1,4 +1,4 @@
-"""Runs the queued prompts, one turn each and in order, and sees every turn to its end."""
+"""The task that runs an agent's queued prompts, in order and one turn each, and records how every turn ends."""
 
 import asyncio
 import contextlib
@@ -6,172 +6,215 @@ import logging
 from collections.abc import AsyncIterator
 from typing import Never
 
-from actors.agent.compaction import Compactor
-from actors.agent.store import Ledger
-from actors.agent.tool_calls import Calls
+from actors.agent.blocks import PartialBlocks, new_block, plan_blocks
+from actors.agent.events import AgentEvents, ChangeNotifier
+from actors.agent.phase import Phase, PhaseTracker
+from actors.agent.store import DISK_RETRY_SECONDS, AgentStore
+from actors.agent.tool_calls import ToolCallRunner
 from actors.agent.turn import TurnLoop
-from actors.agent.turn_config import Outfitter
+from actors.agent.turn_config import TurnConfigLoader
 from actors.journal import records
-from actors.journal.state import Turn
+from actors.journal.state import TurnState
 from protocol.bus import Bus
 from protocol.errors import ConfigError, MissingKeyError, OllieError
 from protocol.messages.agent import Status
-from protocol.messages.toolhost import ReleaseCalls
 from protocol.system.disk import DiskError
 
 log = logging.getLogger(__name__)
-MOST_CRASHES = 8
+
+MAX_CRASHES = 8
+"""A turn fails once the agent has died this often at the same point of it."""
+
+_KEY_POLL_SECONDS = 5
 
 
-class Worker:
+class TurnWorker:
+    """Starts a turn for each prompt, runs the turn loop in a task that `stop_turn` can cancel, and ends the turn."""
+
     def __init__(
-        self, bus: Bus, ledger: Ledger, outfitter: Outfitter, compactor: Compactor, calls: Calls, paused: bool
+        self,
+        bus: Bus,
+        store: AgentStore,
+        *,
+        partials: PartialBlocks,
+        events: AgentEvents,
+        changes: ChangeNotifier,
+        phase: PhaseTracker,
+        config_loader: TurnConfigLoader,
+        tool_calls: ToolCallRunner,
+        turn_loop: TurnLoop,
+        context_lock: asyncio.Lock,
     ) -> None:
-        self._bus, self._ledger, self._state, self._outfitter = bus, ledger, ledger.state, outfitter
-        self._calls, self._context_lock = calls, compactor.lock
-        self._loop = TurnLoop(bus, ledger, outfitter, compactor, calls, self._enter, lambda: self.paused)
-        self._inherited = {*self._state.queue, *([self._state.turn.prompt.id] if self._state.turn else [])}
-        self._task: asyncio.Task[None] | None = None
-        self.paused = paused
-        self.shown = "paused" if paused else "idle"
+        self._bus = bus
+        self._store = store
+        self._state = store.state
+        self._partials = partials
+        self._events = events
+        self._changes = changes
+        self._phase = phase
+        self._config_loader = config_loader
+        self._tool_calls = tool_calls
+        self._turn_loop = turn_loop
+        self._context_lock = context_lock
+        self._turn_task: asyncio.Task[None] | None = None
+        self._recovered_prompts = set(self._state.queue)
+        """The unfinished prompts that were in the journal when this process started."""
+        if self._state.turn:
+            self._recovered_prompts.add(self._state.turn.prompt.id)
 
     @property
     def busy(self) -> bool:
-        """Paused work is all in the journal, so it does not keep the process alive."""
-        return not self._state.at_rest and not (self.paused and self.shown == "paused")
+        """Whether there is work that needs this process. Paused work does not, since it is all in the journal."""
+        has_paused = self._phase.session_paused and self._phase.current == "paused"
+        return not self._state.is_idle and not has_paused
 
-    @property
-    def _activity(self) -> str:
-        return "calling" if self._state.context.open_calls else "thinking"
-
-    async def work(self) -> Never:
-        if self._state.context.open_calls:
-            # Waiting for a tool kills no agent, so this death is not counted. It may have come before a sync.
-            with contextlib.suppress(DiskError):
-                self._ledger.file.sync()
-        elif self._state.turn and not self.paused and await self._bus.was_restarted():
-            await self._ledger.commit(records.Resumed())
+    async def run(self) -> Never:
+        """Finish any turn that an earlier process left, and then run prompts as they are queued."""
+        await self._recover()
         while True:
             if self._state.turn:
-                await self._see_through(self._state.turn)
-            elif self._state.queue and not self.paused:
+                await self._run_turn(self._state.turn)
+            elif self._state.queue and not self._phase.session_paused:
                 async with self._context_lock:
                     if self._state.queue:
-                        await self._begin(next(iter(self._state.queue)))
+                        await self._start_turn(next(iter(self._state.queue)))
             else:
-                self._show("paused" if self.paused else "idle")
-                await self._ledger.news()
+                self._phase.show("idle")
+                await self._changes.wait_changed()
+
+    async def stop_turn(self, request_id: str) -> None:
+        """Stop the running turn, if there is one, and return when it and its tools have ended."""
+        turn = self._state.turn
+        if not turn:
+            return
+        if not turn.stopping:
+            with contextlib.suppress(DiskError):  # A full disk is no reason to let the tools run on.
+                self._store.write(records.StopRequested(request_id), sync=True)
+            turn.stopping = True
+            if self._turn_task:
+                self._turn_task.cancel()
+        while self._state.turn is turn:
+            await self._changes.wait_changed()
 
     @contextlib.asynccontextmanager
     async def between_turns(self, verb: str) -> AsyncIterator[None]:
-        """No turn begins, and nothing is compacted, until this is left."""
+        """Hold off turns and compactions. If a turn is running, raise an error that names the command `verb`."""
         async with self._context_lock:
             if self._state.turn:
                 raise OllieError(f"Device or resource busy: a turn is running; `stop` it, then {verb}")
             yield
 
-    async def stop(self, request: str) -> None:
-        """Return when the running turn and its tools have ended."""
-        if not (turn := self._state.turn):
-            return
-        if not turn.stopping:
-            with contextlib.suppress(DiskError):  # A full disk is no reason to let the tools run on.
-                self._ledger.write(records.Stopping(request), sync=True)
-            turn.stopping = True
-            if self._task:
-                self._task.cancel()
-        while self._state.turn is turn:
-            await self._ledger.news()
+    async def _recover(self) -> None:
+        """Count a crash against the unfinished turn, if the turn could have caused it."""
+        if self._state.context.open_calls:
+            # Waiting for a tool cannot kill an agent, so this crash is not counted. But it may have come between the
+            # write and the sync of the calls, which must be on disk before they run.
+            with contextlib.suppress(DiskError):
+                self._store.journal.sync()
+        elif self._state.turn and not self._phase.session_paused and await self._bus.was_restarted():
+            await self._store.write_retrying(records.TurnResumed())
 
-    async def _begin(self, prompt: str) -> None:
-        queued = self._ledger.queued(prompt)
-        block = self._ledger.block("user", queued.text, turn=self._state.turns + 1, sender=queued.sender)
-        preface = [self._ledger.block("context", queued.preface, turn=block.turn)] * bool(queued.preface)
+    async def _start_turn(self, prompt_id: str) -> None:
+        prompt = self._store.read_prompt(prompt_id)
+        number = self._state.turn_count + 1
+        blocks = plan_blocks(self._state, turn=number)
+        if prompt.preface:
+            blocks.append(new_block(self._state, "context", prompt.preface, turn=number))
+        blocks.append(new_block(self._state, "user", prompt.text, turn=number, sender=prompt.sender))
+
+        record = records.TurnStarted(
+            prompt=prompt_id, yolo=prompt.yolo, unattended=prompt.unattended, images=prompt.images, blocks=blocks
+        )
         try:
-            self._ledger.write(
-                records.Began(
-                    prompt,
-                    queued.yolo,
-                    queued.unattended,
-                    queued.images,
-                    blocks=[*self._ledger.plan_news(turn=block.turn), *preface, block],
-                )
-            )
+            self._store.write(record)
         except DiskError as error:
-            # Not `commit`: while we wait, the prompt may be taken back.
-            self._ledger.show_status(f"waiting: {error}")
-            await asyncio.sleep(0.5)
+            # `write_retrying` would be wrong here, since the prompt may be withdrawn during the wait.
+            self._partials.show_status(f"waiting: {error}")
+            await asyncio.sleep(DISK_RETRY_SECONDS)
 
-    async def _see_through(self, turn: Turn) -> None:
+    async def _run_turn(self, turn: TurnState) -> None:
+        """Run a turn that has started, and end it according to how its loop ended."""
         error = None
         if not turn.stopping:
-            self._show("paused" if self.paused else self._activity)
-            self._task = task = asyncio.create_task(self._run(turn))
-            while not task.done():
-                await asyncio.wait([task], timeout=min(max(self._bus.limits.resume_minutes * 6, 0.1), 60))
-                self._ledger.file.touch()
-            self._task, error = None, None if task.cancelled() else task.exception()
+            self._phase.show(self._next_phase())
+            error = await self._run_in_task(turn)
+
         if turn.stopping:
-            await self._end(turn, "stopped", "stopped")
+            await self._end_turn(turn, "stopped", reason="stopped")
         elif isinstance(error, OllieError):
-            await self._end(turn, "failed", str(error), isinstance(error, ConfigError))
+            await self._end_turn(turn, "failed", reason=str(error), misconfigured=isinstance(error, ConfigError))
         elif error:
             log.error("the turn failed", exc_info=error)
-            await self._end(turn, "failed", f"a fault in Ollie ({type(error).__name__}); `ollie logs` has the details")
+            reason = f"a fault in Ollie ({type(error).__name__}); `ollie logs` has the details"
+            await self._end_turn(turn, "failed", reason=reason)
         else:
-            await self._end(turn, "done")
+            await self._end_turn(turn, "done")
 
-    async def _run(self, turn: Turn) -> None:
-        if turn.crashes >= MOST_CRASHES:
+    async def _run_in_task(self, turn: TurnState) -> BaseException | None:
+        """Run the turn loop in a task of its own, and return the exception that ended it, if any."""
+        task = asyncio.create_task(self._run_loop(turn))
+        self._turn_task = task
+        while not task.done():
+            # After a restart, the journal's age is compared with `resume_minutes`. Keep a long wait from ageing it.
+            tenth_of_resume_seconds = self._bus.limits.resume_minutes * 6
+            await asyncio.wait([task], timeout=min(max(tenth_of_resume_seconds, 0.1), 60))
+            self._store.journal.touch()
+        self._turn_task = None
+        return None if task.cancelled() else task.exception()
+
+    async def _run_loop(self, turn: TurnState) -> None:
+        if turn.crashes >= MAX_CRASHES:
             raise OllieError(
                 f"the agent died {turn.crashes} times at the same point of this turn, so the turn is set aside; "
                 "`ollie logs` may say why, and `/clear` drops the context if that is the cause"
             )
-        await self._enter(self._activity)
-        await self._outfitter.tidy()
+        await self._turn_loop.enter_phase(self._next_phase())
+        await self._config_loader.close_old_clients()
         while True:
             try:
-                return await self._loop.run(turn)
+                return await self._turn_loop.run(turn)
             except MissingKeyError as error:
-                if not (self._outfitter.keys_lost and turn.prompt.id in self._inherited):
+                lost_in_restart = self._config_loader.keys_lost and turn.prompt.id in self._recovered_prompts
+                if not lost_in_restart:
                     raise
                 await self._wait_for_keys(error)
 
     async def _wait_for_keys(self, error: MissingKeyError) -> None:
-        """Keys are held in memory only, so a restart of the whole service forgets a caller's."""
-        self._ledger.show_status(f"waiting for the key that a restart forgot ({error}); `ollie run` brings it")
-        self._show("paused")
-        while (await self._outfitter.brief()).keys_lost:
+        """Wait for a caller to bring its API keys again. They are held only in memory, which a full restart loses."""
+        self._partials.show_status(f"waiting for the key that a restart forgot ({error}); `ollie run` brings it")
+        self._phase.show("paused")
+        while (await self._config_loader.fetch_environment()).keys_lost:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._ledger.news(), 5)
-        self._ledger.drafts.clear()
+                await asyncio.wait_for(self._changes.wait_changed(), _KEY_POLL_SECONDS)
+        self._partials.clear()
 
-    async def _end(self, turn: Turn, status: Status, reason: str = "", misconfigured: bool = False) -> None:
-        ledger = self._ledger
-        await self._calls.abandon()
-        if (
-            status == "stopped"
-            and (draft := ledger.drafts.get("assistant"))
-            and (text := "".join(draft.pieces)).strip()
-        ):
-            await ledger.commit(records.Replied(blocks=[ledger.block("assistant", text)]))  # The owner has seen it.
-        ledger.drafts.clear()
-        blocks = [ledger.block("error" if status == "failed" else "info", reason)] if reason else []
-        checkpoint = await self._calls.seal(patient=not turn.stopping) if turn.steps else None
-        await ledger.commit(records.Ended(turn.prompt.id, status, misconfigured, checkpoint, blocks=blocks), sync=True)
+    async def _end_turn(self, turn: TurnState, status: Status, reason: str = "", misconfigured: bool = False) -> None:
+        await self._tool_calls.stop_open_calls()
+        if status == "stopped":
+            await self._save_partial_reply()
+        self._partials.clear()
+
+        blocks = []
+        if reason:
+            blocks.append(new_block(self._state, "error" if status == "failed" else "info", reason))
+        checkpoint = None
         if turn.steps:
-            self._bus.tell(self._calls.host, ReleaseCalls(ledger.agent))
-        self._ledger.publish("turn", status)
+            checkpoint = await self._tool_calls.finish_checkpoint(wait_for_host=not turn.stopping)
+        record = records.TurnEnded(
+            prompt=turn.prompt.id, status=status, misconfigured=misconfigured, checkpoint=checkpoint, blocks=blocks
+        )
+        await self._store.write_retrying(record, sync=True)
 
-    async def _enter(self, state: str) -> None:
-        while self.paused:
-            self._show("paused")
-            await self._ledger.news()
-        self._show(state)
-        if state == "thinking" and self._state.settings.parent:
-            await self._calls.subagents.check_in()
+        if turn.steps:
+            self._tool_calls.release_results()
+        self._events.publish("turn", status)
 
-    def _show(self, state: str) -> None:
-        if state != self.shown:
-            self.shown = state
-            self._ledger.publish("state", state)
+    async def _save_partial_reply(self) -> None:
+        """Journal the text that the model had written before it was stopped, since the owner has seen it."""
+        text = self._partials.text("assistant")
+        if text.strip():
+            block = self._partials.final_block("assistant", text)
+            await self._store.write_retrying(records.ModelReplied(blocks=[block]))
+
+    def _next_phase(self) -> Phase:
+        return "calling" if self._state.context.open_calls else "thinking"

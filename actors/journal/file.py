@@ -1,4 +1,4 @@
-"""An append-only file of JSON lines. Nothing in it is ever rewritten, damage included."""
+"""The journal on disk: an append-only file of JSON lines. Nothing in it is ever rewritten, not even a damaged line."""
 
 import contextlib
 import fcntl
@@ -9,169 +9,213 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from actors import names
-from actors.journal.records import AnyRecord, Configured, Journal, Record, Replied, Rest
+from actors.journal.records import AnyRecord, JournalHeader, ModelReplied, Record, Rest, SettingsChanged
 from actors.journal.settings import Settings
 from protocol.errors import NotFound, OllieError
 from protocol.system import disk, paths
 
 FORMAT = 1
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_CHUNK = 1 << 16
-_DRAFT = ".draft"
+"""What decoding damaged JSON can raise."""
 
-_encode = msgspec.json.Encoder().encode_lines
-_decode = msgspec.json.Decoder(AnyRecord).decode
-_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_REST = _encode([Rest()])
+_CHUNK_BYTES = 1 << 16
+_JOURNAL_SUFFIX = ".jsonl"
+_DRAFT_SUFFIX = ".draft"
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+_decode_record = msgspec.json.Decoder(AnyRecord).decode
+_decode_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_IDLE_ENDING = b"\n" + _encode_lines([Rest()])
 
 
-class _Versioned(msgspec.Struct):
-    format: int
+class JournalFile:
+    """An open journal. It holds an exclusive lock on the file, so only one process appends to it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        check_file_format(path)
+        try:
+            self._read_fd = os.open(path, os.O_RDONLY)
+            # The agent's previous process has been killed, but may not have exited yet.
+            fcntl.flock(self._read_fd, fcntl.LOCK_EX)
+            self.size = os.fstat(self._read_fd).st_size
+            self._ends_mid_line = self.size > 0 and os.pread(self._read_fd, 1, self.size - 1) != b"\n"
+        except FileNotFoundError:
+            raise NotFound("file not found: the agent has been removed") from None
+        except OSError as error:
+            raise OllieError(f"cannot read {path}: {error.strerror}") from None
+        self._write_fd: int | None = None
+
+    def append(self, record: Record, sync: bool) -> int:
+        """Append a record and return its offset. If this raises DiskError, the file is as it was."""
+        separator = b"\n" if self._ends_mid_line else b""
+        data = separator + _encode_lines([record])
+        try:
+            if self._write_fd is None:
+                self._write_fd = os.open(self.path, os.O_WRONLY)
+            written = 0
+            while written < len(data):
+                written += os.pwrite(self._write_fd, memoryview(data)[written:], self.size + written)
+            if sync:
+                os.fdatasync(self._write_fd)
+        except OSError as error:
+            if self._write_fd is not None:
+                with contextlib.suppress(OSError):
+                    os.ftruncate(self._write_fd, self.size)
+            raise disk.DiskError(self.path, error) from None
+
+        offset = self.size + len(separator)
+        self.size += len(data)
+        self._ends_mid_line = False
+        return offset
+
+    def sync(self) -> None:
+        """Flush the file to disk, including what an earlier process wrote."""
+        try:
+            os.fdatasync(self._read_fd)
+        except OSError as error:
+            raise disk.DiskError(self.path, error) from None
+
+    def touch(self) -> None:
+        """Set the modification time to now. After a restart, that time tells how long ago the work was cut off."""
+        with contextlib.suppress(OSError):
+            os.utime(self._read_fd)
+
+    def read_records(self, start: int = 0) -> Iterator[tuple[int, int, Record | None]]:
+        """Yield `(offset, end, record)` for each line from the offset `start` on. A damaged line's record is None."""
+        line_start = start
+        position = start
+        pending: list[bytes] = []  # The beginning of a line that spans chunks.
+        while position < self.size:
+            chunk = os.pread(self._read_fd, min(_CHUNK_BYTES, self.size - position), position)
+            if not chunk:
+                break
+            position += len(chunk)
+
+            *pieces, remainder = chunk.split(b"\n")
+            for piece in pieces:
+                line = b"".join([*pending, piece]) if pending else piece
+                pending.clear()
+                line_end = line_start + len(line) + 1
+                if line.strip():
+                    yield line_start, line_end, parse_record(line)
+                line_start = line_end
+            pending.append(remainder)
+
+        last_line = b"".join(pending)
+        if last_line.strip():
+            yield line_start, position, parse_record(last_line)
+
+    def read_record(self, offset: int) -> Record | None:
+        """Return the record at an offset, or None if its line is damaged."""
+        _, _, record = next(self.read_records(offset))
+        return record
+
+    def close(self) -> None:
+        """Close the file, which releases its lock."""
+        os.close(self._read_fd)
+        if self._write_fd is not None:
+            os.close(self._write_fd)
+
+
+def parse_record(line: bytes) -> Record | None:
+    """Decode one line, or return None if it is damaged."""
+    line = line.lstrip(b"\0")  # A power cut can leave NULs where a write was lost, ahead of a good record.
+    try:
+        try:
+            record: Record = _decode_record(line)
+        except msgspec.DecodeError:
+            record = _decode_record(line.decode("utf-8-sig"))  # An editor may have added a byte order mark.
+        if isinstance(record, ModelReplied) and not _has_valid_calls(record):
+            return None
+    except UNREADABLE:
+        return None
+    return record
+
+
+def _has_valid_calls(record: ModelReplied) -> bool:
+    """Check a reply's tool calls, raising one of DECODE_ERRORS if any arguments are not a JSON object.
+
+    Damage can leave a line readable, and yet make a provider refuse every later request.
+    """
+    calls = [block for block in record.blocks if block.role == "call"]
+    for call in calls:
+        _decode_arguments(call.content)
+    return len(calls) == len({call.id for call in calls}) == len(record.call_ids)
 
 
 def path(session: str, agent: str) -> str:
-    return paths.data("sessions", session, f"{agent}.jsonl")
+    """Return the path of an agent's journal."""
+    return paths.data("sessions", session, agent + _JOURNAL_SUFFIX)
 
 
 def listing(directory: str) -> dict[str, str]:
-    """Agent ids, and the paths of their journals."""
+    """Return the paths of the journals in a session's directory, by agent id."""
     try:
-        agents = [entry[:-6] for entry in sorted(os.listdir(directory)) if entry.endswith(".jsonl")]
+        entries = sorted(os.listdir(directory))
     except OSError:
         return {}
-    return {agent: f"{directory}/{agent}.jsonl" for agent in agents if names.ID.fullmatch(agent)}
+    agents = [entry.removesuffix(_JOURNAL_SUFFIX) for entry in entries if entry.endswith(_JOURNAL_SUFFIX)]
+    return {agent: f"{directory}/{agent}{_JOURNAL_SUFFIX}" for agent in agents if names.ID.fullmatch(agent)}
 
 
-def opening(settings: Settings, *records: Record) -> bytes:
-    return _encode([Journal(FORMAT), Configured(settings), *records])
+def encode_start(settings: Settings, *records: Record) -> bytes:
+    """Return the first lines of a new journal: its header, its settings, and then these records."""
+    return _encode_lines([JournalHeader(FORMAT), SettingsChanged(settings), *records])
 
 
 def draft(session: str, settings: Settings, records: Iterable[Record]) -> str:
-    """Write a journal of any length that belongs to no agent yet, and return its path."""
-    path = paths.data("sessions", session, os.urandom(8).hex() + _DRAFT)
-    disk.write_temp(path, itertools.chain([opening(settings)], (_encode([record]) for record in records)))
-    return path
+    """Write a journal that belongs to no agent yet, and return its path. It is streamed, so it may be of any length."""
+    draft_path = paths.data("sessions", session, os.urandom(8).hex() + _DRAFT_SUFFIX)
+    lines = (_encode_lines([record]) for record in records)
+    disk.write_temp(draft_path, itertools.chain([encode_start(settings)], lines))
+    return draft_path
 
 
 def discard_drafts(directory: str) -> None:
+    """Delete the drafts in a session's directory that never became an agent's journal."""
     for entry in os.listdir(directory):
-        if entry.endswith(_DRAFT):
+        if entry.endswith(_DRAFT_SUFFIX):
             disk.discard_temp(f"{directory}/{entry}")
 
 
 def at_rest(path: str) -> bool:
+    """Return whether a journal ends with the `Rest` record. Only its last bytes are read."""
     try:
         with open(path, "rb", buffering=0) as file:
-            file.seek(-len(_REST) - 1, os.SEEK_END)
-            return file.readall() == b"\n" + _REST
+            file.seek(-len(_IDLE_ENDING), os.SEEK_END)
+            return file.readall() == _IDLE_ENDING
     except OSError:
         return False
 
 
 def first_cwd(path: str) -> str:
+    """Return the working directory that a journal's agent was created with, or "" if it cannot be read."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        file.readline(_CHUNK)
-        if isinstance(record := parse(file.readline(_CHUNK)), Configured):
+        file.readline(_CHUNK_BYTES)  # Skip the header.
+        record = parse_record(file.readline(_CHUNK_BYTES))
+        if isinstance(record, SettingsChanged):
             return record.settings.cwd
     return ""
 
 
-def check_format(path: str, head: bytes, known: int) -> None:
-    with contextlib.suppress(*UNREADABLE):
-        if (found := msgspec.json.decode(head, type=_Versioned).format) > known:
-            raise OllieError(f"{path} has format {found}, from a newer Ollie than this one; upgrade Ollie to open it")
+class _FormatField(msgspec.Struct):
+    """The one field that every version of a stored file has."""
+
+    format: int
+
+
+def check_format(path: str, head: bytes, supported: int) -> None:
+    """Raise OllieError if the JSON object `head` declares a format newer than `supported`. Damage is let through."""
+    try:
+        found = msgspec.json.decode(head, type=_FormatField).format
+    except UNREADABLE:
+        return
+    if found > supported:
+        raise OllieError(f"{path} has format {found}, from a newer Ollie than this one; upgrade Ollie to open it")
 
 
 def check_file_format(path: str) -> None:
+    """Raise OllieError if a journal has a newer format than this version can read."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        check_format(path, file.readline(_CHUNK), FORMAT)
-
-
-def parse(line: bytes) -> Record | None:
-    """None for a damaged line. A power cut can leave NULs where a write was lost, ahead of a good record."""
-    try:
-        record: Record = _decode(line.lstrip(b"\0").removeprefix(b"\xef\xbb\xbf"))
-        return record if not isinstance(record, Replied) or _calls_are_sound(record) else None
-    except UNREADABLE:
-        return None
-
-
-def _calls_are_sound(record: Replied) -> bool:
-    """Damage can leave a line readable, and yet make a provider refuse every later request."""
-    calls = [block for block in record.blocks if block.role == "call"]
-    for call in calls:
-        _arguments(call.content)
-    return len(calls) == len({call.id for call in calls}) == len(record.ids)
-
-
-class File:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        check_file_format(path)
-        try:
-            self._reader = os.open(path, os.O_RDONLY)
-            # An earlier life of this agent has been killed, but may not be quite gone.
-            fcntl.flock(self._reader, fcntl.LOCK_EX)
-            self.size = os.fstat(self._reader).st_size
-            self._torn = self.size > 0 and os.pread(self._reader, 1, self.size - 1) != b"\n"
-        except FileNotFoundError:
-            raise NotFound("file not found: the agent has been removed") from None
-        except OSError as error:
-            raise OllieError(f"cannot read {path}: {error.strerror}") from None
-        self._writer: int | None = None
-
-    def append(self, record: Record, sync: bool) -> int:
-        """Return the record's offset. After DiskTrouble, the file is as it was."""
-        data = b"\n" * self._torn + _encode([record])
-        try:
-            if self._writer is None:
-                self._writer = os.open(self.path, os.O_WRONLY)
-            written = 0
-            while written < len(data):
-                written += os.pwrite(self._writer, memoryview(data)[written:], self.size + written)
-            if sync:
-                os.fdatasync(self._writer)
-        except OSError as error:
-            if self._writer is not None:
-                with contextlib.suppress(OSError):
-                    os.ftruncate(self._writer, self.size)
-            raise disk.DiskError(self.path, error) from None
-        offset = self.size + self._torn
-        self.size, self._torn = self.size + len(data), False
-        return offset
-
-    def sync(self) -> None:
-        try:
-            os.fdatasync(self._reader)
-        except OSError as error:
-            raise disk.DiskError(self.path, error) from None
-
-    def touch(self) -> None:
-        """The file's age says when its work was cut off, so a long wait must not let it grow old."""
-        with contextlib.suppress(OSError):
-            os.utime(self._reader)
-
-    def records(self, start: int = 0) -> Iterator[tuple[int, int, Record | None]]:
-        """Each record from `start` on, with where it begins and ends. None stands for a damaged line."""
-        parts: list[bytes] = []
-        at = start
-        while at < self.size and (chunk := os.pread(self._reader, min(_CHUNK, self.size - at), at)):
-            at += len(chunk)
-            *lines, rest = chunk.split(b"\n")
-            for line in lines:
-                whole = b"".join([*parts, line]) if parts else line
-                parts.clear()
-                if whole.strip():
-                    yield start, start + len(whole) + 1, parse(whole)
-                start += len(whole) + 1
-            parts.append(rest)
-        if (whole := b"".join(parts)).strip():
-            yield start, at, parse(whole)
-
-    def record(self, offset: int) -> Record | None:
-        return next(self.records(offset))[2]
-
-    def close(self) -> None:
-        for fd in (self._reader, self._writer):
-            if fd is not None:
-                os.close(fd)
+        check_format(path, file.readline(_CHUNK_BYTES), FORMAT)

@@ -1,4 +1,11 @@
-"""The lines of a journal. Each is one step that is either wholly there or not there at all."""
+"""The records of a journal, one to a line.
+
+A record is one atomic step: after a crash it is either wholly there or not there at all. Tags and encoded field names
+are the stored format, so they stay as they are when a class or a field is renamed.
+
+Three fields recur. `prompt` is the id of a prompt, and `call` the id of a tool call's block. `request` is the id of the
+bus request that caused the record, kept so that a request which is delivered twice takes effect once.
+"""
 
 import msgspec
 
@@ -11,23 +18,33 @@ from protocol.messages.undo import Checkpoint
 
 
 class Record(msgspec.Struct, tag_field="type", omit_defaults=True, kw_only=True):
+    """The base class of all records."""
+
     blocks: list[Block] = []
     """What this step adds to the transcript."""
 
 
-class Journal(Record, tag="journal"):
+class JournalHeader(Record, tag="journal"):
+    """The first line, which gives the version of the file's format."""
+
     format: int
 
 
-class Configured(Record, tag="configured"):
+class SettingsChanged(Record, tag="configured"):
+    """The agent's whole settings from here on. The second line of a journal is one of these."""
+
     settings: Settings
 
 
-class Planned(Record, tag="planned"):
+class PlanWritten(Record, tag="planned"):
+    """The agent's plan was replaced."""
+
     text: str
 
 
-class Queued(Record, tag="queued"):
+class PromptQueued(Record, tag="queued"):
+    """A prompt joined the queue. The fields are those of the `QueuePrompt` request."""
+
     prompt: str
     text: str
     yolo: bool = False
@@ -38,193 +55,219 @@ class Queued(Record, tag="queued"):
     images: list[ImageData] = msgspec.field(default=[], name="pictures")
 
 
-class Withdrawn(Record, tag="withdrawn"):
+class PromptWithdrawn(Record, tag="withdrawn"):
+    """A prompt was taken out of the queue before its turn."""
+
     prompt: str
     request: str
 
 
-class Began(Record, tag="began"):
+class TurnStarted(Record, tag="began"):
+    """A prompt left the queue and started a turn. The blocks make up the user's message."""
+
     prompt: str
     yolo: bool = False
     unattended: bool = False
     images: list[ImageData] = msgspec.field(default=[], name="pictures")
 
 
-class Guided(Record, tag="guided"):
-    """Its block, if it has one, goes in front of the turn's prompt: rules, skills and hints."""
+class InstructionsAdded(Record, tag="guided"):
+    """The turn's rules, skills and tool hints were chosen. The block, if any, goes in front of the prompt."""
 
     window: int | None = None
+    """The model's context window in tokens, if it is known."""
     overhead: int = 0
     """About how many tokens the system prompt and the tools take."""
 
 
-class Chose(Record, tag="chose"):
-    """With no backends.conf, the turn found this backend. It keeps it, even if a restart loses the key."""
+class BackendChosen(Record, tag="chose"):
+    """With no backends.conf, the turn detected this backend. It keeps it, even if a restart loses the key."""
 
     backend: str
 
 
-class Steered(Record, tag="steered"):
+class TurnSteered(Record, tag="steered"):
+    """A queued prompt joined the running turn instead of starting its own."""
+
     prompt: str
 
 
-class Replied(Record, tag="replied"):
-    """A whole message from the model. Its blocks are its reasoning, its text and its calls."""
+class ModelReplied(Record, tag="replied"):
+    """A whole message from the model. The blocks are its reasoning, its text and its tool calls."""
 
     backend: str = ""
     model: str = ""
     usage: Usage = Usage()
     provider_state: ProviderState | None = msgspec.field(default=None, name="memo")
-    ids: list[str] = []
+    call_ids: list[str] = msgspec.field(default=[], name="ids")
     """Each call's id, as the model sees it."""
     epoch: str | None = ""
-    """The tool host that the calls go to. With None a pause holds them, and they have gone nowhere until `Sent`."""
-    overtaken: bool = False
-    """The context was compacted while the model wrote, so `usage` does not measure it."""
+    """The epoch of the tool host that the calls go to. None if a pause holds them back until `CallsSent`."""
+    compacted_meanwhile: bool = msgspec.field(default=False, name="overtaken")
+    """The context was compacted while the model wrote, so `usage` no longer measures it."""
 
 
-class Sent(Record, tag="sent"):
+class CallsSent(Record, tag="sent"):
+    """Tool calls that a pause held back are going to the tool host of this epoch."""
+
     epoch: str
 
 
-class Returned(Record, tag="returned"):
-    """A call's result."""
+class CallReturned(Record, tag="returned"):
+    """A tool call ended. The block is its result."""
 
     rejected: bool = False
+    """The call was malformed, and nothing ran."""
     procs: dict[str, str] = {}
-    """The id and the command of a background process that it began."""
+    """The id and the command of the background process that it started, if any."""
     images: list[ImageData] = msgspec.field(default=[], name="pictures")
 
 
-class Dismissed(Record, tag="dismissed"):
+class ProcDismissed(Record, tag="dismissed"):
+    """A background process was dismissed, so the model is not told of its end."""
+
     proc: str
 
 
-class Asked(Record, tag="asked"):
-    """Its block puts a call to the owner, to run outside the sandbox."""
+class ApprovalRequested(Record, tag="asked"):
+    """A tool call asks to run outside the sandbox. The block is what the owner is shown."""
 
     cwd: str
 
 
-class Answered(Record, tag="answered"):
+class ApprovalAnswered(Record, tag="answered"):
+    """A request for approval was answered. The block names the call and gives the reason."""
+
     approved: bool
     request: str = ""
 
 
-class Spawned(Record, tag="spawned"):
+class SubagentSpawned(Record, tag="spawned"):
+    """A tool call asked for a sub-agent. This holds all that is needed to create it, also after a crash."""
+
     child: str
     call: str
     name: str
     settings: Settings
     inherit: bool
-    task: Queued
+    """The sub-agent starts with a copy of this agent's context."""
+    task: PromptQueued
 
 
-class Collected(Record, tag="collected"):
+class SubagentFinished(Record, tag="collected"):
+    """A sub-agent's outcome and usage, saved here before the sub-agent is removed."""
+
     child: str
     outcome: Outcome
     totals: Totals
     existed: bool
+    """False if it could not be created, and so there is nothing to remove."""
 
 
-class Inherited(Record, tag="inherited"):
+class ContextInherited(Record, tag="inherited"):
     """A sub-agent's or a fork's copy of another agent's context."""
 
     messages: list[Message]
 
 
-class Noted(Record, tag="noted"):
-    """Blocks for people alone."""
+class NoteAdded(Record, tag="noted"):
+    """Blocks for the transcript alone. The model does not see them."""
 
 
-class Nudged(Record, tag="nudged"):
-    """A word to the model from Ollie itself."""
+class ModelNotified(Record, tag="nudged"):
+    """A message to the model from Ollie itself: new rules, the plan, or a warning that it is repeating itself."""
 
 
-class Stopping(Record, tag="stopping"):
+class StopRequested(Record, tag="stopping"):
+    """The running turn was told to stop. `TurnEnded` follows once its tools have ended."""
+
     request: str
 
 
-class Resumed(Record, tag="resumed"):
-    """The agent died during this turn, and took it up again."""
+class TurnResumed(Record, tag="resumed"):
+    """The agent's process died during this turn, and a new one took the turn up."""
 
 
-class Ended(Record, tag="ended"):
+class TurnEnded(Record, tag="ended"):
+    """The turn is over. The block, if any, says why it failed or stopped."""
+
     prompt: str
     status: Status
     misconfigured: bool = False
     checkpoint: Checkpoint | None = None
+    """Where the turn's changes to files are kept. None if it made none."""
 
 
-class Rewound(Record, tag="rewound"):
-    """A turn was undone or redone. The model's context became its first `keep` messages, and then these."""
+class ContextRewound(Record, tag="rewound"):
+    """A turn was undone or redone. The context became its first `keep` messages, followed by `messages`."""
 
     step: str
+    """Either "undo" or "redo"."""
     request: str
     keep: int
     messages: list[Message] = []
 
 
-class Shortened(Record, tag="shortened"):
-    """Tool output was cut to `chars` in the model's context, except in the last `keep` messages."""
+class OutputShortened(Record, tag="shortened"):
+    """Tool output in the context was cut to `chars` characters, except in the last `keep` messages."""
 
     keep: int
     chars: int
 
 
-class Compacted(Record, tag="compacted"):
-    """The model's context became `text`, if there is any, and the last `keep` messages."""
+class ContextCompacted(Record, tag="compacted"):
+    """The context became the summary `text`, followed by its last `keep` messages. With neither, it was cleared."""
 
     keep: int = 0
     text: str = ""
 
 
-class Spent(Record, tag="spent"):
-    """A request that added no message, such as one for a summary."""
+class UsageRecorded(Record, tag="spent"):
+    """The usage of a request that added no message, such as one for a summary."""
 
     backend: str
     model: str
     usage: Usage
 
 
-class Damaged(Record, tag="damaged"):
+class DamageReported(Record, tag="damaged"):
     """The owner has been told of the unreadable lines at these offsets."""
 
     offsets: list[int]
 
 
 class Rest(Record, tag="rest"):
-    """As the last line: no work is waiting. The catalog reads this without opening the agent."""
+    """As the last line, this says that no work is waiting. The catalog reads it without waking the agent."""
 
 
 AnyRecord = (
-    Journal
-    | Configured
-    | Planned
-    | Queued
-    | Withdrawn
-    | Began
-    | Guided
-    | Chose
-    | Steered
-    | Replied
-    | Sent
-    | Returned
-    | Dismissed
-    | Asked
-    | Answered
-    | Spawned
-    | Collected
-    | Inherited
-    | Noted
-    | Nudged
-    | Stopping
-    | Resumed
-    | Ended
-    | Rewound
-    | Shortened
-    | Compacted
-    | Spent
-    | Damaged
+    JournalHeader
+    | SettingsChanged
+    | PlanWritten
+    | PromptQueued
+    | PromptWithdrawn
+    | TurnStarted
+    | InstructionsAdded
+    | BackendChosen
+    | TurnSteered
+    | ModelReplied
+    | CallsSent
+    | CallReturned
+    | ProcDismissed
+    | ApprovalRequested
+    | ApprovalAnswered
+    | SubagentSpawned
+    | SubagentFinished
+    | ContextInherited
+    | NoteAdded
+    | ModelNotified
+    | StopRequested
+    | TurnResumed
+    | TurnEnded
+    | ContextRewound
+    | OutputShortened
+    | ContextCompacted
+    | UsageRecorded
+    | DamageReported
     | Rest
 )

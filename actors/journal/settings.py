@@ -1,4 +1,4 @@
-"""What the owner has chosen for one agent, laid over its profile."""
+"""An agent's settings: what the owner has chosen on top of its profile, and their text form in the `cfg` file."""
 
 from typing import Any
 
@@ -11,84 +11,104 @@ from protocol.messages.agent import SETTINGS
 from protocol.text import truncate_line
 from protocol.workspace import Workspace
 
-_FIELDS = {field.encode_name: field for field in msgspec.structs.fields(Profile)}
+_PROFILE_FIELDS = {field.encode_name: field for field in msgspec.structs.fields(Profile)}
+"""A profile's fields by the key that the owner writes, such as `maxSteps`."""
 
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One agent's settings, as its journal stores them."""
+
     cwd: str = ""
     profile: str = "default"
     overrides: dict[str, Any] = {}
-    """Under the profile's own keys."""
+    """Values that replace the profile's, under the same keys as in a profile's file."""
     tools: dict[str, bool] = {}
-    """Loaded or unloaded since."""
+    """Tools that were loaded (True) or unloaded (False) on top of the profile's."""
     system: str = ""
+    """A system prompt that replaces the profile's."""
     parent: str = ""
+    """For a sub-agent, the id of its parent."""
     depth: int = 0
+    """How many ancestors the agent has."""
     project: str = ""
-    """For a sub-agent, the `cwd` at the top of its tree."""
+    """For a sub-agent, the `cwd` of its top-level ancestor."""
     call: str = ""
-    """The parent's call that waits for it."""
+    """For a sub-agent, the parent's tool call that waits for it."""
     checkpoint: str = ""
-    """For a sub-agent, the key of the turn at the top of its tree, whose undo covers it."""
+    """For a sub-agent, the checkpoint key of its top-level ancestor's turn, whose undo covers its changes."""
 
     @property
     def workspace(self) -> Workspace:
+        """The directories in which the agent works."""
         return Workspace(root=self.project or self.cwd, cwd=self.cwd)
 
 
-def effective(settings: Settings) -> Profile:
+def effective_profile(settings: Settings) -> Profile:
+    """Load the agent's profile, and apply its overrides and its choice of tools."""
     profile = profiles.load(settings.profile)
-    values = {_FIELDS[key].name: value for key, value in settings.overrides.items() if key in _FIELDS}
-    if values.get("backend", profile.backend) != profile.backend and profile.backend:
+    values = {_PROFILE_FIELDS[key].name: value for key, value in settings.overrides.items() if key in _PROFILE_FIELDS}
+    if profile.backend and values.get("backend", profile.backend) != profile.backend:
         values.setdefault("model", "")  # The profile's model belongs to the profile's backend.
+
     tools = dict.fromkeys(profile.auto_load, True) | settings.tools
-    return msgspec.structs.replace(profile, auto_load=[name for name in tools if tools[name]], **values)
+    loaded_tools = [name for name, is_loaded in tools.items() if is_loaded]
+    return msgspec.structs.replace(profile, auto_load=loaded_tools, **values)
 
 
-def shown(settings: Settings, environment: dict[str, str]) -> dict[str, str]:
-    """The lines of `cfg`. It stays readable while a configuration file is broken."""
+def to_cfg(settings: Settings, environment: dict[str, str]) -> dict[str, str]:
+    """Return the keys and values of the `cfg` file. This works even while a configuration file is broken."""
     values: dict[str, Any] = {"agent": settings.profile, "cwd": settings.cwd, **settings.overrides}
     try:
-        profile = effective(settings)
-        values |= {key: getattr(profile, field.name) for key, field in _FIELDS.items()}
+        profile = effective_profile(settings)
+        values |= {key: getattr(profile, field.name) for key, field in _PROFILE_FIELDS.items()}
         backend = backends.choose(profile.backend, environment)
         values |= {"backend": backend.name, "model": profile.model or backend.model}
     except ConfigError:
         pass
-    return {key: _text(values.get(key)) for key in SETTINGS}
+    return {key: _format_value(values.get(key)) for key in SETTINGS}
 
 
-def _text(value: object) -> str:
+def changed(settings: Settings, changes: dict[str, str], environment: dict[str, str]) -> Settings:
+    """Return the settings with keys of `cfg` changed, or raise OllieError if any change is invalid.
+
+    An empty value removes the override, so that the profile's value applies again.
+    """
+    changes = {key: text if key == "cwd" else text.strip() for key, text in changes.items()}
+    if len(changes) == len(SETTINGS):
+        # The whole file was edited and written back. The lines that were left alone must not become overrides.
+        before = to_cfg(settings, environment)
+        changes = {key: text for key, text in changes.items() if text != before[key]}
+
+    profile_name = changes.pop("agent", settings.profile) or "default"
+    profiles.load(profile_name)  # Fail now if it is missing or broken.
+    cwd = changes.pop("cwd", settings.cwd)
+
+    overrides = dict(settings.overrides)
+    if changes.get("backend"):
+        changes["backend"] = backends.choose(changes["backend"], environment).name
+    if "backend" in changes and changes["backend"] != to_cfg(settings, environment)["backend"]:
+        overrides.pop("model", None)  # It belonged to the previous backend.
+    overrides |= {key: _parse_value(key, text) if text else None for key, text in changes.items()}
+    overrides = {key: value for key, value in overrides.items() if value is not None}
+
+    if profile_name != settings.profile:
+        settings = msgspec.structs.replace(settings, profile=profile_name, tools={}, system="")
+    return msgspec.structs.replace(settings, cwd=cwd, overrides=overrides)
+
+
+def _format_value(value: object) -> str:
     if isinstance(value, list):
         return msgspec.json.encode(value).decode() if value else ""
     return "" if value is None else str(value)
 
 
-def changed(settings: Settings, wanted: dict[str, str], environment: dict[str, str]) -> Settings:
-    """Apply lines of `cfg`, all or none. An empty value goes back to the profile's."""
-    wanted = {key: text.strip() if key != "cwd" else text for key, text in wanted.items()}
-    if len(wanted) == len(SETTINGS):  # The whole file, edited: what was left alone is not pinned.
-        before = shown(settings, environment)
-        wanted = {key: text for key, text in wanted.items() if text != before[key]}
-    name = wanted.pop("agent", settings.profile) or "default"
-    profiles.load(name)
-    cwd = wanted.pop("cwd", settings.cwd)
-    overrides = dict(settings.overrides)
-    if wanted.get("backend"):
-        wanted["backend"] = backends.choose(wanted["backend"], environment).name
-    if "backend" in wanted and wanted["backend"] != shown(settings, environment)["backend"]:
-        overrides.pop("model", None)
-    overrides |= {key: _value(key, text) if text else None for key, text in wanted.items()}
-    overrides = {key: value for key, value in overrides.items() if value is not None}
-    if name != settings.profile:
-        settings = msgspec.structs.replace(settings, profile=name, tools={}, system="")
-    return msgspec.structs.replace(settings, cwd=cwd, overrides=overrides)
-
-
-def _value(key: str, text: str) -> Any:
+def _parse_value(key: str, text: str) -> Any:
+    """Convert the text of a `cfg` value to the type of the profile's field."""
     try:
-        given = msgspec.json.decode(text) if key == "stop" and text.startswith("[") else text
-        return msgspec.convert(given, _FIELDS[key].type, strict=False)
+        is_list = key == "stop" and text.startswith("[")
+        value = msgspec.json.decode(text) if is_list else text
+        return msgspec.convert(value, _PROFILE_FIELDS[key].type, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
-        wanted = str(error).partition(", got")[0].replace("`", "").replace(" | null", "")
-        raise OllieError(f"invalid {key} {truncate_line(text, 40)!r}: {wanted[0].lower()}{wanted[1:]}") from None
+        # Turn msgspec's "Expected `int | null`, got `str`" into "expected int".
+        expected = str(error).partition(", got")[0].replace("`", "").replace(" | null", "")
+        raise OllieError(f"invalid {key} {truncate_line(text, 40)!r}: {expected[0].lower()}{expected[1:]}") from None

@@ -1,360 +1,385 @@
-"""All that an agent knows, as a fold over its journal. There is no I/O here."""
+"""An agent's state, as a fold over its journal. No I/O.
 
-from collections import deque
+`AgentState.apply` takes the records one at a time, both when a journal is loaded and when it grows. Any line may be
+damaged, so the fold accepts records in any order, and takes care that work which was done is not done again.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from actors.backends.types import AssistantMessage, ToolCall
 from actors.journal import records
-from actors.journal.context import LOST, Context, Moment
+from actors.journal.context import LOST_MESSAGE, ContextSnapshot, ModelContext
+from actors.journal.loop_detector import LoopDetector
 from actors.journal.settings import Settings
+from actors.journal.undo_stack import UndoPoint, UndoStack
 from actors.usage import log as usage_log
 from protocol.blocks import Block
 from protocol.images import ImageData
 from protocol.messages.agent import Status, Totals
-from protocol.messages.undo import Checkpoint
 
-# Notices a model that goes round in circles.
-
-
-WARN_AT = 3
-STOP_AT = 8
-MEMORY = 6
-
-WARNING = (
-    "Your last few steps got you nothing new: the calls were invalid, or repeated earlier ones with the same "
-    "results. Try another way, or stop and say what is in the way."
-)
-
-
-class Guard:
-    """A round is stale if it had the calls and the results of a recent one, or if nothing in it could run.
-
-    Results count too, so polling something that changes is never stale.
-    """
-
-    def __init__(self) -> None:
-        self.stale = 0
-        """Rounds in a row."""
-        self._recent: deque[int] = deque(maxlen=MEMORY)
-        self._round, self._ran = 0, False
-
-    def watch(self, call: ToolCall, result: str, rejected: bool, last: bool) -> None:
-        self._round = hash((self._round, call.name, call.arguments, result))
-        self._ran |= not rejected
-        if last:
-            self.stale = self.stale + 1 if self._round in self._recent or not self._ran else 0
-            self._recent.append(self._round)
-            self._round, self._ran = 0, False
-
-
-# The turns that can be undone, and those that can be redone. There is no I/O here.
-
-
-AT_HAND = 10
-"""How many turns can be undone without reading the journal. Each may keep a compacted context in memory."""
+PROC_SENDER = "proc/"
+"""With a background process's id after it, the sender of the prompt that reports the end of that process."""
 
 
 @dataclass(slots=True)
-class Mark:
-    number: int
-    prompt: str
-    checkpoint: Checkpoint | None
-    other_side: int | None
-    """The offset up to which the journal gives the context that crossing this turn leads to, unless cleared."""
-    moment: Moment | None
-    """That context, while it is at hand."""
-
-
-class Timeline:
-    def __init__(self) -> None:
-        self._stacks: dict[str, list[Mark]] = {"undo": [], "redo": []}
-
-    def next(self, step: str) -> Mark | None:
-        return self._stacks[step][-1] if self._stacks[step] else None
-
-    def add(self, mark: Mark) -> None:
-        self._stacks["undo"].append(mark)
-        self._stacks["redo"].clear()
-        self._let_go()
-
-    def cross(self, step: str, offset: int, moment: Moment) -> None:
-        if mark := self.next(step):
-            if mark.other_side is not None:
-                mark.other_side, mark.moment = offset, moment
-            self._stacks["redo" if step == "undo" else "undo"].append(self._stacks[step].pop())
-            self._let_go()
-
-    def _let_go(self) -> None:
-        for stack in self._stacks.values():
-            if len(stack) > AT_HAND:
-                stack[-AT_HAND - 1].moment = None
-
-    def clear(self) -> None:
-        """The owner has emptied the context, and no undo should fill it again."""
-        for mark in (*self._stacks["undo"], *self._stacks["redo"]):
-            mark.other_side = mark.moment = None
-
-
-@dataclass(slots=True)
-class Prompt:
-    """Where a prompt and its turn lie in the journal. The text stays on disk."""
+class PromptState:
+    """How far a prompt has got, and the offsets of its records in the journal. Its text stays on disk."""
 
     id: str
-    queued: int | None = None
     steer: bool = False
-    began: int | None = None
-    reply: int | None = None
-    ended: int | None = None
+    queued_offset: int | None = None
+    start_offset: int | None = None
+    reply_offset: int | None = None
+    """That of the model's latest reply."""
+    end_offset: int | None = None
     status: Status | None = None
     totals: Totals = field(default_factory=Totals)
 
 
 @dataclass(slots=True)
-class Approval:
-    id: str
-    call: str
-    cwd: str
-    command: str
-    answer: records.Answered | None = None
+class TurnState:
+    """The running turn."""
 
-
-@dataclass(slots=True)
-class Child:
-    spawned: records.Spawned
-    collected: records.Collected | None = None
-
-
-@dataclass(slots=True)
-class Turn:
-    prompt: Prompt
-    before: Moment
+    prompt: PromptState
+    context_before: ContextSnapshot
     yolo: bool = False
     unattended: bool = False
     backend: str = ""
+    """The backend that was detected, if none is configured."""
     epoch: str | None = ""
+    """The epoch of the tool host that the open calls went to. None while a pause holds them back."""
     steps: int = 0
-    guided: bool = False
+    """How many replies have had tool calls."""
+    has_instructions: bool = False
     answered: bool = False
+    """The last message is a reply with no tool calls."""
     stopping: bool = False
     crashes: int = 0
-    """Since the turn last moved."""
-    guard: Guard = field(default_factory=Guard)
+    """How often the agent has died since the last reply or tool result."""
+    loop_detector: LoopDetector = field(default_factory=LoopDetector)
 
 
 @dataclass(slots=True)
-class Process:
+class ApprovalState:
+    """A tool call's request to run outside the sandbox."""
+
+    id: str
+    call: str
+    cwd: str
+    description: str
+    """The call, as the owner is shown it."""
+    answer: records.ApprovalAnswered | None = None
+
+
+@dataclass(slots=True)
+class SubagentState:
+    """A sub-agent, as its parent knows it."""
+
+    spawned: records.SubagentSpawned
+    finished: records.SubagentFinished | None = None
+
+
+@dataclass(slots=True)
+class ProcState:
+    """A background process, and the turn that started it."""
+
     command: str
-    turn: Turn | None
-    """The one that began it."""
+    turn: TurnState | None
 
 
-class State:
+class AgentState:
+    """Everything that an agent knows after a restart."""
+
     def __init__(self) -> None:
         self.settings = Settings()
         self.plan = ""
-        self.plan_shown = ""
+        self.plan_seen = ""
         """The plan as the model last saw it."""
-        self.context = Context()
+        self.context = ModelContext()
         self.window: int | None = None
-        """The model's, when the last turn began."""
+        """The model's context window, when the last turn started."""
         self.totals = Totals()
-        self.prompts: dict[str, Prompt] = {}
-        self.queue: dict[str, Prompt] = {}
-        self.turn: Turn | None = None
-        self.turns = 0
-        self.timeline = Timeline()
-        self.blocks: dict[int, int] = {}
-        """The offset of each block's record, by its id as a number."""
-        self.requests: dict[str, str] = {}
-        """Requests already done, with the prompt that a stop or a withdrawal applied to, or an undo's answer."""
-        self.reported_damage: set[int] = set()
-        self.approvals: dict[str, Approval] = {}
-        """For the calls of the last reply, by the id of the call's block."""
-        self.procs: dict[str, Process] = {}
-        """Background processes whose end the model has yet to hear of, by id."""
+
+        self.prompts: dict[str, PromptState] = {}
+        """Every prompt so far, by id."""
+        self.queue: dict[str, PromptState] = {}
+        """The prompts that wait for their turn, oldest first."""
+        self.turn: TurnState | None = None
+        self.turn_count = 0
+        self.undo_stack = UndoStack()
+
+        self.approvals: dict[str, ApprovalState] = {}
+        """The requests of the last reply's calls, by the id of the call's block."""
+        self.procs: dict[str, ProcState] = {}
+        """The background processes whose end the model has not been told of. Each has the id of its call."""
         self.background_turns = 0
-        """How many turns in a row such an end has begun."""
-        self.children: dict[str, Child] = {}
-        """Sub-agents, until the calls that they belong to have ended."""
-        self.delegated = Totals()
+        """How many turns in a row were started by the end of a background process."""
+        self.subagents: dict[str, SubagentState] = {}
+        """Sub-agents by id. Each stays until it has finished and its call has ended."""
+        self.subagent_totals = Totals()
         """What this turn's finished sub-agents have used."""
 
-    def knows(self, block: str) -> bool:
-        return block_number(block) in self.blocks
-
-    def unattended(self, call: str) -> bool:
-        """Whether nobody is there to ask about what a call sets going. A background call outlives its turn."""
-        turn = self.procs[call].turn if call in self.procs else self.turn
-        return bool(turn and turn.unattended)
-
-    def yolo(self, call: str) -> bool:
-        """It holds for one turn, and only for that turn's own calls."""
-        own = call not in self.procs or self.procs[call].turn is self.turn
-        return bool(own and self.turn and self.turn.yolo)
+        self.block_offsets: dict[int, int] = {}
+        """The offset of each block's record, by `block_number`."""
+        self.handled_requests: dict[str, str] = {}
+        """Bus requests that have taken effect, by id: a stop's or a withdrawal's prompt id, or an undo's answer."""
+        self.reported_damage: set[int] = set()
+        """The offsets of the damaged lines that the owner has been told of."""
 
     @property
-    def at_rest(self) -> bool:
+    def is_idle(self) -> bool:
+        """Whether there is no turn, no queued prompt and no background process."""
         return not (self.turn or self.queue or self.procs)
 
+    def has_block(self, block_id: str) -> bool:
+        """Return whether the transcript has a block with this id."""
+        return block_number(block_id) in self.block_offsets
+
+    def is_unattended(self, call_id: str) -> bool:
+        """Return whether nobody can approve the work that a call starts. A background call keeps its turn's value."""
+        turn = self.procs[call_id].turn if call_id in self.procs else self.turn
+        return bool(turn and turn.unattended)
+
+    def is_yolo(self, call_id: str) -> bool:
+        """Return whether a call belongs to a running yolo turn. Background calls of earlier turns do not."""
+        if call_id in self.procs and self.procs[call_id].turn is not self.turn:
+            return False
+        return bool(self.turn and self.turn.yolo)
+
     def apply(self, offset: int, record: records.Record | None) -> None:
-        """None stands for a damaged line."""
-        for block in record.blocks if record else ():
-            self.blocks[block_number(block.id)] = offset
-            self.turns = max(self.turns, block.turn)
+        """Update the state with the record at an offset. None stands for a damaged line."""
+        if record:
+            for block in record.blocks:
+                self.block_offsets[block_number(block.id)] = offset
+                self.turn_count = max(self.turn_count, block.turn)
+
         match record:
-            case records.Replied():
-                self._replied(offset, record)
-            case records.Returned(blocks=[block]):
-                self._returned(block, record)
-                self.procs |= {id: Process(command, self.turn) for id, command in record.procs.items()}
-            case records.Asked(blocks=[block]):
-                self.approvals[block.call] = Approval(block.id, block.call, record.cwd, block.content)
-            case records.Answered(blocks=[block]) if block.call in self.approvals:
-                self.approvals[block.call].answer = record
-                self.requests[record.request] = ""
-            case records.Spawned():
-                self.children[record.child] = Child(record)
-            case records.Collected() if record.child in self.children:
-                self.children[record.child].collected = record
-                self.delegated += record.totals
-                self._count(record.totals)
-            case records.Inherited():
-                self.context.adopt(record.messages)
-            case records.Dismissed():
-                self.procs.pop(record.proc, None)
-            case records.Queued():
-                self.procs.pop(record.sender.removeprefix("proc/"), None)
-                self.prompts[record.prompt] = self.queue[record.prompt] = Prompt(record.prompt, offset, record.steer)
-            case records.Began():
-                self._began(offset, record)
-            case records.Guided() if self.turn:
-                self.turn.guided, self.window = True, record.window
+            # The model and its tool calls. These come first because they are the most frequent.
+            case records.ModelReplied():
+                self._add_reply(offset, record)
+            case records.CallReturned(blocks=[block]):
+                self._add_result(block, record)
+            case records.CallsSent() if self.turn:
+                self.turn.epoch = record.epoch
+            case records.ModelNotified():
+                self._add_user_message(record.blocks)
+            case records.UsageRecorded():
+                self._add_totals(usage_log.totals(record.usage))
+
+            # Prompts and turns.
+            case records.PromptQueued():
+                self._queue_prompt(offset, record)
+            case records.TurnStarted():
+                self._start_turn(offset, record)
+            case records.InstructionsAdded() if self.turn:
+                self.turn.has_instructions = True
+                self.window = record.window
                 self.context.set_overhead(record.overhead)
                 for block in record.blocks:
-                    self.context.put_in_front(block.content)
-            case records.Steered():
-                self._finish(self._take(record.prompt), offset, "done")
-                self._say(record.blocks)
-            case records.Nudged():
-                self._say(record.blocks)
-            case records.Rewound(blocks=[block]):
-                self.timeline.cross(record.step, offset, self.context.moment())
-                self.context.rewind(record.keep, record.messages)
-                self.requests[record.request], self.plan_shown = block.content, ""
-            case records.Ended():
-                if turn := self.turn:
-                    self.timeline.add(
-                        Mark(self.turns, record.prompt, record.checkpoint, turn.prompt.began, turn.before)
-                    )
-                self._close_turn(offset)
-                self._finish(self._take(record.prompt), offset, record.status)
-            case records.Withdrawn():
-                self._finish(self._take(record.prompt), offset, "stopped")
-                self.requests[record.request] = record.prompt
-            case records.Stopping() if self.turn:
-                self.turn.stopping = True
-                self.requests[record.request] = self.turn.prompt.id
-            case records.Resumed() if self.turn:
-                self.turn.crashes += 1
-            case records.Chose() if self.turn:
-                self.turn.backend = record.backend
-            case records.Spent():
-                self._count(usage_log.totals(record.usage))
-            case records.Shortened():
-                self.context.shorten_outputs(record.keep, record.chars)
-            case records.Sent() if self.turn:
-                self.turn.epoch = record.epoch
-            case records.Compacted():
-                self.context.replace_head(record.keep, record.text)
-                self.plan_shown = self.plan if record.text else ""
-                if not record.text:
-                    self.timeline.clear()
-            case records.Configured():
-                self.settings = record.settings
-            case records.Planned():
-                self.plan = record.text
-            case records.Damaged():
-                self.reported_damage.update(record.offsets)
+                    self.context.prepend_to_prompt(block.content)
+            case records.TurnEnded():
+                self._end_turn(offset, record)
             case records.Rest():
-                self._close_turn(offset)  # Only after damage is there anything to close.
-                for id in list(self.queue):
-                    self._finish(self._take(id), offset, "failed")
+                # There is something left to finish only if the lines that finished it are damaged.
+                self._close_turn(offset)
+                for prompt_id in list(self.queue):
+                    self._finish_prompt(prompt_id, offset, "failed")
+            case records.BackendChosen() if self.turn:
+                self.turn.backend = record.backend
+            case records.TurnSteered():
+                self._finish_prompt(record.prompt, offset, "done")
+                self._add_user_message(record.blocks)
+            case records.PromptWithdrawn():
+                self._finish_prompt(record.prompt, offset, "stopped")
+                self.handled_requests[record.request] = record.prompt
+            case records.StopRequested() if self.turn:
+                self.turn.stopping = True
+                self.handled_requests[record.request] = self.turn.prompt.id
+            case records.TurnResumed() if self.turn:
+                self.turn.crashes += 1
+
+            # Approvals, sub-agents and background processes.
+            case records.ApprovalRequested(blocks=[block]):
+                approval = ApprovalState(id=block.id, call=block.call, cwd=record.cwd, description=block.content)
+                self.approvals[block.call] = approval
+            case records.ApprovalAnswered(blocks=[block]) if block.call in self.approvals:
+                self.approvals[block.call].answer = record
+                self.handled_requests[record.request] = ""
+            case records.SubagentSpawned():
+                self.subagents[record.child] = SubagentState(record)
+            case records.SubagentFinished() if record.child in self.subagents:
+                self.subagents[record.child].finished = record
+                self.subagent_totals += record.totals
+                self._add_totals(record.totals)
+            case records.ProcDismissed():
+                self.procs.pop(record.proc, None)
+
+            # Changes to the context as a whole.
+            case records.ContextInherited():
+                self.context.replace_all(record.messages)
+            case records.ContextRewound(blocks=[block]):
+                self.undo_stack.move(record.step, offset, self.context.snapshot())
+                self.context.replace_tail(record.keep, record.messages)
+                self.handled_requests[record.request] = block.content
+                self.plan_seen = ""
+            case records.OutputShortened():
+                self.context.shorten_outputs(record.keep, record.chars)
+            case records.ContextCompacted():
+                self.context.replace_head(record.keep, record.text)
+                self.plan_seen = self.plan if record.text else ""  # A summary includes the plan.
+                if not record.text:
+                    self.undo_stack.forget_contexts()
+
+            # Settings, the plan, and damage.
+            case records.SettingsChanged():
+                self.settings = record.settings
+            case records.PlanWritten():
+                self.plan = record.text
+            case records.DamageReported():
+                self.reported_damage.update(record.offsets)
             case None if self.turn:
-                # It may have held a result. No tool host has this epoch, so none will run an open call anew.
+                # The line may have held a result. No tool host has this epoch, so none will run an open call again.
                 self.turn.epoch = "unknown"
-        if self.children:
-            wanted = {*self.context.open_calls, *self.procs}
-            self.children = {i: c for i, c in self.children.items() if c.spawned.call in wanted or not c.collected}
 
-    def _take(self, id: str) -> Prompt:
-        self.queue.pop(id, None)
-        return self.prompts.setdefault(id, Prompt(id))
+        if self.subagents:
+            self._forget_finished_subagents()
 
-    def _finish(self, prompt: Prompt, offset: int, status: Status) -> None:
-        prompt.began = offset if prompt.began is None else prompt.began
-        prompt.ended, prompt.status = offset, status
+    def _queue_prompt(self, offset: int, record: records.PromptQueued) -> None:
+        self.procs.pop(record.sender.removeprefix(PROC_SENDER), None)
+        prompt = PromptState(record.prompt, steer=record.steer, queued_offset=offset)
+        self.prompts[prompt.id] = prompt
+        self.queue[prompt.id] = prompt
+
+    def _dequeue(self, prompt_id: str) -> PromptState:
+        """Take a prompt out of the queue and return it. It is created if the line that queued it is damaged."""
+        self.queue.pop(prompt_id, None)
+        return self.prompts.setdefault(prompt_id, PromptState(prompt_id))
+
+    def _finish_prompt(self, prompt_id: str, offset: int, status: Status) -> None:
+        _set_outcome(self._dequeue(prompt_id), offset, status)
+
+    def _start_turn(self, offset: int, record: records.TurnStarted) -> None:
+        self._close_turn(offset)
+        if record.prompt in self.queue:
+            # Prompts run in order, so any that seems to be ahead of this one has run, and its lines are damaged.
+            while (oldest := next(iter(self.queue))) != record.prompt:
+                self._finish_prompt(oldest, offset, "failed")
+
+        prompt = self._dequeue(record.prompt)
+        prompt.start_offset = offset
+        self.turn = TurnState(
+            prompt=prompt, context_before=self.context.snapshot(), yolo=record.yolo, unattended=record.unattended
+        )
+        self.subagent_totals = Totals()
+
+        started_by_proc = any(block.sender.startswith(PROC_SENDER) for block in record.blocks)
+        self.background_turns = self.background_turns + 1 if started_by_proc else 0
+        self._add_user_message(record.blocks, record.images)
+
+    def _end_turn(self, offset: int, record: records.TurnEnded) -> None:
+        if self.turn:
+            point = UndoPoint(
+                turn_number=self.turn_count,
+                prompt_id=record.prompt,
+                checkpoint=record.checkpoint,
+                context_offset=self.turn.prompt.start_offset,
+                cached_context=self.turn.context_before,
+            )
+            self.undo_stack.push(point)
+        self._close_turn(offset)
+        self._finish_prompt(record.prompt, offset, record.status)
 
     def _close_turn(self, offset: int) -> None:
+        """Close the running turn, if any. Its status is inferred, in case its `TurnEnded` record is damaged."""
         if self.turn:
             self.context.close_calls()
-            self._finish(self.turn.prompt, offset, "done" if self.turn.answered else "failed")
+            _set_outcome(self.turn.prompt, offset, "done" if self.turn.answered else "failed")
             self.turn = None
 
-    def _began(self, offset: int, record: records.Began) -> None:
-        self._close_turn(offset)
-        # Prompts run in order, so any that seems to be ahead of this one has run, and its lines are damaged.
-        while record.prompt in self.queue and (first := next(iter(self.queue))) != record.prompt:
-            self._finish(self._take(first), offset, "failed")
-        self.turn = Turn(self._take(record.prompt), self.context.moment(), record.yolo, record.unattended)
-        self.turn.prompt.began, self.delegated = offset, Totals()
-        by_process = any(block.sender.startswith("proc/") for block in record.blocks)
-        self.background_turns = self.background_turns + 1 if by_process else 0
-        self._say(record.blocks, record.images)
-
-    def _say(self, blocks: list[Block], pictures: Sequence[ImageData] = ()) -> None:
-        if text := "\n\n".join(block.content for block in blocks):
-            self.context.add_user(text, pictures)
+    def _add_user_message(self, blocks: list[Block], images: Sequence[ImageData] = ()) -> None:
+        text = "\n\n".join(block.content for block in blocks)
+        if text:
+            self.context.add_user(text, images)
         if any(block.role == "context" and block.name == "plan" for block in blocks):
-            self.plan_shown = self.plan
+            self.plan_seen = self.plan
         if self.turn:
             self.turn.answered = False
 
-    def _count(self, totals: Totals) -> None:
+    def _add_reply(self, offset: int, record: records.ModelReplied) -> None:
+        if not self.turn and self.queue:
+            # The line that started this turn is damaged. Start it here, or its prompt would run a second time.
+            self._start_turn(offset, records.TurnStarted(next(iter(self.queue))))
+            self.context.add_user(LOST_MESSAGE)
+        self.approvals = {}
+
+        text_by_role = {block.role: block.content for block in record.blocks}
+        call_blocks = [block for block in record.blocks if block.role == "call"]
+        calls = tuple(
+            ToolCall(call_id, block.name, block.content)
+            for call_id, block in zip(record.call_ids, call_blocks, strict=True)
+        )
+        message = AssistantMessage(
+            text=text_by_role.get("assistant", ""),
+            calls=calls,
+            reasoning=text_by_role.get("reasoning", ""),
+            provider_state=record.provider_state,
+        )
+        input_tokens = 0 if record.compacted_meanwhile else record.usage.input_tokens
+        self.context.add_reply(message, [block.id for block in call_blocks], input_tokens)
+
+        steps = 1 if calls else 0
+        if record.model:  # The partial text of a stopped turn has no model and no usage.
+            self._add_totals(usage_log.totals(record.usage, steps))
+        if turn := self.turn:
+            turn.prompt.reply_offset = offset
+            turn.epoch = record.epoch
+            turn.steps += steps
+            turn.has_instructions = True
+            turn.answered = not calls
+            turn.crashes = 0
+
+    def _add_result(self, block: Block, record: records.CallReturned) -> None:
+        for proc_id, command in record.procs.items():
+            self.procs[proc_id] = ProcState(command, self.turn)
+
+        call = self.context.open_calls.get(block.call)
+        if not call:
+            # The line with the call is damaged. The model must learn that it was made, or it would make it again.
+            self.context.add_user(f"{LOST_MESSAGE}\nIt had a call of {block.name}, with this result:\n{block.content}")
+            return
+
+        self.context.add_result(block.call, block.content, bool(block.is_error), record.images)
+        if self.turn:
+            self.turn.crashes = 0
+            self.turn.loop_detector.add_result(call, block.content, record.rejected)
+            if not self.context.open_calls:
+                self.turn.loop_detector.end_round()
+
+    def _add_totals(self, totals: Totals) -> None:
         self.totals += totals
         if self.turn:
             self.turn.prompt.totals += totals
 
-    def _replied(self, offset: int, record: records.Replied) -> None:
-        if not self.turn and self.queue:  # Its beginning is damaged. It must not run a second time.
-            self._began(offset, records.Began(next(iter(self.queue))))
-            self.context.add_user(LOST)
-        self.approvals = {}
-        said = {block.role: block.content for block in record.blocks}
-        called = [block for block in record.blocks if block.role == "call"]
-        calls = tuple(ToolCall(id, block.name, block.content) for id, block in zip(record.ids, called, strict=True))
-        message = AssistantMessage(said.get("assistant", ""), calls, said.get("reasoning", ""), record.provider_state)
-        counted = 0 if record.overtaken else record.usage.input_tokens
-        self.context.add_reply(message, [block.id for block in called], counted)
-        if record.model:
-            self._count(usage_log.totals(record.usage, int(bool(calls))))
-        if turn := self.turn:
-            turn.prompt.reply, turn.epoch, turn.answered, turn.crashes = offset, record.epoch, not calls, 0
-            turn.steps, turn.guided = turn.steps + bool(calls), True
-
-    def _returned(self, block: Block, record: records.Returned) -> None:
-        call = self.context.open_calls.get(block.call)
-        if call:
-            self.context.add_result(block.call, block.content, bool(block.is_error), record.images)
-        else:  # The model must learn that the call was made, or it would make it again.
-            self.context.add_user(f"{LOST}\nIt had a call of {block.name}, with this result:\n{block.content}")
-        if call and self.turn:
-            self.turn.crashes = 0
-            self.turn.guard.watch(call, block.content, record.rejected, last=not self.context.open_calls)
+    def _forget_finished_subagents(self) -> None:
+        running_calls = {*self.context.open_calls, *self.procs}
+        self.subagents = {
+            child_id: child
+            for child_id, child in self.subagents.items()
+            if not child.finished or child.spawned.call in running_calls
+        }
 
 
-def block_number(id: str) -> int:
+def _set_outcome(prompt: PromptState, offset: int, status: Status) -> None:
+    if prompt.start_offset is None:
+        prompt.start_offset = offset
+    prompt.end_offset = offset
+    prompt.status = status
+
+
+def block_number(block_id: str) -> int:
+    """Return a block's hexadecimal id as an integer, which takes less memory as a key, or -1 if it is malformed."""
     try:
-        return int(id, 16)
+        return int(block_id, 16)
     except ValueError:
         return -1

@@ -1,3 +1,5 @@
+"""Background processes, and the prompts that tell the model of their end."""
+
 import re
 
 import pytest
@@ -132,8 +134,8 @@ def test_a_shell_that_waits_for_a_background_sub_agent_does_not_hold_it_up(world
 
 def test_its_end_is_told_as_a_result_would_be(world):
     world.tool("wrapped", cmd="""echo '{"content": [{"type": "text", "text": "inner"}]}'""")
-    world.profile("kit", "shell", "wrapped")
-    agent = world.agent(agent="kit")
+    world.profile("wrapper", "shell", "wrapped")
+    agent = world.agent(agent="wrapper")
     calls = [call("wrapped"), shell("touch ~/made"), shell("sleep 100", timeout=0.1)]
     for each in calls:
         each.arguments["background"] = True

@@ -7,7 +7,7 @@ import pytest
 
 from protocol.errors import OllieError
 from support.model import Call, Held, attempts, call, refuse, shell
-from support.turns import heard, next_request
+from support.turns import next_request, next_request_texts
 
 
 def cut_stream(exchange):
@@ -28,13 +28,13 @@ def calls_with_ids(*ids):
     return ending("tool_calls", tool_calls=made)
 
 
-def test_passing_failures_are_retried_without_their_partial_text(world):
+def test_transient_failures_are_retried_without_their_partial_text(world):
     agent = world.agent()
     prompt = world.model.script(attempts(cut_stream, refuse(429, "slow down", Retry_After=0.2), "whole"))
     assert world.ask(agent, prompt) == "whole"
     _, limited = world.texts(agent, "retry")
     assert "slow down" in limited and "0.2 s" in limited
-    assert heard(world, agent, "assistant") == ["whole"] and "half an" not in world.read(f"{agent}/log")
+    assert next_request_texts(world, agent, "assistant") == ["whole"] and "half an" not in world.read(f"{agent}/log")
 
 
 @pytest.mark.parametrize("failure", [cut_stream, refuse(503, "overloaded"), ""], ids=["cut", "503", "empty"])
@@ -75,7 +75,7 @@ def test_an_empty_reply_is_asked_for_again_and_never_sent_back(world):
     agent = world.agent()
     only_thought = ending("stop", reasoning_content="hmm")
     assert world.ask(agent, world.model.script(attempts(" \n", only_thought, "words"))) == "words"
-    assert heard(world, agent, "assistant") == ["words"]
+    assert next_request_texts(world, agent, "assistant") == ["words"]
 
 
 def test_the_output_limit_is_named(world):

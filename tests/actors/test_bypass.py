@@ -1,3 +1,5 @@
+"""Requests to leave the sandbox: what the owner sees, who answers, and what then runs."""
+
 import os
 import pty
 import select

@@ -1,3 +1,5 @@
+"""One whole job, from the command line through every actor."""
+
 from support.model import call, shell
 
 
@@ -6,10 +8,10 @@ def test_a_job_goes_through_every_actor(world):
     prompt = world.model.script(
         call("file_edit", path="calc.py", old_string="a - b", new_string="a + b"),
         shell("python3 -c 'import calc; print(calc.add(40, 2))'"),
-        "Mended.",
+        "Fixed.",
     )
     done = world.ollie("run", prompt)
-    assert (done.returncode, done.stdout) == (0, "Mended.\n")
+    assert (done.returncode, done.stdout) == (0, "Fixed.\n")
     assert "a + b" in source.read_text() and world.model.results(prompt)[1].strip() == "42"
     assert "+    return a + b" in done.stderr
     roles = {row[0] for row in world.table("actors")}

@@ -1,4 +1,4 @@
-"""Pictures, from the user and from `file_read`, all the way to the model."""
+"""Images, from the user and from `file_read`, all the way to the model."""
 
 import base64
 import json
@@ -16,7 +16,7 @@ def shown(request):
     return [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
 
 
-def test_pictures_reach_a_model_that_sees_and_are_explained_to_one_that_does_not(world):
+def test_images_reach_a_model_that_sees_and_are_explained_to_one_that_does_not(world):
     def blind(exchange):
         if exchange.body["model"] == "other" and shown(exchange.body):
             return lambda exchange: exchange.refuse(400, "image input is not supported")
@@ -42,7 +42,7 @@ def test_pictures_reach_a_model_that_sees_and_are_explained_to_one_that_does_not
     assert shown(world.model.request(prompt)) == urls
 
 
-def test_what_is_no_picture_is_refused_before_the_service_starts(world):
+def test_what_is_no_image_is_refused_before_the_service_starts(world):
     world.put(world.project / "text.png", "words")
     world.put(world.project / "huge.png", PNG * 40)
     for name, words in (("text.png", "is not a PNG"), ("huge.png", "scale it down"), ("none.png", "No such file")):

@@ -10,7 +10,7 @@ import pytest
 
 from protocol.errors import OllieError
 from support.model import call, shell
-from support.turns import WAIT, heard, let_go, next_request, until_waiting
+from support.turns import WAIT, let_go, next_request, next_request_texts, until_waiting
 from support.world import meanwhile
 
 SAMPLING = {"temperature", "top_p", "max_tokens", "max_completion_tokens", "reasoning_effort", "stop"}
@@ -52,7 +52,7 @@ def test_sampling_is_sent_only_while_it_is_set(world):
 
 def test_the_plan_is_shown_when_it_changes_and_after_a_clear(world):
     def plans():
-        return [text.split()[1] for text in heard(world, agent, "user") if "<plan>" in text]
+        return [text.split()[1] for text in next_request_texts(world, agent, "user") if "<plan>" in text]
 
     agent = world.agent()
     world.write(f"{agent}/plan", "alpha")
@@ -84,7 +84,7 @@ def test_model_profile_and_tools_change_and_the_history_stays(world):
     world.write(f"{agent}/ctl", "tool_unload file_read file_glob\n")
     assert "tools" not in next_request(world, agent)
     assert "unknown tool" in world.results(agent, shell("touch a"))[0] and not (world.project / "a").exists()
-    assert heard(world, agent, "tool")[0] == "old\n"
+    assert next_request_texts(world, agent, "tool")[0] == "old\n"
 
 
 def test_a_change_in_the_middle_of_a_turn_counts_from_its_next_request(world):

@@ -1,3 +1,5 @@
+"""Sub-agents: their replies, rights and budget, and how they end."""
+
 import json
 
 import pytest
@@ -77,19 +79,19 @@ def test_a_shell_that_waits_for_a_child_lends_its_lock_and_keeps_its_order(world
 
 def test_a_model_that_only_passes_the_task_on_is_stopped(world, parent):
     world.limits(subagent_depth=2, subagents=4)
-    refusals = []
+    errors = []
 
     def brain(exchange):
         if exchange.messages[-1]["role"] != "tool":
             return [spawn("you do it", inherit=False)] * 3
-        refusals.extend(message["content"] for message in exchange.messages if message["role"] == "tool")
+        errors.extend(message["content"] for message in exchange.messages if message["role"] == "tool")
         return "passed on"
 
     world.model.brain = brain
     agent = parent()
     assert world.ask(agent, "do it") == "passed on" and alone(world)
     assert int(world.pairs(f"{agent}/stats")["subagents"]) <= 4
-    assert any("`subagents` in ollie.conf" in text for text in refusals)
+    assert any("`subagents` in ollie.conf" in text for text in errors)
 
 
 def test_depth_is_limited(world, parent):

@@ -4,7 +4,7 @@ import pytest
 
 from protocol.errors import OllieError
 from support.model import Held, attempts, call, refuse, shell
-from support.turns import WAIT, heard, let_go, queue, until_waiting
+from support.turns import WAIT, let_go, next_request_texts, queue, until_waiting
 from support.world import eventually, meanwhile
 
 
@@ -45,7 +45,7 @@ def test_a_stop_during_the_first_of_two_calls_gives_both_a_result(world):
     with pytest.raises(OllieError, match="stopped"):
         turn.result(60)
     assert not world.processes("until [ -e go ]") and not (world.project / "second").exists()
-    first, second = heard(world, agent, "tool")
+    first, second = next_request_texts(world, agent, "tool")
     assert "begun" in first and second
     assert world.model.count(prompt) == 1
 
@@ -56,7 +56,7 @@ def test_a_stop_keeps_the_text_so_far_and_never_an_empty_message(world, field, k
     world.write(f"{agent}/prompt", world.model.script(Held("never", "So far", field)))
     assert any(b"So far" in line for line in world.connect().open(f"{agent}/chat.raw").lines())
     world.write(f"{agent}/ctl", "stop\n")
-    assert heard(world, agent, "assistant") == kept
+    assert next_request_texts(world, agent, "assistant") == kept
 
 
 def test_a_stop_ends_the_wait_for_a_retry(world):
@@ -65,7 +65,7 @@ def test_a_stop_ends_the_wait_for_a_retry(world):
     world.write(f"{agent}/prompt", prompt)
     eventually(lambda: world.texts(agent, "retry"))
     world.write(f"{agent}/ctl", "stop\n")
-    assert heard(world, agent, "assistant") == [] and world.model.count(prompt) == 1
+    assert next_request_texts(world, agent, "assistant") == [] and world.model.count(prompt) == 1
 
 
 def test_an_injection_comes_with_the_next_result(world):
@@ -101,7 +101,7 @@ def test_max_steps_ends_the_turn_and_the_next_prompt_goes_on(world):
     prompt = world.model.script(*[shell(f"echo {n}") for n in range(5)])
     with pytest.raises(OllieError, match="maxSteps"):
         world.ask(agent, prompt)
-    assert heard(world, agent, "tool") == ["0\n", "1\n"]
+    assert next_request_texts(world, agent, "tool") == ["0\n", "1\n"]
 
 
 def test_a_model_that_repeats_itself_is_warned_and_then_stopped(world):
@@ -124,4 +124,4 @@ def test_an_injection_is_not_swallowed_by_a_turn_that_reaches_a_limit(world):
     until_waiting(world)
     world.write(f"{agent}/ctl", f"inject {world.model.script('heard')}\n")
     let_go(world)
-    assert heard(world, agent, "assistant")[-1] == "heard"
+    assert next_request_texts(world, agent, "assistant")[-1] == "heard"

@@ -1,9 +1,11 @@
+"""Undo, redo and fork, through the service."""
+
 import json
 import subprocess
 
 import pytest
 
-from actors.journal.state import AT_HAND
+from actors.journal.undo_stack import MAX_CACHED_CONTEXTS
 from protocol.errors import OllieError
 from support.model import Held, call, shell
 from support.sshd import Sshd
@@ -59,9 +61,9 @@ def test_undo_goes_back_further_than_memory_does(world):
     agent = world.agent()
     world.ask(agent, world.model.script("kept"))
     kept = context(world, agent)
-    for _ in range(AT_HAND + 1):
+    for _ in range(MAX_CACHED_CONTEXTS + 1):
         world.ask(agent, world.model.script("dropped"))
-    for _ in range(AT_HAND + 1):
+    for _ in range(MAX_CACHED_CONTEXTS + 1):
         world.rdwr(f"{agent}/ctl", "undo")
     assert context(world, agent) == kept
 

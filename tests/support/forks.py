@@ -1,4 +1,4 @@
-"""What the tool host's launcher does, so that a test can afford hundreds of calls."""
+"""A small stand-in for the tool host's launcher. It forks each tool call, so a test can afford hundreds."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ import sys
 
 SERVER = """
 import json, os, sys
-from protocol import linux
+from protocol.system import linux
 from toolhost import tools
 tools.preload()
 exec(sys.argv[1])
@@ -27,7 +27,7 @@ for line in sys.stdin:
 
 @contextlib.contextmanager
 def launcher(preload=""):
-    """Gives a function that has a project's calls forked from here. `preload` is Python to run first."""
+    """Yield a function that makes a project's calls go through the launcher. `preload` is Python to run first."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-P", "-c", SERVER, preload], **pipes) as server:
 

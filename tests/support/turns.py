@@ -1,4 +1,4 @@
-"""Ways to catch a turn in the middle, and to see what it left for the model."""
+"""Helpers that hold a turn in the middle, and that show what it left in the model's context."""
 
 from support.world import eventually
 
@@ -21,11 +21,12 @@ def queue(world, agent, prompt, held):
 
 
 def next_request(world, agent):
+    """Run another turn, and return the request that the model gets."""
     prompt = world.model.script("next")
     assert world.ask(agent, prompt) == "next"
     return world.model.request(prompt)
 
 
-def heard(world, agent, role):
-    """What the model is shown in a role at the next turn. It refuses a history that is not valid."""
+def next_request_texts(world, agent, role):
+    """Run another turn, and return what the model is sent in a role. The model refuses an invalid history."""
     return [m["content"] for m in next_request(world, agent)["messages"] if m["role"] == role]

@@ -1,3 +1,5 @@
+"""Compaction, against a model that refuses requests longer than its window."""
+
 import itertools
 import json
 from pathlib import Path
@@ -13,12 +15,12 @@ TASK = "count the purple herons"
 SUMMARY = "Many herons were counted."
 
 
-class Brain:
+class WindowedModel:
     """A model with a real window. It calls a tool so many times and answers, and writes summaries."""
 
-    def __init__(self, world, window, rounds, output=3000, musing=1500, **backend):
+    def __init__(self, world, window, rounds, output=3000, text_chars=1500, **backend):
         self.window = self.summary_window = window
-        self.summary, self.musing = SUMMARY, musing
+        self.summary, self.text_chars = SUMMARY, text_chars
         self.requests, self.summaries, self.refused = [], [], 0
         self.rounds = iter(range(rounds))
         world.backend(**{"context": window} | backend)
@@ -38,7 +40,10 @@ class Brain:
             return self.summary
         if (number := next(self.rounds, None)) is None:
             return "all done"
-        return lambda exchange: (exchange.delta({"content": "m" * self.musing}), exchange.play(call("look", n=number)))
+        return lambda exchange: (
+            exchange.delta({"content": "m" * self.text_chars}),
+            exchange.play(call("look", n=number)),
+        )
 
     def shown(self, number=-1):
         return "\n".join(message["content"] or "" for message in self.requests[number]["messages"][1:])
@@ -49,79 +54,79 @@ def notes(world, agent, start):
 
 
 def test_a_long_turn_is_compacted_again_and_again_and_forgets_nothing_that_matters(world):
-    brain = Brain(world, 8000, rounds=40, compaction_model="cheap")
-    world.write(f"{brain.agent}/plan", "polish the lantern")
+    model = WindowedModel(world, 8000, rounds=40, compaction_model="cheap")
+    world.write(f"{model.agent}/plan", "polish the lantern")
     world.write("session/s/plan", "paint the boat")
-    assert world.ask(brain.agent, TASK) == "all done" and not brain.refused
-    assert len(notes(world, brain.agent, "Compacted")) >= 2
-    assert all(TASK in brain.shown(n) and "polish the lantern" in brain.shown(n) for n in range(41))
+    assert world.ask(model.agent, TASK) == "all done" and not model.refused
+    assert len(notes(world, model.agent, "Compacted")) >= 2
+    assert all(TASK in model.shown(n) and "polish the lantern" in model.shown(n) for n in range(41))
     for kept in (SUMMARY, "paint the boat", '{"n": 39}' + "0" * 3000):
-        assert kept in brain.shown()
-    assert {body["model"] for body in brain.summaries} == {"cheap"}
-    assert {body["model"] for body in brain.requests} == {"m"}
-    assert SUMMARY in json.dumps(brain.summaries[-1]), "a summary must build on the one before"
-    assert world.texts(brain.agent, "tool") == [f'{{"n": {n}}}' + "0" * 3000 for n in range(40)]
+        assert kept in model.shown()
+    assert {body["model"] for body in model.summaries} == {"cheap"}
+    assert {body["model"] for body in model.requests} == {"m"}
+    assert SUMMARY in json.dumps(model.summaries[-1]), "a summary must build on the one before"
+    assert world.texts(model.agent, "tool") == [f'{{"n": {n}}}' + "0" * 3000 for n in range(40)]
 
     # A request differs from the last one before its end only where the transcript tells of a compaction.
-    roles = "".join(block["role"][0] for block in world.blocks(brain.agent))
+    roles = "".join(block["role"][0] for block in world.blocks(model.agent))
     announced = ["i" in between for between in roles.split("a")[1:-1]]
-    histories = [body["messages"] for body in brain.requests]
+    histories = [body["messages"] for body in model.requests]
     assert [new[: len(old)] != old for old, new in itertools.pairwise(histories)] == announced
 
 
 def test_old_output_is_shortened_before_anything_is_summarised(world):
-    brain = Brain(world, 10_000, rounds=14, output=4000, musing=1)
-    assert world.ask(brain.agent, TASK) == "all done"
-    assert notes(world, brain.agent, "Shortened") and not brain.summaries and not brain.refused
-    assert all(f'{{"n": {number}}}' in brain.shown() for number in range(14))
+    model = WindowedModel(world, 10_000, rounds=14, output=4000, text_chars=1)
+    assert world.ask(model.agent, TASK) == "all done"
+    assert notes(world, model.agent, "Shortened") and not model.summaries and not model.refused
+    assert all(f'{{"n": {number}}}' in model.shown() for number in range(14))
 
 
 @pytest.mark.parametrize("told", [None, 1_000_000], ids=["unknown", "wrong"])
-def test_the_window_is_learned_from_the_providers_refusal(world, told):
-    brain = Brain(world, 8000, rounds=40, context=told)
-    assert world.ask(brain.agent, TASK) == "all done"
-    assert 1 <= brain.refused <= 3 and TASK in brain.shown()
+def test_the_window_is_learned_from_the_providers_error(world, told):
+    model = WindowedModel(world, 8000, rounds=40, context=told)
+    assert world.ask(model.agent, TASK) == "all done"
+    assert 1 <= model.refused <= 3 and TASK in model.shown()
 
 
 def test_one_result_larger_than_the_window_is_cut(world):
-    brain = Brain(world, 4000, rounds=2, output=30_000)
-    assert world.ask(brain.agent, TASK) == "all done"
-    assert TASK in brain.shown() and '{"n": 1}' in brain.shown()
+    model = WindowedModel(world, 4000, rounds=2, output=30_000)
+    assert world.ask(model.agent, TASK) == "all done"
+    assert TASK in model.shown() and '{"n": 1}' in model.shown()
 
 
 def test_a_history_too_long_for_one_summary_is_summarised_in_pieces(world):
-    brain = Brain(world, 100_000, rounds=12, musing=4000)
-    world.ask(brain.agent, TASK)
-    brain.summary_window = 4000
-    world.rdwr(f"{brain.agent}/ctl", "compact\n")
-    assert brain.refused and len(brain.summaries) > 1 and TASK in json.dumps(brain.summaries[0])
-    world.ask(brain.agent, "go on")
-    assert SUMMARY in brain.shown()
+    model = WindowedModel(world, 100_000, rounds=12, text_chars=4000)
+    world.ask(model.agent, TASK)
+    model.summary_window = 4000
+    world.rdwr(f"{model.agent}/ctl", "compact\n")
+    assert model.refused and len(model.summaries) > 1 and TASK in json.dumps(model.summaries[0])
+    world.ask(model.agent, "go on")
+    assert SUMMARY in model.shown()
 
 
 @pytest.mark.parametrize("failure", [TOO_LONG, refuse(401, "no"), call("look")], ids=["too long", "refused", "a call"])
 def test_an_outline_stands_in_when_the_model_writes_no_summary(world, failure):
-    brain = Brain(world, 8000, rounds=16)
-    brain.summary = failure
-    assert world.ask(brain.agent, TASK) == "all done" and not brain.refused
-    assert notes(world, brain.agent, "The model wrote no summary")
-    assert TASK in brain.shown() and "CALL look" in brain.shown()
+    model = WindowedModel(world, 8000, rounds=16)
+    model.summary = failure
+    assert world.ask(model.agent, TASK) == "all done" and not model.refused
+    assert notes(world, model.agent, "The model wrote no summary")
+    assert TASK in model.shown() and "CALL look" in model.shown()
 
 
 def test_a_prompt_over_the_threshold_stays_whole_and_causes_no_loop(world):
-    brain = Brain(world, 20_000, rounds=20, output=200, musing=300)
+    model = WindowedModel(world, 20_000, rounds=20, output=200, text_chars=300)
     prompt = " ".join(f"h{number:05}" for number in range(9000))
-    assert world.ask(brain.agent, prompt) == "all done"
-    assert all(prompt in brain.shown(number) for number in range(21))
-    assert len(brain.summaries) <= 4
+    assert world.ask(model.agent, prompt) == "all done"
+    assert all(prompt in model.shown(number) for number in range(21))
+    assert len(model.summaries) <= 4
 
 
 def test_a_prompt_over_the_window_fails_at_once_and_spoils_no_later_turn(world):
-    brain = Brain(world, 4000, rounds=0)
+    model = WindowedModel(world, 4000, rounds=0)
     with pytest.raises(OllieError, match="maximum context length"):
-        world.ask(brain.agent, "heron " * 10_000)
-    assert brain.refused <= 2
-    assert world.ask(brain.agent, TASK) == "all done" and TASK in brain.shown()
+        world.ask(model.agent, "heron " * 10_000)
+    assert model.refused <= 2
+    assert world.ask(model.agent, TASK) == "all done" and TASK in model.shown()
 
 
 def test_a_prompt_over_the_window_spoils_no_later_turn_whatever_the_server_calls_it(world):
@@ -149,29 +154,29 @@ def test_the_size_after_a_compaction_is_that_of_the_next_request(world):
 
 
 def test_stop_ends_a_compaction_that_prompts_wait_for(world):
-    brain = Brain(world, 100_000, rounds=6)
-    world.ask(brain.agent, TASK)
-    brain.summary = held = Held(SUMMARY)
-    compaction = meanwhile(world.rdwr, f"{brain.agent}/ctl", "compact\n")
+    model = WindowedModel(world, 100_000, rounds=6)
+    world.ask(model.agent, TASK)
+    model.summary = held = Held(SUMMARY)
+    compaction = meanwhile(world.rdwr, f"{model.agent}/ctl", "compact\n")
     assert held.reached.wait(30)
-    world.write(f"{brain.agent}/ctl", "stop\n")
+    world.write(f"{model.agent}/ctl", "stop\n")
     assert "stopped" in str(compaction.exception(30))
-    assert world.ask(brain.agent, "go on") == "all done" and SUMMARY not in brain.shown()
+    assert world.ask(model.agent, "go on") == "all done" and SUMMARY not in model.shown()
     held.release()
 
 
 def test_compacting_by_ctl_only_appends_and_a_restart_gives_the_same_request(world):
-    brain = Brain(world, 100_000, rounds=6)
-    assert world.rdwr(f"{brain.agent}/ctl", "compact\n") == "0 -> 0 tokens" and not brain.summaries
-    world.ask(brain.agent, TASK)
-    stored, blocks = world.journal(brain.agent).read_bytes(), world.blocks(brain.agent)
-    before, _, after, _ = world.rdwr(f"{brain.agent}/ctl", "compact\n").split()
+    model = WindowedModel(world, 100_000, rounds=6)
+    assert world.rdwr(f"{model.agent}/ctl", "compact\n") == "0 -> 0 tokens" and not model.summaries
+    world.ask(model.agent, TASK)
+    stored, blocks = world.journal(model.agent).read_bytes(), world.blocks(model.agent)
+    before, _, after, _ = world.rdwr(f"{model.agent}/ctl", "compact\n").split()
     assert int(after) < int(before) / 2
-    assert world.journal(brain.agent).read_bytes().startswith(stored)
-    assert world.blocks(brain.agent)[:-1] == blocks
+    assert world.journal(model.agent).read_bytes().startswith(stored)
+    assert world.blocks(model.agent)[:-1] == blocks
 
     world.model.brain, held = lambda exchange: None, Held("never")
-    world.write(f"{brain.agent}/prompt", prompt := world.model.script(attempts(held, "again")))
+    world.write(f"{model.agent}/prompt", prompt := world.model.script(attempts(held, "again")))
     assert held.reached.wait(30)
     first = world.model.request(prompt)
     world.restart()
@@ -181,31 +186,31 @@ def test_compacting_by_ctl_only_appends_and_a_restart_gives_the_same_request(wor
 
 
 def test_an_agent_killed_while_it_summarises_goes_on_with_the_newest_plan(world):
-    brain = Brain(world, 8000, rounds=16)
-    brain.summary = attempts(
+    model = WindowedModel(world, 8000, rounds=16)
+    model.summary = attempts(
         lambda exchange: world.kill(*world.pids("agent")),
-        lambda exchange: (world.write(f"{brain.agent}/plan", "a late plan"), exchange.play(SUMMARY)),
+        lambda exchange: (world.write(f"{model.agent}/plan", "a late plan"), exchange.play(SUMMARY)),
         SUMMARY,
     )
-    assert world.ask(brain.agent, TASK) == "all done"
-    first = next(brain.shown(number) for number in range(17) if SUMMARY in brain.shown(number))
-    assert "a late plan" in first and len(world.texts(brain.agent, "tool")) == 16
+    assert world.ask(model.agent, TASK) == "all done"
+    first = next(model.shown(number) for number in range(17) if SUMMARY in model.shown(number))
+    assert "a late plan" in first and len(world.texts(model.agent, "tool")) == 16
 
 
 @pytest.mark.timeout(400)
 def test_two_thousand_rounds_take_no_more_memory_than_two_hundred(world):
-    brain, resident = Brain(world, 16_000, rounds=2000, output=4000), {}
+    model, resident = WindowedModel(world, 16_000, rounds=2000, output=4000), {}
 
     def rounds():
         for number in range(2000):
             if number in (200, 1999):
                 statuses = [Path(f"/proc/{pid}/status").read_text() for pid in world.pids()]
                 resident[number] = sum(int(text.split("RssAnon:")[1].split()[0]) for text in statuses)
-            brain.requests.clear()
+            model.requests.clear()
             yield number
 
-    brain.rounds = rounds()
-    assert world.ask(brain.agent, TASK) == "all done" and TASK in brain.shown()
-    assert world.journal(brain.agent).stat().st_size > 11 << 20
+    model.rounds = rounds()
+    assert world.ask(model.agent, TASK) == "all done" and TASK in model.shown()
+    assert world.journal(model.agent).stat().st_size > 11 << 20
     print(f"KiB in all actors, by round: {resident}")
     assert resident[1999] - resident[200] < 4 << 10

@@ -43,7 +43,7 @@ def disk(world):
     return Disk(world)
 
 
-def await_complaint(world, agent):
+def await_error(world, agent):
     for block in map(json.loads, world.connect().open(f"{agent}/chat.raw").lines()):
         if block.get("partial") and block["content"].startswith("waiting: cannot write"):
             return block["content"]
@@ -70,16 +70,16 @@ def test_a_full_disk_refuses_prompts_until_there_is_room(world, disk):
 
 
 def test_a_turn_waits_for_room_and_runs_no_call_before_it_is_stored(world, disk):
-    agent, held = world.agent(), Held(shell(f"echo ran >> ledger # {LONG}"))
+    agent, held = world.agent(), Held(shell(f"echo ran >> runs # {LONG}"))
     answer = meanwhile(world.ask, agent, prompt := world.model.script(held, "done"))
     assert held.reached.wait(30)
     disk.fill()
     held.release()
-    assert "No space left" in await_complaint(world, agent)
-    assert not (world.project / "ledger").exists()
+    assert "No space left" in await_error(world, agent)
+    assert not (world.project / "runs").exists()
     disk.make_room()
     assert answer.result(30) == "done" and world.model.count(prompt) == 2
-    assert (world.project / "ledger").read_text() == "ran\n"
+    assert (world.project / "runs").read_text() == "ran\n"
 
 
 def test_a_read_only_disk_can_be_read_and_work_goes_on_once_it_is_writable(world, disk):
@@ -90,7 +90,7 @@ def test_a_read_only_disk_can_be_read_and_work_goes_on_once_it_is_writable(world
     disk.remount("ro")
     held.release()
     disk.run("ollie start")
-    assert "Read-only file system" in await_complaint(world, agent)
+    assert "Read-only file system" in await_error(world, agent)
     with pytest.raises(OllieError, match=r"Read-only file system; .* make it writable"):
         world.write(f"{agent}/prompt", "hello")
     assert world.texts(agent, "user") == [prompt]

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from actors.agent.worker import MOST_CRASHES
+from actors.agent.worker import MAX_CRASHES
 from support.census import census
 from support.model import Held, attempts, shell
 from support.world import alive, eventually, meanwhile
 
 SPARE_THE_TOOL = ["agent", "session", "gateway", "catalog", "forkserver", "supervisord"]
 TAKE_THE_TOOL = ["toolhost", "launcher", "supervisor"]
-GATED = "echo ran >> ledger; until [ -e gate ]; do sleep 0.02; done; echo result"
+GATED = "echo ran >> runs; until [ -e gate ]; do sleep 0.02; done; echo result"
 
 
 def kill(world, role):
@@ -22,7 +22,7 @@ def kill(world, role):
 def begin_a_tool(world):
     prompt = world.model.script(shell(GATED), "done")
     client = world.spawn("ollie", "run", prompt)
-    eventually(lambda: (ledger := world.project / "ledger").exists() and ledger.read_text())
+    eventually(lambda: (runs := world.project / "runs").exists() and runs.read_text())
     return prompt, client
 
 
@@ -33,12 +33,12 @@ def test_a_running_tool_outlives(world, role):
     (world.project / "gate").touch()
     assert (client.communicate()[0], client.returncode) == ("done\n", 0)
     assert world.model.results(prompt) == ["result\n"]
-    assert (world.project / "ledger").read_text() == "ran\n"
+    assert (world.project / "runs").read_text() == "ran\n"
 
 
-def test_a_running_tool_outlives_any_number_of_its_agents_lives(world):
+def test_a_running_tool_outlives_any_number_of_its_agents_restarts(world):
     prompt, client = begin_a_tool(world)
-    for _ in range(MOST_CRASHES):
+    for _ in range(MAX_CRASHES):
         kill(world, "agent")
         eventually(lambda: "calling" in world.read(f"session/{world.table('session/idx')[0][0]}/agent/idx"))
     (world.project / "gate").touch()
@@ -52,7 +52,7 @@ def test_a_running_tool_is_ended_and_reported_with(world, role):
     kill(world, role)
     assert (client.communicate()[0], client.returncode) == ("done\n", 0)
     assert world.model.results(prompt)[0].startswith("interrupted")
-    assert (world.project / "ledger").read_text() == "ran\n"
+    assert (world.project / "runs").read_text() == "ran\n"
     assert tools and eventually(lambda: not any(map(alive, tools)))
 
 
@@ -74,12 +74,12 @@ def test_work_goes_on_with_no_client_after_everything_died(world):
     prompts = [world.model.script(shell(GATED), "0"), *map(world.model.script, "123")]
     for prompt in prompts:
         world.write(f"{agent}/prompt", prompt)
-    eventually(lambda: (ledger := world.project / "ledger").exists() and ledger.read_text())
+    eventually(lambda: (runs := world.project / "runs").exists() and runs.read_text())
     world.kill_everything()
     world.start()
     eventually(lambda: world.model.count(prompts[-1]))
     assert eventually(lambda: world.texts(agent) == list("0123"))
-    assert (world.project / "ledger").read_text() == "ran\n"
+    assert (world.project / "runs").read_text() == "ran\n"
 
 
 @pytest.mark.parametrize("role", ["supervisord", "supervisor", "forkserver", "gateway"])

@@ -7,7 +7,7 @@ import pytest
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
-from actors.agent.worker import MOST_CRASHES
+from actors.agent.worker import MAX_CRASHES
 from actors.supervisor.children import BARREN_LIVES, CRASHES, WINDOW, Budget
 from protocol.errors import OllieError
 from support.model import Held, attempts, call, shell
@@ -63,9 +63,9 @@ def test_an_agent_that_cannot_load_is_set_aside_and_hurts_no_other(world):
 def test_a_turn_that_kills_its_agent_is_given_up_and_the_next_one_runs(world):
     agent = world.agent()
     deadly = world.model.script(lambda exchange: world.kill(*world.pids("agent")))
-    with pytest.raises(OllieError, match=f"died {MOST_CRASHES} times at the same point"):
+    with pytest.raises(OllieError, match=f"died {MAX_CRASHES} times at the same point"):
         world.ask(agent, deadly)
-    assert world.model.count(deadly) == MOST_CRASHES
+    assert world.model.count(deadly) == MAX_CRASHES
     assert world.ask(agent, world.model.script("well again")) == "well again"
 
 

@@ -1,0 +1,87 @@
+"""Tells the model when one of its background processes ends, by queueing a prompt with the process's output."""
+
+import asyncio
+from typing import Never
+
+from actors.agent.events import AgentEvents, ChangeNotifier
+from actors.agent.store import AgentStore
+from actors.agent.subagents import Subagents
+from actors.journal import records
+from actors.journal.state import PROC_SENDER
+from protocol.bus import Bus
+from protocol.errors import NotFound, OllieError
+from protocol.messages.toolhost import AwaitProc, ProcInfo
+from protocol.text import escape_xml
+
+_TAG = "system-proc-interrupt"
+_LOST_OUTPUT = "Ollie was restarted while this ran, so it was ended and its output is lost."
+_RECONNECT_SECONDS = 10
+
+
+class BackgroundWatcher:
+    """Waits for the end of each background process in the agent's state.
+
+    The agent asks the tool host, and the tool host never calls the agent. That way a process that was lost in a restart
+    is noticed, and a remote tool host needs no right to send prompts.
+    """
+
+    def __init__(
+        self,
+        bus: Bus,
+        store: AgentStore,
+        *,
+        events: AgentEvents,
+        changes: ChangeNotifier,
+        subagents: Subagents,
+        host: str,
+    ) -> None:
+        self._bus = bus
+        self._store = store
+        self._state = store.state
+        self._events = events
+        self._changes = changes
+        self._subagents = subagents
+        self._host = host
+        self._watched: set[str] = set()
+
+    async def run(self) -> Never:
+        """Start a task for each background process, as it appears in the state."""
+        while True:
+            for proc_id in self._state.procs.keys() - self._watched:
+                self._watched.add(proc_id)
+                self._bus.spawn(self._watch(proc_id, self._state.procs[proc_id].command))
+            await self._changes.wait_changed()
+
+    async def _watch(self, proc_id: str, command: str) -> None:
+        proc, output = await self._wait_for_exit(proc_id, command)
+        if proc.status == "interrupted":
+            output = await self._subagents.recover_replies(proc_id) or output
+        else:
+            await self._subagents.stop(proc_id)
+
+        exit_code = "" if proc.exit is None else str(proc.exit)
+        if proc.status == "dismissed":
+            await self._store.write_retrying(records.ProcDismissed(proc_id))
+        else:
+            start_tag = f'<{_TAG} id="{proc_id}" cmd="{escape_xml(command)}" status="{proc.status}" exit="{exit_code}">'
+            body = output.rstrip("\n").replace(f"</{_TAG}", f"&lt;/{_TAG}")  # The output must not close the tag.
+            prompt = records.PromptQueued(
+                prompt=f"proc-{proc_id}",
+                text=f"{start_tag}\n{body}\n</{_TAG}>",
+                unattended=self._state.is_unattended(proc_id),
+                sender=PROC_SENDER + proc_id,
+            )
+            await self._store.write_retrying(prompt, sync=True)
+
+        self._watched.discard(proc_id)
+        self._events.publish("proc.exit", proc_id, exit_code)
+
+    async def _wait_for_exit(self, proc_id: str, command: str) -> tuple[ProcInfo, str]:
+        """Return a process's final status and its output."""
+        while True:
+            try:
+                return await self._bus.ask(self._host, AwaitProc(self._store.agent_id, proc_id))
+            except NotFound:
+                return ProcInfo(id=proc_id, command=command, started=0, status="interrupted"), _LOST_OUTPUT
+            except OllieError:  # Its tool host cannot be reached just now.
+                await asyncio.sleep(_RECONNECT_SECONDS)

@@ -1,0 +1,64 @@
+"""The turns that can be undone, and those that can be redone. No I/O."""
+
+from dataclasses import dataclass
+
+from actors.journal.context import ContextSnapshot
+from protocol.messages.undo import Checkpoint
+
+MAX_CACHED_CONTEXTS = 10
+"""How many turns can be undone without rereading the journal. Each may keep a compacted context in memory."""
+
+
+@dataclass(slots=True)
+class UndoPoint:
+    """A finished turn, with what is needed to undo it or, once it is undone, to redo it."""
+
+    turn_number: int
+    prompt_id: str
+    checkpoint: Checkpoint | None
+    context_offset: int | None
+    """Replaying the journal up to this offset gives the context to restore. None leaves the context as it is."""
+    cached_context: ContextSnapshot | None
+    """The context to restore, for the most recent turns."""
+
+
+class UndoStack:
+    """An undo stack and a redo stack. A `step` is "undo" or "redo", and selects one of them."""
+
+    def __init__(self) -> None:
+        self._stacks: dict[str, list[UndoPoint]] = {"undo": [], "redo": []}
+
+    def peek(self, step: str) -> UndoPoint | None:
+        """Return the turn that this step would apply to, if there is one."""
+        stack = self._stacks[step]
+        return stack[-1] if stack else None
+
+    def push(self, point: UndoPoint) -> None:
+        """Add a turn that has just ended. After that, nothing can be redone."""
+        self._stacks["undo"].append(point)
+        self._stacks["redo"].clear()
+        self._trim_cache()
+
+    def move(self, step: str, offset: int, context: ContextSnapshot) -> None:
+        """Move a turn to the other stack. `context` is the one just before the step, which its reverse restores."""
+        if not self._stacks[step]:
+            return
+        point = self._stacks[step].pop()
+        if point.context_offset is not None:
+            point.context_offset = offset
+            point.cached_context = context
+        reverse_step = "redo" if step == "undo" else "undo"
+        self._stacks[reverse_step].append(point)
+        self._trim_cache()
+
+    def forget_contexts(self) -> None:
+        """Make every undo and redo restore files only. The owner has cleared the context, and it must stay cleared."""
+        for stack in self._stacks.values():
+            for point in stack:
+                point.context_offset = None
+                point.cached_context = None
+
+    def _trim_cache(self) -> None:
+        for stack in self._stacks.values():
+            if len(stack) > MAX_CACHED_CONTEXTS:
+                stack[-MAX_CACHED_CONTEXTS - 1].cached_context = None
