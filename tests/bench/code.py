@@ -23,27 +23,30 @@ ROUNDS = 3
 NAMES = ["ThreadPoolExecutor", "__init__", "read", "len", "result", "self", "quokka"]
 
 
-def ctags():
+def time_ctags():
     began = time.perf_counter()
     subprocess.run(["ctags", "-R", "-f", os.environ["XDG_CACHE_HOME"] + ".tags", "."], capture_output=True, check=True)
     return time.perf_counter() - began
 
 
-def tool(name, /, **arguments):
-    began, answer = time.perf_counter(), run_tool(name, arguments)
-    return time.perf_counter() - began, answer
+def time_tool(name, /, **arguments):
+    began = time.perf_counter()
+    output = run_tool(name, arguments)
+    return time.perf_counter() - began, output
 
 
-def forget():
+def clear_cache():
     shutil.rmtree(os.environ["XDG_CACHE_HOME"], ignore_errors=True)
 
 
 def one_round(name):
-    """In turns, so that a busy moment does not count against one of them."""
-    forget()
-    theirs, (cold, first), (warm, second) = ctags(), *(tool("code_symbols", name=name) for _ in range(2))
+    """Time ctags and the tool in turn, so that a busy moment does not count against one of them."""
+    clear_cache()
+    baseline = time_ctags()
+    cold, first = time_tool("code_symbols", name=name)
+    warm, second = time_tool("code_symbols", name=name)
     assert first == second
-    return theirs, cold, warm, first.count(b"\n")
+    return baseline, cold, warm, first.count(b"\n")
 
 
 def compare(tree, names):
@@ -52,13 +55,15 @@ def compare(tree, names):
     print(f"{len(sizes):,} files, {sum(sizes) >> 20} MiB, {os.cpu_count()} cores; best of {ROUNDS}\n")
     print(f"{'':20}{'rows':>5}{'ctags':>10}{'cold':>8}{'warm':>8}")
     for name in names:
-        theirs, cold, warm, rows = map(min, zip(*(one_round(name) for _ in range(ROUNDS)), strict=True))
-        print(f"{name:20}{rows:5}{theirs * 1000:7.0f} ms{cold / theirs:7.2f}x{warm / theirs:7.2f}x")
-    forget()
-    theirs, cold, warm = ctags(), tool("codebase_overview")[0], tool("codebase_overview")[0]
-    print(f"{'codebase_overview':25}{theirs * 1000:7.0f} ms{cold / theirs:7.2f}x{warm / theirs:7.2f}x")
-    slowest = max(tool("code_symbols", name=name)[0] for name in names)
-    print(f"\nThe slowest name after that: {slowest / theirs:.2f}x. Load average: {os.getloadavg()[0]:.1f}")
+        baseline, cold, warm, rows = map(min, zip(*(one_round(name) for _ in range(ROUNDS)), strict=True))
+        print(f"{name:20}{rows:5}{baseline * 1000:7.0f} ms{cold / baseline:7.2f}x{warm / baseline:7.2f}x")
+    clear_cache()
+    baseline = time_ctags()
+    cold, _ = time_tool("codebase_overview")
+    warm, _ = time_tool("codebase_overview")
+    print(f"{'codebase_overview':25}{baseline * 1000:7.0f} ms{cold / baseline:7.2f}x{warm / baseline:7.2f}x")
+    slowest = max(time_tool("code_symbols", name=name)[0] for name in names)
+    print(f"\nThe slowest name after that: {slowest / baseline:.2f}x. Load average: {os.getloadavg()[0]:.1f}")
 
 
 def main():

@@ -34,10 +34,10 @@ CASES = [
 
 def ripgrep(name, arguments):
     if name == "file_glob":
-        words = ["--files", "--glob", arguments["pattern"]]
+        options = ["--files", "--glob", arguments["pattern"]]
     else:
-        words = ["-n", arguments["pattern"], *(["--glob", arguments["glob"]] if "glob" in arguments else [])]
-    subprocess.run(["rg", "--no-config", "--hidden", *words, "."], capture_output=True)
+        options = ["-n", arguments["pattern"], *(["--glob", arguments["glob"]] if "glob" in arguments else [])]
+    subprocess.run(["rg", "--no-config", "--hidden", *options, "."], capture_output=True)
 
 
 def compare(tree):

@@ -1,10 +1,10 @@
-"""The shipped tools: JSON arguments on standard input, text on standard output.
+"""The shipped tools, and `ollie-tool`, which runs one: JSON arguments on standard input, text on standard output.
 
-Each module and package here is a tool or a family of them, but for `common`, which they share. A new one takes a
-line in TOOLS, and its `data/tools/NAME.meta`.
+Each module and package here is a tool or a family of tools, except `common`, which they share. A new tool needs a line
+in TOOLS and a `data/tools/NAME.meta`.
 
-The launcher forks these warm, and every page that it holds makes each fork slower. So it preloads only the
-everyday ones. Those import little, start no thread, and read neither the environment nor the directory until
+The launcher forks a process for each call, and every page that it holds makes the fork slower. So it preloads only the
+everyday tools. Those import little, start no thread, and read neither the environment nor the working directory until
 they are called.
 """
 
@@ -13,9 +13,10 @@ import os
 import sys
 from collections.abc import Callable
 
-from toolhost.tools.common.call import Arguments, Envelope, ToolError, explain, utf8
+from protocol.encoding import decode
+from protocol.text import replace_surrogates
+from toolhost.tools.common.call import Arguments, ContentEnvelope, ToolError, explain
 
-# Each of these is the function `run` in the module of its name.
 _PRELOADED = (
     "shell",
     "file_read",
@@ -27,7 +28,7 @@ _PRELOADED = (
     "client_9p",
     "subagent_spawn",
 )
-# A tool's name, and its module in this package. It is the function `run`, unless a colon names another.
+# Maps a tool's name to `MODULE:FUNCTION` in this package, or to `MODULE` if the function is `run`.
 TOOLS = {
     **{name: name for name in _PRELOADED},
     "lsp_hover": "lsp.calls:hover",
@@ -52,9 +53,10 @@ TOOLS = {
     "skill_list": "skills:list_all",
     "skill_load": "skills:load",
 }
+# The tools, and the programs that the tool host runs for itself.
 _PROGRAMS = {**TOOLS, "snapshot": "snapshot"}
-"""With what the tool host runs on its own account."""
 
+_HOST_ARGUMENTS = ("timeout", "background", "bypass")  # The tool host handles these, so the help leaves them out.
 _HELP = """\
 usage: ollie-tool NAME < ARGUMENTS
 
@@ -68,35 +70,38 @@ example: echo '{{"path": "README.md", "limit": 5}}' | ollie-tool file_read
 
 
 def main() -> int:
-    words = sys.argv[1:]
-    if "-h" in words or "--help" in words:
-        print(_help(), end="")
+    """Run the command `ollie-tool`, and return its exit code."""
+    argv = sys.argv[1:]
+    if "-h" in argv or "--help" in argv:
+        print(_format_help(), end="")
         return 0
-    if len(words) != 1 or os.isatty(0):
-        print(_help(), end="", file=sys.stderr)
+    if len(argv) != 1 or os.isatty(0):
+        print(_format_help(), end="", file=sys.stderr)
         return 2
-    return run(words[0])
+    return run(argv[0])
 
 
 def preload() -> None:
+    """Import the everyday tools, so that a forked process can run them at once."""
     for name in _PRELOADED:
         _load(name)
 
 
 def run(name: str) -> int:
-    """Answer the call that waits on standard input, and return the exit code."""
+    """Run a tool with the arguments on standard input, print its result or its error, and return the exit code."""
     if name not in _PROGRAMS:
-        return _answer(f"there is no shipped tool called {name!r}; there are {', '.join(TOOLS)}", 2)
+        return _write_result(f"there is no shipped tool called {name!r}; there are {', '.join(TOOLS)}", code=2)
     try:
-        return _answer(_load(name)(_arguments()), 0)
-    except ToolError as failure:
-        return _answer(str(failure), 1)
+        tool = _load(name)
+        return _write_result(tool(_read_arguments()), code=0)
+    except ToolError as error:
+        return _write_result(str(error), code=1)
     except OSError as error:
-        return _answer(str(explain(f"run {name}", error)), 1)
+        return _write_result(str(explain(f"run {name}", error)), code=1)
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        return _answer(f"{name} failed unexpectedly ({error!r:.300}); try it with the shell instead", 1)
+        return _write_result(f"{name} failed unexpectedly ({error!r:.300}); try it with the shell instead", code=1)
 
 
 def _load(name: str) -> Callable[[Arguments], str]:
@@ -107,25 +112,26 @@ def _load(name: str) -> Callable[[Arguments], str]:
     return tool
 
 
-def _help() -> str:
-    from protocol.system import paths
+def _format_help() -> str:
+    from protocol.system import paths  # Imported here to keep it out of the launcher.
 
     lines = []
-    for name in TOOLS:
-        with open(paths.shipped("data", "tools", f"{name}.meta"), encoding="utf-8") as file:
+    for tool in TOOLS:
+        with open(paths.shipped("data", "tools", f"{tool}.meta"), encoding="utf-8") as file:
             schema = json.load(file)["args"]
-        own = [each for each in schema["properties"] if each not in ("timeout", "background", "bypass")]
-        marked = [each if each in schema.get("required", ()) else f"{each}?" for each in own]
-        lines.append(f"  {name:<19}{', '.join(marked)}".rstrip())
+        required = schema.get("required", ())
+        names = [name for name in schema["properties"] if name not in _HOST_ARGUMENTS]
+        signature = ", ".join(name if name in required else f"{name}?" for name in names)
+        lines.append(f"  {tool:<19}{signature}".rstrip())
     return _HELP.format(tools="\n".join(lines))
 
 
-def _arguments() -> Arguments:
-    pieces = []
-    while piece := os.read(0, 1 << 16):
-        pieces.append(piece)
+def _read_arguments() -> Arguments:
+    chunks = []
+    while chunk := os.read(0, 1 << 16):
+        chunks.append(chunk)
     try:
-        values = json.loads(b"".join(pieces).decode("utf-8", "replace").removeprefix("\ufeff") or "{}")
+        values = json.loads(decode(b"".join(chunks)) or "{}")
     except ValueError as error:
         raise ToolError(f"the arguments are not JSON ({error}); send one object on standard input") from None
     if not isinstance(values, dict):
@@ -133,14 +139,19 @@ def _arguments() -> Arguments:
     return Arguments(values)
 
 
-def _answer(text: str, code: int) -> int:
-    # A file can be named so that a listing reads as an envelope.
-    if text.lstrip().startswith("{") and not isinstance(text, Envelope):
+def _write_result(text: str, code: int) -> int:
+    """Write a result to standard output. Return `code`, or a failure if the output could not be written."""
+    # Wrap plain text that the tool host could take for an envelope. A file's name can make a listing look like one.
+    if text.lstrip().startswith("{") and not isinstance(text, ContentEnvelope):
         text = json.dumps({"content": [{"type": "text", "text": text}], "isError": code != 0})
-    rest = utf8(text if text.endswith("\n") else text + "\n")
+    if not text.endswith("\n"):
+        text += "\n"
+
+    data = replace_surrogates(text).encode()
     try:
-        while rest:
-            rest = rest[os.write(1, rest) :]
+        while data:
+            written = os.write(1, data)
+            data = data[written:]
     except OSError:
         return code or 1
     return code

@@ -1,4 +1,4 @@
-"""client_9p: `ollie-9p`, with the verb, the path and the data as arguments."""
+"""The tool `client_9p`: runs `ollie-9p` with an operation, a path and data."""
 
 import os
 
@@ -7,15 +7,25 @@ from toolhost.tools.common.call import Arguments, explain
 
 
 def run(arguments: Arguments) -> str:
-    op, path, data = arguments.word("op"), arguments.word("path"), arguments.text("data", "")
-    return become([*op.split(), path if path[:1].isalpha() else f"/{path}", *[data.strip()] * (op == "mv")], data)
+    """Replace this process with `ollie-9p OP PATH`."""
+    operation = arguments.word("op")
+    path = arguments.word("path")
+    data = arguments.text("data", "")
+    if not path[:1].isalpha():  # So that it cannot be taken for an option.
+        path = f"/{path}"
+
+    argv = [*operation.split(), path]
+    if operation == "mv":
+        argv.append(data.strip())
+    return exec_ollie_9p(argv, data)
 
 
-def become(words: list[str], data: str) -> str:
+def exec_ollie_9p(argv: list[str], data: str = "") -> str:
+    """Replace this process with `ollie-9p`, which gets `data` on standard input. This never returns."""
     stdin = linux.memfd_create("data")
     os.pwrite(stdin, data.encode("utf-8", "replace"), 0)
     os.dup2(stdin, 0)
     try:
-        os.execvp("ollie-9p", ["ollie-9p", *words])
+        os.execvp("ollie-9p", ["ollie-9p", *argv])
     except OSError as error:
         raise explain("start ollie-9p", error) from None

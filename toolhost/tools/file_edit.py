@@ -1,78 +1,102 @@
-"""file_edit: replaces the text that it is told to, and no other byte."""
+"""The tool `file_edit`: replaces a string in a file, and leaves every other byte as it was."""
 
 import os
 
-from toolhost.tools.common import diff, nearest, save
+from toolhost.tools.common import diff, near_miss, save
 from toolhost.tools.common.call import Arguments, ToolError, explain
 from toolhost.tools.common.display import printable, quoted
 from toolhost.tools.common.encoding import TextFormat
-from toolhost.tools.common.files import LARGEST, contents, decoded, open_regular
-from toolhost.tools.common.splice import spelled, splice
+from toolhost.tools.common.files import MAX_FILE_BYTES, decoded, open_regular, read_all
+from toolhost.tools.common.splice import match_encoding, splice
 from toolhost.tools.lsp.client import with_new_errors
 
-_PLACES = 10
+_MAX_LISTED_MATCHES = 10
 
 
 def run(arguments: Arguments) -> str:
-    path, everywhere = arguments.path(), arguments.flag("replace_all")
-    old, new = arguments.text("old_string"), arguments.text("new_string")
+    """Make the edit. Return its diff, and any errors that a language server now finds in the file."""
+    path = arguments.path()
+    replace_all = arguments.flag("replace_all")
+    old = arguments.text("old_string")
+    new = arguments.text("new_string")
     if not old:
         raise ToolError("old_string is empty; give the text to replace, or use file_write for a whole file")
     if old == new:
         raise ToolError("old_string and new_string are the same; put the changed text in new_string")
+
     try:
         fd = open_regular(path, os.O_RDWR)
-        layout, before = _load(path, fd)
-        after, count = _edit(path, before, layout, old, new, everywhere)
+        text_format, before = _read_text(path, fd)
+        after, count = _replace(path, before, text_format, old=old, new=new, replace_all=replace_all)
         if after == before:
             raise ToolError(f"{quoted(path)} reads like new_string already; there is nothing to change")
-        # Before saving, so that nothing can fail once the file has changed.
-        report = diff.unified(path, layout.unix(before), layout.unix(after))
-        save.overwrite(path, fd, layout.encode(after))
+        # Make the diff before saving, so that nothing can fail once the file has changed.
+        report = diff.unified(path, text_format.unix(before), text_format.unix(after))
+        save.overwrite(path, fd, text_format.encode(after))
     except OSError as error:
         raise explain(f"edit {quoted(path)}", error) from None
+
     if count > 1:
         report += f"\n[Replaced in {count:,} places.]"
     return with_new_errors(report, path, before)
 
 
-def _load(path: str, fd: int) -> tuple[TextFormat, str]:
-    data = contents(fd)
+def _read_text(path: str, fd: int) -> tuple[TextFormat, str]:
+    data = read_all(fd)
     if data is None:
-        raise ToolError(f"{quoted(path)} is over {LARGEST >> 20} MiB; edit it with the shell (sed -i)")
-    layout = TextFormat(data)
-    if layout.binary:
+        raise ToolError(f"{quoted(path)} is over {MAX_FILE_BYTES >> 20} MiB; edit it with the shell (sed -i)")
+    text_format = TextFormat(data)
+    if text_format.binary:
         raise ToolError(f"{quoted(path)} is a binary file; change it with a program made for its format")
-    return layout, decoded(path, layout, data)
+    return text_format, decoded(path, text_format, data)
 
 
-def _edit(path: str, text: str, layout: TextFormat, old: str, new: str, everywhere: bool) -> tuple[str, int]:
-    if layout.mark and old.startswith("\ufeff") and len(old) > 1:  # copied from the output of cat
-        old, new = old[1:], new.removeprefix("\ufeff")
-    if "\r" in old and old in text:  # whoever spells out a CR means the line endings as written
-        count = _count(path, text, old, everywhere)
-        return text.replace(old, spelled(new, layout.is_legacy(text))), count
+def _replace(path: str, text: str, text_format: TextFormat, old: str, new: str, replace_all: bool) -> tuple[str, int]:
+    """Return the edited text and the number of replacements."""
+    old_without_bom = text_format.strip_bom(old)
+    if old_without_bom and old_without_bom != old:
+        old = old_without_bom
+        new = text_format.strip_bom(new)
+
+    # A model that writes out a CR means the line endings exactly as it wrote them.
+    if "\r" in old and old in text:
+        count = _count_matches(path, text, old, replace_all)
+        return text.replace(old, match_encoding(new, text_format.is_windows_1252(text))), count
+
+    # Otherwise, match against the text as `file_read` shows it.
     if "\r\n" in old:
         new = new.replace("\r\n", "\n")
-    seen, old = printable(layout.unix(text)), printable(layout.unix(old))
-    if old not in seen:
-        raise ToolError(f"old_string is not in {quoted(path)}. {nearest.advice(seen, old, new)}")
-    count = _count(path, seen, old, everywhere)
-    return text.replace(old, new) if seen == text else splice(text, layout, seen, old, new), count
+    shown = printable(text_format.unix(text))
+    old = printable(text_format.unix(old))
+    if old not in shown:
+        raise ToolError(f"old_string is not in {quoted(path)}. {near_miss.describe(shown, old, new)}")
+    count = _count_matches(path, shown, old, replace_all)
+    if shown == text:
+        return text.replace(old, new), count
+    return splice(text, text_format, shown, old, new), count
 
 
-def _count(path: str, text: str, old: str, everywhere: bool) -> int:
-    """How many places will change. Matches that overlap are as ambiguous as any others."""
-    count, at = text.count(old), text.find(old)
-    if everywhere or text.find(old, at + 1) < 0:
+def _count_matches(path: str, text: str, old: str, replace_all: bool) -> int:
+    """Return how many places will change. Raise ToolError if the edit is ambiguous, as overlapping matches also are."""
+    count = text.count(old)
+    position = text.find(old)
+    if replace_all:
         return count
-    lines = [text.count("\n", 0, at) + 1]
-    while (following := text.find(old, at + 1)) >= 0 and len(lines) < _PLACES:
-        lines.append(lines[-1] + text.count("\n", at, following))
-        at = following
-    listed = ", ".join(map(str, dict.fromkeys(lines))) + (", …" if following >= 0 else "")
+    following = text.find(old, position + 1)
+    if following < 0:
+        return count
+
+    line_numbers = [text.count("\n", 0, position) + 1]
+    while following >= 0 and len(line_numbers) < _MAX_LISTED_MATCHES:
+        line_numbers.append(line_numbers[-1] + text.count("\n", position, following))
+        position = following
+        following = text.find(old, position + 1)
+
+    listed = [str(number) for number in dict.fromkeys(line_numbers)]
+    if following >= 0:
+        listed.append("…")
+    noun = "lines" if len(listed) > 1 else "line"
     raise ToolError(
-        f"old_string occurs {max(count, len(lines)):,} times in {quoted(path)} "
-        f"({'lines' if ',' in listed else 'line'} {listed}); "
+        f"old_string occurs {max(count, len(line_numbers)):,} times in {quoted(path)} ({noun} {', '.join(listed)}); "
         "add the text around the one you mean, or set replace_all"
     )

@@ -1,4 +1,4 @@
-"""file_glob: the files whose paths match a pattern, sorted."""
+"""The tool `file_glob`: lists the files whose paths match a pattern."""
 
 import os
 import re
@@ -6,32 +6,35 @@ import re
 from protocol.text import pluralize
 from toolhost.tools.common import search
 from toolhost.tools.common.call import Arguments
-from toolhost.tools.common.display import fitting, quoted
+from toolhost.tools.common.display import fit_rows, quoted
 from toolhost.tools.common.search.tree import Glob, Tree
 
-_MOST = 500
-_ELSEWHERE = re.compile(r"(?=/|~/|\.\./)[^*?\[{]*/")
+_MAX_FILES = 500
+# The folders before the first wildcard, in a pattern that starts outside the folder that is searched.
+_OUTSIDE_FOLDER = re.compile(r"(?=/|~/|\.\./)[^*?\[{]*/")
 
 
 def run(arguments: Arguments) -> str:
-    path, pattern = _rooted(arguments.path("."), arguments.word("pattern"))
-    tree = Tree(path, Glob(pattern))
-    found = search.files(tree)
-    if not found and search.lift_ignores(tree):
-        found = search.files(tree)
-    if not found:
+    """Return the matching paths, sorted, one to a line."""
+    folder, pattern = _split_folder(arguments.path("."), arguments.word("pattern"))
+    tree = Tree(folder, Glob(pattern))
+    paths = search.list_files(tree)
+    if not paths and search.unignore_if_hidden(tree):
+        paths = search.list_files(tree)
+    if not paths:
         return "No files match. (Ignored files are skipped; to search an ignored folder, give it as path.)"
-    rows = fitting([quoted(tree.prefix + name) for name in found[:_MOST]])
-    if len(rows) < len(found):
-        rows.append(f"[The first {len(rows)} of {pluralize(len(found), 'file')}. Narrow the pattern or path.]")
+
+    rows = fit_rows([quoted(tree.prefix + path) for path in paths[:_MAX_FILES]])
+    if len(rows) < len(paths):
+        rows.append(f"[The first {len(rows)} of {pluralize(len(paths), 'file')}. Narrow the pattern or path.]")
     return "\n".join(rows)
 
 
-def _rooted(path: str, pattern: str) -> tuple[str, str]:
-    """A pattern that starts outside the folder, as `/etc/*.conf` does, names its own."""
-    project = os.getcwd() + "/"
-    if pattern.startswith(project) and path == ".":
-        return path, "./" + pattern.removeprefix(project)
-    if start := _ELSEWHERE.match(pattern):
-        return os.path.join(path, os.path.expanduser(start[0])), "./" + pattern[start.end() :]
-    return path, pattern
+def _split_folder(folder: str, pattern: str) -> tuple[str, str]:
+    """Return the folder to search and the pattern relative to it. A pattern such as `/etc/*.conf` names its own."""
+    cwd = os.getcwd() + "/"
+    if pattern.startswith(cwd) and folder == ".":
+        return folder, "./" + pattern.removeprefix(cwd)
+    if outside := _OUTSIDE_FOLDER.match(pattern):
+        return os.path.join(folder, os.path.expanduser(outside[0])), "./" + pattern[outside.end() :]
+    return folder, pattern

@@ -1,4 +1,4 @@
-"""file_grep: the lines that match a regular expression, sorted by path."""
+"""The tool `file_grep`: finds the lines that match a regular expression."""
 
 import os
 import re
@@ -7,32 +7,33 @@ from itertools import islice
 from protocol.text import pluralize
 from toolhost.tools.common import search
 from toolhost.tools.common.call import Arguments, ToolError, explain
-from toolhost.tools.common.display import excerpt, fitting, printable, quoted
+from toolhost.tools.common.display import excerpt, fit_rows, printable, quoted
 from toolhost.tools.common.files import open_regular
 from toolhost.tools.common.search.tree import Glob, Tree
 
-_MOST = 200
-_WIDTH = 300
-_NEWLINE = re.compile(r"\n|(?<!\\)(?:\\\\)*\\n")
+_MAX_LINES = 200
+_MAX_LINE_WIDTH = 300
+_NEWLINE_IN_PATTERN = re.compile(r"\n|(?<!\\)(?:\\\\)*\\n")
 
 
 def run(arguments: Arguments) -> str:
-    pattern, glob = arguments.word("pattern"), arguments.word("glob", "")
-    where = _place(arguments.path("."), glob)
-    counts, hits = search.grep(where, pattern, _MOST)
-    if not counts and isinstance(where, Tree) and search.lift_ignores(where):
-        counts, hits = search.grep(where, pattern, _MOST)
+    """Return the matching lines as `PATH:NUMBER:LINE`, sorted by path."""
+    pattern = arguments.word("pattern")
+    glob = arguments.word("glob", "")
+    target = _resolve_target(arguments.path("."), glob)
+    counts, matches = search.grep(target, pattern, _MAX_LINES)
+    if not counts and isinstance(target, Tree) and search.unignore_if_hidden(target):
+        counts, matches = search.grep(target, pattern, _MAX_LINES)
     total = sum(counts.values())
     if not total:
-        return "No matches." + _reason(where, pattern)
+        return _describe_no_matches(target, pattern)
 
-    prefix = where.prefix if isinstance(where, Tree) else ""
-    rows = fitting(
-        [
-            f"{quoted(prefix + path)}:{number}:{printable(excerpt(line, _WIDTH, column))}"
-            for path, number, line, column in islice(hits, _MOST)
-        ]
-    )
+    prefix = target.prefix if isinstance(target, Tree) else ""
+    rows = []
+    for match in islice(matches, _MAX_LINES):
+        line = printable(excerpt(match.line, _MAX_LINE_WIDTH, match.column))
+        rows.append(f"{quoted(prefix + match.path)}:{match.number}:{line}")
+    rows = fit_rows(rows)
     if len(rows) < total:
         rows.append(
             f"[The first {len(rows)} of {pluralize(total, 'matching line')} in {pluralize(len(counts), 'file')}. "
@@ -41,11 +42,14 @@ def run(arguments: Arguments) -> str:
     return "\n".join(rows)
 
 
-def _place(path: str, glob: str) -> Tree | str:
-    if glob.startswith(project := os.getcwd() + "/"):
-        glob = "./" + glob.removeprefix(project)
+def _resolve_target(path: str, glob: str) -> Tree | str:
+    """Return the tree to search if `path` is a folder, or else `path` itself, once it is known to be readable."""
+    cwd = os.getcwd() + "/"
+    if glob.startswith(cwd):
+        glob = "./" + glob.removeprefix(cwd)
     if os.path.isdir(path):
         return Tree(path, Glob(glob) if glob else None)
+
     try:
         os.close(open_regular(path))
     except OSError as error:
@@ -55,7 +59,9 @@ def _place(path: str, glob: str) -> Tree | str:
     return path
 
 
-def _reason(where: Tree | str, pattern: str) -> str:
-    if _NEWLINE.search(pattern):
-        return " (A match cannot span lines; search for one of them.)"
-    return " (Ignored and binary files are skipped unless path names them.)" if isinstance(where, Tree) else ""
+def _describe_no_matches(target: Tree | str, pattern: str) -> str:
+    if _NEWLINE_IN_PATTERN.search(pattern):
+        return "No matches. (A match cannot span lines; search for one of them.)"
+    if isinstance(target, Tree):
+        return "No matches. (Ignored and binary files are skipped unless path names them.)"
+    return "No matches."

@@ -1,4 +1,7 @@
-"""file_read: a page of numbered lines, in flat memory however large the file or its lines."""
+"""The tool `file_read`: shows a page of a text file with line numbers, an image, or a directory's entries.
+
+It uses constant memory, however large the file or its lines.
+"""
 
 import codecs
 import json
@@ -7,131 +10,156 @@ from collections.abc import Iterator
 
 from protocol import images
 from protocol.text import pluralize
-from toolhost.tools.common.call import Arguments, Envelope, ToolError, explain
-from toolhost.tools.common.display import BUDGET, fitting, printable, quoted
-from toolhost.tools.common.encoding import HEAD, TextFormat, has_strays
+from toolhost.tools.common.call import Arguments, ContentEnvelope, ToolError, explain
+from toolhost.tools.common.display import OUTPUT_BUDGET, fit_rows, printable, quoted
+from toolhost.tools.common.encoding import HEAD_SIZE, TextFormat, has_invalid_bytes
 from toolhost.tools.common.files import open_regular
 
-_LINES = 2000
-_WIDTH = 4000  # characters; at four bytes each, a line still fits in the budget
+_DEFAULT_LIMIT = 2000
+_MAX_LINE_WIDTH = 4000  # Characters. Even at four bytes each, one line fits in the output budget.
+_MAX_DIRECTORY_ENTRIES = 500
 
 
-def run(arguments: Arguments) -> str:
-    path = arguments.path()
-    offset, limit = arguments.number("offset", 1), arguments.number("limit", 0)
-    if offset < 0 or limit < 0:
-        raise ToolError("offset and limit cannot be negative; offset counts lines from 1")
-    try:
-        if os.path.isdir(path):
-            return _directory(path)
-        return _page(path, offset or 1, limit or _LINES)
-    except OSError as error:
-        raise explain(f"read {quoted(path)}", error) from None
+class _LineReader:
+    """Splits chunks of text into lines, and holds no more than the start of a long line."""
 
-
-def _picture(path: str, kind: str, data: bytes) -> Envelope:
-    import binascii
-
-    if fault := images.rejection_reason(data):
-        raise ToolError(f"cannot show {quoted(path)}: {fault}")
-    caption = {"type": "text", "text": f"{quoted(path)} is a picture ({kind}, {pluralize(len(data), 'byte')})."}
-    picture = {"type": "image", "mimeType": kind, "data": binascii.b2a_base64(data, newline=False).decode()}
-    return Envelope(json.dumps({"content": [caption, picture]}))
-
-
-def _page(path: str, offset: int, limit: int) -> str:
-    fd = open_regular(path)
-    head, size = os.read(fd, HEAD), os.fstat(fd).st_size
-    if kind := images.media_type(head):
-        return _picture(path, kind, head + os.read(fd, images.MAX_BYTES))
-    layout = TextFormat(head)
-    if layout.binary:
-        raise ToolError(
-            f"{quoted(path)} is a binary file of {pluralize(size, 'byte')}; "
-            "look at it with the shell (file, xxd, strings)"
-        )
-    reader = _Reader(_pieces(fd, head, layout))
-    skipped = reader.skip(offset - 1)
-
-    rows: list[str] = []
-    notes = []
-    room, clipped = BUDGET, 0
-    for number, (line, length) in enumerate(reader.lines(), offset):
-        row = f"{number}\t{line}"
-        if length > _WIDTH:
-            row += f"…[{length - _WIDTH:,} more characters]"
-        room -= len(printable(row).encode()) + 1
-        if room < 0 or len(rows) == limit:
-            notes.append(f"[Lines {offset}-{number - 1} of a {size:,}-byte file. Go on with offset={number}.]")
-            break
-        rows.append(row)
-        if length > _WIDTH:
-            clipped = clipped or number
-
-    if not rows and skipped:
-        raise ToolError(f"{quoted(path)} has only {pluralize(skipped, 'line')}; use a smaller offset")
-    if not rows:
-        return "[The file is empty.]"
-    text = "\n".join(rows)
-    if clipped:
-        command = f"sed -n {clipped}p FILE | cut -c {_WIDTH + 1}-{_WIDTH * 5}"
-        notes.insert(0, f"[Long lines are cut. For more of one, use file_grep or the shell: {command}]")
-    if has_strays(text):
-        notes.insert(0, "[Bytes that are not UTF-8 are shown as Windows-1252.]")
-    return "\n".join([printable(text), *notes])
-
-
-def _pieces(fd: int, head: bytes, layout: TextFormat) -> Iterator[str]:
-    """The file's text with LF endings, a bounded piece at a time."""
-    errors = layout.errors if layout.codec == "utf-8" else "replace"
-    decoder = codecs.getincrementaldecoder(layout.codec)(errors)
-    data, held = head[len(layout.mark) :], ""
-    while data:
-        text = held + decoder.decode(data)
-        held = "\r" if text.endswith("\r") else ""  # its LF may open the next piece
-        yield layout.unix(text.removesuffix(held))
-        data = os.read(fd, HEAD)
-    yield layout.unix(held + decoder.decode(b"", final=True))
-
-
-class _Reader:
-    def __init__(self, pieces: Iterator[str]) -> None:
-        self._pieces = pieces
-        self._rest = ""
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self._chunks = chunks
+        self._remainder = ""  # What `skip` left of the last chunk that it read.
 
     def skip(self, count: int) -> int:
-        """Pass over lines without splitting them, and say how many there were."""
-        passed, unfinished = 0, False
+        """Skip `count` lines without splitting them. Return how many were skipped, which is fewer in a short file."""
         if not count:
             return 0
-        for piece in self._pieces:
-            endings = piece.count("\n")
-            if passed + endings >= count:
-                self._rest = piece.split("\n", count - passed)[-1]
+        skipped = 0
+        is_mid_line = False
+        for chunk in self._chunks:
+            newlines = chunk.count("\n")
+            if skipped + newlines >= count:
+                self._remainder = chunk.split("\n", count - skipped)[-1]
                 return count
-            passed += endings
-            unfinished = not piece.endswith("\n") if piece else unfinished
-        return passed + unfinished
+            skipped += newlines
+            if chunk:
+                is_mid_line = not chunk.endswith("\n")
+        return skipped + 1 if is_mid_line else skipped
 
-    def lines(self) -> Iterator[tuple[str, int]]:
-        """The start of each line, with its whole length."""
-        start, length = "", 0
-        piece: str | None = self._rest
-        while piece is not None:
-            *finished, tail = piece.split("\n")
-            for part in finished:
-                yield (start + part)[:_WIDTH], length + len(part)
-                start, length = "", 0
-            start, length = start + tail[: _WIDTH - len(start)], length + len(tail)
-            piece = next(self._pieces, None)
+    def read_lines(self) -> Iterator[tuple[str, int]]:
+        """Yield each remaining line, cut to the maximum width, with its full length."""
+        start = ""
+        length = 0
+        chunk: str | None = self._remainder
+        while chunk is not None:
+            *line_ends, tail = chunk.split("\n")
+            for line_end in line_ends:
+                yield (start + line_end)[:_MAX_LINE_WIDTH], length + len(line_end)
+                start = ""
+                length = 0
+            start += tail[: _MAX_LINE_WIDTH - len(start)]
+            length += len(tail)
+            chunk = next(self._chunks, None)
         if length:
             yield start, length
 
 
-def _directory(path: str) -> str:
+def run(arguments: Arguments) -> str:
+    """Return up to `limit` lines from line `offset` on, with notes on anything that is left out."""
+    path = arguments.path()
+    offset = arguments.number("offset", 1)
+    limit = arguments.number("limit", 0)
+    if offset < 0 or limit < 0:
+        raise ToolError("offset and limit cannot be negative; offset counts lines from 1")
+    try:
+        if os.path.isdir(path):
+            return _list_directory(path)
+        return _read_file(path, offset or 1, limit or _DEFAULT_LIMIT)
+    except OSError as error:
+        raise explain(f"read {quoted(path)}", error) from None
+
+
+def _read_file(path: str, offset: int, limit: int) -> str:
+    fd = open_regular(path)
+    head = os.read(fd, HEAD_SIZE)
+    size = os.fstat(fd).st_size
+    if media_type := images.media_type(head):
+        return _format_image(path, media_type, head + os.read(fd, images.MAX_BYTES))
+    text_format = TextFormat(head)
+    if text_format.binary:
+        raise ToolError(
+            f"{quoted(path)} is a binary file of {pluralize(size, 'byte')}; "
+            "look at it with the shell (file, xxd, strings)"
+        )
+
+    reader = _LineReader(_decode_chunks(fd, head, text_format))
+    skipped = reader.skip(offset - 1)
+    if page := _format_page(reader, offset, limit, size):
+        return page
+    if skipped:
+        raise ToolError(f"{quoted(path)} has only {pluralize(skipped, 'line')}; use a smaller offset")
+    return "[The file is empty.]"
+
+
+def _decode_chunks(fd: int, head: bytes, text_format: TextFormat) -> Iterator[str]:
+    """Yield the file's text with LF endings, a bounded chunk at a time. `head` is what has been read already."""
+    errors = text_format.errors if text_format.codec == "utf-8" else "replace"
+    decoder = codecs.getincrementaldecoder(text_format.codec)(errors)
+    data = head[len(text_format.mark) :]
+    pending_cr = ""
+    while data:
+        text = pending_cr + decoder.decode(data)
+        pending_cr = "\r" if text.endswith("\r") else ""  # Its LF may start the next chunk.
+        yield text_format.unix(text.removesuffix(pending_cr))
+        data = os.read(fd, HEAD_SIZE)
+    yield text_format.unix(pending_cr + decoder.decode(b"", final=True))
+
+
+def _format_page(reader: _LineReader, offset: int, limit: int, file_size: int) -> str:
+    """Return the reader's next lines, numbered from `offset`, and then the notes. With no lines, the page is empty."""
+    rows: list[str] = []
+    budget = OUTPUT_BUDGET
+    first_cut_line = None
+    next_offset = None
+    for number, (line, length) in enumerate(reader.read_lines(), offset):
+        row = f"{number}\t{line}"
+        if length > _MAX_LINE_WIDTH:
+            row += f"…[{length - _MAX_LINE_WIDTH:,} more characters]"
+        budget -= len(printable(row).encode()) + 1
+        if budget < 0 or len(rows) == limit:
+            next_offset = number
+            break
+        rows.append(row)
+        if length > _MAX_LINE_WIDTH and not first_cut_line:
+            first_cut_line = number
+
+    text = "\n".join(rows)
+    notes = []
+    if has_invalid_bytes(text):
+        notes.append("[Bytes that are not UTF-8 are shown as Windows-1252.]")
+    if first_cut_line:
+        command = f"sed -n {first_cut_line}p FILE | cut -c {_MAX_LINE_WIDTH + 1}-{_MAX_LINE_WIDTH * 5}"
+        notes.append(f"[Long lines are cut. For more of one, use file_grep or the shell: {command}]")
+    if next_offset:
+        last_line = next_offset - 1
+        notes.append(f"[Lines {offset}-{last_line} of a {file_size:,}-byte file. Go on with offset={next_offset}.]")
+    return "\n".join([printable(text), *notes])
+
+
+def _format_image(path: str, media_type: str, data: bytes) -> ContentEnvelope:
+    import binascii  # Imported here to keep it out of the launcher.
+
+    if reason := images.rejection_reason(data):
+        raise ToolError(f"cannot show {quoted(path)}: {reason}")
+    caption = f"{quoted(path)} is a picture ({media_type}, {pluralize(len(data), 'byte')})."
+    encoded = binascii.b2a_base64(data, newline=False).decode()
+    blocks = [{"type": "text", "text": caption}, {"type": "image", "mimeType": media_type, "data": encoded}]
+    return ContentEnvelope(json.dumps({"content": blocks}))
+
+
+def _list_directory(path: str) -> str:
     with os.scandir(path) as entries:
-        names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
-    rows = fitting([quoted(name) for name in names[:500]])
+        names = sorted(f"{entry.name}/" if entry.is_dir(follow_symlinks=False) else entry.name for entry in entries)
+    if not names:
+        return f"[{quoted(path)} is a directory, and empty.]"
+    rows = fit_rows([quoted(name) for name in names[:_MAX_DIRECTORY_ENTRIES]])
     if len(rows) < len(names):
         rows.append(f"[{len(names) - len(rows):,} more are not shown. Narrow them down with file_glob.]")
-    return "\n".join([f"[{quoted(path)} is a directory{'' if names else ', and empty'}.]", *rows])
+    return "\n".join([f"[{quoted(path)} is a directory.]", *rows])

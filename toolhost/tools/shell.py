@@ -1,4 +1,4 @@
-"""shell: becomes the command, so that the host times, signals and reaps the shell itself."""
+"""The tool `shell`: runs a command with bash, or with sh where there is no bash."""
 
 import os
 import signal
@@ -6,17 +6,18 @@ import signal
 from protocol.system import linux
 from toolhost.tools.common.call import Arguments, explain, which
 
-_LONGEST_ARGUMENT = 128 * 1024 - 1  # the kernel's MAX_ARG_STRLEN, less the NUL
-# On one line, so that the command's errors keep their line numbers.
-_FROM_STDIN = b'eval "exec </dev/null; $(command -p cat)"'
+_MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # The kernel's MAX_ARG_STRLEN, less the NUL.
+# Runs a command that is too long to be an argument. It is one line, so that errors keep their line numbers.
+_RUN_FROM_STDIN = b'eval "exec </dev/null; $(command -p cat)"'
 
 
 def run(arguments: Arguments) -> str:
+    """Replace this process with the shell, so that the tool host times, signals and reaps the shell itself."""
     command = arguments.word("cmd").encode()
-    if len(command) > _LONGEST_ARGUMENT:
+    if len(command) > _MAX_ARGUMENT_BYTES:
         stdin = linux.memfd_create("command")
         os.pwrite(stdin, command, 0)
-        command = _FROM_STDIN
+        command = _RUN_FROM_STDIN
     else:
         stdin = os.open(os.devnull, os.O_RDONLY)
     os.dup2(stdin, 0)
@@ -25,10 +26,12 @@ def run(arguments: Arguments) -> str:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 
-    bash = which("bash")
-    # Under sshd, bash would read ~/.bashrc even for -c.
-    program, words = (bash, [b"bash", b"--norc"]) if bash else ("/bin/sh", [b"sh"])
+    if program := which("bash"):
+        argv = [b"bash", b"--norc"]  # Under sshd, bash would read ~/.bashrc even for -c.
+    else:
+        program = "/bin/sh"
+        argv = [b"sh"]
     try:
-        os.execv(program, [*words, b"-c", b"--", command])
+        os.execv(program, [*argv, b"-c", b"--", command])
     except OSError as error:
         raise explain(f"start {program}", error) from None

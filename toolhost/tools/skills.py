@@ -1,14 +1,19 @@
-"""skill_list and skill_load: the agent's `skills` file, which joins the owner's skills and the project's."""
+"""The tools `skill_list` and `skill_load`.
 
-from toolhost.tools import client_9p
+Both use the agent's `skills` file in the tree, which has the owner's skills and the project's.
+"""
+
+from toolhost.tools.client_9p import exec_ollie_9p
 from toolhost.tools.common.call import Arguments
 
-_FILE = "session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME/skills"
+_SKILLS_FILE = "session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME/skills"
 
 
 def list_all(arguments: Arguments) -> str:
-    return client_9p.become(["-r", "read", _FILE], "")
+    """Print the skills that the agent can load."""
+    return exec_ollie_9p(["-r", "read", _SKILLS_FILE])
 
 
 def load(arguments: Arguments) -> str:
-    return client_9p.become(["-r", "rdwr", _FILE], arguments.word("name"))
+    """Print the skill called `name`."""
+    return exec_ollie_9p(["-r", "rdwr", _SKILLS_FILE], arguments.word("name"))

@@ -8,10 +8,10 @@ import pytest
 
 SAVE = """
 import errno, os, resource, signal, sys
-from toolhost.tools.parts import save
+from toolhost.tools.common import save
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 {trouble}
-save.together([(name, os.open(name, os.O_RDWR), b"new" * size) for name, size in zip("abc", (1, 2, 100))])
+save.overwrite_all([(name, os.open(name, os.O_RDWR), b"new" * size) for name, size in zip("abc", (1, 2, 100))])
 """
 FULL = "resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50))"
 LAST_RENAME_FAILS = """

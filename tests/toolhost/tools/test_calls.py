@@ -44,7 +44,7 @@ def test_bad_arguments_are_named(project, data, cause):
     assert code == 1 and cause in output
 
 
-def test_null_and_unknown_arguments_are_passed_over(project):
+def test_null_and_unknown_arguments_are_ignored(project):
     project.put("a", "x\n")
     assert project.ok("file_read", path="a", offset=None, limit=2.0, timeout=5) == "1\tx\n"
 

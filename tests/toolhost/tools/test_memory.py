@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.model import call, shell
-from toolhost.tools.memory import cover
+from toolhost.tools.memory import covering_ranges
 
 
 @pytest.fixture
@@ -15,8 +15,8 @@ def store(project):
     return project.home / ".local/share/ollie/optmem"
 
 
-def plant(store, count):
-    """Notes as another program writes them."""
+def write_notes(store, count):
+    """Write notes as another program would."""
     store.mkdir(parents=True)
     records = (f"#{n} 2026-01-02 note {n} é".encode().ljust(319) + b"\n" for n in range(count))
     (store / "LOG.txt").write_bytes(b"".join(records))
@@ -32,7 +32,7 @@ def test_a_note_is_one_padded_record(project, store):
 
 
 def test_writers_take_turns_and_cut_off_a_torn_record(project, store):
-    plant(store, 1)
+    write_notes(store, 1)
     with open(store / "LOG.txt", "ab") as log:
         log.write(b"#1 2026-01-02 cut o")
     assert project.ok("memory_wake") == "#0 2026-01-02 note 0 é\n"
@@ -44,7 +44,7 @@ def test_writers_take_turns_and_cut_off_a_torn_record(project, store):
 
 
 def test_summaries_come_smallest_first_and_stay(project, store):
-    plant(store, 3)
+    write_notes(store, 3)
     assert 'range="0-1"' in project.ok("memory_remember", text="the fourth")
     assert "not due" in project.error("memory_nap", range="0-3", summary="early")
     assert "not due" in project.error("memory_nap", range="2-3", summary="early")
@@ -59,7 +59,7 @@ def test_summaries_come_smallest_first_and_stay(project, store):
 
 
 def test_wake_covers_a_large_store_whose_summaries_are_missing(project, store):
-    plant(store, 5000)
+    write_notes(store, 5000)
     (store / "TREE").mkdir()
     (store / "TREE/512").write_bytes(b"the oldest".ljust(287) + b"\ntorn")
     lines = project.ok("memory_wake").splitlines()
@@ -77,11 +77,11 @@ def test_wake_covers_a_large_store_whose_summaries_are_missing(project, store):
 
 
 @given(st.integers(0, 200) | st.integers(0, 10**9))
-def test_a_cover_is_whole_and_grows_finer(count):
-    spans = cover(count, 96)
-    assert len(spans) == min(count, 96) and all(span.low % span.size == 0 for span in spans)
-    assert [0] + [span.high + 1 for span in spans] == [span.low for span in spans] + [count]
-    sizes = [span.size for span in spans]
+def test_the_ranges_cover_every_note_and_grow_finer(count):
+    ranges = covering_ranges(count, 96)
+    assert len(ranges) == min(count, 96) and all(notes.first % notes.size == 0 for notes in ranges)
+    assert [0] + [notes.last + 1 for notes in ranges] == [notes.first for notes in ranges] + [count]
+    sizes = [notes.size for notes in ranges]
     assert sizes == sorted(sizes, reverse=True) and set(sizes[-2:]) <= {1}
 
 

@@ -1,88 +1,133 @@
-"""code_dependencies: what a file or a folder imports, and what imports it."""
+"""The tool `code_dependencies`: shows what a file or a folder imports, and what imports it."""
 
 import os
 from collections import Counter
 
 from protocol.text import pluralize
-from toolhost.tools.code import imports, languages, source
+from toolhost.tools.code import imports, languages
 from toolhost.tools.code.facts import Import
-from toolhost.tools.code.imports import Link, Project, above
-from toolhost.tools.code.index import Entry, Index
-from toolhost.tools.code.scope import IGNORED, Scope
+from toolhost.tools.code.imports.project import Dependency, ProjectFiles, parent_folders
+from toolhost.tools.code.index import FactsIndex, IndexEntry
+from toolhost.tools.code.scope import IGNORED_NOTE, FileScope
+from toolhost.tools.code.source import read_source
 from toolhost.tools.common.call import Arguments
-from toolhost.tools.common.display import excerpt, fitting, place, printable, quoted
+from toolhost.tools.common.display import excerpt, fit_rows, place, printable, quoted
 
-Links = dict[Link, Import]
+# Bytes for each part of the result.
+_IMPORTS_BUDGET = 14_000
+_EXTERNAL_BUDGET = 3000
+_IMPORTERS_BUDGET = 10_000
+
+_MAX_NAME_WIDTH = 200
+_MAX_ROW_WIDTH = 1500
+
+_Dependencies = dict[Dependency, Import]
 
 
 def run(arguments: Arguments) -> str:
-    scope = Scope(arguments.path("."))
-    around = Scope(_top(scope))
-    project, inside = Project([*around.files, *scope.files]), set(scope.files)
-    with Index() as index:
-        entries = scope.usable(index.entries(scope.sources()))
-        own = {path: _links(project, path, entry) for path, entry in entries}
-        if not own:
-            return "\n".join([f"There is no source file in that folder. {IGNORED}", *scope.notes()])
-        families = {"data", *map(_family, own)}
-        families |= {"script"} if "json" in map(languages.suffix, own) else set()
-        others = [path for path in around.sources() if path not in inside and _family(path) in families]
-        clue = b"" if scope.is_folder else imports.clue(scope.files[0])
-        users = [
-            _row(path, link, item)
-            for path, entry in around.usable(index.entries(others, lambda text: clue in text.data.lower()))
-            for link, item in _links(project, path, entry).items()
-            if inside.intersection(link.files)
+    """Return the imports of the file or folder, and then the places in the rest of the project that import it."""
+    scope = FileScope(arguments.path("."))
+    project_scope = FileScope(_project_root(scope))
+    project = ProjectFiles([*project_scope.files, *scope.files])
+    targets = set(scope.files)
+
+    with FactsIndex() as index:
+        entries = scope.skip_errors(index.entries(scope.source_files()))
+        imported = {path: _resolve(project, path, entry) for path, entry in entries}
+        if not imported:
+            return "\n".join([f"There is no source file in that folder. {IGNORED_NOTE}", *scope.notes()])
+
+        families = _importing_families(list(imported))
+        candidates = [
+            path for path in project_scope.source_files() if path not in targets and _family(path) in families
         ]
+        keyword = b"" if scope.is_folder else imports.required_keyword(scope.files[0])
+        results = index.entries(candidates, should_parse=lambda source: keyword in source.data.lower())
+        importer_rows = []
+        for path, entry in project_scope.skip_errors(results):
+            for dependency, item in _resolve(project, path, entry).items():
+                if targets.intersection(dependency.files):
+                    importer_rows.append(_format_import(path, dependency, item))
+
     if scope.is_folder:
-        rows = _folder(own)
+        rows = _format_folder(imported)
     else:
-        ((path, links),) = own.items()
-        rows = _section("Imports", [_row(path, link, item) for link, item in links.items()], 14_000)
-    if others or not scope.is_folder:
-        rows += _section("Imported by", users, 10_000)
-    return "\n".join([*rows, *scope.notes(), *around.notes()])
+        ((path, dependencies),) = imported.items()
+        import_rows = [_format_import(path, dependency, item) for dependency, item in dependencies.items()]
+        rows = _format_section("Imports", import_rows, _IMPORTS_BUDGET)
+    if candidates or not scope.is_folder:
+        rows += _format_section("Imported by", importer_rows, _IMPORTERS_BUDGET)
+    return "\n".join([*rows, *scope.notes(), *project_scope.notes()])
 
 
-def _top(scope: Scope) -> str:
-    """The working directory or, for a place outside it, that place's repository or folder."""
+def _project_root(scope: FileScope) -> str:
+    """Return the working directory or, for files outside it, their repository or else their folder."""
     if not scope.files or not os.path.isabs(scope.files[0]):
         return "."
     folder = os.path.commonpath([os.path.dirname(path) for path in scope.files])
-    return next((each for each in (folder, *above(folder)) if os.access(f"{each}/.git", os.R_OK)), folder)
+    for candidate in (folder, *parent_folders(folder)):
+        if os.access(f"{candidate}/.git", os.R_OK):
+            return candidate
+    return folder
 
 
 def _family(path: str) -> str:
-    return (languages.by_name(path) or source.read(path).language()).family
+    language = languages.by_path(path) or read_source(path).detect_language()
+    return language.family
 
 
-def _links(project: Project, path: str, entry: Entry) -> Links:
-    return imports.resolve(project, path, _family(path), entry.facts().imports)
+def _importing_families(paths: list[str]) -> set[str]:
+    """Return the language families that can import any of these files."""
+    families = {_family(path) for path in paths}
+    families.add("data")  # A document can link to any file.
+    if any(languages.suffix_of(path) == "json" for path in paths):
+        families.add("script")
+    return families
 
 
-def _target(link: Link) -> str:
-    return quoted(f"{os.path.dirname(link.files[0]) or '.'}/" if link.files[1:] else link.files[0])
+def _resolve(project: ProjectFiles, path: str, entry: IndexEntry) -> _Dependencies:
+    return imports.resolve(project, path, _family(path), entry.decode_facts().imports)
 
 
-def _row(path: str, link: Link, item: Import) -> str:
-    target = f" -> {_target(link)}" if link.files else ""
-    return f"{place(path, item.line, item.column)} {excerpt(printable(link.name), 200)}{target}"
+def _format_name(name: str) -> str:
+    return excerpt(printable(name), _MAX_NAME_WIDTH)
 
 
-def _folder(own: dict[str, Links]) -> list[str]:
-    outside = Counter(link.name for links in own.values() for link in links if not link.files)
-    names = [f"{excerpt(printable(name), 200)} ({count})" for name, count in outside.most_common()]
-    shown = fitting(names, 3000)
-    more = [f"and {len(names) - len(shown):,} more"] * (len(shown) < len(names))
+def _format_target(dependency: Dependency) -> str:
+    """Return the file that a dependency leads to, or the folder if it leads to several."""
+    if len(dependency.files) == 1:
+        return quoted(dependency.files[0])
+    folder = os.path.dirname(dependency.files[0]) or "."
+    return quoted(f"{folder}/")
+
+
+def _format_import(path: str, dependency: Dependency, item: Import) -> str:
+    row = f"{place(path, item.line, item.column)} {_format_name(dependency.name)}"
+    return f"{row} -> {_format_target(dependency)}" if dependency.files else row
+
+
+def _format_folder(imported: dict[str, _Dependencies]) -> list[str]:
+    """Return a row for each file that imports others in the project, and one row that counts the external imports."""
     rows = []
-    for path, links in own.items():
-        if targets := dict.fromkeys(_target(link) for link in links if link.files):
-            rows.append(excerpt(f"{quoted(path)} -> {' '.join(targets)}", 1500))
-    foreign = f"From outside the project (by how many files): {', '.join(shown + more) or 'nothing'}"
-    return [*_section("Imports in the project", rows, 14_000), foreign]
+    external = Counter[str]()
+    for path, dependencies in imported.items():
+        external.update(dependency.name for dependency in dependencies if not dependency.files)
+        targets = dict.fromkeys(_format_target(dependency) for dependency in dependencies if dependency.files)
+        if targets:
+            rows.append(excerpt(f"{quoted(path)} -> {' '.join(targets)}", _MAX_ROW_WIDTH))
+
+    names = fit_rows([f"{_format_name(name)} ({count})" for name, count in external.most_common()], _EXTERNAL_BUDGET)
+    if len(names) < len(external):
+        names.append(f"and {len(external) - len(names):,} more")
+    external_row = f"From outside the project (by how many files): {', '.join(names) or 'nothing'}"
+    return [*_format_section("Imports in the project", rows, _IMPORTS_BUDGET), external_row]
 
 
-def _section(title: str, rows: list[str], budget: int) -> list[str]:
-    shown = fitting(rows, budget)
-    rest = [f"[{pluralize(len(rows) - len(shown), 'more line')}. Narrow the path, or use file_grep.]"]
-    return [f"{title}:" if rows else f"{title}: nothing", *shown, *rest * (len(shown) < len(rows))]
+def _format_section(title: str, rows: list[str], budget: int) -> list[str]:
+    if not rows:
+        return [f"{title}: nothing"]
+    fitted = fit_rows(rows, budget)
+    section = [f"{title}:", *fitted]
+    if len(fitted) < len(rows):
+        section.append(f"[{pluralize(len(rows) - len(fitted), 'more line')}. Narrow the path, or use file_grep.]")
+    return section

@@ -1,4 +1,7 @@
-"""The table of languages. What counts as a definition or an import in each is a query in `data/code/`."""
+"""The table of languages, and how a file's language is recognised.
+
+What counts as a definition or an import in each language is a tree-sitter query in `data/code/`.
+"""
 
 import re
 from typing import NamedTuple
@@ -7,75 +10,96 @@ from toolhost.tools.common.call import ToolError
 
 
 class Language(NamedTuple):
+    """A language that the code tools can parse."""
+
     name: str
     suffixes: str
+    """Its file suffixes, separated by spaces."""
     family: str
     """Files of one family can import each other."""
     queries: str
+    """The names of its query files in `data/code/`, separated by spaces."""
     grammar: str = ""
-    """`MODULE.FUNCTION`, where that is not `tree_sitter_NAME.language`."""
-    aliases: str = ""
-    """Other names for it, and its interpreters."""
-    definitions: tuple[str, ...] = ("NAME",)
-    """Regexes for lower-case text. Every definition of NAME matches one, so other files need no parsing."""
+    """The `MODULE.FUNCTION` that returns its grammar, where that is not `tree_sitter_NAME.language`."""
+    alias: str = ""
+    """Another name for it, or that of its interpreter."""
+    definition_patterns: tuple[str, ...] = ("NAME",)
+    """Regexes for lower-case text. Every definition of NAME matches one, so a file with no match need not be parsed."""
 
     @property
     def module(self) -> str:
+        """The name of the Python module that has its grammar."""
         return self.grammar.partition(".")[0] or f"tree_sitter_{self.name}"
 
 
-_PYTHON = (
+_PYTHON_DEFINITIONS = (
     *(rf"{keyword}[\s\\]+NAME" for keyword in ("def", "class", "type")),
-    # The target of an assignment, which is no attribute and no first argument.
+    # The target of an assignment, unless it is an attribute or a call's first argument.
     r"NAME(?<!\.NAME)(?<!\w\(NAME)(?:\s*,[^=()]{0,1000})?\)?[\s\\]*(?::|=(?!=))",
 )
+_TABLE = (
+    Language("c", suffixes="c h", family="c", queries="c"),
+    Language("cpp", suffixes="cc cpp cxx c++ hh hpp hxx h++ ipp tcc h", family="c", queries="c cpp", alias="c++"),
+    Language("go", suffixes="go", family="go", queries="go", alias="golang"),
+    Language("javascript", suffixes="js jsx mjs cjs", family="script", queries="ecmascript javascript", alias="node"),
+    Language("json", suffixes="json jsonc", family="data", queries="json"),
+    Language("markdown", suffixes="md markdown", family="data", queries="markdown"),
+    Language("php", suffixes="php phtml", family="php", queries="php", grammar="tree_sitter_php.language_php"),
+    Language(
+        "python", suffixes="py pyi pyw", family="python", queries="python", definition_patterns=_PYTHON_DEFINITIONS
+    ),
+    Language("rust", suffixes="rs", family="rust", queries="rust"),
+    Language(
+        "tsx",
+        suffixes="tsx",
+        family="script",
+        queries="ecmascript typescript",
+        grammar="tree_sitter_typescript.language_tsx",
+    ),
+    Language(
+        "typescript",
+        suffixes="ts mts cts",
+        family="script",
+        queries="ecmascript typescript",
+        grammar="tree_sitter_typescript.language_typescript",
+    ),
+    Language("yaml", suffixes="yaml yml", family="data", queries="yaml"),
+)
 
-LANGUAGES = {
-    each.name: each
-    for each in (
-        Language("c", "c h", "c", "c"),
-        Language("cpp", "cc cpp cxx c++ hh hpp hxx h++ ipp tcc h", "c", "c cpp", aliases="c++"),
-        Language("go", "go", "go", "go", aliases="golang"),
-        Language("javascript", "js jsx mjs cjs", "script", "ecmascript javascript", aliases="node"),
-        Language("json", "json jsonc", "data", "json"),
-        Language("markdown", "md markdown", "data", "markdown"),
-        Language("php", "php phtml", "php", "php", "tree_sitter_php.language_php"),
-        Language("python", "py pyi pyw", "python", "python", definitions=_PYTHON),
-        Language("rust", "rs", "rust", "rust"),
-        Language("tsx", "tsx", "script", "ecmascript typescript", "tree_sitter_typescript.language_tsx"),
-        Language(
-            "typescript", "ts mts cts", "script", "ecmascript typescript", "tree_sitter_typescript.language_typescript"
-        ),
-        Language("yaml", "yaml yml", "data", "yaml"),
-    )
-}
-MODULES = sorted({each.module for each in LANGUAGES.values()})
-KNOWN = ", ".join(LANGUAGES)
+LANGUAGES = {language.name: language for language in _TABLE}
+MODULES = sorted({language.module for language in _TABLE})
+NAME_LIST = ", ".join(LANGUAGES)
 
-_BY_SUFFIX = {suffix: each for each in reversed(LANGUAGES.values()) for suffix in each.suffixes.split()}
-_BY_WORD = _BY_SUFFIX | {word: each for each in LANGUAGES.values() for word in (each.name, each.aliases) if word}
-_INTERPRETER = re.compile(rb"#![^\n]*?\b(python|node|php)[\d.]*\b")
-_ONLY_CPP = re.compile(rb"\n[ \t]*(?:class \w|namespace\b|template ?<|using \w|public:)|\w::\w")
+# Reversed, so that a suffix that two languages share goes to the first.
+_BY_SUFFIX = {suffix: language for language in reversed(_TABLE) for suffix in language.suffixes.split()}
+_BY_NAME = _BY_SUFFIX | LANGUAGES | {language.alias: language for language in _TABLE if language.alias}
+_SHEBANG = re.compile(rb"#![^\n]*?\b(python|node|php)[\d.]*\b")
+_CPP_ONLY_SYNTAX = re.compile(rb"\n[ \t]*(?:class \w|namespace\b|template ?<|using \w|public:)|\w::\w")
 
 
-def called(word: str) -> Language:
-    if language := _BY_WORD.get(word.strip().lower().removeprefix(".")):
+def by_name(name: str) -> Language:
+    """Return the language with this name, alias or suffix. Raise ToolError if there is none."""
+    if language := _BY_NAME.get(name.strip().lower().removeprefix(".")):
         return language
-    raise ToolError(f"there is no language {word!r:.60}; use one of {KNOWN}")
+    raise ToolError(f"there is no language {name!r:.60}; use one of {NAME_LIST}")
 
 
-def suffix(path: str) -> str:
-    _, dot, end = path.rpartition(".")
-    return end.lower() if dot and "/" not in end else ""
-
-
-def by_name(path: str) -> Language | None:
-    return _BY_SUFFIX.get(suffix(path))
+def by_path(path: str) -> Language | None:
+    """Return the language that a file's suffix stands for."""
+    return _BY_SUFFIX.get(suffix_of(path))
 
 
 def by_content(path: str, data: bytes) -> Language | None:
-    """Like `by_name`, but it also knows a script by its first line, and a C++ header from one in C."""
-    if suffix(path) == "h" and _ONLY_CPP.search(b"\n" + data):
+    """Return a file's language. Unlike `by_path`, this recognises a script's first line, and a C++ `.h` file."""
+    if suffix_of(path) == "h" and _CPP_ONLY_SYNTAX.search(b"\n" + data):
         return LANGUAGES["cpp"]
-    script = _INTERPRETER.match(data[:200])
-    return by_name(path) or (called(script[1].decode()) if script else None)
+    if language := by_path(path):
+        return language
+    shebang = _SHEBANG.match(data[:200])
+    return by_name(shebang[1].decode()) if shebang else None
+
+
+def suffix_of(path: str) -> str:
+    """Return a file's suffix in lower case, without the dot."""
+    _, dot, suffix = path.rpartition(".")
+    return suffix.lower() if dot and "/" not in suffix else ""

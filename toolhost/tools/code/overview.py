@@ -1,196 +1,171 @@
-"""codebase_overview: a map of a folder that fits a budget, with the most-used code first."""
+"""The tool `codebase_overview`: maps a folder within a budget of tokens, with the most-used code first."""
 
 import contextlib
-import math
 import os
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 
 from protocol.text import pluralize
-from toolhost.tools.code import imports, languages, source, workers
-from toolhost.tools.code.facts import Facts, Symbol
-from toolhost.tools.code.imports import Project
-from toolhost.tools.code.index import Index
-from toolhost.tools.code.scope import IGNORED, Scope
+from toolhost.tools.code import languages
+from toolhost.tools.code.facts import NO_PARENT, FileFacts, Symbol
+from toolhost.tools.code.imports.project import ProjectFiles
+from toolhost.tools.code.index import FactsIndex
+from toolhost.tools.code.ranking import UsageRanking, is_top_level
+from toolhost.tools.code.scope import IGNORED_NOTE, FileScope
 from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.common.display import fitting, quoted
+from toolhost.tools.common.display import fit_rows, quoted
 
-# Which files and definitions the rest of the code uses most.
-#
-# A use is a file that mentions a name which it does not define. It counts for the definition that the file
-# imports, or else for one in the same folder, or else for the only one, if the name is distinctive.
-
-
-_WORDS = bytes(byte if chr(byte).isalnum() or byte == ord("_") or byte > 127 else 32 for byte in range(256))
-_DISTINCTIVE = re.compile(r"[a-z\d][_A-Z]|[A-Z]_[A-Z]")
-_OPEN_FAMILIES = ("go", "php")  # A file sees its neighbour's names without naming that file.
-_SOURCES = (".c", ".cc", ".cpp")
-_GUESS = 0.25
-_MOST_RIVALS = 50
-
-
-class Ranking:
-    def __init__(self, project: Project, files: dict[str, Facts]) -> None:
-        self.users = Counter[str]()
-        self._uses: dict[str, dict[str, float]] = {path: defaultdict(float) for path in files}
-        families = {path: each.family for path in files if (each := languages.by_name(path))}
-        self._families = {path: family for path, family in families.items() if family != "data"}
-        self._anywhere: dict[str, set[str]] = defaultdict(set)
-        self._at_top: dict[str, set[str]] = defaultdict(set)
-        for path in self._families:
-            for symbol in files[path].symbols:
-                self._anywhere[symbol.name].add(path)
-                if is_top(files[path], symbol):
-                    self._at_top[symbol.name].add(path)
-        known = {name.encode() for name in self._anywhere}
-
-        def mentions(path: str) -> list[str]:
-            words = known.intersection(source.read(path).data.translate(_WORDS).split())
-            return sorted(word.decode() for word in words)
-
-        for path, names in workers.each(mentions, list(self._families)):
-            links = imports.resolve(project, path, families[path], files[path].imports)
-            imported = {target for link in links for target in link.files}
-            # Who includes a header uses the code behind it.
-            headers = [each for each in imported if each.endswith((".h", ".hpp"))]
-            imported |= {each.rpartition(".")[0] + suffix for each in headers for suffix in _SOURCES}
-            used = self._credit(path, imported, names if isinstance(names, list) else [])
-            # Importing a package of many files says nothing of each.
-            self.users.update(used | {link.files[0] for link in links if len(link.files) == 1})
-
-    def uses(self, path: str, symbol: Symbol) -> float:
-        return self._uses[path].get(symbol.name, 0)
-
-    def weight(self, path: str) -> float:
-        return self.users[path] + math.sqrt(sum(self._uses.get(path, {}).values()))
-
-    def _credit(self, path: str, imported: set[str], names: list[str]) -> set[str]:
-        """Returns the files that it surely uses."""
-        used: set[str] = set()
-        for name in names:
-            if path in self._anywhere[name]:
-                continue
-            homes = imported & self._anywhere[name]
-            sure = bool(homes) or self._families[path] in _OPEN_FAMILIES
-            homes = homes or self._unimported(path, name)
-            for home in homes:
-                self._uses[home][name] += (1 if sure else _GUESS) / len(homes)
-            if sure and len(homes) == 1:
-                used |= homes
-        return used
-
-    def _unimported(self, path: str, name: str) -> set[str]:
-        if len(self._at_top[name]) > _MOST_RIVALS:
-            return set()
-        rivals = {each for each in self._at_top[name] if self._families[each] == self._families[path]}
-        beside = {each for each in rivals if os.path.dirname(each) == os.path.dirname(path)}
-        return beside or (rivals if len(rivals) == 1 and _DISTINCTIVE.search(name) else set())
-
-
-def is_top(facts: Facts, symbol: Symbol) -> bool:
-    return not symbol.owner and (symbol.parent < 0 or facts.symbols[symbol.parent].kind == "module")
-
-
-_TOKENS, _FEWEST, _MOST = 2000, 100, 8000
+_DEFAULT_TOKENS = 2000
+_MIN_TOKENS = 100
+_MAX_TOKENS = 8000
 _BYTES_PER_TOKEN = 3  # Signatures and paths take more tokens than prose.
-_LARGEST = 1 << 20
-_MINIFIED = 2000  # A definition in a later column was not put there by a person.
-_WIDTH = 120
-_LAST_WORDS = 70
+_CLOSING_NOTE_BYTES = 70
+_MIN_ROW_BYTES = 4
 
-Rows = dict[int, str]
-"""A file's rows by the index of their symbol. Its own name is at -1."""
+_MAX_FILE_BYTES = 1 << 20
+_MINIFIED_COLUMN = 2000  # A definition this far to the right was not put there by a person.
+_MAX_SIGNATURE_WIDTH = 120
+_MAX_MEMBER_DEPTH = 2
+
+_FileRows = dict[int, str]  # The rows for one file, by the index of their symbol.
+_PATH_ROW = NO_PARENT  # The index of the row with the file's path, which is the parent of its top-level symbols.
 
 
 def run(arguments: Arguments) -> str:
-    tokens = arguments.number("tokens", _TOKENS)
-    if not _FEWEST <= tokens <= _MOST:
-        raise ToolError(f"tokens must be from {_FEWEST} to {_MOST}; for more detail, narrow the path")
-    scope = Scope(arguments.path("."))
+    """Return counts of the folder's files, and then its most important files with their most important definitions."""
+    tokens = arguments.number("tokens", _DEFAULT_TOKENS)
+    if not _MIN_TOKENS <= tokens <= _MAX_TOKENS:
+        raise ToolError(f"tokens must be from {_MIN_TOKENS} to {_MAX_TOKENS}; for more detail, narrow the path")
+    scope = FileScope(arguments.path("."))
     if not scope.files:
-        return f"There are no files. {IGNORED}"
-    with Index() as index:
-        entries = scope.usable(index.entries(list(filter(_is_small, scope.sources()))))
-        files = {path: facts for path, entry in entries if _is_written(facts := entry.facts())}
-    room = tokens * _BYTES_PER_TOKEN - _LAST_WORDS
-    head = [*_census(scope.files, room // 5), *fitting(scope.notes(), room // 10)]
-    ranking = Ranking(Project(scope.files), files)
-    order = sorted(
-        scope.files, key=lambda path: (-ranking.users[path], -ranking.weight(path), _standing(path, files), path)
-    )
-    chosen = _choose(order, files, ranking, room - _size(head))
-    rows = [row for path in order if path in chosen for _, row in sorted(chosen[path].items())]
-    if len(chosen) < len(order):
-        rows.append(f"[{pluralize(len(order) - len(chosen), 'more file')}. For those, give a folder as path.]")
-    return "\n".join([*head, *rows])
+        return f"There are no files. {IGNORED_NOTE}"
+
+    facts_by_path = _load_facts(scope)
+    budget = tokens * _BYTES_PER_TOKEN - _CLOSING_NOTE_BYTES
+    header = [*_format_file_counts(scope.files, budget // 5), *fit_rows(scope.notes(), budget // 10)]
+    ranking = UsageRanking(ProjectFiles(scope.files), facts_by_path)
+    paths = _sort_by_importance(scope.files, facts_by_path, ranking)
+    selected = _select_rows(paths, facts_by_path, ranking, budget - _count_bytes(header))
+
+    rows = [row for path in paths if path in selected for _, row in sorted(selected[path].items())]
+    if len(selected) < len(paths):
+        rows.append(f"[{pluralize(len(paths) - len(selected), 'more file')}. For those, give a folder as path.]")
+    return "\n".join([*header, *rows])
 
 
-def _is_small(path: str) -> bool:
+def _load_facts(scope: FileScope) -> dict[str, FileFacts]:
+    """Return the facts of the source files that are neither huge nor minified."""
+    paths = [path for path in scope.source_files() if not _is_huge(path)]
+    facts_by_path = {}
+    with FactsIndex() as index:
+        for path, entry in scope.skip_errors(index.entries(paths)):
+            facts = entry.decode_facts()
+            if all(symbol.column < _MINIFIED_COLUMN for symbol in facts.symbols):
+                facts_by_path[path] = facts
+    return facts_by_path
+
+
+def _is_huge(path: str) -> bool:
     with contextlib.suppress(OSError):
-        return os.path.getsize(path) <= _LARGEST
-    return True
+        return os.path.getsize(path) > _MAX_FILE_BYTES
+    return False
 
 
-def _is_written(facts: Facts) -> bool:
-    return all(symbol.column < _MINIFIED for symbol in facts.symbols)
+def _format_file_counts(paths: list[str], budget: int) -> list[str]:
+    """Return a row that counts the files by language, and one that counts them by top-level folder."""
+    by_language = Counter(language.name if language else "other" for language in map(languages.by_path, paths))
+    rows = [f"{pluralize(len(paths), 'file')}: {_format_counts(by_language, budget // 2)}"]
+
+    common_folder = os.path.commonpath(map(os.path.dirname, paths))
+    start = len(os.path.join(common_folder, ""))
+    by_folder = Counter(path[: path.index("/", start) + 1] for path in paths if "/" in path[start:])
+    if by_folder:
+        rows.append(f"Folders: {_format_counts(by_folder, budget - _count_bytes(rows))}")
+    return rows
 
 
-def _standing(path: str, files: dict[str, Facts]) -> tuple[int, int]:
-    """Among files that nothing uses: code, then documents and data, then the rest; the shallow ones first."""
-    language = languages.by_name(path)
-    return (2 if not language or path not in files else language.family == "data"), path.count("/")
+def _format_counts(counts: Counter[str], budget: int) -> str:
+    items = fit_rows([f"{quoted(name)} {count:,}," for name, count in counts.most_common()], budget)
+    if len(items) < len(counts):
+        items.append("…")
+    return " ".join(items).removesuffix(",")
 
 
-def _census(paths: list[str], room: int) -> list[str]:
-    kinds = Counter(language.name if language else "other" for language in map(languages.by_name, paths))
-    top = len(os.path.join(os.path.commonpath(map(os.path.dirname, paths)), ""))
-    folders = Counter(path[: path.index("/", top) + 1] for path in paths if "/" in path[top:])
-    rows = [f"{pluralize(len(paths), 'file')}: {_tally(kinds, room // 2)}"]
-    return rows + [f"Folders: {_tally(folders, room - _size(rows))}"] * bool(folders)
+def _sort_by_importance(paths: list[str], facts_by_path: dict[str, FileFacts], ranking: UsageRanking) -> list[str]:
+    """Sort the most-used files first. Among equals come code, then documents and data, then the rest, shallow first."""
+
+    def sort_key(path: str) -> tuple[int, float, int, int, str]:
+        language = languages.by_path(path)
+        if not language or path not in facts_by_path:
+            category = 2
+        elif language.family == "data":
+            category = 1
+        else:
+            category = 0
+        return -ranking.user_counts[path], -ranking.file_weight(path), category, path.count("/"), path
+
+    return sorted(paths, key=sort_key)
 
 
-def _tally(counts: Counter[str], room: int) -> str:
-    shown = fitting([f"{quoted(name)} {count:,}," for name, count in counts.most_common()], room)
-    return " ".join(shown + ["…"] * (len(shown) < len(counts))).removesuffix(",")
+def _select_rows(
+    paths: list[str], facts_by_path: dict[str, FileFacts], ranking: UsageRanking, budget: int
+) -> dict[str, _FileRows]:
+    """Score every file and definition, and take the best until the budget is spent."""
+    candidates = []
+    for path_index, path in enumerate(paths[: budget // _MIN_ROW_BYTES]):
+        weight = 1 + ranking.file_weight(path)
+        candidates.append((-weight, path_index, _PATH_ROW))
+        if path not in facts_by_path:
+            continue
+        for rank, (uses, symbol_index) in enumerate(_rank_symbols(path, facts_by_path[path], ranking), 1):
+            # Each further definition of a file is worth less, so that no one file takes the whole budget.
+            score = min(weight, (weight + 4 * uses) / rank)
+            candidates.append((-score, path_index, symbol_index))
 
+    selected: dict[str, _FileRows] = {}
+    for _, path_index, symbol_index in sorted(candidates):
+        # A definition needs the rows of its file and of the definitions around it.
+        path = paths[path_index]
+        rows = {_PATH_ROW: _format_path(path, ranking.user_counts[path])}
+        while symbol_index != _PATH_ROW:
+            symbol = facts_by_path[path].symbols[symbol_index]
+            rows[symbol_index] = _format_symbol(symbol)
+            symbol_index = symbol.parent
 
-def _choose(order: list[str], files: dict[str, Facts], ranking: Ranking, room: int) -> dict[str, Rows]:
-    offers = []
-    for place, path in enumerate(order[: room // 4]):
-        weight = 1 + ranking.weight(path)
-        offers.append((-weight, place, -1))
-        for rank, (uses, number) in enumerate(_best(path, files[path], ranking) if path in files else ()):
-            # Each further definition of a file is worth less, so that no one file takes all the room.
-            offers.append((-min(weight, (weight + 4 * uses) / (rank + 1)), place, number))
-    chosen: dict[str, Rows] = {}
-    for _, place, number in sorted(offers):
-        path = order[place]
-        users = ranking.users[path]
-        rows = {-1: quoted(path) + f" (used by {users:,})" * bool(users)}
-        while number >= 0:
-            symbol = files[path].symbols[number]
-            shown = symbol.signature[:_WIDTH] + "…" * (len(symbol.signature) > _WIDTH)
-            rows[number], number = f"{'  ' * (symbol.depth + 1)}{symbol.line}: {shown}", symbol.parent
-        room -= _size([row for each, row in rows.items() if each not in chosen.get(path, ())])
-        if room < 0:
+        budget -= _count_bytes([row for index, row in rows.items() if index not in selected.get(path, ())])
+        if budget < 0:
             break
-        chosen.setdefault(path, {}).update(rows)
-    return chosen
+        selected.setdefault(path, {}).update(rows)
+    return selected
 
 
-def _best(path: str, facts: Facts, ranking: Ranking) -> list[tuple[float, int]]:
-    """The uses and the index of each definition that is worth showing, the most used first."""
-    found = []
-    for number, symbol in enumerate(facts.symbols):
-        holder = facts.symbols[symbol.parent].kind if symbol.parent >= 0 else ""
-        top, hidden = is_top(facts, symbol), symbol.name.startswith("_")
-        is_member = holder in ("", "type", "heading") and symbol.kind != "variable" and symbol.depth < 3
-        if (top or is_member) and symbol.kind != "module":
-            # A method's name is matched without its class, so many of its uses are another's.
-            uses = ranking.uses(path, symbol) / (1 if top else 4)
-            found.append((-uses, symbol.kind == "variable", hidden, not top, number))
-    return [(-each[0], each[-1]) for each in sorted(found)]
+def _rank_symbols(path: str, facts: FileFacts, ranking: UsageRanking) -> list[tuple[float, int]]:
+    """Return the uses and the index of each definition that is worth showing, the most used first."""
+    sort_keys = []
+    for index, symbol in enumerate(facts.symbols):
+        is_variable = symbol.kind == "variable"
+        parent_kind = "" if symbol.parent == NO_PARENT else facts.symbols[symbol.parent].kind
+        is_member = parent_kind in ("", "type", "heading") and not is_variable and symbol.depth <= _MAX_MEMBER_DEPTH
+        is_top = is_top_level(facts, symbol)
+        if symbol.kind == "module" or not (is_top or is_member):
+            continue
+        uses = ranking.symbol_uses(path, symbol)
+        if not is_top:
+            uses /= 4  # A method's name is matched without its class, so many of its uses are another method's.
+        is_private = symbol.name.startswith("_")
+        sort_keys.append((-uses, is_variable, is_private, not is_top, index))
+    return [(-negated_uses, index) for negated_uses, *_, index in sorted(sort_keys)]
 
 
-def _size(rows: list[str]) -> int:
+def _format_path(path: str, user_count: int) -> str:
+    return f"{quoted(path)} (used by {user_count:,})" if user_count else quoted(path)
+
+
+def _format_symbol(symbol: Symbol) -> str:
+    signature = symbol.signature
+    if len(signature) > _MAX_SIGNATURE_WIDTH:
+        signature = signature[:_MAX_SIGNATURE_WIDTH] + "…"
+    return f"{'  ' * (symbol.depth + 1)}{symbol.line}: {signature}"
+
+
+def _count_bytes(rows: list[str]) -> int:
     return sum(len(row.encode()) + 1 for row in rows)

@@ -1,7 +1,11 @@
-"""code_rewrite: replaces the nodes that a query captures, in every file or in none."""
+"""The tool `code_rewrite`: replaces the nodes that a query captures, in every file or in none.
+
+Every other byte stays as it was, and a rewrite that would add a syntax error is refused.
+"""
 
 import ast
 import bisect
+import functools
 import json
 import warnings
 from collections.abc import Callable
@@ -9,89 +13,178 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from protocol.text import pluralize
-from toolhost.tools.code import source, workers
+from toolhost.tools.code import grammars, workers
+from toolhost.tools.code.grammars import tree_sitter
 from toolhost.tools.code.languages import Language
-from toolhost.tools.code.patterns import Search
-from toolhost.tools.code.scope import IGNORED
-from toolhost.tools.code.source import Source, tree_sitter
+from toolhost.tools.code.patterns import QuerySearch
+from toolhost.tools.code.scope import IGNORED_NOTE
+from toolhost.tools.code.source import CodeFile, read_source
 from toolhost.tools.common import changeset, diff
 from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.common.changeset import Change
 from toolhost.tools.common.display import excerpt, place, printable, quoted
-from toolhost.tools.common.encoding import as_legacy
-from toolhost.tools.common.splice import advance
+from toolhost.tools.common.encoding import to_windows_1252
+from toolhost.tools.common.splice import skip_shown
 from toolhost.tools.lsp.client import with_new_errors
 
-# One file with some nodes replaced: every other byte as it was, and no new syntax error.
+_DIFF_BUDGET = 16_000  # Bytes.
+# The tree-sitter grammars of these languages accept too much, such as wrong indentation or a second top-level value.
+_STRICT_PARSERS: dict[str, Callable[[str], object]] = {"python": ast.parse, "json": json.loads}
+
+_ByteRange = tuple[int, int]  # A start and an end in `CodeFile.data`.
 
 
-Span = tuple[int, int]
+class _FileRewrite(NamedTuple):
+    """The rewrite of one file. If `replaced` is 0, every captured node equals the replacement already."""
 
-# Their grammars let much through, such as wrong indentation, or a second value after the first.
-_STRICT: dict[str, Callable[[str], object]] = {"python": ast.parse, "json": json.loads}
+    change: Change
+    replaced: int
+    nested: int
+    """How many more captured nodes lay inside the replaced ones."""
 
 
-def outermost(spans: set[Span]) -> list[Span]:
-    """A node inside another goes with it."""
-    kept: list[Span] = []
-    for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+def run(arguments: Arguments) -> str:
+    """Rewrite the files, and return their diffs."""
+    capture = arguments.word("capture").strip().removeprefix("@")
+    replacement = arguments.text("replacement").replace("\r\n", "\n")
+    search = QuerySearch(arguments)
+    if capture not in search.capture_names:
+        raise ToolError(f"the query has no capture {capture!r:.60}; it has {', '.join(search.capture_names):.500}")
+
+    rewrites = _plan_rewrites(search, capture, replacement)
+    changes = {path: rewrite.change for path, rewrite in rewrites.items()}
+    # Make the report before saving, so that nothing can fail once the files have changed.
+    report = "\n".join([*changeset.shown(changes, _DIFF_BUDGET), _format_totals(rewrites), *search.notes()])
+    try:
+        changeset.apply(changes)
+    except ToolError as error:
+        raise ToolError(f"nothing was changed: {error}") from None
+
+    if len(changes) > 1:
+        return report
+    ((path, change),) = changes.items()
+    return with_new_errors(report, path, CodeFile(path, change.before).text)
+
+
+def _plan_rewrites(search: QuerySearch, capture: str, replacement: str) -> dict[str, _FileRewrite]:
+    """Return the rewrite of each file that will change. Raise ToolError if none will, or one could not be checked."""
+    plan_file = functools.partial(_plan_file, search, capture, replacement)
+    results = search.scope.skip_errors(workers.map_files(plan_file, search.paths))
+    matched = {path: rewrite for path, rewrite in results if rewrite}
+    for error in search.scope.skipped:
+        if isinstance(error, workers.WorkerFailedError):
+            raise ToolError(f"nothing was changed, because {error}")
+
+    rewrites = {path: rewrite for path, rewrite in matched.items() if rewrite.replaced}
+    if rewrites:
+        return rewrites
+    if matched:
+        cause = f"every capture reads like the replacement already in {search.describe_files()}."
+    else:
+        cause = f"the query captures nothing in {search.describe_files()}. Try it with code_query. {IGNORED_NOTE}"
+    raise ToolError("\n".join([f"nothing was changed: {cause}", *search.notes()]))
+
+
+def _plan_file(search: QuerySearch, capture: str, replacement: str, path: str) -> _FileRewrite | None:
+    """Return one file's rewrite without saving it, or None if the query captures nothing there."""
+    before = read_source(path)
+    root, matches = search.run(before)
+    captured = {node.byte_range for captures in matches for node in captures.get(capture, ()) if not node.is_missing}
+    if not captured:
+        return None
+
+    ranges = _outermost(captured)
+    after = _replace_ranges(before, ranges, replacement)
+    if after.stored == before.stored:
+        return _FileRewrite(Change(before=b"", after=b"", diff=""), replaced=0, nested=0)
+    old_errors = _move_old_errors(before, root, ranges, len(replacement.encode()))
+    _check_syntax(search.language, before, after, old_errors)
+
+    file_diff = diff.unified(path, before.format.unix(before.text), after.format.unix(after.text))
+    change = Change(before=before.stored, after=after.stored, diff=file_diff)
+    return _FileRewrite(change, replaced=len(ranges), nested=len(captured) - len(ranges))
+
+
+def _outermost(ranges: set[_ByteRange]) -> list[_ByteRange]:
+    """Return the ranges that do not start inside another, in order."""
+    kept: list[_ByteRange] = []
+    for start, end in sorted(ranges, key=lambda pair: (pair[0], -pair[1])):
         if not kept or start >= kept[-1][1]:
             kept.append((start, end))
     return kept
 
 
-def replaced(source: Source, spans: list[Span], replacement: str) -> Source:
-    """The spans count bytes of what was parsed; `replacement` has LF endings."""
-    text, layout = source.text, source.layout
-    new = as_legacy(replacement) if layout.is_legacy(text) else replacement
+def _replace_ranges(source: CodeFile, ranges: list[_ByteRange], replacement: str) -> CodeFile:
+    """Return the file with each range replaced. `replacement` has LF endings, and is converted to the file's format."""
+    text = source.text
+    new = to_windows_1252(replacement) if source.format.is_windows_1252(text) else replacement
     if new is None:
         raise ToolError(
             f"{quoted(source.path)} is not UTF-8, and the replacement has characters that Windows-1252 "
             "lacks; nothing was changed, so write them as escapes, or convert the file with iconv first"
         )
-    new = new.replace("\n", layout.ending(text))
+    new = new.replace("\n", source.format.ending(text))
+
+    # Step through the parsed data and the stored text together.
     pieces: list[str] = []
-    parsed = saved = 0
-    for start, end in spans:
-        kept = advance(text, saved, len(source.data[parsed:start].decode()))
-        # So that a node which is its own replacement keeps even mixed line endings.
-        parsed, after = end, advance(text, kept, len(old := source.data[start:end].decode()))
-        pieces += text[saved:kept], text[kept:after] if old == replacement else new
-        saved = after
-    return Source(source.path, layout.encode("".join([*pieces, text[saved:]])))
+    data_position = 0
+    text_position = 0
+    for start, end in ranges:
+        gap = source.data[data_position:start].decode()
+        old = source.data[start:end].decode()
+        text_start = skip_shown(text, text_position, len(gap))
+        text_end = skip_shown(text, text_start, len(old))
+        pieces.append(text[text_position:text_start])
+        # A node that equals the replacement keeps its stored text, even if that has mixed line endings.
+        pieces.append(text[text_start:text_end] if old == replacement else new)
+        data_position = end
+        text_position = text_end
+    pieces.append(text[text_position:])
+    return CodeFile(source.path, source.format.encode("".join(pieces)))
 
 
-def check(
-    language: Language, before: Source, root: tree_sitter.Node, after: Source, spans: list[Span], size: int
-) -> None:
-    """Each span has become `size` bytes. An error that was there may stay, but not grow or multiply."""
-    starts = [start for start, _ in spans]
-    shifts = [0, *accumulate(size - (end - start) for start, end in spans)]
+def _move_old_errors(
+    before: CodeFile, root: tree_sitter.Node, ranges: list[_ByteRange], new_size: int
+) -> list[_ByteRange]:
+    """Return where the file's existing syntax errors lie once each of `ranges` has become `new_size` bytes."""
+    starts = [start for start, _ in ranges]
+    # shifts[n] is how far the text moves that comes after n replacements.
+    shifts = [0, *accumulate(new_size - (end - start) for start, end in ranges)]
 
-    def moved(offset: int, is_end: bool) -> int:
+    def move(offset: int, is_end: bool) -> int:
         passed = bisect.bisect_left(starts, offset)
-        if passed and offset < spans[passed - 1][1]:
-            return starts[passed - 1] + shifts[passed - 1] + size * is_end
+        if passed and offset < ranges[passed - 1][1]:  # It is inside a replaced range, so widen it to that range.
+            new_start = starts[passed - 1] + shifts[passed - 1]
+            return new_start + new_size if is_end else new_start
         return offset + shifts[passed]
 
-    old = [(moved(each.start, False), moved(each.end, True)) for each in source.faults(before, root)]
-    areas = outermost(set(old))
-    new = source.faults(after, source.parse(language, after.data))
-    for fault in new:
-        at = bisect.bisect_right(areas, fault.start, key=lambda area: area[0])
-        if not at or areas[at - 1][1] < fault.end:
-            raise _refusal(after, fault.line, fault.column)
-    if len(new) > len(old):
-        raise _refusal(after, new[-1].line, new[-1].column)
-    strict = _STRICT.get(language.name)
-    if strict and (spot := _objection(strict, after)) and not _objection(strict, before):
-        raise _refusal(after, *spot)
+    return [
+        (move(error.start, is_end=False), move(error.end, is_end=True)) for error in before.find_syntax_errors(root)
+    ]
 
 
-def _objection(strict: Callable[[str], object], source: Source) -> tuple[int, int] | None:
+def _check_syntax(language: Language, before: CodeFile, after: CodeFile, old_errors: list[_ByteRange]) -> None:
+    """Raise ToolError if the rewrite adds a syntax error. Existing errors may stay, but not grow or multiply."""
+    allowed = _outermost(set(old_errors))
+    errors = after.find_syntax_errors(grammars.parse(language, after.data))
+    for error in errors:
+        preceding = bisect.bisect_right(allowed, error.start, key=lambda pair: pair[0])
+        if not preceding or allowed[preceding - 1][1] < error.end:
+            raise _syntax_error(after, error.line, error.column)
+    if len(errors) > len(old_errors):
+        raise _syntax_error(after, errors[-1].line, errors[-1].column)
+
+    if parse := _STRICT_PARSERS.get(language.name):
+        position = _find_strict_error(parse, after)
+        if position and not _find_strict_error(parse, before):
+            raise _syntax_error(after, *position)
+
+
+def _find_strict_error(parse: Callable[[str], object], source: CodeFile) -> tuple[int, int] | None:
+    """Return the line and column at which a strict parser rejects the file, or None if it accepts it."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            strict(source.data.decode())
+            parse(source.data.decode())
     except SyntaxError as error:
         return error.lineno or 1, error.offset or 1
     except json.JSONDecodeError as error:
@@ -101,8 +194,9 @@ def _objection(strict: Callable[[str], object], source: Source) -> tuple[int, in
     return None
 
 
-def _refusal(after: Source, line: int, column: int) -> ToolError:
-    text = after.data.split(b"\n", line)[:line][-1].decode()
+def _syntax_error(after: CodeFile, line: int, column: int) -> ToolError:
+    lines_so_far = after.data.split(b"\n", line)[:line]
+    text = lines_so_far[-1].decode()
     return ToolError(
         f"nothing was changed, because the result would not parse at {place(after.path, line, column)}:\n"
         f"{printable(excerpt(text, 200, column - 1))}\n"
@@ -110,57 +204,8 @@ def _refusal(after: Source, line: int, column: int) -> ToolError:
     )
 
 
-_DIFFS = 16_000
-
-
-class _Edit(NamedTuple):
-    change: Change
-    places: int
-    nested: int
-
-
-def run(arguments: Arguments) -> str:
-    capture = arguments.word("capture").strip().removeprefix("@")
-    replacement = arguments.text("replacement").replace("\r\n", "\n")
-    search = Search(arguments)
-    if capture not in search.captures:
-        raise ToolError(f"the query has no capture {capture!r:.60}; it has {', '.join(search.captures):.500}")
-
-    def revise(path: str) -> _Edit | None:
-        before = source.read(path)
-        root, matches = search.matches(before)
-        nodes = {node.byte_range for each in matches for node in each.get(capture, ()) if not node.is_missing}
-        if not nodes:
-            return None
-        spans = outermost(nodes)
-        after = replaced(before, spans, replacement)
-        if after.saved == before.saved:
-            return _Edit(Change(b"", b"", ""), 0, 0)
-        check(search.language, before, root, after, spans, len(replacement.encode()))
-        shown = diff.unified(path, before.layout.unix(before.text), after.layout.unix(after.text))
-        return _Edit(Change(before.saved, after.saved, shown), len(spans), len(nodes) - len(spans))
-
-    results = search.scope.usable(workers.each(revise, search.paths))
-    matched = {path: edit for path, edit in results if edit}
-    edits = {path: edit for path, edit in matched.items() if edit.places}
-    if lost := [each for each in search.scope.skipped if isinstance(each, workers.Lost)]:
-        raise ToolError(f"nothing was changed, because {lost[0]}")
-    if not edits:
-        cause = "every capture reads like the replacement already" if matched else "the query captures nothing"
-        cure = "" if matched else f" Try it with code_query. {IGNORED}"
-        raise ToolError("\n".join([f"nothing was changed: {cause} in {search.covered()}.{cure}", *search.notes()]))
-    changes = {path: edit.change for path, edit in edits.items()}
-    # Before saving, so that nothing can fail once the files have changed.
-    report = "\n".join([*changeset.shown(changes, _DIFFS), _total(edits), *search.notes()])
-    try:
-        changeset.apply(changes)
-    except ToolError as failure:
-        raise ToolError(f"nothing was changed: {failure}") from None
-    path, change = next(iter(changes.items()))
-    return report if len(edits) > 1 else with_new_errors(report, path, source.Source(path, change.before).text)
-
-
-def _total(edits: dict[str, _Edit]) -> str:
-    places, nested = sum(edit.places for edit in edits.values()), sum(edit.nested for edit in edits.values())
-    inside = f", with {pluralize(nested, 'more capture')} inside them" * bool(nested)
-    return f"[Replaced {pluralize(places, 'node')} in {pluralize(len(edits), 'file')}{inside}.]"
+def _format_totals(rewrites: dict[str, _FileRewrite]) -> str:
+    replaced = sum(rewrite.replaced for rewrite in rewrites.values())
+    nested = sum(rewrite.nested for rewrite in rewrites.values())
+    inside = f", with {pluralize(nested, 'more capture')} inside them" if nested else ""
+    return f"[Replaced {pluralize(replaced, 'node')} in {pluralize(len(rewrites), 'file')}{inside}.]"

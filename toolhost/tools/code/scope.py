@@ -1,4 +1,4 @@
-"""The files that a call covers: the one that it names, or those in a folder that are not ignored."""
+"""Selects the files that a call of a code tool covers."""
 
 import contextlib
 import os
@@ -7,34 +7,41 @@ from typing import TypeVar
 
 from protocol.text import pluralize
 from toolhost.tools.code import languages
-from toolhost.tools.code.source import Unfit
+from toolhost.tools.code.source import UnparsableError
 from toolhost.tools.common import search
 from toolhost.tools.common.call import explain
 from toolhost.tools.common.display import quoted
 from toolhost.tools.common.search.tree import Tree
 
 T = TypeVar("T")
-IGNORED = "(Ignored files are skipped unless path names them.)"
-_LISTED = 3
+
+IGNORED_NOTE = "(Ignored files are skipped unless path names them.)"
+_MAX_LISTED_ERRORS = 3
 
 
-class Scope:
+class FileScope:
+    """The file that a call names, or the files in the folder that it names which are not ignored.
+
+    Paths are relative to the working directory if they are inside it, and otherwise absolute.
+    """
+
     def __init__(self, path: str) -> None:
         try:
             os.stat(path)
         except OSError as error:
             raise explain(f"read {quoted(path)}", error) from None
         self.is_folder = os.path.isdir(path)
-        self.files = _listing(path) if self.is_folder else [_from_here(path)]
-        self.skipped: list[Unfit] = []
+        self.files = _list_folder(path) if self.is_folder else [_normalize(path)]
+        self.skipped: list[UnparsableError] = []
 
-    def sources(self) -> list[str]:
-        """A file that was named is tried whatever it is called."""
-        return [path for path in self.files if not self.is_folder or languages.by_name(path)]
+    def source_files(self) -> list[str]:
+        """Return the files to parse: those with a known suffix, or the named file whatever its suffix."""
+        return [path for path in self.files if not self.is_folder or languages.by_path(path)]
 
-    def usable(self, results: Iterable[tuple[str, T | Unfit]]) -> Iterator[tuple[str, T]]:
+    def skip_errors(self, results: Iterable[tuple[str, T | UnparsableError]]) -> Iterator[tuple[str, T]]:
+        """Yield the results that are not errors. In a folder an error is noted, and for a named file it is raised."""
         for path, result in results:
-            if not isinstance(result, Unfit):
+            if not isinstance(result, UnparsableError):
                 yield path, result
             elif self.is_folder:
                 self.skipped.append(result)
@@ -42,23 +49,27 @@ class Scope:
                 raise result
 
     def notes(self) -> list[str]:
+        """Return the lines that tell the model which files were skipped, and why."""
         if not self.skipped:
             return []
-        causes = "; ".join(str(each).rpartition("; ")[0][:200] for each in self.skipped[:_LISTED])
-        more = "; …" * (len(self.skipped) > _LISTED)
-        return [f"[Skipped {pluralize(len(self.skipped), 'file')}: {causes}{more}.]"]
+        # Leave out the remedy, which follows the last semicolon.
+        causes = [str(error).rpartition("; ")[0][:200] for error in self.skipped[:_MAX_LISTED_ERRORS]]
+        if len(self.skipped) > _MAX_LISTED_ERRORS:
+            causes.append("…")
+        return [f"[Skipped {pluralize(len(self.skipped), 'file')}: {'; '.join(causes)}.]"]
 
 
-def _listing(folder: str) -> list[str]:
-    with contextlib.chdir("."):
-        tree = Tree(folder, None)
-        found = search.files(tree)
-        if not any(map(languages.by_name, found)) and search.lift_ignores(tree):
-            found = search.files(tree)
-    return [tree.prefix + name for name in found]
+def _list_folder(folder: str) -> list[str]:
+    with contextlib.chdir("."):  # Creating the tree changes the working directory, and this restores it.
+        tree = Tree(folder, glob=None)
+        paths = search.list_files(tree)
+        if not any(map(languages.by_path, paths)) and search.unignore_if_hidden(tree):
+            paths = search.list_files(tree)
+    return [tree.prefix + path for path in paths]
 
 
-def _from_here(path: str) -> str:
-    """As a listing would spell it."""
+def _normalize(path: str) -> str:
+    """Return a file's path in the form that `_list_folder` would give it."""
     folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name).removeprefix(os.path.join(os.getcwd(), ""))
+    cwd = os.path.join(os.getcwd(), "")
+    return os.path.join(os.path.realpath(folder), name).removeprefix(cwd)

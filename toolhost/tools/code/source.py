@@ -1,142 +1,123 @@
-"""A file as the parser and the model see it: valid UTF-8 with LF endings, whatever it is saved as."""
+"""A source file as the parser and the model see it: valid UTF-8 with LF endings, however it is stored."""
 
 import functools
-import importlib
 from typing import NamedTuple
 
-from protocol.system import paths
 from toolhost.tools.code import languages
-from toolhost.tools.code.languages import Language
+from toolhost.tools.code.grammars import tree_sitter
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.common.display import STRAYS, printable, quoted
-from toolhost.tools.common.encoding import TextFormat, has_strays
+from toolhost.tools.common.display import INVALID_BYTE_STAND_INS, printable, quoted
+from toolhost.tools.common.encoding import TextFormat, has_invalid_bytes
 from toolhost.tools.common.files import decoded, read_whole
 
-# Loads a language's grammar, and its query for definitions and imports, when they are first needed.
+_MAX_SOURCE_BYTES = 16 << 20  # A syntax tree takes up to a hundred times the memory of its text.
+
+BYTES_PER_COLUMN = 8
+"""How much source to read for each column of a one-line excerpt, allowing for white space and wide characters."""
 
 
-def _lacking(package: str) -> ToolError:
-    return ToolError(
-        f"the library {package} is not installed on this host; use file_grep and file_edit instead. "
-        "(Reinstall Ollie. For a remote host, see wheels/*.failed in Ollie's local cache, and delete it.)"
-    )
+class UnparsableError(ToolError):
+    """A file cannot be parsed. A call that covers a folder goes on without it.
+
+    The message ends with a semicolon and a remedy.
+    """
 
 
-try:
-    import tree_sitter as tree_sitter
-except ImportError:
-    raise _lacking("tree-sitter") from None
+class SyntaxErrorSpan(NamedTuple):
+    """Something that the parser had to skip or invent. `start` and `end` are offsets in `CodeFile.data`."""
 
-
-@functools.cache
-def grammar(language: Language) -> tree_sitter.Language:
-    module, function = language.module, language.grammar.partition(".")[2] or "language"
-    try:
-        return tree_sitter.Language(getattr(importlib.import_module(module), function)())
-    except ImportError:
-        raise _lacking(module.replace("_", "-")) from None
-
-
-def parse(language: Language, data: bytes) -> tree_sitter.Node:
-    # Some grammars take an unfinished last line for an error.
-    return tree_sitter.Parser(grammar(language)).parse(data if data.endswith(b"\n") else data + b"\n").root_node
-
-
-@functools.cache
-def survey(language: Language) -> tree_sitter.Query:
-    parts = []
-    for name in language.queries.split():
-        with open(paths.shipped("data", "code", f"{name}.scm"), encoding="utf-8") as file:
-            parts.append(file.read())
-    return tree_sitter.Query(grammar(language), "".join(parts))
-
-
-LARGEST = 16 << 20  # a tree takes up to a hundred times the memory of its text
-
-
-class Unfit(ToolError):
-    """A file that cannot be parsed. A search goes on without it."""
-
-
-class Source:
-    def __init__(self, path: str, saved: bytes) -> None:
-        self.path, self.saved, self.layout = path, saved, TextFormat(saved)
-        if self.layout.binary:
-            raise Unfit(f"{quoted(path)} is a binary file; look into it with the shell")
-        if saved.isascii() and b"\r" not in saved:
-            self.data = saved
-        else:
-            seen = self.layout.unix(self.text)
-            # One character for one, so that an offset can be traced back to the saved text.
-            self.data = (seen.translate(STRAYS) if has_strays(seen) else seen).encode(errors="replace")
-        self._ascii = self.data.isascii()
-        self._last = (0, 0, 0)
-
-    @functools.cached_property
-    def text(self) -> str:
-        """Exactly what is saved."""
-        try:
-            return decoded(self.path, self.layout, self.saved)
-        except ToolError as failure:
-            raise Unfit(str(failure)) from None
-
-    def language(self) -> languages.Language:
-        if language := languages.by_content(self.path, self.data):
-            return language
-        raise Unfit(f"{quoted(self.path)} is in none of {languages.KNOWN}; use file_read or file_grep")
-
-    def place(self, node: tree_sitter.Node) -> tuple[int, int]:
-        """The line and the column in characters, both from 1."""
-        row, offset = node.start_point
-        if self._ascii:
-            return row + 1, offset + 1
-        # Counting from the last place keeps a long line with many places from taking quadratic time.
-        end = node.start_byte
-        last_row, start, column = self._last
-        if last_row != row:
-            start, column = end - offset, 0
-        between = len(self.data[min(start, end) : max(start, end)].decode(errors="replace"))
-        column += between if end >= start else -between
-        self._last = row, end, column
-        return row + 1, column + 1
-
-    def snippet(self, start: int, end: int, width: int) -> str:
-        """A stretch of the text on one line."""
-        limit = min(end, start + 8 * width)
-        return shortened(self.data[start:limit], width, limit < end)
-
-
-def shortened(data: bytes, width: int, more: bool = False) -> str:
-    text = " ".join(data.decode(errors="ignore").split())
-    return printable(text[:width]) + "…" * (more or len(text) > width)
-
-
-def read(path: str) -> Source:
-    try:
-        saved = read_whole(path, LARGEST, "use file_grep or the shell")
-    except ToolError as failure:
-        raise Unfit(str(failure)) from None
-    return Source(path, saved)
-
-
-# Finds where a file fails to parse.
-
-
-class Fault(NamedTuple):
     start: int
     end: int
     line: int
     column: int
 
 
-def faults(source: Source, root: tree_sitter.Node) -> list[Fault]:
-    """What the parser had to skip or make up, in order."""
-    found, waiting = [], [root] * root.has_error
-    while waiting:
-        node = waiting.pop()
-        inner = [child for child in node.children if child.has_error]
-        # A token that was made up can be a hidden one, and then only its parent shows it.
-        if node.is_error or not inner:
-            found.append(Fault(node.start_byte, node.end_byte, *source.place(node)))
-        waiting += reversed(inner)
-    return found
+class CodeFile:
+    """One source file, in three forms: the `stored` bytes, their exact `text`, and the normalised `data` to parse."""
+
+    def __init__(self, path: str, stored: bytes) -> None:
+        self.path = path
+        self.stored = stored
+        self.format = TextFormat(stored)
+        if self.format.binary:
+            raise UnparsableError(f"{quoted(path)} is a binary file; look into it with the shell")
+
+        if stored.isascii() and b"\r" not in stored:
+            self.data = stored
+        else:
+            shown = self.format.unix(self.text)
+            if has_invalid_bytes(shown):
+                # One character for one, so that an offset can be traced back to the stored text.
+                shown = shown.translate(INVALID_BYTE_STAND_INS)
+            self.data = shown.encode(errors="replace")
+        self._is_ascii = self.data.isascii()
+        self._last_position = (0, 0, 0)  # The row, byte offset and column of the node that was located last.
+
+    @functools.cached_property
+    def text(self) -> str:
+        """The stored text, with its own line endings."""
+        try:
+            return decoded(self.path, self.format, self.stored)
+        except ToolError as error:
+            raise UnparsableError(str(error)) from None
+
+    def detect_language(self) -> languages.Language:
+        """Return the file's language, or raise UnparsableError."""
+        if language := languages.by_content(self.path, self.data):
+            return language
+        raise UnparsableError(f"{quoted(self.path)} is in none of {languages.NAME_LIST}; use file_read or file_grep")
+
+    def locate(self, node: tree_sitter.Node) -> tuple[int, int]:
+        """Return the line and the column at which a node starts. Both count from 1, and the column in characters."""
+        row, byte_column = node.start_point
+        if self._is_ascii:
+            return row + 1, byte_column + 1
+
+        # Count from the last position, or a long line with many nodes would take quadratic time.
+        offset = node.start_byte
+        known_row, known_offset, column = self._last_position
+        if known_row != row:
+            known_offset = offset - byte_column
+            column = 0
+        if offset >= known_offset:
+            column += len(self.data[known_offset:offset].decode(errors="replace"))
+        else:
+            column -= len(self.data[offset:known_offset].decode(errors="replace"))
+        self._last_position = row, offset, column
+        return row + 1, column + 1
+
+    def snippet(self, node: tree_sitter.Node, width: int) -> str:
+        """Return a node's text on one line, cut to `width` characters."""
+        start, end = node.byte_range
+        limit = min(end, start + BYTES_PER_COLUMN * width)
+        return to_one_line(self.data[start:limit], width, is_truncated=limit < end)
+
+    def find_syntax_errors(self, root: tree_sitter.Node) -> list[SyntaxErrorSpan]:
+        """Return the syntax errors in this file's tree, in order."""
+        errors = []
+        pending = [root] if root.has_error else []
+        while pending:
+            node = pending.pop()
+            broken_children = [child for child in node.children if child.has_error]
+            # A token that the parser invented can be a hidden one, and then only its parent shows the error.
+            if node.is_error or not broken_children:
+                line, column = self.locate(node)
+                errors.append(SyntaxErrorSpan(start=node.start_byte, end=node.end_byte, line=line, column=column))
+            pending += reversed(broken_children)
+        return errors
+
+
+def read_source(path: str) -> CodeFile:
+    """Read a source file, or raise UnparsableError."""
+    try:
+        stored = read_whole(path, _MAX_SOURCE_BYTES, "use file_grep or the shell")
+    except ToolError as error:
+        raise UnparsableError(str(error)) from None
+    return CodeFile(path, stored)
+
+
+def to_one_line(data: bytes, width: int, is_truncated: bool = False) -> str:
+    """Collapse white space, and cut to `width` characters. An ellipsis marks a cut, or `data` that was cut already."""
+    text = " ".join(data.decode(errors="ignore").split())
+    ellipsis = "…" if is_truncated or len(text) > width else ""
+    return printable(text[:width]) + ellipsis

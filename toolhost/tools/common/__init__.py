@@ -1,1 +1,1 @@
-"""What the tools share: arguments and failures, reading and saving files, diffs and searching. None is a tool."""
+"""Code that the tools share: arguments and errors, reading and saving files, diffs and search. None of it is a tool."""

@@ -1,11 +1,11 @@
-"""What every tool needs: its arguments, and a way to fail that names the cause and the cure."""
+"""What every tool call needs: its arguments, and errors that give the model both a cause and a remedy."""
 
 import errno
 import os
-import re
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_CURES = {
+from protocol.text import replace_surrogates
+
+_REMEDIES = {
     errno.ENOENT: "check the path, or find it with file_glob",
     errno.ENOTDIR: "a part of the path is a file, so check the path",
     errno.EISDIR: "name a file in it",
@@ -20,37 +20,39 @@ _CURES = {
 }
 
 
-class Envelope(str):
-    """An answer that is content blocks, as JSON, and not text."""
+class ContentEnvelope(str):
+    """A tool's result that is a JSON object of content blocks, such as an image, rather than plain text."""
 
 
 class ToolError(Exception):
-    """A call that cannot be done. The model reads the message."""
-
-
-def explain(action: str, error: OSError) -> ToolError:
-    # The host knows a denial by the words of EACCES.
-    number = errno.EACCES if error.errno == errno.EPERM else error.errno
-    cause = os.strerror(number) if number else str(error)
-    return ToolError(f"cannot {action}: {cause}; {_CURES.get(number or 0, 'look into it with the shell')}")
+    """A tool call that cannot be carried out. The model reads the message."""
 
 
 class Arguments:
-    """Models send null for what they mean to leave out, so null counts as absent."""
+    """The JSON arguments of a tool call, with checked access by type.
+
+    An argument without a default is required. Null counts as absent, because models send it for what they mean to omit.
+    """
 
     def __init__(self, values: dict[str, object]) -> None:
         self._values = values
 
     def text(self, name: str, default: str | None = None) -> str:
+        """Return a string argument, which may be empty."""
         value = self._values.get(name)
         if value is None:
             value = default
+        if value is None:
+            raise ToolError(f"the argument `{name}` is missing")
         if not isinstance(value, str):
-            raise ToolError(f"the argument `{name}` {'is missing' if value is None else 'is not a string'}")
-        return _scrub(value)
+            raise ToolError(f"the argument `{name}` is not a string")
+        return replace_surrogates(value)
 
     def word(self, name: str, default: str | None = None) -> str:
-        """Text that goes to the kernel, as a path or as part of a command line."""
+        """Return a string argument that the kernel can take as a path or in a command line: one without a NUL.
+
+        An empty string counts as absent.
+        """
         value = self.text(name, default) or default
         if value is None:
             raise ToolError(f"the argument `{name}` is empty; give it a value")
@@ -59,14 +61,16 @@ class Arguments:
         return value
 
     def path(self, default: str | None = None) -> str:
+        """Return the argument `path`, with a leading `~` or `$TMPDIR` expanded."""
         path = self.word("path", default)
-        # Models are told that they may write there, and would make a folder of that name in the project.
+        # Models are told that they may write to $TMPDIR. Unexpanded, it would become a folder in the project.
         first, slash, rest = path.partition("/")
         if first in ("$TMPDIR", "${TMPDIR}"):
             return os.environ.get("TMPDIR", "/tmp") + slash + rest
         return os.path.expanduser(path) if path.startswith("~") else path
 
     def number(self, name: str, default: int | None = None) -> int:
+        """Return an integer argument. A whole float, such as 2.0, is accepted."""
         value = self._values.get(name)
         if value is None:
             if default is None:
@@ -77,24 +81,26 @@ class Arguments:
         return int(value)
 
     def flag(self, name: str, default: bool = False) -> bool:
+        """Return a boolean argument. Null is false, whatever the default."""
         value = self._values.get(name, default)
         if not isinstance(value, bool | None):
             raise ToolError(f"the argument `{name}` must be true or false")
         return bool(value)
 
 
-def utf8(text: str) -> bytes:
-    return _scrub(text).encode()
+def explain(action: str, error: OSError) -> ToolError:
+    """Return a ToolError that reads "cannot ACTION: CAUSE; REMEDY"."""
+    # The tool host recognises a sandbox denial by the message of EACCES.
+    number = errno.EACCES if error.errno == errno.EPERM else error.errno
+    cause = os.strerror(number) if number else str(error)
+    remedy = _REMEDIES.get(number or 0, "look into it with the shell")
+    return ToolError(f"cannot {action}: {cause}; {remedy}")
 
 
 def which(program: str) -> str | None:
-    """Like `shutil.which`, without its imports, and never out of the working directory."""
+    """Find a program on PATH. Unlike `shutil.which`, this imports nothing and ignores relative entries."""
     for folder in os.environ.get("PATH", os.defpath).split(":"):
         path = f"{folder}/{program}"
         if folder.startswith("/") and os.access(path, os.X_OK) and not os.path.isdir(path):
             return path
     return None
-
-
-def _scrub(text: str) -> str:
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

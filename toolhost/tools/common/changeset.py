@@ -1,4 +1,4 @@
-"""Changes to several files: made in all of them or in none, and shown as one diff."""
+"""Changes to several files, which are applied to all of them or to none, and reported as one diff."""
 
 import os
 import resource
@@ -6,40 +6,45 @@ from typing import NamedTuple
 
 from toolhost.tools.common import save
 from toolhost.tools.common.call import ToolError, explain
-from toolhost.tools.common.display import fitting, quoted
-from toolhost.tools.common.files import contents, open_regular
+from toolhost.tools.common.display import fit_rows, quoted
+from toolhost.tools.common.files import open_regular, read_all
 
-_NAMES = 6000
+_NAMES_BUDGET = 6000  # Bytes for the names of the files whose diffs are left out.
 
 
 class Change(NamedTuple):
+    """One file's contents before and after a change, and the diff to show for it."""
+
     before: bytes
     after: bytes
     diff: str
 
 
 def apply(changes: dict[str, Change]) -> None:
-    """By path. If it raises Failure, every file is as it was."""
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Every file is open at once.
-    opened = []
+    """Write each change to the path that is its key. If this raises ToolError, no file has changed."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # All the files are open at once.
+
+    writes = []
     try:
         for path, change in changes.items():
-            what = quoted(path)
+            subject = quoted(path)
             fd = open_regular(path, os.O_RDWR)
-            if contents(fd) != change.before:
-                raise ToolError(f"{what} has just changed; try again")
-            opened.append((path, fd, change.after))
-        what = "the files"
-        save.together(opened)
+            if read_all(fd) != change.before:
+                raise ToolError(f"{subject} has just changed; try again")
+            writes.append((path, fd, change.after))
+        subject = "the files"
+        save.overwrite_all(writes)
     except OSError as error:
-        raise explain(f"write {what}", error) from None
+        raise explain(f"write {subject}", error) from None
 
 
 def shown(changes: dict[str, Change], budget: int) -> list[str]:
-    """The diffs that fit, and the names of the other files."""
-    rows = fitting([change.diff for change in changes.values()], budget)
-    if rest := list(changes)[len(rows) :]:
-        names = fitting(list(map(quoted, rest)), _NAMES)
-        rows.append(f"[Also changed: {' '.join(names)}{' …' * (len(names) < len(rest))}]")
+    """Return the diffs that fit in `budget` bytes, followed by a note that names the other files."""
+    rows = fit_rows([change.diff for change in changes.values()], budget)
+    omitted = list(changes)[len(rows) :]
+    if omitted:
+        names = fit_rows([quoted(path) for path in omitted], _NAMES_BUDGET)
+        ellipsis = " …" if len(names) < len(omitted) else ""
+        rows.append(f"[Also changed: {' '.join(names)}{ellipsis}]")
     return rows

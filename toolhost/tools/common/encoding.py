@@ -1,71 +1,77 @@
-"""How a file spells its text: the byte-order mark, the encoding and the line endings."""
+"""The format of a text file: its byte-order mark (BOM), its encoding and its line endings.
+
+The model sees none of these, so a tool that changes a file must keep them. A file that is not valid UTF-8 and has no
+BOM is taken to be Windows-1252.
+"""
 
 import re
 
-from toolhost.tools.common.display import STRAYS
+from protocol.encoding import BOM, read_bom
+from toolhost.tools.common.display import INVALID_BYTE_STAND_INS
 
-HEAD = 1 << 16  # the bytes that a layout is judged by
+HEAD_SIZE = 1 << 16
+"""How many bytes at the start of a file decide its format."""
 
-_MARKS = (
-    (b"\xef\xbb\xbf", "utf-8"),
-    (b"\xff\xfe\0\0", "utf-32-le"),  # before UTF-16, whose mark it starts with
-    (b"\0\0\xfe\xff", "utf-32-be"),
-    (b"\xff\xfe", "utf-16-le"),
-    (b"\xfe\xff", "utf-16-be"),
-)
-_CONTROLS = bytes([*range(0x07), *range(0x0E, 0x1B)])
-_STRAY = re.compile("[\udc80-\udcff]")
-_MULTIBYTE = re.compile("[^\x00-\x7f\udc80-\udcff]")
-_AS_STRAYS = {ord(char): chr(code) for code, char in STRAYS.items()}
+_BINARY_BYTES = bytes([*range(0x07), *range(0x0E, 0x1B)])  # The control characters that text does not use.
+_MIN_TEXT_RATIO = 0.99
+_INVALID_BYTE = re.compile("[\udc80-\udcff]")
+_MULTIBYTE_CHARACTER = re.compile("[^\x00-\x7f\udc80-\udcff]")
+_TO_WINDOWS_1252 = {ord(char): chr(code) for code, char in INVALID_BYTE_STAND_INS.items()}
 
 
 class TextFormat:
-    """Decoding loses nothing: bytes that are not UTF-8 become surrogates, and encode to themselves."""
+    """The format that is detected from the start of a file's bytes.
+
+    Decoding loses nothing: bytes that are not UTF-8 become surrogates, which encode back to the same bytes.
+    """
 
     def __init__(self, data: bytes) -> None:
-        head = data[:HEAD]
-        self.mark, self.codec = b"", "utf-8"
-        for mark, codec in _MARKS:
-            if head.startswith(mark):
-                self.mark, self.codec = mark, codec
-                break
+        head = data[:HEAD_SIZE]
+        self.mark, self.codec = read_bom(head)
         self.errors = "surrogateescape" if self.codec == "utf-8" else "surrogatepass"
         if self.codec != "utf-8":
             head = head.decode(self.codec, "replace").encode()
         # One NUL in a string literal does not make a source file binary.
-        self.binary = b"\0" in head and len(head.translate(None, _CONTROLS)) < len(head) * 0.99
-        # Beside LFs a lone CR ends no line, or our line numbers would differ from every other tool's.
-        self.cr_ends_lines = b"\n" not in head and b"\r" in head[: HEAD - 1]
+        self.binary = b"\0" in head and len(head.translate(None, _BINARY_BYTES)) < len(head) * _MIN_TEXT_RATIO
+        # In a file that has LFs, a lone CR ends no line, or our line numbers would differ from every other tool's.
+        self.cr_ends_lines = b"\n" not in head and b"\r" in head[: HEAD_SIZE - 1]
 
     def decode(self, data: bytes) -> str:
+        """Return the file's text, without the BOM but with its own line endings."""
         return data[len(self.mark) :].decode(self.codec, self.errors)
 
     def encode(self, text: str) -> bytes:
+        """Return the bytes to save for `text`, starting with the file's BOM."""
         return self.mark + text.encode(self.codec, self.errors)
 
+    def strip_bom(self, text: str) -> str:
+        """Remove the file's BOM from the start of text that the model wrote. It copies one from the output of `cat`."""
+        return text.removeprefix(BOM) if self.mark else text
+
     def unix(self, text: str) -> str:
-        """The text with every line ending as LF."""
+        """Return the text with every line ending as LF."""
         if "\r" not in text:
             return text
         text = text.replace("\r\n", "\n")
         return text.replace("\r", "\n") if self.cr_ends_lines else text
 
     def ending(self, text: str) -> str:
-        """The line ending that most of the text has."""
+        """Return the line ending that most of the text uses."""
         if self.cr_ends_lines:
             return "\r"
         return "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
 
-    def is_legacy(self, text: str) -> bool:
-        """Whether the text is in an 8-bit encoding, rather than UTF-8 with a damaged spot."""
-        return not self.mark and has_strays(text) and not _MULTIBYTE.search(text)
+    def is_windows_1252(self, text: str) -> bool:
+        """Return whether the file's text is in an 8-bit encoding, rather than UTF-8 with a damaged spot."""
+        return not self.mark and has_invalid_bytes(text) and not _MULTIBYTE_CHARACTER.search(text)
 
 
-def has_strays(text: str) -> bool:
-    return not text.isascii() and _STRAY.search(text) is not None
+def has_invalid_bytes(text: str) -> bool:
+    """Return whether decoded text had bytes that are not UTF-8."""
+    return not text.isascii() and _INVALID_BYTE.search(text) is not None
 
 
-def as_legacy(text: str) -> str | None:
-    """The text so that it encodes to Windows-1252, if that has all its characters."""
-    text = text.translate(_AS_STRAYS)
-    return None if _MULTIBYTE.search(text) else text
+def to_windows_1252(text: str) -> str | None:
+    """Return text that `TextFormat.encode` will write as Windows-1252, or None if that lacks one of its characters."""
+    text = text.translate(_TO_WINDOWS_1252)
+    return None if _MULTIBYTE_CHARACTER.search(text) else text

@@ -1,4 +1,4 @@
-"""Opens regular files, and nothing that could block or never end."""
+"""Opens and reads regular files, and refuses anything that could block or never end."""
 
 import os
 import stat
@@ -7,9 +7,11 @@ from toolhost.tools.common.call import ToolError, explain
 from toolhost.tools.common.display import quoted
 from toolhost.tools.common.encoding import TextFormat
 
-LARGEST = 128 << 20  # bytes that a tool will hold in memory
+MAX_FILE_BYTES = 128 << 20
+"""The size of the largest file that a tool will hold in memory."""
 
-_KINDS = {
+_ANY_WRITE_PERMISSION = 0o222
+_SPECIAL_FILES = {
     stat.S_IFDIR: "a directory; name a file in it",
     stat.S_IFIFO: "a named pipe, not a file; use the shell, with a timeout",
     stat.S_IFSOCK: "a socket, not a file; use a program that speaks to it",
@@ -17,38 +19,41 @@ _KINDS = {
 
 
 def open_regular(path: str, access: int = os.O_RDONLY) -> int:
-    # Look before opening: merely opening a pipe or a device has effects.
+    """Open a regular file and return its descriptor. Raise ToolError for any other kind of file."""
+    # Check before opening, because merely opening a pipe or a device has effects.
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):
-        kind = _KINDS.get(stat.S_IFMT(mode), "a device, not a file; use the shell, with a timeout")
+        kind = _SPECIAL_FILES.get(stat.S_IFMT(mode), "a device, not a file; use the shell, with a timeout")
         raise ToolError(f"{quoted(path)} is {kind}")
-    if access != os.O_RDONLY and not mode & 0o222:  # which the kernel would let root overlook
+    # The kernel would let root write to a read-only file.
+    if access != os.O_RDONLY and not mode & _ANY_WRITE_PERMISSION:
         raise ToolError(f"{quoted(path)} is read-only; if it is meant to change, run `chmod u+w` on it first")
     return os.open(path, access | os.O_NONBLOCK | os.O_NOCTTY)
 
 
-def contents(fd: int) -> bytes | None:
-    """All that a file holds, unless that is too much."""
-    if os.fstat(fd).st_size > LARGEST:
+def read_all(fd: int) -> bytes | None:
+    """Return the contents of an open file, or None if it is larger than MAX_FILE_BYTES."""
+    if os.fstat(fd).st_size > MAX_FILE_BYTES:
         return None
     with open(fd, "rb", buffering=0, closefd=False) as file:
         return file.readall()
 
 
-def read_whole(path: str, largest: int, cure: str) -> bytes:
-    """Raises Failure, with `cure` if the file has over `largest` bytes."""
+def read_whole(path: str, max_bytes: int, remedy: str) -> bytes:
+    """Return the contents of a regular file, or raise ToolError. If the file is too large, the error gives `remedy`."""
     try:
         with open(open_regular(path), "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size > largest:
-                raise ToolError(f"{quoted(path)} is over {largest >> 20} MiB; {cure}")
+            if os.fstat(file.fileno()).st_size > max_bytes:
+                raise ToolError(f"{quoted(path)} is over {max_bytes >> 20} MiB; {remedy}")
             return file.readall()
     except OSError as error:
         raise explain(f"read {quoted(path)}", error) from None
 
 
-def decoded(path: str, layout: TextFormat, data: bytes) -> str:
+def decoded(path: str, text_format: TextFormat, data: bytes) -> str:
+    """Decode a file's contents. Raise ToolError if they are damaged, which only UTF-16 and UTF-32 can be."""
     try:
-        return layout.decode(data)
+        return text_format.decode(data)
     except UnicodeDecodeError as error:
-        damage = f"damaged {layout.codec.upper()} ({error.reason})"
+        damage = f"damaged {text_format.codec.upper()} ({error.reason})"
         raise ToolError(f"{quoted(path)} is {damage}; mend it with `iconv -c`") from None

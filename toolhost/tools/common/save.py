@@ -1,4 +1,8 @@
-"""Changes a file's contents wholly or not at all, and nothing else about it."""
+"""Writes files atomically, and changes nothing about a file but its contents.
+
+The new contents go to a temporary file, which gets the original's owner, mode and extended attributes and is then
+renamed over it. Where that cannot be done, the file is written in place.
+"""
 
 import contextlib
 import errno
@@ -7,150 +11,173 @@ import signal
 import stat
 from collections.abc import Iterator
 
-_STOPS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
-# Where a file may be written but no twin can take its place: a closed directory, a foreign owner or
-# attribute, a mount point.
-_NO_TWIN = {errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV, errno.EINVAL, errno.ENOTSUP, errno.ENOENT}
+_STOP_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+# The errors that mean a file may be writable, yet cannot be replaced by another: its directory is not writable, its
+# owner or an attribute cannot be copied, or it is a mount point.
+_CANNOT_REPLACE = {
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+    errno.EBUSY,
+    errno.EXDEV,
+    errno.EINVAL,
+    errno.ENOTSUP,
+    errno.ENOENT,
+}
 
 
 def create(path: str, data: bytes) -> None:
-    _finish_undisturbed()
-    path = _target(path)
+    """Create a file and any missing folders above it. If that fails, remove the folders again."""
+    _block_stop_signals()
+    path = _resolve_link(path)
     missing = []
     folder = os.path.dirname(path)
     while folder and not os.path.lexists(folder):
         missing.append(folder)
         folder = os.path.dirname(folder)
+
     try:
         if missing:
             os.makedirs(missing[0], exist_ok=True)
-        _swap_in(path, data, None)
+        _write_and_rename(path, data, original_fd=None)
     except OSError:
         for folder in missing:
-            try:
+            # It may never have been made, or another call may have put a file in it.
+            with contextlib.suppress(OSError):
                 os.rmdir(folder)
-            except OSError:
-                continue  # never made, or another call has put a file there
         raise
 
 
 def overwrite(path: str, fd: int, data: bytes) -> None:
     """Replace the contents of the file that is open, for reading and writing, as `fd`."""
-    _finish_undisturbed()
-    if os.fstat(fd).st_nlink == 1:  # a rename would part it from its other names
-        with _unless_no_twin():
-            return _swap_in(_target(path), data, fd)
-    return _in_place(fd, data)
+    _block_stop_signals()
+    if os.fstat(fd).st_nlink == 1:  # A rename would separate the file from its other hard links.
+        with _suppress_cannot_replace():
+            _write_and_rename(_resolve_link(path), data, fd)
+            return
+    _write_in_place(fd, data)
 
 
-def together(changes: list[tuple[str, int, bytes]]) -> None:
-    """Overwrite several files, or none. No file changes until a draft of each is on the disk."""
-    _finish_undisturbed()
-    drafts: dict[str, str] = {}
-    done: list[tuple[str, bytes]] = []
+def overwrite_all(writes: list[tuple[str, int, bytes]]) -> None:
+    """Overwrite several files, or none. Each item holds the arguments of `overwrite`.
+
+    No file changes until all the temporary files are on disk.
+    """
+    _block_stop_signals()
+    temp_paths: dict[str, str] = {}
+    overwritten: list[tuple[str, bytes]] = []
     try:
         try:
-            for path, fd, data in changes:
-                with _unless_no_twin():
+            for path, fd, data in writes:
+                with _suppress_cannot_replace():
                     if os.fstat(fd).st_nlink == 1:
-                        drafts[path] = _draft(_target(path), data, fd)
-                if _STOPS & signal.sigpending():  # SIGKILL will follow, perhaps among the renames.
+                        temp_paths[path] = _write_temp_file(_resolve_link(path), data, fd)
+                if _STOP_SIGNALS & signal.sigpending():  # SIGKILL will follow, perhaps between two renames.
                     raise OSError(errno.EINTR, "stopped")
-            # Those without a draft come first, since only they can still run out of room.
-            for path, fd, data in sorted(changes, key=lambda change: change[0] in drafts):
-                old = os.pread(fd, os.fstat(fd).st_size, 0)
-                _commit(path, fd, data, drafts.get(path))
-                done.append((path, old))
+
+            # The writes in place come first, because only they can still run out of room.
+            for path, fd, data in sorted(writes, key=lambda write: write[0] in temp_paths):
+                old_data = os.pread(fd, os.fstat(fd).st_size, 0)
+                _commit(path, fd, data, temp_paths.get(path))
+                overwritten.append((path, old_data))
         finally:
-            for draft in filter(os.path.lexists, drafts.values()):
-                os.unlink(draft)
+            for temp_path in temp_paths.values():
+                if os.path.lexists(temp_path):
+                    os.unlink(temp_path)
     except OSError:
-        for path, old in done:
-            overwrite(path, os.open(path, os.O_RDWR), old)
+        for path, old_data in overwritten:
+            overwrite(path, os.open(path, os.O_RDWR), old_data)
         raise
 
 
-def _commit(path: str, fd: int, data: bytes, draft: str | None) -> None:
-    with _unless_no_twin():
-        if draft:
-            return os.rename(draft, _target(path))
-    return _in_place(fd, data)
+def _commit(path: str, fd: int, data: bytes, temp_path: str | None) -> None:
+    """Rename a file's temporary file over it. If it has none, or the rename is not possible, write it in place."""
+    if temp_path:
+        with _suppress_cannot_replace():
+            os.rename(temp_path, _resolve_link(path))
+            return
+    _write_in_place(fd, data)
 
 
 @contextlib.contextmanager
-def _unless_no_twin() -> Iterator[None]:
+def _suppress_cannot_replace() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _NO_TWIN:
+        if error.errno not in _CANNOT_REPLACE:
             raise
 
 
-def _finish_undisturbed() -> None:
-    """Hold back the polite signals for the moments that this process has left."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+def _block_stop_signals() -> None:
+    """Keep a request to stop from interrupting a write. The process exits soon after, so they are never unblocked."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
 
 
-def _target(path: str) -> str:
+def _resolve_link(path: str) -> str:
     return os.path.realpath(path) if os.path.islink(path) else path
 
 
-def _swap_in(path: str, data: bytes, original: int | None) -> None:
-    draft = _draft(path, data, original)
+def _write_and_rename(path: str, data: bytes, original_fd: int | None) -> None:
+    temp_path = _write_temp_file(path, data, original_fd)
     try:
-        os.rename(draft, path)
+        os.rename(temp_path, path)
     except OSError:
-        os.unlink(draft)
+        os.unlink(temp_path)
         raise
 
 
-def _draft(path: str, data: bytes, original: int | None) -> str:
-    """A hidden file beside `path`, ready to take its place."""
-    parent = os.path.dirname(path)
-    folder = os.open(parent or ".", os.O_PATH | os.O_DIRECTORY)
-    draft = f".ollie-{os.urandom(6).hex()}"
-    mode = 0o666 if original is None else 0o600
+def _write_temp_file(path: str, data: bytes, original_fd: int | None) -> str:
+    """Write a hidden file beside `path`, ready to replace it, and return the hidden file's path."""
+    folder = os.path.dirname(path)
+    folder_fd = os.open(folder or ".", os.O_PATH | os.O_DIRECTORY)
+    name = f".ollie-{os.urandom(6).hex()}"
+    mode = 0o666 if original_fd is None else 0o600
     try:
         try:
-            # Nameless until it is complete, so that a kill leaves no litter.
-            fd = os.open(".", os.O_WRONLY | os.O_TMPFILE, mode, dir_fd=folder)
-            _fill(fd, data, original)
-            os.link(f"/proc/self/fd/{fd}", draft, dst_dir_fd=folder)
+            # The file has no name until it is complete, so that a kill leaves nothing behind.
+            fd = os.open(".", os.O_WRONLY | os.O_TMPFILE, mode, dir_fd=folder_fd)
+            _fill_temp_file(fd, data, original_fd)
+            os.link(f"/proc/self/fd/{fd}", name, dst_dir_fd=folder_fd)
         except OSError as error:
-            if error.errno not in _NO_TWIN:
+            if error.errno not in _CANNOT_REPLACE:
                 raise
-            fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
-            _fill(fd, data, original)
+            fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder_fd)
+            _fill_temp_file(fd, data, original_fd)
         os.close(fd)
     except OSError:
-        if os.access(draft, os.F_OK, dir_fd=folder):
-            os.unlink(draft, dir_fd=folder)
+        if os.access(name, os.F_OK, dir_fd=folder_fd):
+            os.unlink(name, dir_fd=folder_fd)
         raise
     finally:
-        os.close(folder)
-    return os.path.join(parent, draft)
+        os.close(folder_fd)
+    return os.path.join(folder, name)
 
 
-def _fill(fd: int, data: bytes, original: int | None) -> None:
-    _write(fd, data, 0)
-    if original is not None:
-        _copy_metadata(original, fd)
-        os.fdatasync(fd)  # or a power cut after the rename could lose both versions
+def _fill_temp_file(fd: int, data: bytes, original_fd: int | None) -> None:
+    _write_at(fd, data, 0)
+    if original_fd is not None:
+        _copy_metadata(original_fd, fd)
+        os.fdatasync(fd)  # Otherwise a power cut after the rename could lose both versions.
 
 
-def _copy_metadata(source: int, twin: int) -> None:
-    wanted, given = os.fstat(source), os.fstat(twin)
-    if (wanted.st_uid, wanted.st_gid) != (given.st_uid, given.st_gid):
-        os.fchown(twin, wanted.st_uid, wanted.st_gid)
-    attributes, inherited = _attributes(source), _attributes(twin)
+def _copy_metadata(source_fd: int, target_fd: int) -> None:
+    """Copy a file's owner, extended attributes and mode."""
+    source = os.fstat(source_fd)
+    target = os.fstat(target_fd)
+    if (source.st_uid, source.st_gid) != (target.st_uid, target.st_gid):
+        os.fchown(target_fd, source.st_uid, source.st_gid)
+
+    attributes = _read_xattrs(source_fd)
+    inherited = _read_xattrs(target_fd)
     for name in inherited.keys() - attributes.keys():
-        os.removexattr(twin, name)
+        os.removexattr(target_fd, name)
     for name, value in attributes.items() - inherited.items():
-        os.setxattr(twin, name, value)
-    os.fchmod(twin, stat.S_IMODE(wanted.st_mode))  # last: chown clears the set-id bits
+        os.setxattr(target_fd, name, value)
+
+    os.fchmod(target_fd, stat.S_IMODE(source.st_mode))  # Last, because chown clears the set-id bits.
 
 
-def _attributes(fd: int) -> dict[str, bytes]:
+def _read_xattrs(fd: int) -> dict[str, bytes]:
     try:
         return {name: os.getxattr(fd, name) for name in os.listxattr(fd)}
     except OSError as error:
@@ -159,26 +186,27 @@ def _attributes(fd: int) -> dict[str, bytes]:
         raise
 
 
-def _in_place(fd: int, data: bytes) -> None:
-    """Safe against a full disk, though not against SIGKILL or a power cut in mid-write."""
+def _write_in_place(fd: int, data: bytes) -> None:
+    """Overwrite an open file. This is safe against a full disk, but not against SIGKILL or a power cut."""
     before = os.fstat(fd)
     size = before.st_size
-    covered = os.pread(fd, min(size, len(data)), 0)
+    backup = os.pread(fd, min(size, len(data)), 0)
     try:
-        _write(fd, data[size:], size)  # grow first: a full disk shows before any old byte is gone
-        _write(fd, data[:size], 0)
+        _write_at(fd, data[size:], size)  # Grow first, so that a full disk shows before any old byte is gone.
+        _write_at(fd, data[:size], 0)
         os.fdatasync(fd)
     except OSError:
         os.ftruncate(fd, size)
-        if os.pread(fd, len(covered), 0) != covered:
-            _write(fd, covered, 0)
+        if os.pread(fd, len(backup), 0) != backup:
+            _write_at(fd, backup, 0)
         raise
+
     os.ftruncate(fd, len(data))
     if os.fstat(fd).st_mode != before.st_mode and before.st_uid == os.geteuid():
-        os.fchmod(fd, stat.S_IMODE(before.st_mode))  # writing clears the set-id bits
+        os.fchmod(fd, stat.S_IMODE(before.st_mode))  # Writing clears the set-id bits.
 
 
-def _write(fd: int, data: bytes, offset: int) -> None:
-    done = 0
-    while done < len(data):
-        done += os.pwrite(fd, memoryview(data)[done:], offset + done)
+def _write_at(fd: int, data: bytes, offset: int) -> None:
+    written = 0
+    while written < len(data):
+        written += os.pwrite(fd, memoryview(data)[written:], offset + written)

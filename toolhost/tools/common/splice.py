@@ -1,42 +1,61 @@
-"""Carries an edit from the text that the model saw over to the text that the file holds.
+"""Applies an edit of the text that the model was shown to the text that the file stores.
 
-The model saw LF endings, and stand-ins for control characters and for bytes that are not UTF-8.
+The shown text has LF endings, and stand-ins for control characters and for bytes that are not UTF-8.
 """
 
 import re
 
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.common.diff import changes
+from toolhost.tools.common.diff import find_differences
 from toolhost.tools.common.display import printable
-from toolhost.tools.common.encoding import TextFormat, as_legacy
+from toolhost.tools.common.encoding import TextFormat, to_windows_1252
 
-_ENDING = re.compile(r"(\r?\n)")
+_LF_OR_CRLF = re.compile(r"(\r?\n)")
 _ANY_ENDING = re.compile(r"(\r\n?|\n)")
 
 
-def splice(text: str, layout: TextFormat, seen: str, old: str, new: str) -> str:
-    """Replace each `old` in `seen`, which is `text` as it was shown. Lines that stay keep their bytes."""
-    legacy, ending = layout.is_legacy(text), layout.ending(text)
-    rewritten: dict[tuple[str, str], str] = {}
+def splice(text: str, text_format: TextFormat, shown: str, old: str, new: str) -> str:
+    """Replace the parts of `text` that read as `old` in `shown`, its shown form. Unchanged lines keep their bytes."""
+    is_windows_1252 = text_format.is_windows_1252(text)
+    ending_pattern = _ANY_ENDING if text_format.cr_ends_lines else _LF_OR_CRLF
+    # The offset and the ending of the line in which the latest match ends.
+    line_end = -1
+    ending = text_format.ending(text)
+
+    replacements: dict[tuple[str, str], str] = {}  # A cache, since most matches are stored alike.
     pieces: list[str] = []
-    at, line_end = 0, -1
-    for gap in seen.split(old)[:-1]:
-        start = advance(text, at, len(gap))
-        end = advance(text, start, len(old))
+    position = 0
+    for gap in shown.split(old)[:-1]:
+        start = skip_shown(text, position, len(gap))
+        end = skip_shown(text, start, len(old))
         if line_end < end:
-            following = _endings(layout).search(text, end)
-            line_end, ending = (following.start(), following[0]) if following else (len(text), ending)
+            if next_ending := ending_pattern.search(text, end):
+                line_end = next_ending.start()
+                ending = next_ending[0]
+            else:
+                line_end = len(text)
+
         match = text[start:end]
-        if (match, ending) not in rewritten:
-            rewritten[match, ending] = _rewrite(match, ending, old, new, layout, legacy)
-        pieces += text[at:start], rewritten[match, ending]
-        at = end
-    return "".join([*pieces, text[at:]])
+        if (match, ending) not in replacements:
+            parts = [*ending_pattern.split(match), ending]
+            replacements[match, ending] = _edit_lines(parts[0::2], parts[1::2], old, new, is_windows_1252)
+        pieces += text[position:start], replacements[match, ending]
+        position = end
+    return "".join([*pieces, text[position:]])
 
 
-def spelled(new: str, legacy: bool) -> str:
-    """New text in the file's encoding."""
-    text = as_legacy(new) if legacy else new
+def skip_shown(text: str, position: int, count: int) -> int:
+    """Return the offset in stored text that is `count` shown characters after `position`. A CRLF was shown as one."""
+    while count:
+        hidden = text.count("\r\n", position, position + count + 1)
+        position += count
+        count = hidden
+    return position
+
+
+def match_encoding(new: str, is_windows_1252: bool) -> str:
+    """Return new text in the form that is saved in the file's encoding. Raise ToolError if there is none."""
+    text = to_windows_1252(new) if is_windows_1252 else new
     if text is None:
         raise ToolError(
             "the file is not UTF-8, and new_string has characters that Windows-1252 lacks; "
@@ -45,43 +64,39 @@ def spelled(new: str, legacy: bool) -> str:
     return text
 
 
-def advance(text: str, at: int, count: int) -> int:
-    """The offset that lies `count` shown characters on; the CR of a CRLF was not shown."""
-    while count:
-        at, count = at + count, text.count("\r\n", at, at + count + 1)
-    return at
+def _edit_lines(stored_lines: list[str], endings: list[str], old: str, new: str, is_windows_1252: bool) -> str:
+    """Return the text to store in place of one match, given the match's lines and the ending of each.
 
-
-def _endings(layout: TextFormat) -> re.Pattern[str]:
-    return _ANY_ENDING if layout.cr_ends_lines else _ENDING
-
-
-def _rewrite(match: str, last_ending: str, old: str, new: str, layout: TextFormat, legacy: bool) -> str:
-    parts = _endings(layout).split(match)
-    held, endings = parts[::2], [*parts[1::2], last_ending]
-    wanted = _restore(new, "".join(held)).split("\n")
-    lines: list[tuple[str, str]] = []
-    kept = 0
-    for a, b, c, d in changes(old.split("\n"), new.split("\n")):
-        lines += zip(held[kept:a], endings[kept:a], strict=True)
-        for index, line in enumerate(wanted[c:d], a):
+    The last ending lies after the match. It is there for added lines to copy, and is not part of the result.
+    """
+    new_lines = _restore_stand_ins(new, "".join(stored_lines)).split("\n")
+    result: list[tuple[str, str]] = []
+    position = 0
+    for difference in find_differences(old.split("\n"), new.split("\n")):
+        unchanged = slice(position, difference.old_start)
+        result += zip(stored_lines[unchanged], endings[unchanged], strict=True)
+        for index, line in enumerate(new_lines[difference.new_start : difference.new_end], difference.old_start):
             # A new line ends as the one that it replaces did, or else as the one above it.
-            ending = "\n" if line.endswith("\r") else endings[max(min(index, b - 1), 0)]
-            lines.append((spelled(line, legacy), ending))
-        kept = b
-    lines += zip(held[kept:], endings[kept:], strict=True)
-    return "".join(line + ending for line, ending in lines[:-1]) + lines[-1][0]
+            nearest = max(min(index, difference.old_end - 1), 0)
+            ending = "\n" if line.endswith("\r") else endings[nearest]
+            result.append((match_encoding(line, is_windows_1252), ending))
+        position = difference.old_end
+    result += zip(stored_lines[position:], endings[position:], strict=True)
+
+    last_line, _ = result.pop()
+    return "".join(line + ending for line, ending in result) + last_line
 
 
-def _restore(new: str, held: str) -> str:
-    """Turn the stand-ins that were copied into the new text back into what they stood for."""
-    seen = printable(held)
-    for stand_in in {shown for shown, char in zip(seen, held, strict=True) if shown != char} & set(new):
-        originals = [char for shown, char in zip(seen, held, strict=True) if shown == stand_in]
+def _restore_stand_ins(new: str, stored: str) -> str:
+    """Turn the stand-ins that the model copied into `new` back into the characters of `stored` that they stood for."""
+    shown = printable(stored)
+    stand_ins = {shown_char for shown_char, char in zip(shown, stored, strict=True) if shown_char != char}
+    for stand_in in stand_ins & set(new):
+        originals = [char for shown_char, char in zip(shown, stored, strict=True) if shown_char == stand_in]
         first, *rest = new.split(stand_in)
         if len(set(originals)) == 1:
             new = new.replace(stand_in, originals[0])
-        elif len(rest) == len(originals):
+        elif len(rest) == len(originals):  # It stood for several characters, and all were kept: pair them in order.
             new = first + "".join(char + piece for char, piece in zip(originals, rest, strict=True))
         elif stand_in not in originals:
             raise ToolError(f"{stand_in} stands for several characters here; edit the text around it instead")

@@ -5,7 +5,7 @@ from support.forks import launcher
 PRELOAD = """
 from toolhost.tools.code import dependencies, grammars, languages, overview, query, rewrite, symbols
 for language in languages.LANGUAGES.values():
-    grammars.survey(language)
+    grammars.load_facts_query(language)
 """
 
 

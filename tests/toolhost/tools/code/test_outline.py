@@ -9,7 +9,7 @@ import pytest
 from toolhost.tools.code.languages import LANGUAGES
 
 SAVED_AS = {
-    "CRLF and a mark": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode(),
+    "CRLF and a BOM": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode(),
     "no last newline": lambda text: text.rstrip().encode(),
     "UTF-16": lambda text: text.encode("utf-16"),
     "CR": lambda text: text.replace("\n", "\r").encode(),

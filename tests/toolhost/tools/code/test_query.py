@@ -3,22 +3,22 @@ import pytest
 SOURCE = 'é = old(1)  # old\nprint("old", new(old, old))\n'
 
 
-def found(project, query):
+def captured(project, query):
     project.put("a.py", SOURCE)
     rows = project.ok("code_query", language="Python", query=query).splitlines()
     return [row.removeprefix("a.py:") for row in rows if row.startswith("a.py:")]
 
 
 def test_predicates(project):
-    assert found(project, '(call function: (_) @f (#eq? @f "old"))') == ["1:5 @f old"]
-    assert found(project, '(call function: (_) @f (#not-match? @f "^[op]"))') == ["2:14 @f new"]
-    assert found(project, '((identifier) @x (#any-of? @x "é" "new"))') == ["1:1 @x é", "2:14 @x new"]
-    assert found(project, "(argument_list (_) @_a (_) @b (#eq? @_a @b))") == ["2:23 @b old"]
+    assert captured(project, '(call function: (_) @f (#eq? @f "old"))') == ["1:5 @f old"]
+    assert captured(project, '(call function: (_) @f (#not-match? @f "^[op]"))') == ["2:14 @f new"]
+    assert captured(project, '((identifier) @x (#any-of? @x "é" "new"))') == ["1:1 @x é", "2:14 @x new"]
+    assert captured(project, "(argument_list (_) @_a (_) @b (#eq? @_a @b))") == ["2:23 @b old"]
 
 
-def test_slips_with_one_meaning_are_mended(project):
-    assert found(project, '(identifier) @x (#eq? @x "new") ; (#why?)\n(integer) @y') == ["1:9 @y 1", "2:14 @x new"]
-    assert found(project, "(comment)") == ["1:13 @match # old"]
+def test_mistakes_with_one_meaning_are_fixed(project):
+    assert captured(project, '(identifier) @x (#eq? @x "new") ; (#why?)\n(integer) @y') == ["1:9 @y 1", "2:14 @x new"]
+    assert captured(project, "(comment)") == ["1:13 @match # old"]
     shown = project.ok("code_query", language="py", query="(call)")
     assert "[The first is (call function: (identifier) arguments: (argument_list)).]" in shown
 

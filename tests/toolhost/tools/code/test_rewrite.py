@@ -23,20 +23,21 @@ def test_only_the_captures_change(project):
 
 
 def test_every_other_byte_stays_however_a_file_is_saved(project):
-    chance, wanted = random.Random(7), {}
+    rng = random.Random(7)
+    expected = {}
     for number in range(60):
-        codec = chance.choice(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+        codec = rng.choice(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
         lines = ["x = '{0}é'", "{1}(1)  # €{0}", "y = ['ü', {1}()]", "", "# \x1b"]
         lines += ["z = '😀'; {1}()"] * (codec != "cp1252")
-        endings = chance.choice([["\n"], ["\r\n"], ["\r"], ["\n", "\r\n"]])
-        text = "".join(chance.choice(lines) + chance.choice(endings) for _ in range(8)) + "{1}()"
+        endings = rng.choice([["\n"], ["\r\n"], ["\r"], ["\n", "\r\n"]])
+        text = "".join(rng.choice(lines) + rng.choice(endings) for _ in range(8)) + "{1}()"
         path = project.put(f"{number}.py", text.format("old", "old").encode(codec))
-        wanted[path] = text.format("old", "né").encode(codec)
+        expected[path] = text.format("old", "né").encode(codec)
     assert "in 60 files" in rewrite(project, "né")
-    assert {path: path.read_bytes() for path in project.root.iterdir()} == wanted
+    assert {path: path.read_bytes() for path in project.root.iterdir()} == expected
 
 
-def test_the_replacement_is_literal_and_takes_the_files_form(project):
+def test_the_replacement_is_literal_and_takes_the_files_format(project):
     path = project.put("a.py", b"# \xe9\r\nx = 1  # a\r\n")
     rewrite(project, "# \\1 $0 @f\n# {f}", '((comment) @f (#eq? @f "# a"))')
     assert path.read_bytes() == b"# \xe9\r\nx = 1  # \\1 $0 @f\r\n# {f}\r\n"

@@ -63,7 +63,7 @@ def test_ignored_files_count_only_when_named(project):
     assert places(project.ok("code_symbols", name="f", path="b.min.js")) == ["b.min.js:1:10"]
 
 
-def test_the_cache_spares_parsing_and_is_never_stale(project):
+def test_the_cache_avoids_parsing_and_is_never_stale(project):
     path, cache = project.put("a.py", "def old(): 0\n"), project.home / ".cache/ollie/code"
     eventually(lambda: project.ok("code_symbols", name="old") and cache.exists())
     project.setup = "del grammars.parse"
@@ -72,8 +72,8 @@ def test_the_cache_spares_parsing_and_is_never_stale(project):
     path.write_text("def new(): 0\n")
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert places(project.ok("code_symbols", name="new")) == ["a.py:1:5"]
-    (shelf,) = cache.iterdir()
-    shelf.write_bytes(shelf.read_bytes().replace(b"def ", b"bad "))
+    (cache_file,) = cache.iterdir()
+    cache_file.write_bytes(cache_file.read_bytes().replace(b"def ", b"bad "))
     assert project.ok("code_symbols", name="new") == "a.py:1:5 def new()\n"
     project.env["XDG_CACHE_HOME"] = str(path)
     assert project.ok("code_symbols", name="new") == "a.py:1:5 def new()\n"
@@ -84,11 +84,11 @@ def test_a_file_that_ends_its_worker_is_named_and_the_rest_go_on(project):
     project.put("binary.py", b"def f(): 0\0\1\2\3")
     project.setup = """
 from toolhost.tools.code import workers
-workers.SECONDS, parse = 0.2, grammars.parse
-def wild(language, data):
+workers.MAX_CPU_SECONDS, parse = 0.2, grammars.parse
+def broken_parse(language, data):
     while b"slow" in data: pass
     return os.abort() if b"crash" in data else parse(language, data)
-grammars.parse = wild
+grammars.parse = broken_parse
 """
     *rows, note = project.ok("code_symbols", name="f").splitlines()
     assert [row[0] for row in rows] == list("abde")

@@ -1,56 +1,69 @@
-"""Searches with ripgrep where it can and with Python where it cannot, and puts the finds in order."""
+"""Lists files and finds lines in them, sorted by path. It uses ripgrep where it can, and Python where it cannot.
+
+`fallback` is imported only when it is needed: with rignore, it would slow every fork of the launcher.
+"""
 
 import os
 from collections.abc import Iterator
 
 from toolhost.tools.common.search import ripgrep
+from toolhost.tools.common.search.ripgrep import LineMatch, RipgrepError
 from toolhost.tools.common.search.tree import Tree
 
-# `scan` is imported late throughout: it and rignore would weigh on every fork of the launcher.
+_PLACEHOLDER_FILES = (".gitignore", ".gitkeep")
 
 
-def files(tree: Tree) -> list[str]:
+def list_files(tree: Tree) -> list[str]:
+    """Return the sorted paths of a tree's regular files, relative to its top."""
     try:
-        found = ripgrep.files(tree)
-    except ripgrep.Unable:
+        paths = ripgrep.list_files(tree)
+    except RipgrepError:
         from toolhost.tools.common.search import fallback
 
-        found = fallback.files(tree)
-    return sorted(found)
+        paths = fallback.list_files(tree)
+    return sorted(paths)
 
 
-def lift_ignores(tree: Tree) -> bool:
-    """Stop ignoring if rules such as `build/*` hide all of a folder that was asked for by name."""
-    if not tree.named:
+def unignore_if_hidden(tree: Tree) -> bool:
+    """Turn off a tree's ignore rules if, like `build/*`, they hide all of a folder that was asked for by name.
+
+    Return whether they are now off, in which case the search is worth repeating.
+    """
+    if not tree.is_explicit:
         return False
-    glob, tree.glob = tree.glob, None
-    tree.ignoring = any(os.path.basename(path) not in (".gitignore", ".gitkeep") for path in files(tree))
+    glob = tree.glob
+    tree.glob = None
+    tree.uses_ignore_rules = any(os.path.basename(path) not in _PLACEHOLDER_FILES for path in list_files(tree))
     tree.glob = glob
-    return not tree.ignoring
+    return not tree.uses_ignore_rules
 
 
-def grep(where: Tree | str, pattern: str, most: int) -> tuple[dict[str, int], Iterator[ripgrep.Hit]]:
-    """How many lines match in each file of a tree, or in one file; and at least the first `most` of them.
+def grep(target: Tree | str, pattern: str, limit: int) -> tuple[dict[str, int], Iterator[LineMatch]]:
+    """Search a tree or one file. Return each file's count of matching lines, and at least the first `limit` lines.
 
     Counting first lets the walk run in parallel, and keeps a million matches as cheap as a few.
     """
     try:
-        if isinstance(where, Tree):
-            counts = ripgrep.counts(where, pattern)
+        if isinstance(target, Tree):
+            counts = ripgrep.count_in_tree(target, pattern)
         else:
-            counts = {where: ripgrep.count(where, pattern)}
-        hits = ripgrep.hits
-    except ripgrep.Unable:
+            counts = {target: ripgrep.count_in_file(target, pattern)}
+        find_lines = ripgrep.find_lines
+    except RipgrepError:
         from toolhost.tools.common.search import fallback
 
-        if isinstance(where, Tree):
-            counts = fallback.counts(where, pattern)
+        if isinstance(target, Tree):
+            counts = fallback.count_in_tree(target, pattern)
         else:
-            counts = {where: fallback.count(where, pattern)}
-        hits = fallback.hits
-    first, room = [], most
+            counts = {target: fallback.count_in_file(target, pattern)}
+        find_lines = fallback.find_lines
+
+    first_paths = []
+    remaining = limit
     for path in sorted(counts):
-        if room > 0 and counts[path]:
-            first.append(path)
-            room -= counts[path]
-    return counts, hits(first, pattern, most) if first else iter(())
+        if remaining > 0 and counts[path]:
+            first_paths.append(path)
+            remaining -= counts[path]
+    if not first_paths:
+        return counts, iter(())
+    return counts, find_lines(first_paths, pattern, limit)

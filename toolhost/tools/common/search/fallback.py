@@ -1,4 +1,4 @@
-"""Searches without ripgrep, and answers as it would."""
+"""Searches in Python, for when ripgrep cannot. It has the same functions as `ripgrep`, and gives the same results."""
 
 import codecs
 import marshal
@@ -6,113 +6,125 @@ import os
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from protocol.encoding import read_bom
 from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.search import walk
 from toolhost.tools.common.search.pattern import LinePattern, split_lines
-from toolhost.tools.common.search.ripgrep import Hit
+from toolhost.tools.common.search.ripgrep import LineMatch
 from toolhost.tools.common.search.tree import Tree
 
-_BLOCK = 1 << 16  # small enough for malloc to reuse, and for the cache to hold between passes
-_FILES_PER_WORKER = 200  # fewer would not repay the fork
-_WORKERS = 8
+_CHUNK_SIZE = 1 << 16  # Small enough for malloc to reuse, and for the processor's cache to hold between passes.
+_MIN_FILES_PER_WORKER = 200  # Fewer would not repay the fork.
+_MAX_WORKERS = 8
+
+_CountFiles = Callable[[list[str]], dict[str, int]]
 
 
-class _Binary(Exception):
-    pass
+class _BinaryFileError(Exception):
+    """The file has a NUL byte, which makes it binary to ripgrep."""
 
 
-def files(tree: Tree) -> list[str]:
-    return list(filter(walk.is_file, tree.select(walk.entries(tree))))
+def list_files(tree: Tree) -> list[str]:
+    """Return the paths of a tree's regular files, in no order."""
+    return [path for path in tree.select(walk.entries(tree)) if walk.is_regular_file(path)]
 
 
-def counts(tree: Tree, pattern: str) -> dict[str, int]:
-    matcher = LinePattern(pattern)
+def count_in_tree(tree: Tree, pattern: str) -> dict[str, int]:
+    """Return the number of matching lines in each file that has any. Binary and unreadable files are skipped."""
+    compiled = LinePattern(pattern)
 
-    def share(paths: list[str]) -> dict[str, int]:
-        found = {}
-        for path in filter(walk.is_file, paths):
+    def count_files(paths: list[str]) -> dict[str, int]:
+        counts = {}
+        for path in filter(walk.is_regular_file, paths):
             try:
-                if number := sum(matcher.count_lines(block) for block in _blocks(path, text_only=True)):
-                    found[path] = number
-            except (OSError, _Binary):
+                count = sum(compiled.count_lines(block) for block in _read_blocks(path, text_only=True))
+            except (OSError, _BinaryFileError):
                 continue
-        return found
+            if count:
+                counts[path] = count
+        return counts
 
-    return _in_parallel(share, tree.select(walk.entries(tree)))
-
-
-def count(path: str, pattern: str) -> int:
-    matcher = LinePattern(pattern)
-    return sum(matcher.count_lines(block) for block in _blocks(path))
+    return _count_in_parallel(count_files, tree.select(walk.entries(tree)))
 
 
-def hits(paths: list[str], pattern: str, most: int) -> Iterator[Hit]:
-    matcher = LinePattern(pattern)
+def count_in_file(path: str, pattern: str) -> int:
+    """Return the number of matching lines in one file, even a binary one."""
+    compiled = LinePattern(pattern)
+    return sum(compiled.count_lines(block) for block in _read_blocks(path))
+
+
+def find_lines(paths: list[str], pattern: str, limit: int) -> Iterator[LineMatch]:
+    """Yield the first `limit` matching lines of each file, in the order of `paths`."""
+    compiled = LinePattern(pattern)
     for path in paths:
-        yield from islice(_hits(path, matcher), most)
+        yield from islice(_find_lines_in_file(path, compiled), limit)
 
 
-def _hits(path: str, matcher: LinePattern) -> Iterator[Hit]:
-    above = 0
-    for block in _blocks(path):
-        if matcher.count_lines(block):
-            for number, line in enumerate(split_lines(block), above + 1):
-                if match := matcher.regex.search(line):
-                    yield path, number, line, match.start()
-        above += block.count(b"\n")
+def _find_lines_in_file(path: str, pattern: LinePattern) -> Iterator[LineMatch]:
+    lines_above = 0
+    for block in _read_blocks(path):
+        if pattern.count_lines(block):
+            for number, line in enumerate(split_lines(block), lines_above + 1):
+                if match := pattern.regex.search(line):
+                    yield LineMatch(path=path, number=number, line=line, column=match.start())
+        lines_above += block.count(b"\n")
 
 
-def _blocks(path: str, text_only: bool = False) -> Iterator[bytes]:
-    """A file as UTF-8, in runs of whole lines."""
+def _read_blocks(path: str, text_only: bool = False) -> Iterator[bytes]:
+    """Yield a file as UTF-8, in runs of whole lines. With `text_only`, raise _BinaryFileError at a NUL."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        unfinished: list[bytes] = []
-        for piece in _pieces(fd):
-            if text_only and b"\0" in piece:
-                raise _Binary
-            end = piece.rfind(b"\n") + 1
+        partial_line: list[bytes] = []
+        for chunk in _read_chunks(fd):
+            if text_only and b"\0" in chunk:
+                raise _BinaryFileError
+            end = chunk.rfind(b"\n") + 1
             if end:
-                yield b"".join([*unfinished, piece[:end]])
-                unfinished.clear()
-            unfinished.append(piece[end:])
-        if last := b"".join(unfinished):
-            yield last
+                yield b"".join([*partial_line, chunk[:end]])
+                partial_line.clear()
+            partial_line.append(chunk[end:])
+        if last_line := b"".join(partial_line):
+            yield last_line
     finally:
         os.close(fd)
 
 
-def _pieces(fd: int) -> Iterator[bytes]:
-    piece = os.read(fd, _BLOCK)
-    wide = piece.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    decoder = codecs.getincrementaldecoder("utf-16")("replace") if wide else None
-    piece = piece.removeprefix(codecs.BOM_UTF8)
-    while piece:
-        yield decoder.decode(piece).encode() if decoder else piece
-        piece = os.read(fd, _BLOCK)
+def _read_chunks(fd: int) -> Iterator[bytes]:
+    """Yield a file's bytes without its BOM, converted to UTF-8 if the BOM says UTF-16."""
+    chunk = os.read(fd, _CHUNK_SIZE)
+    bom, codec = read_bom(chunk[:3])  # Like ripgrep, look at three bytes, and so never recognise UTF-32.
+    decoder = None if codec == "utf-8" else codecs.getincrementaldecoder(codec)("replace")
+    chunk = chunk[len(bom) :]
+    while chunk:
+        yield decoder.decode(chunk).encode() if decoder else chunk
+        chunk = os.read(fd, _CHUNK_SIZE)
 
 
-def _in_parallel(share: Callable[[list[str]], dict[str, int]], paths: list[str]) -> dict[str, int]:
-    workers = min(len(os.sched_getaffinity(0)), _WORKERS, len(paths) // _FILES_PER_WORKER + 1)
-    children = [_fork(share, paths[index::workers]) for index in range(1, workers)]
-    found = share(paths[::workers])
-    for pid, pipe in children:
-        with open(pipe, "rb") as answer:
-            data = answer.read()
-        if os.waitpid(pid, 0)[1]:
+def _count_in_parallel(count_files: _CountFiles, paths: list[str]) -> dict[str, int]:
+    """Divide the paths between this process and some forked ones, and merge their counts."""
+    workers = min(len(os.sched_getaffinity(0)), _MAX_WORKERS, len(paths) // _MIN_FILES_PER_WORKER + 1)
+    children = [_fork_worker(count_files, paths[index::workers]) for index in range(1, workers)]
+    counts = count_files(paths[::workers])
+    for pid, read_fd in children:
+        with open(read_fd, "rb") as pipe:
+            data = pipe.read()
+        _, status = os.waitpid(pid, 0)
+        if status:
             raise ToolError("part of the search died, perhaps for lack of memory; narrow the path or glob")
-        found |= marshal.loads(data)
-    return found
+        counts |= marshal.loads(data)
+    return counts
 
 
-def _fork(share: Callable[[list[str]], dict[str, int]], paths: list[str]) -> tuple[int, int]:
-    ours, theirs = os.pipe()
+def _fork_worker(count_files: _CountFiles, paths: list[str]) -> tuple[int, int]:
+    """Count in a child process. Return its pid, and the pipe on which it sends the result."""
+    read_fd, write_fd = os.pipe()
     if pid := os.fork():
-        os.close(theirs)
-        return pid, ours
+        os.close(write_fd)
+        return pid, read_fd
     try:
-        os.close(ours)
-        with open(theirs, "wb") as answer:
-            answer.write(marshal.dumps(share(paths)))
+        os.close(read_fd)
+        with open(write_fd, "wb") as pipe:
+            pipe.write(marshal.dumps(count_files(paths)))
         os._exit(0)
     finally:
         os._exit(1)

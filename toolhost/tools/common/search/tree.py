@@ -1,4 +1,4 @@
-"""The folder that a search covers, and which ignore rules hold in it."""
+"""Describes which files a search covers: a folder, its ignore rules, and a glob that filters its paths."""
 
 import os
 import re
@@ -6,57 +6,120 @@ import re
 from toolhost.tools.common.call import ToolError, explain
 from toolhost.tools.common.display import quoted
 
-# Shell patterns for paths, with `**` and braces. One without a slash matches at any depth.
-
-
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
-_TOKEN = re.compile(r"(?<![^/])\*\*(?:/|$)|\*+|\[[!^]?+\]?+[^\]/]*\]|\\.|.", re.DOTALL)
+# `**` as a whole component, other stars, a character class, an escape, or any one character.
+_GLOB_TOKEN = re.compile(r"(?<![^/])\*\*(?:/|$)|\*+|\[[!^]?+\]?+[^\]/]*\]|\\.|.", re.DOTALL)
 _SIMPLE_NAME = re.compile(r"[\w.*-]+", re.ASCII)
-_MOST_CHOICES = 1000
+_MAX_ALTERNATIVES = 1000
 
 
 class Glob:
+    """A shell pattern for paths, with `**`, braces and a leading `!`. One without a slash matches at any depth.
+
+    `name_patterns` and `max_depth` let a walk skip files that cannot match.
+    """
+
     def __init__(self, pattern: str) -> None:
         self._negated = pattern.startswith("!")
-        choices = [each + "**" if each.endswith("/") else each for each in _expand(pattern[self._negated :])]
+        alternatives = [
+            alternative + "**" if alternative.endswith("/") else alternative
+            for alternative in _expand_braces(pattern.removeprefix("!"))
+        ]
         try:
-            self._regex = re.compile("|".join(map(_translate, choices)), re.DOTALL)
+            self._regex = re.compile("|".join(map(_translate, alternatives)), re.DOTALL)
         except re.error as error:
             raise ToolError(f"bad glob {pattern!r:.200}: {error.msg}; escape a literal [ as \\[") from None
-        # What every match is called, where that is simple enough for ripgrep to read as we do.
-        names = [choice.rpartition("/")[2] for choice in choices]
-        simple = all(_SIMPLE_NAME.fullmatch(name) and "**" not in name for name in names)
-        self.names = sorted(set(names)) if simple and not self._negated else []
-        # How deep a match can lie, so that `/etc/*.conf` does not walk all of /etc.
-        bounded = not self._negated and all("/" in choice and "**" not in choice for choice in choices)
-        self.depth = max(choice.removeprefix("./").count("/") + 1 for choice in choices) if bounded else None
+        self.name_patterns = [] if self._negated else _name_patterns(alternatives)
+        self.max_depth = None if self._negated else _max_depth(alternatives)
 
     def select(self, paths: list[str], prefix: str) -> list[str]:
-        """Models write a pattern from the folder searched or, with `prefix`, from the working directory."""
+        """Return the paths that match, either as they are or after `prefix`.
+
+        Models write a pattern relative to the folder that is searched, or relative to the working directory.
+        """
         match = self._regex.fullmatch
         return [path for path in paths if bool(match(path) or (prefix and match(prefix + path))) != self._negated]
 
 
-def _expand(pattern: str) -> list[str]:
-    done, waiting = [], [pattern]
-    while waiting:
-        each = waiting.pop()
-        if braces := _BRACES.search(each):
-            waiting += (each[: braces.start()] + part + each[braces.end() :] for part in braces[1].split(","))
+class Tree:
+    """A folder to search.
+
+    Creating one changes the working directory to that folder, because only from there do both ripgrep and rignore
+    apply the ignore rules of its parents correctly.
+    """
+
+    def __init__(self, path: str, glob: Glob | None) -> None:
+        old_cwd = os.path.join(os.getcwd(), "")
+        try:
+            os.scandir(path).close()  # A walk would skip an unreadable folder without an error.
+            os.chdir(path)
+        except NotADirectoryError:
+            raise ToolError(f"{quoted(path)} is not a directory; give a directory as path") from None
+        except OSError as error:
+            raise explain(f"search {quoted(path)}", error) from None
+        top = os.path.join(os.getcwd(), "")
+
+        self.glob = glob
+        self.prefix = top.removeprefix(old_cwd)
+        """What to put before a path in the tree, so that it is valid in the call's working directory."""
+        self.is_explicit = not old_cwd.startswith(top)
+        """Whether the call named this folder, as against searching the working directory or one above it."""
+        self.uses_ignore_rules = True
+        self.in_repository = in_repository(top)
+        """In a repository, ignore files above its top do not count. Outside one, all of them do."""
+
+    def select(self, paths: list[str]) -> list[str]:
+        """Return the paths that match the glob, or all of them if there is none."""
+        return self.glob.select(paths, self.prefix) if self.glob else paths
+
+
+def in_repository(folder: str) -> bool:
+    """Return whether a folder above this absolute path has a `.git`. With a final slash, the path itself counts too."""
+    while folder:
+        folder = folder.rpartition("/")[0]
+        if os.path.exists(folder + "/.git"):
+            return True
+    return False
+
+
+def _expand_braces(pattern: str) -> list[str]:
+    expanded = []
+    pending = [pattern]
+    while pending:
+        current = pending.pop()
+        if braces := _BRACES.search(current):
+            pending += (current[: braces.start()] + part + current[braces.end() :] for part in braces[1].split(","))
         else:
-            done.append(each)
-        if len(done) > _MOST_CHOICES:
-            raise ToolError(f"the glob's braces make over {_MOST_CHOICES} patterns; use * for some of them")
-    return done
+            expanded.append(current)
+        if len(expanded) > _MAX_ALTERNATIVES:
+            raise ToolError(f"the glob's braces make over {_MAX_ALTERNATIVES} patterns; use * for some of them")
+    return expanded
+
+
+def _name_patterns(alternatives: list[str]) -> list[str]:
+    """Return the patterns for a match's file name, if all are simple enough for ripgrep to read them as we do."""
+    names = {alternative.rpartition("/")[2] for alternative in alternatives}
+    if all(_SIMPLE_NAME.fullmatch(name) and "**" not in name for name in names):
+        return sorted(names)
+    return []
+
+
+def _max_depth(alternatives: list[str]) -> int | None:
+    """Return how deep a match can lie, if there is a limit, so that `/etc/*.conf` does not walk all of /etc."""
+    if all("/" in alternative and "**" not in alternative for alternative in alternatives):
+        return max(alternative.removeprefix("./").count("/") + 1 for alternative in alternatives)
+    return None
 
 
 def _translate(pattern: str) -> str:
+    """Return the regular expression for a glob that has no braces."""
     if "/" not in pattern:
         pattern = "**/" + pattern
-    return "".join(map(_piece, _TOKEN.findall(pattern.removeprefix("./").lstrip("/"))))
+    tokens = _GLOB_TOKEN.findall(pattern.removeprefix("./").lstrip("/"))
+    return "".join(map(_translate_token, tokens))
 
 
-def _piece(token: str) -> str:
+def _translate_token(token: str) -> str:
     if token == "**/":
         return "(?:.*/)?"
     if token == "**":
@@ -66,40 +129,9 @@ def _piece(token: str) -> str:
     if token == "?":
         return "[^/]"
     if token.startswith("[") and len(token) > 2:
-        negated = token[1] in "!^"
-        members = "-".join(map(re.escape, token[1 + negated : -1].split("-")))
-        # Or itself: web frameworks have files such as `[id].tsx`.
-        return f"(?:(?!/)[{'^' * negated}{members}]|{re.escape(token)})"
+        negation = "^" if token[1] in "!^" else ""
+        body = token[2:-1] if negation else token[1:-1]
+        members = "-".join(map(re.escape, body.split("-")))
+        # A class also matches its own text, because web frameworks have files such as `[id].tsx`.
+        return f"(?:(?!/)[{negation}{members}]|{re.escape(token)})"
     return re.escape(token[-1])
-
-
-class Tree:
-    """Making one enters the folder: only from there do both walkers apply its parents' rules rightly."""
-
-    def __init__(self, path: str, glob: Glob | None) -> None:
-        origin = os.getcwd()
-        try:
-            os.scandir(path).close()  # a walker would pass over a closed folder in silence
-            os.chdir(path)
-        except NotADirectoryError:
-            raise ToolError(f"{quoted(path)} is not a directory; give a directory as path") from None
-        except OSError as error:
-            raise explain(f"search {quoted(path)}", error) from None
-        here, start = os.path.join(os.getcwd(), ""), os.path.join(origin, "")
-        self.glob = glob
-        self.prefix = here.removeprefix(start)  # leads from the working directory to the paths found
-        self.named = not start.startswith(here)
-        self.ignoring = True
-        # In a repository, rules from above its top do not count; outside one, all of them do.
-        self.in_repository = in_repository(here)
-
-    def select(self, paths: list[str]) -> list[str]:
-        return self.glob.select(paths, self.prefix) if self.glob else paths
-
-
-def in_repository(folder: str) -> bool:
-    while folder:
-        folder = folder.rpartition("/")[0]
-        if os.path.exists(folder + "/.git"):
-            return True
-    return False

@@ -37,12 +37,12 @@ def test_ordinary_patterns_have_literals(pattern, literals):
 
 
 def test_the_filter_never_rejects_a_line_that_matches():
-    chance = random.Random(1)
-    lines = ["".join(chance.choices(LETTERS, k=chance.randrange(7))) for _ in range(400)]
+    rng = random.Random(1)
+    lines = ["".join(rng.choices(LETTERS, k=rng.randrange(7))) for _ in range(400)]
     filtered = 0
     for _ in range(20_000):
-        flags = chance.choice(["", "", "", "(?i)", "(?x)"])
-        source = flags + "".join(chance.choices(SYNTAX, k=chance.randrange(1, 7)))
+        flags = rng.choice(["", "", "", "(?i)", "(?x)"])
+        source = flags + "".join(rng.choices(SYNTAX, k=rng.randrange(1, 7)))
         try:
             pattern = LinePattern(source)
         except ToolError:

@@ -15,7 +15,7 @@ import pytest
         *("\ufeffa\r\né".encode(f"utf-{bits}-{order}") for bits in (16, 32) for order in ("le", "be")),
     ],
 )
-def test_every_spelling_reads_the_same(forked, data):
+def test_every_format_reads_the_same(forked, data):
     forked.put("f", data)
     assert forked.ok("file_read", path="f") == "1\ta\n2\té\n"
 

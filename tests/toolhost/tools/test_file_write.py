@@ -42,7 +42,7 @@ def test_a_new_file_gets_its_folders_and_a_short_diff(project):
         (b"", "a\ud800", "a\ufffd".encode(), "+a"),
     ],
 )
-def test_a_rewrite_keeps_the_files_spelling(forked, before, content, after, note):
+def test_a_rewrite_keeps_the_files_format(forked, before, content, after, note):
     path = forked.put("f", before)
     assert note in forked.ok("file_write", path="f", content=content)
     assert path.read_bytes() == after
@@ -101,7 +101,7 @@ def test_a_read_only_file_is_refused(project, change):
     assert (code, path.read_text()) == (1, "old") and "chmod u+w" in output
 
 
-def test_a_closed_directory_allows_changes_but_no_new_file(project, change):
+def test_a_read_only_directory_allows_changes_but_no_new_file(project, change):
     path = project.put("d/f", "old")
     path.parent.chmod(0o555)
     project.unprivileged()
@@ -150,7 +150,7 @@ def test_a_kill_in_mid_write_leaves_the_old_file_alone(project, change):
     assert path.read_text() == "old" and os.listdir(project.root) == ["f"]
 
 
-def test_under_landlock_the_swap_works_and_a_denial_is_named(project, change):
+def test_under_landlock_the_rename_works_and_a_denial_is_named(project, change):
     path, outside = project.put("f", "old"), project.put("../home/f", "old")
     inode = path.stat().st_ino
     project.after(

@@ -13,11 +13,11 @@ def edit(project, before, old, new, **more):
     return path.read_bytes(), output
 
 
-def refusal(project, before, old, new="new"):
+def edit_error(project, before, old, new="new"):
     path = project.put("f", before)
-    held = path.read_bytes()
+    original = path.read_bytes()
     output = project.error("file_edit", path="f", old_string=old, new_string=new)
-    assert path.read_bytes() == held
+    assert path.read_bytes() == original
     return output
 
 
@@ -53,7 +53,7 @@ def test_every_other_byte_stays(forked, before, old, new, after):
     assert edit(forked, before, old, new)[0] == after
 
 
-def test_the_answer_is_a_diff(forked):
+def test_the_result_is_a_diff(forked):
     _, output = edit(forked, "1\r\n2\r\n3\r\n4\r\n5\r\n6\r\n7", "4", "four")
     assert output == "--- f\n+++ f\n@@ -2,5 +2,5 @@\n 2\n 3\n-4\n+four\n 5\n 6\n"
 
@@ -70,14 +70,14 @@ def test_the_diff_shows_the_changed_part_of_a_long_line(forked):
 
 
 def test_ambiguity_gives_the_count_and_lines(forked):
-    assert "3 times in f (lines 1, 3)" in refusal(forked, "a a\nb\na\n", "a")
-    assert "2 times" in refusal(forked, "aaa", "aa")
-    assert "5,000 times" in refusal(forked, "a\n" * 5000, "a")
+    assert "3 times in f (lines 1, 3)" in edit_error(forked, "a a\nb\na\n", "a")
+    assert "2 times" in edit_error(forked, "aaa", "aa")
+    assert "5,000 times" in edit_error(forked, "a\n" * 5000, "a")
 
 
 def test_a_miss_shows_the_nearest_text_in_a_huge_file(forked):
     text = "".join(f"def f{n}(a, b):\n    return a - {n}\n" for n in range(200_000))
-    output = refusal(forked, text, "def f150000(a, c):\n    return a + 150000")
+    output = edit_error(forked, text, "def f150000(a, c):\n    return a + 150000")
     assert output.endswith("\n300001\tdef f150000(a, b):\n300002\t    return a - 150000\n")
 
 
@@ -94,15 +94,15 @@ def test_a_miss_shows_the_nearest_text_in_a_huge_file(forked):
         ("ready", "ready", "the same"),
     ],
 )
-def test_a_refusal_says_what_to_do(forked, old, new, advice):
-    assert advice in refusal(forked, "import os\nif ready:\n\tlaunch(rocket)\n", old, new)
+def test_an_error_says_what_to_do(forked, old, new, advice):
+    assert advice in edit_error(forked, "import os\nif ready:\n\tlaunch(rocket)\n", old, new)
 
 
 def test_what_cannot_be_written_faithfully_is_refused(forked):
-    assert "iconv" in refusal(forked, b"caf\xe9\n", "caf", "日本")
-    assert "several characters" in refusal(forked, "\u202e\u202c", "\ufffd\ufffd", "\ufffd")
-    assert "damaged UTF-16" in refusal(forked, b"\xff\xfea\0b", "a")
-    assert "binary" in refusal(forked, b"\x7fELF\0\0\0", "ELF")
+    assert "iconv" in edit_error(forked, b"caf\xe9\n", "caf", "日本")
+    assert "several characters" in edit_error(forked, "\u202e\u202c", "\ufffd\ufffd", "\ufffd")
+    assert "damaged UTF-16" in edit_error(forked, b"\xff\xfea\0b", "a")
+    assert "binary" in edit_error(forked, b"\x7fELF\0\0\0", "ELF")
 
 
 ODD_LINES = st.lists(
@@ -116,8 +116,8 @@ ODD_LINES = st.lists(
 
 @seeded
 @given(st.sampled_from([b"", b"\xef\xbb\xbf"]), ODD_LINES, ODD_LINES, ODD_LINES)
-def test_what_was_read_can_be_edited_and_no_other_byte_moves(forked, mark, above, inside, below):
-    before = mark + above + b"<" + inside + b">\n" + below
+def test_what_was_read_can_be_edited_and_no_other_byte_moves(forked, bom, above, inside, below):
+    before = bom + above + b"<" + inside + b">\n" + below
     forked.put("f", before)
     seen = "\n".join(re.findall(r"(?m)^\d+\t(.*)$", forked.ok("file_read", path="f")))
     old = seen[seen.index("<") : seen.index(">") + 1]
@@ -130,7 +130,7 @@ TEXT = st.text("abé \n", max_size=40)
 
 @seeded
 @given(TEXT, TEXT, TEXT, TEXT, st.sampled_from(["\n", "\r\n", "\r"]), st.sampled_from(["utf-8", "utf-16"]))
-def test_an_edit_is_a_replacement_in_any_spelling(forked, above, old, below, new, ending, codec):
+def test_an_edit_is_a_replacement_in_any_format(forked, above, old, below, new, ending, codec):
     assume(old and old != new)
     text = above + old + below + "\n"
     before, after = (each.replace("\n", ending).encode(codec) for each in (text, text.replace(old, new)))
@@ -150,9 +150,9 @@ def test_the_diff_applies(forked, above, old, new, below):
     lines, shift = before.splitlines(keepends=True), 0
     for a, b, c, d, body in re.findall(r"@@ -(\d+),(\d+) \+(\d+),(\d+) @@\n([^@]*)", diff):
         rows = [row.removesuffix("\0") for row in re.findall(r"[^\n\0]*[\n\0]", body)]
-        gone, come = ([row[1:] for row in rows if row[0] != other] for other in "+-")
+        removed, added = ([row[1:] for row in rows if row[0] != other] for other in "+-")
         start = int(a) - 1 + shift
-        assert (lines[start : start + int(b)], start + 1, len(come)) == (gone, int(c), int(d))
-        lines[start : start + int(b)] = come
-        shift += len(come) - len(gone)
+        assert (lines[start : start + int(b)], start + 1, len(added)) == (removed, int(c), int(d))
+        lines[start : start + int(b)] = added
+        shift += len(added) - len(removed)
     assert "".join(lines) == after

@@ -1,4 +1,4 @@
-"""Every test runs twice, so that the fallback is held to ripgrep's answers."""
+"""file_grep and file_glob. Every test runs twice, so that the fallback must give the same results as ripgrep."""
 
 import ctypes
 import os
@@ -25,13 +25,13 @@ def engine(request, project):
         (programs / "rg").symlink_to(shutil.which("rg"))
 
 
-def plant(project, *names):
+def put_needles(project, *names):
     for name in names:
         project.put(name, "needle\n")
 
 
-def found(project, glob="*", **more):
-    """The files that hold the needle, on which both tools must agree."""
+def find_needles(project, glob="*", **more):
+    """Return the files that hold the needle, and check that both tools agree on them."""
     hits = project.ok("file_grep", pattern="needle", glob=glob, **more).splitlines()
     names = [hit.removesuffix(":1:needle") for hit in hits if not hit.startswith("No matches")]
     listed = project.ok("file_glob", pattern=glob, **more).splitlines()
@@ -39,50 +39,50 @@ def found(project, glob="*", **more):
     return names
 
 
-def test_a_glob_may_spell_the_project_out(project):
-    plant(project, "src/a.py", "src/deep/b.py", "c.py")
-    assert found(project, f"{project.root}/src/*.py") == ["src/a.py"]
+def test_a_glob_may_start_with_the_projects_path(project):
+    put_needles(project, "src/a.py", "src/deep/b.py", "c.py")
+    assert find_needles(project, f"{project.root}/src/*.py") == ["src/a.py"]
 
 
 def test_every_kind_of_ignore_file_counts(project):
-    plant(project, "kept", ".hidden/.kept", ".git/x", "a.log", "keep.log", "b", "c", "d", "e", "sub/f", "f")
+    put_needles(project, "kept", ".hidden/.kept", ".git/x", "a.log", "keep.log", "b", "c", "d", "e", "sub/f", "f")
     project.put(".gitignore", "*.log\r\n!keep.log\r\n")
     project.put(".ignore", "b\n")
     project.put(".git/info/exclude", "c\n")
     project.put("../home/.config/git/ignore", "d\n")
     project.put(".rgignore", "e\n")
     project.put("sub/.gitignore", "f\n")
-    assert found(project) == [".hidden/.kept", "f", "keep.log", "kept"]
+    assert find_needles(project) == [".hidden/.kept", "f", "keep.log", "kept"]
 
 
 def test_parents_rules_count_up_to_the_repositorys_top(project):
-    plant(project, "src/a", "src/gen/b", "src/c")
+    put_needles(project, "src/a", "src/gen/b", "src/c")
     project.put(".gitignore", "/src/gen\n[z-a]\n")
     project.put("../.gitignore", "c\n")
-    assert found(project, path="src") == ["src/a"]
+    assert find_needles(project, path="src") == ["src/a"]
     (project.root / ".git").mkdir()
-    assert found(project, path="src") == ["src/a", "src/c"]
+    assert find_needles(project, path="src") == ["src/a", "src/c"]
 
 
 @pytest.mark.parametrize("glob", ["*", "*.js", "**/*.js", "node_modules/**", "node_modules/p/*.js"])
 def test_an_ignored_folder_is_never_entered(project, glob):
-    plant(project, "a.js", "ignored.js", "node_modules/p/b.js")
+    put_needles(project, "a.js", "ignored.js", "node_modules/p/b.js")
     project.put(".gitignore", "node_modules/\nignored.js\n")
     libc = ctypes.CDLL(None)
     with open(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as reads:
         in_access = 1
         assert libc.inotify_add_watch(reads.fileno(), bytes(project.root / "node_modules"), in_access) > 0
-        assert found(project, glob) == ([] if glob.startswith("node") else ["a.js"])
+        assert find_needles(project, glob) == ([] if glob.startswith("node") else ["a.js"])
         assert reads.read(4096) is None
-        assert found(project, path="node_modules") and reads.read(4096)
+        assert find_needles(project, path="node_modules") and reads.read(4096)
 
 
 @pytest.mark.parametrize(("file", "rule"), [(".gitignore", "out/"), (".gitignore", "out/**"), ("out/.gitignore", "*")])
 def test_an_ignored_path_is_searched_when_named(project, file, rule):
-    plant(project, "out/p/a")
+    put_needles(project, "out/p/a")
     project.put(file, rule)
-    assert found(project) == []
-    assert found(project, path="out") == found(project, path="out/p/") == ["out/p/a"]
+    assert find_needles(project) == []
+    assert find_needles(project, path="out") == find_needles(project, path="out/p/") == ["out/p/a"]
     assert project.ok("file_grep", pattern="needle", path="out/p/a") == "out/p/a:1:needle\n"
 
 
@@ -101,27 +101,31 @@ def test_an_ignored_path_is_searched_when_named(project, file, rule):
     ],
 )
 def test_globs(project, glob, names):
-    plant(project, "a.py", "src/b.py", "src/deep/c.py", "src/d.ts", "app/[id].ts")
-    assert found(project, glob) == names.split()
+    put_needles(project, "a.py", "src/b.py", "src/deep/c.py", "src/d.ts", "app/[id].ts")
+    assert find_needles(project, glob) == names.split()
 
 
 def test_paths_lead_from_the_working_directory(project):
-    plant(project, "src/a.py", "../home/b.py")
+    put_needles(project, "src/a.py", "../home/b.py")
     outside = f"{project.home}/b.py"
-    assert found(project, "src/*.py", path="src") == found(project, path=f"{project.root}/src") == ["src/a.py"]
-    assert found(project, "*.py", path="~") == [outside]
+    assert (
+        find_needles(project, "src/*.py", path="src")
+        == find_needles(project, path=f"{project.root}/src")
+        == ["src/a.py"]
+    )
+    assert find_needles(project, "*.py", path="~") == [outside]
     assert project.ok("file_glob", pattern=f"{project.root}/src/*.py") == "src/a.py\n"
     for pattern in ("../home/*.py", "~/*.py", f"{project.home}/**/*.py"):
         assert project.ok("file_glob", pattern=pattern) == outside + "\n"
 
 
 def test_odd_names_and_things_that_are_not_files(project):
-    plant(project, "-", "--x", "a b:1", "new\nline", "é", "\udcff", "\udcfe/in")
+    put_needles(project, "-", "--x", "a b:1", "new\nline", "é", "\udcff", "\udcfe/in")
     os.mkfifo(project.root / "pipe")
     (project.root / "loop").symlink_to(".")
     (project.root / "link").symlink_to("é")
-    assert found(project) == ["-", "--x", "a b:1", r"$'new\x0aline'", "é", r"$'\xfe/in'", r"$'\xff'"]
-    assert found(project, "--*") == ["--x"]
+    assert find_needles(project) == ["-", "--x", "a b:1", r"$'new\x0aline'", "é", r"$'\xfe/in'", r"$'\xff'"]
+    assert find_needles(project, "--*") == ["--x"]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +159,7 @@ def test_a_byte_order_mark_is_no_part_of_the_first_line(project):
 
 
 def test_mistakes_are_explained(project):
-    plant(project, "a")
+    put_needles(project, "a")
     assert "backslash" in project.error("file_grep", pattern="call(")
     assert "cannot span lines" in project.ok("file_grep", pattern=r"needle\nx")
     assert "as glob" in project.error("file_grep", pattern="x", path="*.py")
@@ -171,7 +175,7 @@ def test_binary_files_are_searched_only_when_named(project):
     assert project.ok("file_grep", pattern="needle", path="early") == "early:1:␀needleÿ\n"
 
 
-def test_floods_are_cut_in_order(project):
+def test_many_matches_are_cut_in_order(project):
     for number in range(600):
         project.put(f"{number:03}", "needle\n" * 3)
     hits = project.ok("file_grep", pattern="needle").splitlines()
@@ -187,21 +191,21 @@ def test_a_long_line_is_shown_around_its_match(project):
     assert output.startswith("f:50001:[") and "éneedley" in output and len(output) < 400
 
 
-def test_closed_places_are_passed_over_unless_named(project):
-    plant(project, "a", "closed/b")
+def test_unreadable_folders_are_skipped_unless_named(project):
+    put_needles(project, "a", "closed/b")
     (project.root / "closed").chmod(0)
     project.unprivileged()
-    assert found(project) == ["a"]
+    assert find_needles(project) == ["a"]
     assert "No matches" in project.ok("file_grep", pattern="absent")
     assert "Permission denied" in project.error("file_grep", pattern="x", path="closed")
 
 
 def test_a_sandbox_that_hides_parents_and_home_makes_no_noise(project):
-    plant(project, "a", "b")
+    put_needles(project, "a", "b")
     project.put(".gitignore", "b\n")
     for closed in ("../.gitignore", "../.ignore", "../home/.gitconfig", "../home/.config/git/ignore"):
         project.put(closed, "# unreadable\n")
     programs = [os.path.dirname(os.path.realpath(shutil.which("rg") or "/usr/bin/rg"))]
     project.after(SANDBOX.format(programs=programs))
-    assert found(project) == ["a"]
+    assert find_needles(project) == ["a"]
     assert "Permission denied" in project.error("file_glob", pattern="*", path="..")
