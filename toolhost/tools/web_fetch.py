@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Never
 import httpx
 
 from protocol import __version__
+from protocol.encoding import BOM, read_bom
 from protocol.errors import ConfigError
 from protocol.system import proxy
 from toolhost.tools.common.call import Arguments, ToolError
@@ -148,13 +149,14 @@ def _is_html(page: _WebPage) -> bool:
 
 def _decode(page: _WebPage, data: bytes) -> str:
     """Decode a page's body, or the start of it, by its BOM or else by the charset in its headers."""
-    marked = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else None
+    bom, codec = read_bom(data)
     try:
-        codec = codecs.lookup(marked or page.response.charset_encoding or "utf-8").name
+        if not bom:
+            codec = codecs.lookup(page.response.charset_encoding or "utf-8").name
         # On the web these two labels mean Windows-1252, which has the curly quotes, the dashes and the euro sign.
         if codec in ("iso8859-1", "ascii"):
             codec = "cp1252"
-        return data.decode(codec, "replace").lstrip("\ufeff")
+        return data.decode(codec, "replace").lstrip(BOM)  # A page that is built from several files can have several.
     except (LookupError, ValueError):
         return data.decode("utf-8", "replace")
 
