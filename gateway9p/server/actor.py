@@ -1,209 +1,132 @@
-"""The gateway: it listens for 9P, and owns nothing but fids."""
+"""The gateway actor, which serves the file tree over 9P. Its only state is its clients' fids.
+
+The owner connects to a Unix socket. A tool's connection is tunnelled over the bus by its tool host, and is served
+in the same way, but with the rights of the tool's agent.
+"""
 
 import asyncio
 import contextlib
-import errno
-import logging
-import os
 import resource
-import select
 import socket
-import struct
-from collections.abc import Awaitable, Callable
-from typing import Never
 
-from gateway9p.server.connection import Connection
+from gateway9p.server import listener
+from gateway9p.server.connection import NinePConnection
 from gateway9p.server.location import Location
 from gateway9p.tree.nodes import RequestContext, ToolIdentity
 from gateway9p.tree.root import ROOT
-from gateway9p.tree.service import record_failure
+from gateway9p.tree.service import record_failed_write
 from protocol.bus import Bus, handles
-from protocol.errors import ConfigError, OllieError
+from protocol.errors import OllieError
 from protocol.messages.toolhost import OpenTunnel, TunnelRead, TunnelWrite
-from protocol.system import linux, paths, service, tool_marker
-from protocol.text import replace_surrogates
 
-# Accepts connections in bursts.
-#
-# uvloop's own server takes one for each pass of the loop. A busy gateway's passes are long, so the last of a
-# crowd of clients would wait for hundreds of them, and give up.
+_REJECTED_CLIENT_SECONDS = 2
+"""How long a rejected client stays connected, so that it can attach and be told the reason."""
+_TUNNEL_READ_BYTES = 256 << 10
 
-
-BACKLOG = 1024
-Serve = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
-
-
-async def accept(bus: Bus, listener: socket.socket, serve: Serve) -> Never:
-    loop = asyncio.get_running_loop()
-
-    async def welcome(sock: socket.socket) -> None:
-        protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader(), serve)
-        with contextlib.suppress(OSError):
-            await loop.connect_accepted_socket(lambda: protocol, sock)
-
-    listener.setblocking(False)
-    while True:
-        try:
-            bus.spawn(welcome((await loop.sock_accept(listener))[0]))
-            for _ in range(BACKLOG):
-                bus.spawn(welcome(listener.accept()[0]))
-        except BlockingIOError:
-            continue
-        except OSError:  # Out of descriptors. The rest stay in the backlog until some are closed.
-            await asyncio.sleep(0.1)
-
-
-# Who is at the other end of the owner's socket.
-
-
-SO_PEERPIDFD = 77
-
-
-def owners_directory(sock: socket.socket) -> str:
-    """The working directory of the owner's process. Anyone else is refused, tools too."""
-    pid, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    cwd = paths.home()
-    try:
-        with open(_pidfd(sock, pid), "rb", buffering=0) as process:
-            is_tool = tool_marker.read(pid) < tool_marker.own_limit()
-            with contextlib.suppress(OSError):
-                cwd = replace_surrogates(os.readlink(f"/proc/{pid}/cwd"))
-            # If it has gone, its pid may have passed to another process before we looked.
-            gone = select.poll()
-            gone.register(process, select.POLLIN)
-            if uid == os.getuid() and not is_tool and not gone.poll(0):
-                return cwd
-    except OSError:
-        pass
-    raise OllieError("permission denied")
-
-
-def _pidfd(sock: socket.socket, pid: int) -> int:
-    try:
-        return sock.getsockopt(socket.SOL_SOCKET, SO_PEERPIDFD)
-    except OSError as error:
-        if error.errno != errno.ENOPROTOOPT:
-            raise
-    return linux.pidfd_open(pid)  # Before Linux 6.5.
-
-
-# Connections that a tool host relays. Each is served like any other, with one agent's rights.
-
-
-ServeRelayed = Callable[[RequestContext, asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
-
-
-class Relayed:
-    def __init__(self, bus: Bus, serve: ServeRelayed) -> None:
-        self._bus, self._serve = bus, serve
-        self._lines: dict[str, asyncio.Future[tuple[asyncio.StreamReader, asyncio.StreamWriter]]] = {}
-
-    @handles
-    async def converse(self, request: OpenTunnel) -> None:
-        near, far = socket.socketpair()
-        # On file before anything is awaited, since the first Say is right behind.
-        line = self._lines[request.tunnel] = asyncio.ensure_future(asyncio.open_unix_connection(sock=far))
-        at = RequestContext(self._bus, "", caller=ToolIdentity(request.session, request.agent, request.call))
-        try:
-            await self._serve(at, *await asyncio.open_unix_connection(sock=near))
-        finally:
-            del self._lines[request.tunnel]
-            (await line)[1].close()
-
-    @handles
-    async def say(self, request: TunnelWrite) -> None:
-        if line := self._lines.get(request.tunnel):
-            _, writer = await asyncio.shield(line)
-            try:
-                if request.data:
-                    writer.write(request.data)
-                    await writer.drain()
-                else:
-                    writer.write_eof()
-            except (OSError, RuntimeError):
-                writer.close()
-
-    @handles
-    async def hear(self, request: TunnelRead) -> bytes:
-        line = self._lines.get(request.tunnel)
-        try:
-            return await (await asyncio.shield(line))[0].read(1 << 18) if line else b""
-        except OSError:
-            return b""
-
-
-log = logging.getLogger(__name__)
-TURNED_AWAY_SECONDS = 2
+_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Gateway:
+    """Serves the owner's and the tools' connections, up to the limit on their number."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._connections = 0
+        self._connection_count = 0
+        self._tunnels: dict[str, asyncio.Future[_Streams]] = {}
+        """The tool's end of each tunnel's socket pair, by the tunnel's name."""
 
     async def serve_owner(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Serve a connection to the owner's socket, or reject it if it is not the owner's."""
         try:
-            at = RequestContext(self._bus, owners_directory(writer.get_extra_info("socket")))
+            cwd = listener.authenticate_owner(writer.get_extra_info("socket"))
         except OllieError as error:
-            await self.serve(RequestContext(self._bus, ""), reader, writer, error)
+            await self._serve(RequestContext(self._bus, cwd=""), reader, writer, rejection=error)
         else:
-            await self.serve(at, reader, writer)
+            await self._serve(RequestContext(self._bus, cwd=cwd), reader, writer)
 
-    async def serve(
+    @handles
+    async def open_tunnel(self, request: OpenTunnel) -> None:
+        """Serve a tool's connection until it ends. A socket pair makes the tunnel look like any other client."""
+        server_end, tool_end = socket.socketpair()
+        # Registered before anything is awaited, because the first TunnelWrite follows at once.
+        tunnel = asyncio.ensure_future(asyncio.open_unix_connection(sock=tool_end))
+        self._tunnels[request.tunnel] = tunnel
+
+        caller = ToolIdentity(session=request.session, agent=request.agent, call=request.call)
+        try:
+            reader, writer = await asyncio.open_unix_connection(sock=server_end)
+            await self._serve(RequestContext(self._bus, cwd="", caller=caller), reader, writer)
+        finally:
+            del self._tunnels[request.tunnel]
+            _, tool_writer = await tunnel
+            tool_writer.close()
+
+    @handles
+    async def write_tunnel(self, request: TunnelWrite) -> None:
+        """Pass a tool's bytes to its connection. No bytes mean that the tool has hung up."""
+        tunnel = self._tunnels.get(request.tunnel)
+        if not tunnel:
+            return
+        _, writer = await asyncio.shield(tunnel)
+        try:
+            if request.data:
+                writer.write(request.data)
+                await writer.drain()
+            else:
+                writer.write_eof()
+        except (OSError, RuntimeError):
+            writer.close()
+
+    @handles
+    async def read_tunnel(self, request: TunnelRead) -> bytes:
+        """Wait for bytes for a tool. Return none if its connection has ended."""
+        tunnel = self._tunnels.get(request.tunnel)
+        if not tunnel:
+            return b""
+        try:
+            reader, _ = await asyncio.shield(tunnel)
+            return await reader.read(_TUNNEL_READ_BYTES)
+        except OSError:
+            return b""
+
+    async def _serve(
         self,
-        at: RequestContext,
+        context: RequestContext,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        refusal: OllieError | None = None,
+        rejection: OllieError | None = None,
     ) -> None:
-        """One who is turned away is told why, at Tattach, and then cut off."""
-        if self._connections >= self._bus.limits.connections:
-            refusal = OllieError(
-                f"too many connections ({self._connections}); close some, or raise `connections` in ollie.conf"
+        """Serve one connection. A rejected client gets `rejection` when it attaches, and is then disconnected."""
+        if self._connection_count >= self._bus.limits.connections:
+            rejection = OllieError(
+                f"too many connections ({self._connection_count}); close some, or raise `connections` in ollie.conf"
             )
 
-        def root() -> Location:
-            if refusal:
-                raise refusal
-            return Location(ROOT, at)
+        def get_root() -> Location:
+            if rejection:
+                raise rejection
+            return Location(ROOT, context)
 
-        self._connections += not refusal
-        try:
+        connection = NinePConnection(self._bus, reader, writer, get_root, on_clunk_error=record_failed_write)
+        if rejection:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(TURNED_AWAY_SECONDS if refusal else None):
-                    await Connection(self._bus, reader, writer, root, record_failure).serve()
-        finally:
-            self._connections -= not refusal
+                async with asyncio.timeout(_REJECTED_CLIENT_SECONDS):
+                    await connection.serve()
+            return
 
-
-def listen() -> socket.socket:
-    """Only one gateway runs at a time, so a socket that is in the way is a dead one's."""
-    sock = socket.socket(socket.AF_UNIX)
-    try:
-        service.remove_file("9p")
-        sock.bind(paths.socket("9p"))
-        os.chmod(paths.runtime("9p"), 0o600)
-        sock.listen(BACKLOG)
-    except OSError as error:
-        raise ConfigError(f"cannot listen on {paths.runtime('9p')}: {error.strerror}; remove what is there") from None
-    return sock
-
-
-def post_in_namespace() -> None:
-    if namespace := os.environ.get("NAMESPACE"):
-        link = os.path.join(namespace, "ollie")
+        self._connection_count += 1
         try:
-            if os.path.islink(link):
-                os.unlink(link)
-            os.symlink(paths.socket("9p"), os.path.join(paths.make_private_dir(namespace), "ollie"))
-        except OSError as error:
-            log.warning("cannot make the link %s: %s", link, error.strerror)
+            await connection.serve()
+        finally:
+            self._connection_count -= 1
 
 
 async def main(bus: Bus) -> None:
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    post_in_namespace()
+    """Run the gateway. Each connection takes a descriptor, so first raise that limit as far as it goes."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+
+    listener.link_into_namespace()
     gateway = Gateway(bus)
-    bus.spawn(accept(bus, listen(), gateway.serve_owner))
-    await bus.serve(Relayed(bus, gateway.serve))
+    bus.spawn(listener.accept_connections(bus, listener.listen(), gateway.serve_owner))
+    await bus.serve(gateway)

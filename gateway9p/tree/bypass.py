@@ -1,56 +1,71 @@
-"""The files through which the owner lets a call out of the sandbox."""
+"""The files through which the owner lets a tool call out of the sandbox: the policies, and the pending requests."""
 
 import asyncio
 import os
 
-from gateway9p.tree.nodes import RequestContext, request_id
+from gateway9p.tree import service
+from gateway9p.tree.common import new_request_id
+from gateway9p.tree.nodes import RequestContext
 from protocol.config import bypass, files
 from protocol.errors import OllieError
-from protocol.messages import SUPERVISOR
 from protocol.messages.agent import ListBypasses, ResolveBypass
 from protocol.messages.session import ReadPolicy, WritePolicy
-from protocol.messages.supervisor import ListActors
 from protocol.system import disk, paths
 from protocol.text import format_row, truncate_line
 
 
-async def _awake(at: RequestContext, session: str = "") -> list[str]:
-    """An agent that waits for an answer stays awake."""
-    return [actor.address for actor in await at.bus.ask(SUPERVISOR, ListActors(f"agent/{session}"))]
+async def read_pending(context: RequestContext) -> str:
+    """Return a row for each of a session's requests. An agent that waits for an approval stays awake."""
+    addresses = await service.list_awake(context, f"agent/{context.session}")
+    requests = [context.bus.ask(address, ListBypasses()) for address in addresses]
+    rows = []
+    for answer in await asyncio.gather(*requests, return_exceptions=True):
+        if isinstance(answer, list):
+            rows += [format_row(pending.id, pending.agent, pending.cwd, pending.command) for pending in answer]
+    return "".join(rows)
 
 
-async def pending(at: RequestContext) -> str:
-    asks = [at.bus.ask(address, ListBypasses()) for address in await _awake(at, at.session)]
-    lists = [found for found in await asyncio.gather(*asks, return_exceptions=True) if isinstance(found, list)]
-    return "".join(format_row(each.id, each.agent, each.cwd, each.command) for found in lists for each in found)
+async def resolve(context: RequestContext, argument: str, *, approved: bool) -> None:
+    """Approve or deny a request. Its id does not say whose it is, so every awake agent is asked."""
+    bypass_id, _, reason = argument.partition(" ")
+    decision = ResolveBypass(id=new_request_id(), bypass=bypass_id, approved=approved, reason=reason.strip())
+    requests = [context.bus.ask(address, decision) for address in await service.list_awake(context, "agent/")]
+    answers = await asyncio.gather(*requests, return_exceptions=True)
+    if True in answers:
+        return
+
+    for answer in answers:
+        if type(answer) is OllieError:  # Not a subclass: NotFound only means that some agent has just been removed.
+            raise answer
+    raise OllieError(f"invalid id: no request {truncate_line(bypass_id, 40)!r} waits; `o bypass` lists those that do")
 
 
-async def resolve(approved: bool, at: RequestContext, argument: str) -> None:
-    id, _, reason = argument.partition(" ")
-    request = ResolveBypass(request_id(), id, approved, reason.strip())
-    asks = [at.bus.ask(address, request) for address in await _awake(at)]
-    answers = await asyncio.gather(*asks, return_exceptions=True)
-    if True not in answers:
-        raise next(
-            (answer for answer in answers if type(answer) is OllieError),
-            OllieError(f"invalid id: no request {truncate_line(id, 40)!r} waits; `o bypass` lists those that do"),
-        )
+async def read_policy(context: RequestContext) -> str:
+    """Return the service's policy file, or nothing if there is none."""
+    if not os.path.exists(bypass.path()):
+        return ""
+    return files.decode_config(files.read_bytes(bypass.path()))
 
 
-async def policy(at: RequestContext) -> str:
-    return files.decode_config(files.read_bytes(bypass.path())) if os.path.exists(bypass.path()) else ""
-
-
-async def write_policy(at: RequestContext, text: str) -> None:
-    bypass.parse("the policy", files.decode_config(text.encode()))
+async def write_policy(context: RequestContext, text: str) -> None:
+    """Check the service's new policy, and save it exactly as it was written."""
+    _validate_policy(text)
     paths.make_private_dir(paths.config())
     disk.write_atomic(os.path.realpath(bypass.path()), text.encode())
 
 
-async def session_policy(at: RequestContext) -> str:
-    return await at.ask(ReadPolicy())
+async def read_session_policy(context: RequestContext) -> str:
+    """Return the session's own policy."""
+    return await context.ask(ReadPolicy())
 
 
-async def write_session_policy(at: RequestContext, text: str) -> None:
-    bypass.parse("the policy", text := files.decode_config(text.encode()))
-    await at.ask(WritePolicy(text))
+async def write_session_policy(context: RequestContext, text: str) -> None:
+    """Check the session's new policy, and give it to the session."""
+    await context.ask(WritePolicy(_validate_policy(text)))
+
+
+def _validate_policy(text: str) -> str:
+    """Return a policy as it would be read from a configuration file, or raise if it is not valid."""
+    normalized = files.decode_config(text.encode())
+    bypass.parse("the policy", normalized)
+    return normalized

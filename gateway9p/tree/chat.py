@@ -1,4 +1,7 @@
-"""An agent's conversation as streams. Each reader pulls pages at its own pace."""
+"""The files that show an agent's conversation: `chat`, `chat.raw`, `log`, `log.raw` and `block`.
+
+Each reader fetches pages from the agent at its own pace, so a slow one holds up neither the agent nor other readers.
+"""
 
 import re
 from collections.abc import AsyncIterator
@@ -7,92 +10,156 @@ import msgspec
 
 from gateway9p.tree.nodes import Chunks, RequestContext
 from protocol import blocks, keyvalue
+from protocol.blocks import Block
 from protocol.errors import NotFound, OllieError
-from protocol.messages.agent import ChatPage, ReadChat, ReadLog
+from protocol.messages.agent import ChatPage, ReadBlock, ReadChat, ReadLog
 from protocol.text import strip_ansi
 from protocol.wire import EnvelopeKind
 
-_json_lines = msgspec.json.Encoder().encode_lines
+# While a block is arriving, the agent holds each page back for a moment, to gather several deltas into it.
+_TEXT_HOLD_SECONDS = 0.01
+_RAW_HOLD_SECONDS = 0.05
+_RAW_CHARACTERS_PER_SECOND = 200_000
+"""Each partial block in `chat.raw` repeats all its text so far, so the hold grows with the text, at this rate."""
+
+_encode_json_lines = msgspec.json.Encoder().encode_lines
 
 
-async def _pages(at: RequestContext, request: ReadChat) -> AsyncIterator[ChatPage]:
-    """Until the agent is removed. A reader that only waits lets the agent sleep."""
+class _ChatTextRenderer:
+    """Renders pages as plain text. It shows a reply as it arrives, and does not repeat it when it is finished."""
+
+    def __init__(self) -> None:
+        self._partial_id = ""
+        """The id of the block that is partly shown."""
+        self._partial_pieces: list[str] = []
+
+    def render(self, page: ChatPage) -> str:
+        """Return the text that a page adds."""
+        parts = [self._render_finished(block) for block in page.blocks]
+        parts += [self._render_delta(delta.block) for delta in page.deltas if delta.block.role == "assistant"]
+        return "".join(parts)
+
+    def _render_finished(self, block: Block) -> str:
+        if block.id == self._partial_id:
+            shown = "".join(self._partial_pieces)
+            if block.content.startswith(shown):
+                self._end_partial()
+                return strip_ansi(block.content[len(shown) :]) + blocks.separator(block.content)
+
+        text = blocks.render(block)
+        return self._end_partial() + text if text else ""
+
+    def _render_delta(self, block: Block) -> str:
+        gap = ""
+        if block.id != self._partial_id:  # Any partial text before it was of an attempt that failed.
+            gap = self._end_partial()
+            self._partial_id = block.id
+        self._partial_pieces.append(block.content)
+        return gap + strip_ansi(block.content)
+
+    def _end_partial(self) -> str:
+        """Forget the partly shown block. Return the blank line that sets other text apart from it, if there was one."""
+        gap = "\n\n" if self._partial_pieces else ""
+        self._partial_id = ""
+        self._partial_pieces = []
+        return gap
+
+
+async def follow_text(context: RequestContext, start: str, _: int) -> Chunks:
+    """Yield the conversation as plain text, and then more as it arrives."""
+    request = _parse_start(start)
+    renderer = _ChatTextRenderer()
+    async for page in _follow_pages(context, request):
+        request.hold = _TEXT_HOLD_SECONDS if page.deltas else 0
+        yield renderer.render(page).encode()
+
+
+def follow_raw(context: RequestContext, start: str, _: int) -> Chunks:
+    """Return the conversation as a stream of JSON lines."""
+    return follow_blocks(context, _parse_start(start))
+
+
+async def follow_blocks(context: RequestContext, request: ReadChat) -> Chunks:
+    """Yield finished and partial blocks as JSON lines. If `request` names a prompt, end with its turn's outcome."""
+    partial_texts: dict[str, str] = {}
+    async for page in _follow_pages(context, request):
+        if page.blocks:  # Forget the blocks that are finished now.
+            partial_texts = {block_id: text for block_id, text in partial_texts.items() if block_id in request.seen}
+
+        partial_blocks = []
+        for delta in page.deltas:
+            block = delta.block
+            if not delta.whole:
+                block.content = partial_texts.get(block.id, "") + block.content
+            partial_texts[block.id] = block.content
+            partial_blocks.append(block)
+
+        request.hold = 0
+        if partial_blocks:
+            length = sum(len(block.content) for block in partial_blocks)
+            request.hold = _RAW_HOLD_SECONDS + length / _RAW_CHARACTERS_PER_SECOND
+
+        if page.outcome:
+            yield _encode_json_lines([*page.blocks, *partial_blocks, page.outcome])
+            return
+        yield _encode_json_lines([*page.blocks, *partial_blocks])
+
+
+async def read_finished_blocks(context: RequestContext, *_: object) -> Chunks:
+    """Yield every finished block as a JSON line, and do not wait for more."""
+    cursor = 0
     while True:
+        page = await context.ask(ReadChat(cursor))
+        yield _encode_json_lines(page.blocks)
+        if not page.more:
+            return
+        cursor = page.cursor
+
+
+async def read_block(context: RequestContext, block_id: str) -> str:
+    """Return one block as a JSON line."""
+    block = await context.ask(ReadBlock(block_id.strip()))
+    return msgspec.json.encode(block).decode() + "\n"
+
+
+async def read_log(context: RequestContext) -> str:
+    """Return the end of the conversation as plain text."""
+    text, _ = await read_versioned_log(context)
+    return text
+
+
+async def read_versioned_log(context: RequestContext) -> tuple[str, int]:
+    """Return the text of `log`, and a number that changes with it."""
+    return await context.ask(ReadLog())
+
+
+def _parse_start(text: str) -> ReadChat:
+    """Return the first request of a reader that wrote `since=ID`, `last=N` or nothing."""
+    pairs = keyvalue.parse(text, ["since", "last"])
+    if "last" not in pairs:
+        return ReadChat(since=pairs.get("since", ""))
+    if "since" in pairs or not re.fullmatch(r"[0-9]{1,9}", pairs["last"]):
+        raise OllieError("invalid request: write last=NUMBER or since=ID, and not both")
+    return ReadChat(last=int(pairs["last"]))
+
+
+async def _follow_pages(context: RequestContext, request: ReadChat) -> AsyncIterator[ChatPage]:
+    """Yield pages until the agent is removed. `request` is advanced in place, and the caller may set its `hold`."""
+    while True:
+        # A reader that only waits lets the agent sleep.
+        kind = EnvelopeKind.WATCH if request.wait else EnvelopeKind.ASK
         try:
-            page = await at.bus.ask(at.address, request, EnvelopeKind.WATCH if request.wait else EnvelopeKind.ASK)
+            page = await context.bus.ask(context.address, request, kind)
         except NotFound:
-            if request.since or request.prompt:
+            if request.since or request.prompt:  # The reader asked for a block or a turn, and cannot have it.
                 raise
             return
-        request.cursor, request.since, request.last, request.wait = page.cursor, "", None, True
-        request.seen |= {piece.block.id: piece.seen for piece in page.deltas}
+
+        request.cursor = page.cursor
+        request.since = ""
+        request.last = None
+        request.wait = True
+        request.seen |= {delta.block.id: delta.seen for delta in page.deltas}
         for block in page.blocks:
             request.seen.pop(block.id, None)
         yield page
-
-
-async def text(at: RequestContext, written: str, _: int) -> Chunks:
-    request = _start(written)
-    arriving, shown = "", list[str]()
-    async for page in _pages(at, request):
-        out = []
-        for block in page.blocks:
-            if block.id == arriving and block.content.startswith(start := "".join(shown)):
-                out.append(strip_ansi(block.content[len(start) :]) + blocks.separator(block.content))
-            elif rendered := blocks.render(block):
-                out.append("\n\n" * bool(shown) + rendered)
-            else:
-                continue
-            arriving, shown = "", []
-        for block in (piece.block for piece in page.deltas if piece.block.role == "assistant"):
-            if block.id != arriving:  # Any text before it was of an attempt that failed.
-                out.append("\n\n" * bool(shown))
-                arriving, shown = block.id, []
-            shown.append(block.content)
-            out.append(strip_ansi(block.content))
-        request.hold = 0.01 if page.deltas else 0
-        yield "".join(out).encode()
-
-
-def raw(at: RequestContext, written: str, _: int) -> Chunks:
-    return lines(at, _start(written))
-
-
-async def lines(at: RequestContext, request: ReadChat) -> Chunks:
-    so_far: dict[str, str] = {}
-    async for page in _pages(at, request):
-        if page.blocks:
-            so_far = {id: content for id, content in so_far.items() if id in request.seen}
-        for piece in page.deltas:
-            block = piece.block
-            so_far[block.id] = block.content = ("" if piece.whole else so_far.get(block.id, "")) + block.content
-        arriving = [piece.block for piece in page.deltas]
-        # Each partial repeats all the text so far, so the longer it gets, the rarer they must be.
-        request.hold = 0.05 + sum(len(block.content) for block in arriving) / 200_000 if arriving else 0
-        yield _json_lines([*page.blocks, *arriving, *([page.outcome] if page.outcome else [])])
-        if page.outcome:
-            return
-
-
-async def finished(at: RequestContext, *_: object) -> Chunks:
-    page = ChatPage([], 0, more=True)
-    while page.more:
-        page = await at.ask(ReadChat(page.cursor))
-        yield _json_lines(page.blocks)
-
-
-async def log_and_version(at: RequestContext) -> tuple[str, int]:
-    return await at.ask(ReadLog())
-
-
-async def log(at: RequestContext) -> str:
-    return (await log_and_version(at))[0]
-
-
-def _start(written: str) -> ReadChat:
-    given = keyvalue.parse(written, ["since", "last"])
-    if "last" not in given:
-        return ReadChat(since=given.get("since", ""))
-    if "since" in given or not re.fullmatch(r"[0-9]{1,9}", given["last"]):
-        raise OllieError("invalid request: write last=NUMBER or since=ID, and not both")
-    return ReadChat(last=int(given["last"]))

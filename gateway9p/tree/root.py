@@ -1,231 +1,216 @@
-"""The file tree. A new file is one more entry here, and `help` follows."""
+"""The whole file tree, as one table. A new file is one more entry here, and `help` is made from the entries.
 
-from collections.abc import Iterator
-from functools import partial
-
-from gateway9p.tree import agent, bypass, chat, procs, service, session
-from gateway9p.tree.nodes import (
-    SMALL,
-    Collection,
-    Ctl,
-    Directory,
-    Node,
-    Plain,
-    Rdwr,
-    Read,
-    RequestContext,
-    Stream,
-    Tools,
-    Verb,
-    Write,
-)
-from protocol import __version__
-from protocol.text import MAX_PROMPT_BYTES
-
-# Writes `help` from the tree's declaration.
-
-
-KINDS = """\
-read     gives the whole value and never blocks
-doc      also takes a write, which has its effect when the file is closed
-rdwr     write a request, then read the answer from the same fid
-ctl      each written line is a command, run as it arrives; read the answers from the same fid
-stream   a read waits for more
+The table reads from the leaves up: a process, an agent, a session, and then the root.
 """
 
+from functools import partial
 
-def manual(root: Directory) -> str:
-    rows = [row for child in root.children for row in _rows(child, "")]
-    width = max(len(name) for name, _, _ in rows)
-    return KINDS + "\n" + "".join(f"{name:{width}}  {kind:6}  {help}".rstrip() + "\n" for name, kind, help in rows)
+from gateway9p.tree import agent, bypass, chat, models, new_agent, peers, procs, prompts, service, session
+from gateway9p.tree.help import render_help
+from gateway9p.tree.nodes import (
+    Collection,
+    CtlFile,
+    CtlVerb,
+    Directory,
+    Node,
+    PlainFile,
+    RdwrFile,
+    ReadHandler,
+    RequestContext,
+    StreamFile,
+    ToolAccess,
+    WriteHandler,
+)
+from protocol.text import MAX_PROMPT_BYTES
 
-
-def _rows(declared: Node, indent: str) -> Iterator[tuple[str, str, str]]:
-    node, name = declared.shape if isinstance(declared, Collection) else declared, indent + declared.name
-    match node:
-        case Directory():
-            yield name + "/", "", declared.help
-            for child in node.children:
-                yield from _rows(child, indent + "  ")
-        case Ctl():
-            yield name, "ctl", declared.help
-            for verb in node.verbs:
-                yield f"{indent}  {verb.usage}", "", verb.help
-        case Plain():
-            yield name, "doc" if node.write else "read", declared.help
-        case Rdwr():
-            yield name, "rdwr", declared.help
-        case Stream():
-            yield name, "read" if node.seekable else "stream", declared.help
-
-
-async def _version(at: RequestContext) -> str:
-    return __version__ + "\n"
+_MAX_TURN_BYTES = MAX_PROMPT_BYTES + (24 << 20)
+"""A prompt, and room for the images and the environment in its options."""
+_MAX_ENVIRONMENT_BYTES = 4 << 20
 
 
-async def _help(at: RequestContext) -> str:
-    return manual(ROOT)
+async def _read_help(context: RequestContext) -> str:
+    return render_help(ROOT)
 
 
-async def _id(at: RequestContext) -> str:
-    return at.member + "\n"
+def _common_files(name_of: ReadHandler, rename: WriteHandler, plan_access: ToolAccess) -> tuple[Node, ...]:
+    """Return the files that sessions and agents both have."""
 
+    async def read_id(context: RequestContext) -> str:
+        return context.member + "\n"
 
-def _identity(called: Read, rename: Write, plan: Tools) -> tuple[Node, ...]:
-    async def name(at: RequestContext) -> str:
-        return await called(at) + "\n"
+    async def read_name(context: RequestContext) -> str:
+        return await name_of(context) + "\n"
+
+    async def write_name(context: RequestContext, text: str) -> None:
+        await rename(context, text.strip())
 
     return (
-        Plain("id", "never changes", _id),
-        Plain("name", "write to rename", name, lambda at, text: rename(at, text.strip())),
-        Plain("plan", "free text that outlasts compaction", session.plan, session.write_plan, stored=True, tools=plan),
+        PlainFile("id", "never changes", read_id),
+        PlainFile("name", "write to rename", read_name, write_name),
+        PlainFile(
+            "plan",
+            "free text that outlasts compaction",
+            read=session.read_plan,
+            write=session.write_plan,
+            verbatim=True,
+            tools=plan_access,
+        ),
     )
 
 
 # fmt: off
-AGENT_CTL = Ctl("ctl", "a verb with no argument answers the present value", (
-    Verb("stop [ID]", "end the running turn and its tools, or only the prompt with this id", agent.stop),
-    Verb("kill", "end the agent and delete it", agent.kill),
-    Verb("clear", "empty the model's context; the transcript stays", agent.clear),
-    Verb("compact", "replace the older context with a summary", agent.compact),
-    Verb("undo [rest]", "take back the last turn and its changes to files; `rest` passes over conflicts",
-         partial(agent.rewind, "undo")),
-    Verb("redo [rest]", "bring back the turn that was last undone", partial(agent.rewind, "redo")),
-    Verb("diff", "what the last turn changed in the files", agent.diff),
-    Verb("inject TEXT", "tell the model something in the middle of its turn", agent.inject),
-    Verb("agent [PROFILE]", "the profile", agent.setting("agent")),
-    Verb("backend [NAME]", "the backend", agent.setting("backend")),
-    Verb("model [NAME]", "the model", agent.setting("model")),
-    Verb("models", "the models that its backend offers", agent.models),
-    Verb("cwd [DIR]", "where its tools run", agent.setting("cwd")),
-    Verb("name [NAME]", "its name", agent.name),
-    Verb("tools", "the tools that it can call", agent.tools),
-    Verb("tool_load NAME...", "add tools", agent.load_tools),
-    Verb("tool_unload NAME...", "take tools away", agent.unload_tools),
-    Verb("systemprompt [TEXT]", "the system prompt", agent.system_prompt),
-    Verb("peeradd AGENT", "link it and another agent of the session, both ways", partial(agent.link, True)),
-    Verb("peerdel AGENT", "end a link", partial(agent.link, False)),
-    Verb("peers", "the agents that it is linked to", agent.names),
-))
-_submit = partial(agent.submit, AGENT_CTL)
-
 PROC = Directory("ID", "", (
-    Stream("out", "its output, of which the last MiB is kept; ends when it does", procs.output),
-    Plain("wait", "blocks until it ends, then gives the exit code", procs.wait),
-    Plain("stat", "key=value: id, status, exit, started, cmd", procs.stat),
-    Ctl("ctl", "", (
-        Verb("term", "send SIGTERM", lambda at, _: procs.send(at, "TERM")),
-        Verb("kill", "send SIGKILL", lambda at, _: procs.send(at, "KILL")),
-        Verb("signal N", "send a signal, by number or name", procs.send),
-        Verb("dismiss", "end it and forget it, with no prompt to the agent", procs.dismiss),
-    ), tools=Tools.OWN),
+    StreamFile("out", "its output, of which the last MiB is kept; ends when it does", procs.follow_output),
+    PlainFile("wait", "blocks until it ends, then gives the exit code", procs.wait_for_exit),
+    PlainFile("stat", "key=value: id, status, exit, started, cmd", procs.read_stat),
+    CtlFile("ctl", "", (
+        CtlVerb("term", "send SIGTERM", lambda context, _: procs.send_signal(context, "TERM")),
+        CtlVerb("kill", "send SIGKILL", lambda context, _: procs.send_signal(context, "KILL")),
+        CtlVerb("signal N", "send a signal, by number or name", procs.send_signal),
+        CtlVerb("dismiss", "end it and forget it, with no prompt to the agent", procs.dismiss),
+    ), tools=ToolAccess.WRITE_OWN),
 ))
+
+AGENT_CTL = CtlFile("ctl", "a verb with no argument answers the present value", (
+    CtlVerb("stop [ID]", "end the running turn and its tools, or only the prompt with this id", agent.stop),
+    CtlVerb("kill", "end the agent and delete it", agent.kill),
+    CtlVerb("clear", "empty the model's context; the transcript stays", agent.clear),
+    CtlVerb("compact", "replace the older context with a summary", agent.compact),
+    CtlVerb("undo [rest]", "take back the last turn and its changes to files; `rest` passes over conflicts",
+            partial(agent.undo_or_redo, "undo")),
+    CtlVerb("redo [rest]", "bring back the turn that was last undone", partial(agent.undo_or_redo, "redo")),
+    CtlVerb("diff", "what the last turn changed in the files", agent.diff),
+    CtlVerb("inject TEXT", "tell the model something in the middle of its turn", prompts.inject),
+    CtlVerb("agent [PROFILE]", "the profile", partial(agent.get_or_set_setting, "agent")),
+    CtlVerb("backend [NAME]", "the backend", partial(agent.get_or_set_setting, "backend")),
+    CtlVerb("model [NAME]", "the model", partial(agent.get_or_set_setting, "model")),
+    CtlVerb("models", "the models that its backend offers", agent.list_models),
+    CtlVerb("cwd [DIR]", "where its tools run", partial(agent.get_or_set_setting, "cwd")),
+    CtlVerb("name [NAME]", "its name", agent.get_or_set_name),
+    CtlVerb("tools", "the tools that it can call", agent.list_tools),
+    CtlVerb("tool_load NAME...", "add tools", agent.load_tools),
+    CtlVerb("tool_unload NAME...", "take tools away", agent.unload_tools),
+    CtlVerb("systemprompt [TEXT]", "the system prompt", agent.get_or_set_system_prompt),
+    CtlVerb("peeradd AGENT", "link it and another agent of the session, both ways", peers.add),
+    CtlVerb("peerdel AGENT", "end a link", peers.remove),
+    CtlVerb("peers", "the agents that it is linked to", peers.list_names),
+))
+_submit_prompt = partial(prompts.submit, AGENT_CTL)
 
 AGENT = Directory("AGENT", "", (
-    *_identity(agent.called, agent.rename, Tools.OWN),
-    Plain("state", "idle, thinking, calling or paused", agent.state),
-    Plain("cfg", "key=value settings; write some to change them", agent.settings, agent.configure),
-    Plain("stats", "key=value: tokens, cost, context size", agent.stats),
-    Rdwr("prompt", "queue a prompt; a read waits for its reply. /VERB is a ctl line, //VERB is not",
-         _submit, MAX_PROMPT_BYTES),
-    Rdwr("turn", "a JSON line {id, env, yolo, bypass, stream, steer, images}, then a literal prompt; streams it",
-         agent.turn, MAX_PROMPT_BYTES + 24 * SMALL),
-    Plain("fifo", "a write queues a prompt; a read takes the oldest waiting one back",
-          agent.withdraw, _submit, MAX_PROMPT_BYTES, tools=Tools.NOTHING),
-    Plain("queue", "the waiting prompts: id, steers, sender, start of the text", agent.waiting, tools=Tools.NOTHING),
+    *_common_files(agent.name_of, agent.rename, plan_access=ToolAccess.WRITE_OWN),
+    PlainFile("state", "idle, thinking, calling or paused", agent.read_state),
+    PlainFile("cfg", "key=value settings; write some to change them", agent.read_settings, agent.write_settings),
+    PlainFile("stats", "key=value: tokens, cost, context size", agent.read_stats),
+    RdwrFile("prompt", "queue a prompt; a read waits for its reply. /VERB is a ctl line, //VERB is not",
+             _submit_prompt, max_bytes=MAX_PROMPT_BYTES),
+    RdwrFile("turn", "a JSON line {id, env, yolo, bypass, stream, steer, images}, then a literal prompt; streams it",
+             prompts.submit_turn, max_bytes=_MAX_TURN_BYTES),
+    PlainFile("fifo", "a write queues a prompt; a read takes the oldest waiting one back",
+              prompts.withdraw_oldest, _submit_prompt, max_bytes=MAX_PROMPT_BYTES, tools=ToolAccess.NONE),
+    PlainFile("queue", "the waiting prompts: id, steers, sender, start of the text",
+              prompts.read_queue, tools=ToolAccess.NONE),
     AGENT_CTL,
-    Stream("chat", "rendered text: the history, then text as it arrives", chat.text, writable=True,
-           tools=Tools.WRITE),
-    Stream("chat.raw", "blocks as JSON lines, partial ones too; write since=ID or last=N first to skip ahead",
-           chat.raw, writable=True, tools=Tools.WRITE),
-    Plain("log", "the last 64 KiB of rendered text", chat.log, version=chat.log_and_version),
-    Stream("log.raw", "every finished block as a JSON line", chat.finished, seekable=True),
-    Rdwr("block", "a block's id; answers its JSON", agent.block, tools=Tools.WRITE),
-    Rdwr("skills", "name, description, with its project's; write a name for that skill's instructions",
-         agent.load, read=agent.here, tools=Tools.WRITE),
+    StreamFile("chat", "rendered text: the history, then text as it arrives",
+               chat.follow_text, writable=True, tools=ToolAccess.WRITE),
+    StreamFile("chat.raw", "blocks as JSON lines, partial ones too; write since=ID or last=N first to skip ahead",
+               chat.follow_raw, writable=True, tools=ToolAccess.WRITE),
+    PlainFile("log", "the last 64 KiB of rendered text", chat.read_log, read_versioned=chat.read_versioned_log),
+    StreamFile("log.raw", "every finished block as a JSON line", chat.read_finished_blocks, seekable=True),
+    RdwrFile("block", "a block's id; answers its JSON", chat.read_block, tools=ToolAccess.WRITE),
+    RdwrFile("skills", "name, description, with its project's; write a name for that skill's instructions",
+             agent.load_skill, read=agent.read_skills, tools=ToolAccess.WRITE),
     Directory("peer", "the agents that it can message", (
         Collection("NAME", "write only: a message, which starts a turn there",
-             Rdwr("NAME", "", agent.tell, write_only=True, tools=Tools.OWN),
-             agent.members_peers, agent.find_peers, agent.called_peers),
+                   RdwrFile("NAME", "", peers.send_message, write_only=True, tools=ToolAccess.WRITE_OWN),
+                   list_members=peers.list_members, find=peers.find, name_of=peers.name_of),
     )),
     Directory("proc", "its background processes", (
-        Collection("ID", "", PROC, procs.members, procs.find, procs.called, remove=procs.dismiss),
+        Collection("ID", "", PROC,
+                   list_members=procs.list_members, find=procs.find, name_of=procs.name_of, remove=procs.dismiss),
     )),
 ))
 
 SESSION = Directory("SESSION", "", (
-    *_identity(session.called, session.rename, Tools.WRITE),
-    Plain("env", "key=value: what its tools get; write NAME=value, or NAME= to remove",
-          session.environment, session.change_environment, tools=Tools.NOTHING),
-    Plain("bypass", "its own bypass policy, which adds to the service's", bypass.session_policy,
-          bypass.write_session_policy, stored=True),
-    Ctl("ctl", "", (
-        Verb("kill", "end the session and delete it", session.kill),
-        Verb("save", "return when everything is on disk", session.save),
-        Verb("invalidate", "reconnect its agents to their backends", session.invalidate),
-        Verb("pause", "hold its agents before their next step", session.pause),
-        Verb("resume", "let them go on", session.resume),
-        Verb("stop", "end its goal, its workflow and its agents' running turns", session.stop),
-        Verb("workflow [NAME [KEY=VALUE...]]", "the workflow that its goals start, with options", session.workflow),
+    *_common_files(session.name_of, session.rename, plan_access=ToolAccess.WRITE),
+    PlainFile("env", "key=value: what its tools get; write NAME=value, or NAME= to remove",
+              session.read_environment, session.write_environment, tools=ToolAccess.NONE),
+    PlainFile("bypass", "its own bypass policy, which adds to the service's",
+              bypass.read_session_policy, bypass.write_session_policy, verbatim=True),
+    CtlFile("ctl", "", (
+        CtlVerb("kill", "end the session and delete it", session.kill),
+        CtlVerb("save", "return when everything is on disk", session.save),
+        CtlVerb("invalidate", "reconnect its agents to their backends", session.invalidate),
+        CtlVerb("pause", "hold its agents before their next step", session.pause),
+        CtlVerb("resume", "let them go on", session.resume),
+        CtlVerb("stop", "end its goal, its workflow and its agents' running turns", session.stop),
+        CtlVerb("workflow [NAME [KEY=VALUE...]]", "the workflow that its goals start, with options",
+                session.get_or_set_workflow),
     )),
-    Rdwr("caller", "a JSON object of variables, to stand in for the service's environment", session.hand_over,
-         4 * SMALL, tools=Tools.NOTHING),
-    Plain("goal", "write one to start the workflow on it", session.goal, session.set_goal),
-    Plain("goalstatus", "running, complete, blocked or error; the last two may give a reason", session.status,
-          session.set_status, tools=Tools.WRITE),
-    Plain("goalwait", "blocks while the goal is running, then gives its status", partial(session.status, wait=True)),
+    RdwrFile("caller", "a JSON object of variables, to stand in for the service's environment",
+             session.set_caller_environment, max_bytes=_MAX_ENVIRONMENT_BYTES, tools=ToolAccess.NONE),
+    PlainFile("goal", "write one to start the workflow on it", session.read_goal, session.write_goal),
+    PlainFile("goalstatus", "running, complete, blocked or error; the last two may give a reason",
+              session.read_goal_status, session.write_goal_status, tools=ToolAccess.WRITE),
+    PlainFile("goalwait", "blocks while the goal is running, then gives its status",
+              partial(session.read_goal_status, wait=True)),
     Directory("agent", "", (
-        Rdwr("new", "name= id= fork=AGENT and the keys of cfg, all optional; answers the id. With prompt= (and"
-             " inherit=) it runs a sub-agent, answers its reply and removes it", agent.new_agent, MAX_PROMPT_BYTES,
-             tools=Tools.WRITE),
-        Plain("idx", "session id, id, name, parent, depth, state", agent.index),
+        RdwrFile("new", "name= id= fork=AGENT and the keys of cfg, all optional; answers the id. With prompt= (and"
+                 " inherit=) it runs a sub-agent, answers its reply and removes it",
+                 new_agent.create, max_bytes=MAX_PROMPT_BYTES, tools=ToolAccess.WRITE),
+        PlainFile("idx", "session id, id, name, parent, depth, state", agent.read_index),
         Collection("AGENT", "by name or id; remove it to kill it", AGENT,
-             agent.members, agent.find, agent.called, agent.rename, agent.kill),
+                   list_members=agent.list_members, find=agent.find, name_of=agent.name_of,
+                   rename=agent.rename, remove=agent.kill),
     )),
 ))
 
 ROOT = Directory("/", "", (
-    Plain("version", "the running service's", _version),
-    Plain("help", "this text", _help),
-    Plain("backends", "name, api, url, model; the default is first", service.backends, tools=Tools.NOTHING),
-    Plain("models", "name, backend, context window", service.models, tools=Tools.NOTHING),
-    Plain("agents", "profiles: name, description", service.agents),
-    Plain("tools", "name, description", service.tools),
-    Plain("skills", "name, description", agent.everywhere),
-    Plain("workflows", "name, description", session.workflows),
-    Plain("actors", "role, id, pid, restarts, an agent's session", service.actors, tools=Tools.NOTHING),
-    Plain("errors", "time, path, cause: the last writes that failed as they were closed",
-          service.failures, tools=Tools.NOTHING),
-    Ctl("ctl", "", (
-        Verb("invalidate", "reload configuration and model lists", service.invalidate),
-        Verb("kill [idle]", "stop the service; with `idle`, only if no agent is at work", service.kill),
+    PlainFile("version", "the running service's", service.read_version),
+    PlainFile("help", "this text", _read_help),
+    PlainFile("backends", "name, api, url, model; the default is first", models.read_backends, tools=ToolAccess.NONE),
+    PlainFile("models", "name, backend, context window", models.read_models, tools=ToolAccess.NONE),
+    PlainFile("agents", "profiles: name, description", service.read_profiles),
+    PlainFile("tools", "name, description", service.read_tools),
+    PlainFile("skills", "name, description", service.read_skills),
+    PlainFile("workflows", "name, description", service.read_workflows),
+    PlainFile("actors", "role, id, pid, restarts, an agent's session", service.read_actors, tools=ToolAccess.NONE),
+    PlainFile("errors", "time, path, cause: the last writes that failed as they were closed",
+              service.read_failed_writes, tools=ToolAccess.NONE),
+    CtlFile("ctl", "", (
+        CtlVerb("invalidate", "reload configuration and model lists", service.invalidate),
+        CtlVerb("kill [idle]", "stop the service; with `idle`, only if no agent is at work", service.kill),
     )),
-    Stream("event", "topic, payload; write filters first: * is one segment, > the rest",
-           service.events, service.next_event, writable=True, tools=Tools.NOTHING),
-    Rdwr("generate", "a prompt, or backend= model= prompt=; answers with no tools", service.generate, MAX_PROMPT_BYTES,
-         tools=Tools.NOTHING),
-    Rdwr("complete", "JSON {prefix, suffix, path}; answers the text between", service.complete, MAX_PROMPT_BYTES,
-         tools=Tools.NOTHING),
-    Rdwr("route", "a task; answers backend=B model=M", service.route, tools=Tools.NOTHING),
-    Rdwr("metrics", "key=value totals; write by=day|model|session since=DATE for a table", service.metrics,
-         read=service.metrics, tools=Tools.NOTHING),
+    StreamFile("event", "topic, payload; write filters first: * is one segment, > the rest",
+               service.follow_events, position=service.get_event_cursor, writable=True, tools=ToolAccess.NONE),
+    RdwrFile("generate", "a prompt, or backend= model= prompt=; answers with no tools",
+             models.generate, max_bytes=MAX_PROMPT_BYTES, tools=ToolAccess.NONE),
+    RdwrFile("complete", "JSON {prefix, suffix, path}; answers the text between",
+             models.complete, max_bytes=MAX_PROMPT_BYTES, tools=ToolAccess.NONE),
+    RdwrFile("route", "a task; answers backend=B model=M", models.route, tools=ToolAccess.NONE),
+    RdwrFile("metrics", "key=value totals; write by=day|model|session since=DATE for a table",
+             models.read_metrics, read=models.read_metrics, tools=ToolAccess.NONE),
     Directory("bypass", "requests to run a call outside the sandbox", (
-        Plain("policy", "YAML: `allow:` and `deny:` lists of glob patterns", bypass.policy, bypass.write_policy,
-              stored=True),
-        Ctl("resolve", "the first answer wins", (
-            Verb("approve ID", "let that call run, once", partial(bypass.resolve, True)),
-            Verb("deny ID [REASON]", "refuse it; the model is told the reason", partial(bypass.resolve, False)),
+        PlainFile("policy", "YAML: `allow:` and `deny:` lists of glob patterns",
+                  bypass.read_policy, bypass.write_policy, verbatim=True),
+        CtlFile("resolve", "the first answer wins", (
+            CtlVerb("approve ID", "let that call run, once", partial(bypass.resolve, approved=True)),
+            CtlVerb("deny ID [REASON]", "refuse it; the model is told the reason",
+                    partial(bypass.resolve, approved=False)),
         )),
         Directory("pending", "", (
-            Collection("SESSION", "id, agent id, cwd, command", Plain("SESSION", "", bypass.pending),
-                 session.members, session.find, session.called),
+            Collection("SESSION", "id, agent id, cwd, command", PlainFile("SESSION", "", bypass.read_pending),
+                       list_members=session.list_members, find=session.find, name_of=session.name_of),
         )),
-    ), tools=Tools.NOTHING),
+    ), tools=ToolAccess.NONE),
     Directory("session", "", (
-        Rdwr("new", "name= cwd= yolo= remote=HOST[:DIR] ephemeral= id=, all optional; answers the id", session.new),
-        Plain("idx", "id, name, paused, connected, remote, cwd, last use, first prompt, ephemeral", session.index),
+        RdwrFile("new", "name= cwd= yolo= remote=HOST[:DIR] ephemeral= id=, all optional; answers the id",
+                 session.create),
+        PlainFile("idx", "id, name, paused, connected, remote, cwd, last use, first prompt, ephemeral",
+                  session.read_index),
         Collection("SESSION", "by name or id; remove it to kill it", SESSION,
-             session.members, session.find, session.called, session.rename, session.kill),
+                   list_members=session.list_members, find=session.find, name_of=session.name_of,
+                   rename=session.rename, remove=session.kill),
     )),
 ))
 # fmt: on

@@ -1,203 +1,249 @@
-"""The files of `session/` and of each session."""
+"""The files of the `session/` directory, and each session's environment, goal and ctl verbs."""
 
 import contextlib
-import os
 import re
 import uuid
 from dataclasses import replace
 
 import msgspec
 
-from gateway9p.tree.nodes import RequestContext, request_id
+from gateway9p.tree import service
+from gateway9p.tree.common import new_request_id
+from gateway9p.tree.nodes import FILE_NOT_FOUND, Members, RequestContext
 from protocol import keyvalue
-from protocol.config import files
-from protocol.errors import ConfigError, NotFound, OllieError
-from protocol.messages import CATALOG, SUPERVISOR, host_address, session
+from protocol.errors import NotFound, OllieError
+from protocol.messages import CATALOG, host_address
 from protocol.messages.agent import ReadPlan, WritePlan
 from protocol.messages.remote import SSH_VARIABLES, Connect, IsConnected
 from protocol.messages.session import (
     Broadcast,
     ChangeEnvironment,
+    ChooseWorkflow,
     FindSession,
     KillSession,
     ListSessions,
     NewSession,
     Pause,
     ReadEnvironment,
+    ReadGoal,
     RenameSession,
     SessionInfo,
     SetCallerEnvironment,
+    SetGoal,
+    SetGoalStatus,
+    StopWork,
 )
-from protocol.messages.supervisor import ListActors
 from protocol.messages.toolhost import ResolveCwd
 from protocol.text import format_row, truncate_line
 
-_REMOTE = re.compile(r"((?:\w[\w.+@-]{0,99}@)?(?:\w[\w.+-]{0,252}|\[[0-9A-Fa-f:.]{2,45}\]))(?::(.*))?")
-
-
-async def new(at: RequestContext, request: str) -> str:
-    given = keyvalue.parse(request, ("name", "cwd", "yolo", "remote", "ephemeral", "id", *SSH_VARIABLES))
-    remote, directory = _host_and_directory(given.get("remote", ""))
-    card = SessionInfo(
-        id=given.get("id") or str(uuid.uuid4()),
-        name=given.get("name", ""),
-        remote=remote,
-        yolo=keyvalue.parse_bool("yolo", given.get("yolo", "")),
-        ephemeral=keyvalue.parse_bool("ephemeral", given.get("ephemeral", "")),
+_NEW_SESSION_KEYS = ("name", "cwd", "yolo", "remote", "ephemeral", "id", *SSH_VARIABLES)
+_REMOTE = re.compile(
+    r"""
+    (?P<host>
+        (?:\w[\w.+@-]{0,99}@)?                          # the user
+        (?:\w[\w.+-]{0,252}|\[[0-9A-Fa-f:.]{2,45}\])    # a name, or an IPv6 address in brackets
     )
-    if remote:
-        await at.bus.ask(host_address(remote), Connect({n: given[n] for n in SSH_VARIABLES if n in given}))
-        try:
-            card.cwd = await at.bus.ask(host_address(remote), ResolveCwd(directory or given.get("cwd") or at.cwd))
-        except OllieError as error:
-            raise OllieError(f"on {remote}: {error}, as in {remote}:DIR") from None
+    (?::(?P<directory>.*))?
+    """,
+    re.VERBOSE,
+)
+_VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+
+async def create(context: RequestContext, text: str) -> str:
+    """Create a session, and return its id. A remote session's host is connected first, to check its directory."""
+    pairs = keyvalue.parse(text, _NEW_SESSION_KEYS)
+    host, directory = _parse_remote(pairs.get("remote", ""))
+    info = SessionInfo(
+        id=pairs.get("id") or str(uuid.uuid4()),
+        name=pairs.get("name", ""),
+        remote=host,
+        yolo=keyvalue.parse_bool("yolo", pairs.get("yolo", "")),
+        ephemeral=keyvalue.parse_bool("ephemeral", pairs.get("ephemeral", "")),
+    )
+
+    if host:
+        ssh_variables = {name: pairs[name] for name in SSH_VARIABLES if name in pairs}
+        await context.bus.ask(host_address(host), Connect(ssh_variables))
+        info.cwd = await _resolve_remote_cwd(context, host, directory or pairs.get("cwd") or context.cwd)
     else:
-        card.cwd = at.path(given.get("cwd", ""))
-    await at.bus.ask(CATALOG, NewSession(card))
-    return card.id + "\n"
+        info.cwd = context.resolve_path(pairs.get("cwd", ""))
+
+    await context.bus.ask(CATALOG, NewSession(info))
+    return info.id + "\n"
 
 
-def _host_and_directory(remote: str) -> tuple[str, str]:
+def _parse_remote(remote: str) -> tuple[str, str]:
+    """Split `[USER@]HOST[:DIR]` into the host, with its user, and the directory. What is not given is empty."""
     if not remote:
         return "", ""
-    if not (match := _REMOTE.fullmatch(remote)):
+    match = _REMOTE.fullmatch(remote)
+    if not match:
         raise OllieError(
             f"invalid remote {truncate_line(remote, 60)!r}: write [USER@]HOST[:DIR], and put a port in ~/.ssh/config"
         )
-    return match[1], match[2] or ""
+    return match["host"], match["directory"] or ""
 
 
-async def _cards(at: RequestContext) -> list[SessionInfo]:
-    return [card for card in await at.bus.ask(CATALOG, ListSessions()) if at.sees(card.id)]
-
-
-async def index(at: RequestContext) -> str:
-    cards, connected = await _cards(at), {""}
-    for link in await at.bus.ask(SUPERVISOR, ListActors("link/")):
-        with contextlib.suppress(OllieError):
-            if await at.bus.ask(link.address, IsConnected()):
-                connected.add(link.address.removeprefix("link/"))
-    return "".join(
-        format_row(
-            c.id, c.name, c.paused, c.remote in connected, c.remote, c.cwd, f"{c.used:.3f}", c.title, c.ephemeral
-        )
-        for c in cards
-    )
-
-
-async def members(at: RequestContext) -> list[tuple[str, RequestContext]]:
-    return [(card.name, replace(at, session=card.id, member=card.id)) for card in await _cards(at)]
-
-
-async def find(at: RequestContext, name: str) -> RequestContext:
-    card = await at.bus.ask(CATALOG, FindSession(name))
-    if not at.sees(card.id):
-        raise NotFound("file not found")
-    return replace(at, session=card.id, member=card.id)
-
-
-async def card(at: RequestContext) -> SessionInfo:
-    return await at.bus.ask(CATALOG, FindSession(at.session))
-
-
-async def called(at: RequestContext) -> str:
-    return (await card(at)).name
-
-
-async def rename(at: RequestContext, name: str) -> None:
-    await at.bus.ask(CATALOG, RenameSession(at.session, name))
-
-
-async def kill(at: RequestContext, _: str = "") -> None:
-    await at.bus.ask(CATALOG, KillSession(at.session))
-
-
-async def plan(at: RequestContext) -> str:
-    return await at.ask(ReadPlan())
-
-
-async def write_plan(at: RequestContext, text: str) -> None:
-    await at.ask(WritePlan(text))
-
-
-async def environment(at: RequestContext) -> str:
-    return keyvalue.render(dict(sorted((await at.ask(ReadEnvironment())).items())))
-
-
-async def change_environment(at: RequestContext, text: str) -> None:
-    if not (variables := keyvalue.parse(text)):
-        raise OllieError("invalid request: write NAME=value, or NAME= to remove a variable")
-    await at.ask(ChangeEnvironment(variables))
-
-
-async def hand_over(at: RequestContext, text: str) -> str:
+async def _resolve_remote_cwd(context: RequestContext, host: str, directory: str) -> str:
     try:
-        await at.ask(SetCallerEnvironment(msgspec.json.decode(text, type=dict[str, str])))
+        return await context.bus.ask(host_address(host), ResolveCwd(directory))
+    except OllieError as error:
+        raise OllieError(f"on {host}: {error}, as in {host}:DIR") from None
+
+
+async def read_index(context: RequestContext) -> str:
+    """Return a row for each session that the client can see, without waking any."""
+    sessions = await _list_visible(context)
+    connected_hosts = await _list_connected_hosts(context)
+    rows = []
+    for info in sessions:
+        connected = not info.remote or info.remote in connected_hosts
+        last_use = f"{info.used:.3f}"
+        fields = (info.id, info.name, info.paused, connected, info.remote, info.cwd, last_use, info.title)
+        rows.append(format_row(*fields, info.ephemeral))
+    return "".join(rows)
+
+
+async def _list_visible(context: RequestContext) -> list[SessionInfo]:
+    return [info for info in await context.bus.ask(CATALOG, ListSessions()) if context.can_see(info.id)]
+
+
+async def _list_connected_hosts(context: RequestContext) -> set[str]:
+    hosts = set()
+    for address in await service.list_awake(context, "link/"):
+        with contextlib.suppress(OllieError):
+            if await context.bus.ask(address, IsConnected()):
+                hosts.add(address.removeprefix("link/"))
+    return hosts
+
+
+async def list_members(context: RequestContext) -> Members:
+    """Return the sessions that the client can see."""
+    return [(info.name, replace(context, session=info.id, member=info.id)) for info in await _list_visible(context)]
+
+
+async def find(context: RequestContext, name_or_id: str) -> RequestContext:
+    """Return the context for the files of one session. To a tool, another session looks as if it did not exist."""
+    info = await context.bus.ask(CATALOG, FindSession(name_or_id))
+    if not context.can_see(info.id):
+        raise NotFound(FILE_NOT_FOUND)
+    return replace(context, session=info.id, member=info.id)
+
+
+async def get_info(context: RequestContext) -> SessionInfo:
+    """Return what the catalog knows about the session, which does not wake it."""
+    return await context.bus.ask(CATALOG, FindSession(context.session))
+
+
+async def name_of(context: RequestContext) -> str:
+    """Return the session's name."""
+    info = await get_info(context)
+    return info.name
+
+
+async def rename(context: RequestContext, name: str) -> None:
+    """Give the session a new name."""
+    await context.bus.ask(CATALOG, RenameSession(context.session, name))
+
+
+async def kill(context: RequestContext, _: str = "") -> None:
+    """End the session and delete it. This is both a verb and the removal of its directory."""
+    await context.bus.ask(CATALOG, KillSession(context.session))
+
+
+async def read_plan(context: RequestContext) -> str:
+    """Return the session's plan or, inside an agent's directory, the agent's."""
+    return await context.ask(ReadPlan())
+
+
+async def write_plan(context: RequestContext, text: str) -> None:
+    """Replace the session's plan or, inside an agent's directory, the agent's."""
+    await context.ask(WritePlan(text))
+
+
+async def read_environment(context: RequestContext) -> str:
+    """Return the variables that the session's tools get, sorted by name."""
+    variables = await context.ask(ReadEnvironment())
+    return keyvalue.render(dict(sorted(variables.items())))
+
+
+async def write_environment(context: RequestContext, text: str) -> None:
+    """Set the variables that `text` names. An empty value removes one."""
+    variables = keyvalue.parse(text)
+    if not variables:
+        raise OllieError("invalid request: write NAME=value, or NAME= to remove a variable")
+    await context.ask(ChangeEnvironment(variables))
+
+
+async def set_caller_environment(context: RequestContext, text: str) -> str:
+    """Have the session use a JSON object of variables in place of the service's environment. The answer is empty."""
+    try:
+        environment = msgspec.json.decode(text, type=dict[str, str])
     except (msgspec.DecodeError, RecursionError) as error:
         raise OllieError(f"invalid request: write a JSON object of variables ({error})") from None
+    await context.ask(SetCallerEnvironment(environment))
     return ""
 
 
-async def save(at: RequestContext, _: str) -> None:
-    await at.ask(Broadcast("save"))
+async def save(context: RequestContext, _: str) -> None:
+    """Have every awake agent sync its journal."""
+    await context.ask(Broadcast("save"))
 
 
-async def invalidate(at: RequestContext, _: str) -> None:
-    await at.ask(Broadcast("invalidate"))
+async def invalidate(context: RequestContext, _: str) -> None:
+    """Have every awake agent reload its configuration."""
+    await context.ask(Broadcast("invalidate"))
 
 
-async def pause(at: RequestContext, _: str) -> None:
-    await at.ask(Pause(True))
+async def pause(context: RequestContext, _: str) -> None:
+    """Hold the session's agents before their next step."""
+    await context.ask(Pause(paused=True))
 
 
-async def resume(at: RequestContext, _: str) -> None:
-    await at.ask(Pause(False))
+async def resume(context: RequestContext, _: str) -> None:
+    """Let the session's agents go on."""
+    await context.ask(Pause(paused=False))
 
 
-# A session's goal, and the workflows that work on it.
+async def stop(context: RequestContext, _: str) -> None:
+    """End the goal, its workflow and every running turn."""
+    await context.ask(StopWork(new_request_id()))
 
 
-async def goal(at: RequestContext) -> str:
-    return (await at.ask(session.ReadGoal())).text
+async def read_goal(context: RequestContext) -> str:
+    """Return the text of the session's goal."""
+    goal = await context.ask(ReadGoal())
+    return goal.text
 
 
-async def set_goal(at: RequestContext, text: str) -> None:
+async def write_goal(context: RequestContext, text: str) -> None:
+    """Set a new goal, which starts the session's workflow."""
     if not text.strip():
         raise OllieError("invalid goal: it is empty")
-    await at.ask(session.SetGoal(str(uuid.uuid4()), text))
+    await context.ask(SetGoal(str(uuid.uuid4()), text))
 
 
-async def status(at: RequestContext, wait: bool = False) -> str:
-    found = (await at.ask(session.ReadGoal(wait))).status
-    return found and found + "\n"
+async def read_goal_status(context: RequestContext, wait: bool = False) -> str:
+    """Return the goal's status, or nothing if it has none. With `wait`, first wait until it is not running."""
+    goal = await context.ask(ReadGoal(wait))
+    return goal.status + "\n" if goal.status else ""
 
 
-async def set_status(at: RequestContext, text: str) -> None:
-    await at.ask(session.SetGoalStatus(str(uuid.uuid4()), text, bool(at.caller)))
+async def write_goal_status(context: RequestContext, text: str) -> None:
+    """Set the goal's status, and tell the session whether a tool or the owner did."""
+    await context.ask(SetGoalStatus(str(uuid.uuid4()), text, by_tool=context.caller is not None))
 
 
-async def stop(at: RequestContext, _: str) -> None:
-    await at.ask(session.StopWork(request_id()))
+async def get_or_set_workflow(context: RequestContext, argument: str) -> str:
+    """Choose a workflow if a name is given, with any key=value options after it, and return the present one."""
+    if argument:
+        name, _, option_text = argument.partition(" ")
+        options = keyvalue.parse(option_text)
+        for key, value in options.items():
+            if not _VARIABLE_NAME.fullmatch(key) or "\0" in value:
+                raise OllieError(f"invalid option {key[:40]!r}: it must be fit for an environment variable")
+        await context.ask(ChooseWorkflow(name, options))
 
-
-async def workflow(at: RequestContext, words: str) -> str:
-    if words:
-        name, _, rest = words.partition(" ")
-        options = keyvalue.parse(rest)
-        if odd := [
-            key for key, value in options.items() if not re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) or "\0" in value
-        ]:
-            raise OllieError(f"invalid option {odd[0][:40]!r}: it must be fit for an environment variable")
-        await at.ask(session.ChooseWorkflow(name, options))
-    return (await at.ask(session.ReadGoal())).workflow
-
-
-async def workflows(at: RequestContext) -> str:
-    """Each is described by its first comment."""
-    lines = []
-    for name, path in files.list_folder("workflows", "").items():
-        with contextlib.suppress(ConfigError):
-            comment = re.search(r"(?m)^#(?!!) *(.+)", files.decode_config(files.read_bytes(path)))
-            about = (comment[1] if comment else "") if os.access(path, os.X_OK) else "broken: it is not executable"
-            lines.append(format_row(name, about))
-    return "".join(lines)
+    goal = await context.ask(ReadGoal())
+    return goal.workflow

@@ -23,7 +23,8 @@ if options.targets[1:]:  # libFuzzer ends its process, so each target needs its 
     failed = [name for name in options.targets if subprocess.run([*command, name]).returncode]
     sys.exit(f"faults found by: {', '.join(failed)}" if failed else 0)
 
-function, seeds = TARGETS[name := options.targets[0]]
+name = options.targets[0]
+function, seeds = TARGETS[name]
 corpus = Path(tempfile.mkdtemp(prefix=f"ollie-fuzz-{name}-"))
 for number, seed in enumerate(seeds):
     (corpus / f"seed-{number}").write_bytes(seed)

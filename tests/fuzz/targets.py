@@ -1,4 +1,4 @@
-"""Each target takes any bytes, and raises only if it has found a fault. Its seeds are valid inputs."""
+"""The fuzz targets. Each takes any bytes, and raises only if it has found a bug. Its seeds are valid inputs."""
 
 import contextlib
 import shlex
@@ -21,14 +21,17 @@ TARGETS = {}
 
 
 def target(*seeds):
-    def enter(function):
+    """Register the decorated function as a target, with these seeds."""
+
+    def register(function):
         TARGETS[function.__name__] = function, seeds
         return function
 
-    return enter
+    return register
 
 
 def _in_pieces(data):
+    """Split `data` as a network might, into pieces whose size depends on the input."""
     size = len(data) % 61 + 1
     return [data[start : start + size] for start in range(0, len(data), size)]
 

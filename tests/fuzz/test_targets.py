@@ -13,9 +13,10 @@ edits = st.tuples(st.floats(0, 1), st.integers(0, 12), st.binary(max_size=4) | s
 @pytest.mark.parametrize("name", TARGETS)
 @settings(max_examples=150)
 @given(st.data(), st.lists(edits, max_size=4))
-def test_a_spoiled_input_is_taken_or_refused(name, data, edits):
-    holds_its_promises, seeds = TARGETS[name]
-    spoiled = bytearray(data.draw(st.sampled_from(seeds)))
+def test_a_mutated_input_is_accepted_or_rejected(name, data, edits):
+    target, seeds = TARGETS[name]
+    mutated = bytearray(data.draw(st.sampled_from(seeds)))
     for where, length, new in edits:
-        spoiled[(start := int(where * len(spoiled))) : start + length] = new
-    holds_its_promises(bytes(spoiled))
+        start = int(where * len(mutated))
+        mutated[start : start + length] = new
+    target(bytes(mutated))

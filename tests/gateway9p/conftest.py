@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from support.ninep import Stranger
+from support.ninep import Py9pClient
 from support.world import World
 
 _numbers = itertools.count()
@@ -20,6 +20,7 @@ def shared():
 
 @pytest.fixture
 def session(shared):
+    """The path of a new session in that service."""
     id = shared.rdwr("session/new", f"name=s{next(_numbers)} cwd={shared.project}")
     yield "session/" + shared.read(f"session/{id}/name").strip()
     if id in shared.read("session/idx"):
@@ -28,15 +29,18 @@ def session(shared):
 
 @pytest.fixture
 def agent(shared, session):
+    """The path of a new agent in that session."""
     return shared.agent(session=session.removeprefix("session/"))
 
 
 @pytest.fixture
 def dial():
+    """A function that connects python-9p to a world, until the test ends."""
     with contextlib.ExitStack() as stack:
-        yield lambda world, **options: stack.enter_context(Stranger(world.address, **options))
+        yield lambda world, **options: stack.enter_context(Py9pClient(world.address, **options))
 
 
 @pytest.fixture
 def nine(shared, dial):
+    """A python-9p connection to that service."""
     return dial(shared)

@@ -23,11 +23,11 @@ messages = st.sampled_from(sorted(codec.LAYOUTS)).flatmap(
 WIRE_ORDER = {py9p.Tattach: ("fid", "afid", "uname", "aname"), py9p.Twrite: ("fid", "offset", "data")}
 
 
-def theirs(value):
-    """One of our fields as python-9p holds it."""
+def to_py9p(value):
+    """Return one of our fields as python-9p holds it."""
     if isinstance(value, Qid | Stat):
-        return (py9p.Qid if isinstance(value, Qid) else py9p.Dir)(*map(theirs, value))
-    return tuple(map(theirs, value)) if isinstance(value, list) else value
+        return (py9p.Qid if isinstance(value, Qid) else py9p.Dir)(*map(to_py9p, value))
+    return tuple(map(to_py9p, value)) if isinstance(value, list) else value
 
 
 def frames(splitter, pieces):
@@ -55,14 +55,14 @@ def test_plan9ports_codec_makes_the_same_bytes(kind, data):
     fields = [data.draw(FIELDS[code]) for code in codec.LAYOUTS[kind]]
     shape = py9p.messages.MESSAGE_CLASSES[kind]
     names = WIRE_ORDER.get(shape, [field.name for field in dataclasses.fields(shape)])
-    message = shape(**dict(zip(names, map(theirs, fields), strict=False)), tag=7)
+    message = shape(**dict(zip(names, map(to_py9p, fields), strict=False)), tag=7)
     assert message.to_bytes() == codec.encode(kind, 7, *fields)
 
 
 @settings(max_examples=30)
 @given(st.lists(FIELDS["D"], max_size=3))
 def test_directory_entries_agree_with_plan9ports(stats):
-    data = b"".join(theirs(stat).to_bytes() for stat in stats)
+    data = b"".join(to_py9p(stat).to_bytes() for stat in stats)
     assert data == b"".join(map(codec.encode_entry, stats))
     assert codec.decode_entries(data) == stats
 

@@ -7,7 +7,8 @@ from gateway9p.client.rows import BypassRow
 from gateway9p.frontends.chat import completion, editor
 from gateway9p.frontends.chat.approval import Approval
 from gateway9p.frontends.chat.screen import looks_pasted
-from gateway9p.tree.root import AGENT_CTL, ROOT, manual
+from gateway9p.tree.help import render_help
+from gateway9p.tree.root import AGENT_CTL, ROOT
 
 FIRST, SECOND = ["id1", "agent", "/p", "rm -r x"], ["id2", "agent", "/p", "other"]
 
@@ -67,7 +68,7 @@ def test_the_whole_command_is_shown_with_nothing_hidden():
 
 def test_the_verbs_are_learnt_from_help():
     learnt = [
-        (f"{name} {verb.arguments}".strip(), verb.help) for name, verb in help_file.of_agents(manual(ROOT)).items()
+        (f"{name} {verb.arguments}".strip(), verb.help) for name, verb in help_file.of_agents(render_help(ROOT)).items()
     ]
     assert learnt == [(verb.usage, verb.help) for verb in AGENT_CTL.verbs]
 

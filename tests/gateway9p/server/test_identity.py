@@ -20,15 +20,15 @@ def test_a_tool_has_its_agents_rights_and_no_more(world, how):
     if how.startswith("abi"):
         world.env["OLLIE_LANDLOCK_ABI"] = how[-1]
     world.session(yolo=how == "yolo")
-    agent, sibling, stranger = world.agent(), world.agent("b"), world.agent(session="private")
+    agent, sibling, unrelated = world.agent(), world.agent("b"), world.agent(session="private")
     allowed = [
         *(("read", path) for path in ("help", f"{sibling}/log.raw", f"{ME}/cfg", "session/s/bypass")),
         *(("write", path) for path in (f"{ME}/plan", "session/s/plan")),
         ("ls", f"{ME}/proc"),
     ]
-    closed = ("actors", "backends", "bypass/pending/s", "session/s/env", f"{ME}/fifo", f"{stranger}/id")
+    unreadable = ("actors", "backends", "bypass/pending/s", "session/s/env", f"{ME}/fifo", f"{unrelated}/id")
     refused = [
-        *(("read", path) for path in closed),
+        *(("read", path) for path in unreadable),
         *(("write", f"{ME}/{name}") for name in ("prompt", "fifo", "name")),
         *(("write", f"{sibling}/{name}") for name in ("plan", "prompt")),
         *(("write", f"{ME}/ctl", "tool_load client_9p"), ("write", f"{ME}/cfg", "cwd=/usr")),
@@ -44,8 +44,8 @@ def test_a_tool_has_its_agents_rights_and_no_more(world, how):
         "ollie-9p ls session; ollie-9p read session/idx | wc -l",
         f"ollie-9p -a {world.address} read version 2>/dev/null; env | grep {KEY}; true",
     ]
-    (shown,) = world.results(agent, shell("\n".join(script)))
-    assert shown.splitlines() == [" ".join(each) for each in allowed] + ["new", "idx", "s", "1"]
+    (output,) = world.results(agent, shell("\n".join(script)))
+    assert output.splitlines() == [" ".join(each) for each in allowed] + ["new", "idx", "s", "1"]
     assert world.read(f"{agent}/plan") == world.read("session/s/plan") == "x\n"
 
 
@@ -74,12 +74,12 @@ def test_client_9p_and_a_child_whose_descriptors_were_closed(world):
 
 
 def test_the_right_ends_with_the_call(world):
-    """Even an unconfined tool that hands its door to a process outside gains nothing lasting."""
+    """Even an unconfined tool that hands its tool socket to a process outside gains nothing lasting."""
     world.session(yolo=True)
     keep = (
         "import socket; s = socket.socket(socket.AF_UNIX); s.bind('relay'); s.listen(); print(flush=True)\n"
-        "door = socket.socket(fileno=socket.recv_fds(s.accept()[0], 1, 1)[1][0]); input()\n"
-        "socket.send_fds(door, [b'9'], [socket.socketpair()[0].detach()])"
+        "tool_socket = socket.socket(fileno=socket.recv_fds(s.accept()[0], 1, 1)[1][0]); input()\n"
+        "socket.send_fds(tool_socket, [b'9'], [socket.socketpair()[0].detach()])"
     )
     outsider = world.spawn(sys.executable, "-c", keep, stdin=subprocess.PIPE)
     outsider.stdout.readline()

@@ -11,10 +11,10 @@ from support.model import Held, attempts, shell
 from support.ninep import refused
 
 
-def until(lines, wanted):
-    """The lines up to and including the first that holds `wanted`."""
+def until(lines, text):
+    """The lines up to and including the first that holds `text`."""
     seen = []
-    while not seen or wanted not in seen[-1]:
+    while not seen or text not in seen[-1]:
         seen.append(next(lines))
     return seen
 

@@ -12,7 +12,7 @@ from support.ninep import refused
 from support.world import KEY, eventually, meanwhile
 
 
-def refusal(text):
+def raises_error(text):
     return pytest.raises(OllieError, match=text)
 
 
@@ -37,7 +37,7 @@ def test_the_lists_at_the_top(shared, agent):
     assert shared.rdwr("ctl", "invalidate") == ""
     (row,) = (row for row in shared.table("actors") if row[1] == shared.read(f"{agent}/id").strip())
     assert (row[0], row[3]) == ("agent", "0") and int(row[2]) in shared.processes()
-    with refusal("kill idle"):
+    with raises_error("kill idle"):
         shared.rdwr("ctl", "kill everything")
 
 
@@ -50,11 +50,11 @@ def test_names_and_ids(shared, session):
     shared.rdwr(f"{session}/agent/new", "name=taken")
     for path in (session, f"{session}/agent/{id}"):
         for name in ("", ".", "..", "new", "idx", "a/b", "a b", "a\x1b[0m", "a\0", "x" * 300, str(uuid.uuid4())):
-            with refusal("invalid name"):
+            with raises_error("invalid name"):
                 shared.write(f"{path}/name", name)
-    with refusal("already exists"):
+    with raises_error("already exists"):
         shared.write(f"{session}/agent/{id}/name", "taken")
-    with refusal("already exists"):
+    with raises_error("already exists"):
         shared.session(session.removeprefix("session/"))
 
 
@@ -62,9 +62,9 @@ def test_an_id_makes_a_request_safe_to_repeat_and_is_no_other_agents(world):
     first, second, id = world.session("first"), world.session("second"), str(uuid.uuid4())
     assert [world.rdwr(f"{first}/agent/new", f"name=kept id={id}") for _ in range(2)] == [id, id]
     for _ in ("at once", "after a restart"):
-        with refusal("belongs to the session first"):
+        with raises_error("belongs to the session first"):
             world.rdwr(f"{second}/agent/new", f"id={id}")
-        with refusal("another agent has that id"):  # Or it would answer, and be removed.
+        with raises_error("another agent has that id"):  # Or it would answer, and be removed.
             world.rdwr(f"{first}/agent/new", f"id={id} prompt=hello")
         world.restart()
     assert world.ls(f"{first}/agent") == ["new", "idx", "kept"]
@@ -78,7 +78,7 @@ def test_a_cwd_must_exist_and_may_have_any_name(shared, session):
     assert next(row[2:6] for row in shared.table("session/idx") if row[1] == "odd") == ["false", "true", "", str(odd)]
     for cwd in ("/no/such/place", "/dev/null", "a\0b", "~\0", "x" * 5000):
         for path in ("session/new", f"{session}/agent/new"):
-            with refusal("invalid cwd"):
+            with raises_error("invalid cwd"):
                 shared.rdwr(path, f"cwd={cwd}")
     assert shared.ls(f"{session}/agent") == ["new", "idx"]
 
@@ -94,10 +94,10 @@ def test_open_fids_survive_renames(shared, nine, session, agent):
         shared.read(f"{session}/id")
 
 
-@pytest.mark.parametrize("whom", ["agent", "session"])
+@pytest.mark.parametrize("target", ["agent", "session"])
 @pytest.mark.parametrize("how", ["ctl", "remove"])
-def test_a_kill_deletes_and_lets_every_reader_go(shared, nine, agent, whom, how, request):
-    path, journal = request.getfixturevalue(whom), shared.journal(agent)
+def test_a_kill_deletes_and_lets_every_reader_go(shared, nine, agent, target, how, request):
+    path, journal = request.getfixturevalue(target), shared.journal(agent)
     stale, chat = nine.reading(f"{agent}/state"), nine.reading(f"{agent}/chat")
     asked = meanwhile(shared.ask, agent, shared.model.script(held := Held("never")))
     assert held.reached.wait(60)
@@ -113,7 +113,7 @@ def test_cfg_changes_all_or_nothing_and_reaches_the_model(shared, agent):
     shared.write(f"{agent}/cfg", "model=other temperature=0.5 stop='[\"a b\"]'\n")
     before = shared.read(f"{agent}/cfg")
     for wrong in ("topP=7", "maxSteps=0", "agent=nobody", "backend=nowhere", "cwd=/no/such", "colour=red", "stop=[1"):
-        with refusal("invalid|unknown"):
+        with raises_error("invalid|unknown"):
             shared.write(f"{agent}/cfg", f"model=third {wrong}")
     shared.write(f"{agent}/cfg", before)
     assert shared.read(f"{agent}/cfg") == before
@@ -132,7 +132,7 @@ def test_env_is_what_tools_get(shared, session, agent):
     assert shared.pairs(f"{session}/env")["COLOUR"] == "dark red" and "LANG" not in shared.pairs(f"{session}/env")
     assert shared.results(agent, shell('echo "$COLOUR/$SHAPE"'), "ok")[0].strip() == "dark red/"
     for wrong in ("", "COLOUR", "A=\0"):
-        with refusal("invalid"):
+        with raises_error("invalid"):
             shared.write(f"{session}/env", wrong)
 
 
@@ -159,8 +159,8 @@ def test_verbs_answer_their_value_and_change_it(shared, agent):
         "tool_load shel": "did you mean shell",
         "stop nothing": "no prompt has that id",
     }
-    for line, said in errors.items():
-        with refusal(said):
+    for line, error in errors.items():
+        with raises_error(error):
             ctl(line)
 
 
@@ -170,9 +170,9 @@ def test_prompts_wait_in_order_and_fifo_takes_one_back(shared, agent):
         shared.write(f"{agent}/{path}", text)
     shared.connect().stat(f"{agent}/fifo")
     assert shared.read(f"{agent}/state") == "thinking\n" and shared.read(f"{agent}/fifo") == "first\n"
-    with refusal("busy"):
+    with raises_error("busy"):
         shared.rdwr(f"{agent}/ctl", "clear")
-    with refusal("busy"):
+    with raises_error("busy"):
         shared.rdwr("ctl", "kill idle")
     shared.write(f"{agent}/ctl", "stop\n")
     held.release()
@@ -194,13 +194,13 @@ def test_inject_joins_the_turn_and_clear_keeps_the_transcript(shared, agent):
 
 
 def test_a_turn_that_fails_or_is_stopped_is_an_error_to_its_asker(shared, agent):
-    with refusal("no such luck"):
+    with raises_error("no such luck"):
         shared.ask(agent, shared.model.script(refuse(400, "no such luck")))
     asked = meanwhile(shared.ask, agent, shared.model.script(held := Held("never")))
     assert held.reached.wait(60)
     assert shared.ask(agent, "/stop\n") == "" and "stopped" in str(asked.exception(60))
     held.release()
-    with refusal("empty"):
+    with raises_error("empty"):
         shared.ask(agent, " \n")
 
 
@@ -216,7 +216,7 @@ def test_turn_is_literal_and_can_be_asked_again(shared, agent):
     assert once[-1] == again[-1] and json.loads(once[-1])["reply"] == "ok"
     assert shared.texts(agent, "user") == ["/kill"]
     for wrong in ("hello", '{"colour": 1}\nx', '{"id": "a b"}\nx', "{}\n", '{"env": {"a=b": ""}}\nx'):
-        with refusal("invalid"):
+        with raises_error("invalid"):
             shared.rdwr(f"{agent}/turn", wrong)
 
 

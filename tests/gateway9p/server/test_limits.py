@@ -1,4 +1,4 @@
-"""Past a limit comes a clear refusal, and a slow client costs the others nothing."""
+"""Passing a limit gives a clear error, and a slow client costs the others nothing."""
 
 import asyncio
 import json
@@ -25,7 +25,7 @@ def megabytes(pid):
     return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) >> 10
 
 
-def test_each_limit_names_its_setting_and_gives_way_again(world, dial):
+def test_each_limit_names_its_setting_and_lifts_again(world, dial):
     world.limits(fids=8, connections=6, sessions=1, agents=1, queued_prompts=1)
     agent = world.agent()
     with pytest.raises(OllieError, match="raise `sessions`"):
@@ -73,7 +73,7 @@ def test_uncommitted_writes_are_bounded(shared, agent):
     tree.close()
 
 
-def test_what_is_held_for_readers_is_bounded(shared, agent):
+def test_what_is_buffered_for_readers_is_bounded(shared, agent):
     shared.ask(agent, shared.model.script("x" * 4_000_000))
     tree, opened = shared.connect(), []
     with pytest.raises(OllieError, match="hold over 64 MiB"):
@@ -99,14 +99,14 @@ def test_a_reader_that_never_reads_costs_little_and_delays_nobody(world, dial):
 
 
 def test_callers_environments_are_not_kept_over_and_over(world):
-    def hand_over(numbers):
+    def set_environments(numbers):
         for number in numbers:
             variables = {f"V{n}": "x" * 100_000 for n in range(10)} | {"PWD": f"/{number}"}
             world.rdwr(f"{world.session(f's{number}')}/caller", json.dumps(variables))
         return megabytes(*world.pids("supervisor"))
 
-    before = hand_over(range(5))
-    assert hand_over(range(5, 35)) - before < 15
+    before = set_environments(range(5))
+    assert set_environments(range(5, 35)) - before < 15
 
 
 def test_an_event_reader_that_falls_behind_is_told_how_far():
@@ -115,7 +115,8 @@ def test_an_event_reader_that_falls_behind_is_told_how_far():
     async def first_lines():
         log = EventLog("inproc://overflow")
         async with joined(lambda bus: bus.serve(log)) as bus:
-            stream = service.events(at := RequestContext(bus, "/"), "", await service.next_event(at))
+            context = RequestContext(bus, "/")
+            stream = service.follow_events(context, "", await service.get_event_cursor(context))
             for number in range(KEPT + 4):
                 await log.publish(Publish("topic", [str(number)]))
             return (await anext(stream)).split(b"\n")[:2]

@@ -6,20 +6,21 @@ from pathlib import Path
 import pytest
 
 from gateway9p.frontends.cli import ollie, ollie_9p
-from gateway9p.tree.root import ROOT, manual
+from gateway9p.tree.help import render_help
+from gateway9p.tree.root import ROOT
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 KINDS = ("read", "doc", "rdwr", "ctl", "stream")
 
 
 def declared():
     """The directory, name and kind of each file in `help`. A verb has its usage for a name, and no kind."""
     parents = []
-    for line in manual(ROOT).partition("\n\n")[2].splitlines():
+    for line in render_help(ROOT).partition("\n\n")[2].splitlines():
         name, kind, *_ = *re.split(" {2,}", line.strip()), ""
         parents[(len(line) - len(line.lstrip())) // 2 :] = [name]
         if not name.endswith("/"):
-            yield "".join(each for each in parents if each.endswith("/")), name, kind if kind in KINDS else ""
+            yield "".join(parent for parent in parents if parent.endswith("/")), name, kind if kind in KINDS else ""
 
 
 def documented():

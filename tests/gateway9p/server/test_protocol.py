@@ -168,7 +168,7 @@ def test_writes_and_their_clunk_can_be_sent_at_once(shared, nine, agent):
 
 
 @pytest.mark.parametrize(
-    ("message", "said"),
+    ("message", "error"),
     [
         (b"\x07\0\0\0\x0c\x01\0", "not part of 9P2000"),
         (b"\x09\0\0\0\x78\x01\0ab", "middle of a field"),
@@ -177,9 +177,9 @@ def test_writes_and_their_clunk_can_be_sent_at_once(shared, nine, agent):
     ],
     ids=["unknown", "short", "reply", "oversize"],
 )
-def test_a_wrong_message_is_refused_and_the_connection_goes_on(nine, message, said):
+def test_a_wrong_message_is_refused_and_the_connection_goes_on(nine, message, error):
     nine.transport.sendall(message)
-    assert said in nine.reply().ename and nine.stat(0).name == "/"
+    assert error in nine.reply().ename and nine.stat(0).name == "/"
 
 
 def test_what_is_not_9p_is_told_so_and_cut_off(shared, dial):
@@ -197,18 +197,18 @@ def test_a_long_error_fits_a_small_msize(shared, dial):
         nine.read(fid)
 
 
-def test_random_requests_meet_no_fault(shared, nine, agent):
-    chance = random.Random(9)
+def test_random_requests_cause_no_internal_error(shared, nine, agent):
+    rng = random.Random(9)
     paths = [f"{agent}/{name}" for name in ("", "cfg", "plan", "ctl", "block", "log", "log.raw", "turn", "state")]
     texts = [b"", b"\n", b"\xff\0", b"a=b", b"cwd=~\0", b"cwd ~\0\n", b"model", b"{}\n", b"stop x\n", b"stop=["]
     for _ in range(150):
-        fid = nine.at(chance.choice(paths))
+        fid = nine.at(rng.choice(paths))
         with contextlib.suppress(py9p.RemoteError):
-            nine.open(fid, chance.choice([OREAD, OWRITE, py9p.ORDWR, py9p.ORDWR]))
+            nine.open(fid, rng.choice([OREAD, OWRITE, py9p.ORDWR, py9p.ORDWR]))
         requests = []
-        for _ in range(chance.randrange(5)):
-            offset, count = chance.choice([0, 0, 3, 2**63 - 1]), chance.choice([0, 1, IOUNIT, 2**32 - 1])
-            write = Twrite, fid, chance.choice(texts), offset
-            requests.append(chance.choice([write, write, (Tread, fid, offset, count), (Tstat, fid)]))
+        for _ in range(rng.randrange(5)):
+            offset, count = rng.choice([0, 0, 3, 2**63 - 1]), rng.choice([0, 1, IOUNIT, 2**32 - 1])
+            write = Twrite, fid, rng.choice(texts), offset
+            requests.append(rng.choice([write, write, (Tread, fid, offset, count), (Tstat, fid)]))
         replies = nine.replies(nine.send(*requests)) + nine.replies(nine.send((Tclunk, fid)))
         assert not [reply for reply in replies if "fault in Ollie" in getattr(reply, "ename", "")], requests

@@ -1,0 +1,123 @@
+"""The ways to give an agent a prompt: its files `prompt`, `turn`, `fifo` and `queue`, and the verb `inject`."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+from gateway9p.tree import chat
+from gateway9p.tree.common import ensure_newline, new_request_id, validate_prompt
+from gateway9p.tree.nodes import Chunks, CtlFile, RequestContext
+from protocol import images
+from protocol.errors import OllieError
+from protocol.images import ImageData
+from protocol.messages.agent import AwaitTurn, QueuePrompt, ReadChat, ReadQueue, WithdrawPrompt
+from protocol.messages.session import SetCallerEnvironment
+from protocol.text import format_row
+from protocol.wire import EnvelopeKind
+
+_SLASH_COMMAND = re.compile(r"(?P<slashes>//?)(?P<verb>\w+)(?=\s|$)")
+_PROMPT_ID = re.compile(r"[\w-]{0,64}")
+
+
+class TurnOptions(msgspec.Struct, forbid_unknown_fields=True):
+    """The line of JSON with which a write to `turn` starts."""
+
+    id: str = ""
+    """The prompt's id. A request that repeats an id queues nothing, and follows the same turn."""
+    env: dict[str, str] | None = None
+    """The caller's environment, which takes the place of the service's for the session."""
+    yolo: bool = False
+    bypass: Literal["ask", "deny"] = "ask"
+    stream: bool = True
+    """Answer with the turn's blocks as JSON lines, and not only with its reply."""
+    steer: bool = False
+    """Join the running turn, if there is one."""
+    images: list[bytes] = []
+    """In JSON, each is a base64 string."""
+
+
+async def submit(ctl: CtlFile, context: RequestContext, text: str) -> str | Chunks:
+    """Queue a prompt, and answer with its reply.
+
+    `/VERB` runs a verb of `ctl` instead, and `//VERB` is the way to write the prompt `/VERB`.
+    """
+    command = _SLASH_COMMAND.match(text)
+    if command and ctl.find_verb(command["verb"]):
+        text = text.removeprefix("/")
+        if command["slashes"] == "/":
+            return await ctl.run(context, text)
+
+    prompt = QueuePrompt(new_request_id(), validate_prompt(text))
+    await context.ask(prompt)
+    return _wait_for_reply(context, prompt.id)
+
+
+async def submit_turn(context: RequestContext, request: str) -> Chunks:
+    """Queue the prompt that follows a line of `TurnOptions`. It is never taken for a command."""
+    first_line, _, text = request.partition("\n")
+    options = _parse_options(first_line)
+    validate_prompt(text)
+    if options.steer and options.images:
+        raise OllieError("invalid request: images cannot join a running turn; send them with a prompt of their own")
+    prompt = QueuePrompt(
+        id=options.id or new_request_id(),
+        text=text,
+        yolo=options.yolo,
+        steer=options.steer,
+        unattended=options.bypass == "deny",
+        images=_validate_images(options.images),
+    )
+
+    if options.env is not None:
+        await context.ask_session(SetCallerEnvironment(options.env))
+    await context.ask(prompt)
+    if options.stream:
+        return chat.follow_blocks(context, ReadChat(prompt=prompt.id))
+    return _wait_for_reply(context, prompt.id)
+
+
+async def inject(context: RequestContext, text: str) -> None:
+    """Queue a prompt that joins the running turn."""
+    await context.ask(QueuePrompt(new_request_id(), text, steer=True))
+
+
+async def read_queue(context: RequestContext) -> str:
+    """Return a row for each waiting prompt."""
+    return "".join(format_row(*prompt) for prompt in await context.ask(ReadQueue()))
+
+
+async def withdraw_oldest(context: RequestContext) -> str:
+    """Remove the oldest waiting prompt and return its text, or return nothing if none waits."""
+    return await context.ask(WithdrawPrompt(new_request_id()))
+
+
+def _parse_options(line: str) -> TurnOptions:
+    try:
+        options = msgspec.json.decode(line, type=TurnOptions)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise OllieError(
+            f"invalid request: write a line of JSON options, such as {{}}, then the prompt ({error})"
+        ) from None
+    if not _PROMPT_ID.fullmatch(options.id):
+        raise OllieError("invalid id: use at most 64 letters, digits and dashes")
+    return options
+
+
+def _validate_images(contents: list[bytes]) -> list[ImageData]:
+    """Return each image with its media type, or raise if a model could not take them."""
+    if len(contents) > images.MAX_IMAGES:
+        raise OllieError(f"too many images; a prompt takes {images.MAX_IMAGES}")
+    for number, data in enumerate(contents, start=1):
+        if reason := images.rejection_reason(data):
+            raise OllieError(f"invalid image {number}: {reason}")
+    return [(images.media_type(data) or "", data) for data in contents]
+
+
+async def _wait_for_reply(context: RequestContext, prompt_id: str) -> Chunks:
+    """Yield the reply to a prompt when its turn is done, or raise if the turn ends in any other way."""
+    # A WATCH, so that a paused agent can sleep while the reader waits.
+    outcome = await context.bus.ask(context.address, AwaitTurn(prompt_id), EnvelopeKind.WATCH)
+    if outcome.status != "done":
+        raise OllieError("the turn was stopped" if outcome.error == "stopped" else outcome.error)
+    yield ensure_newline(outcome.reply).encode()
