@@ -109,8 +109,8 @@ async def _wait_for_reply(turn: asyncio.Task[Outcome]) -> Chunks:
 
 def _reply_of(outcome: Outcome) -> str:
     """Return a sub-agent's reply, or raise if its turn did not finish."""
-    if outcome.status != "done":
-        raise OllieError(
-            "the sub-agent was stopped" if outcome.error == "stopped" else f"the sub-agent failed: {outcome.error}"
-        )
+    if outcome.status == "stopped":
+        raise OllieError("the sub-agent was stopped")
+    if outcome.status == "failed":
+        raise OllieError(f"the sub-agent failed: {outcome.error}")
     return ensure_newline(outcome.reply)

@@ -9,7 +9,7 @@ from gateway9p.tree import chat
 from gateway9p.tree.common import ensure_newline, new_request_id, validate_prompt
 from gateway9p.tree.nodes import Chunks, CtlFile, RequestContext
 from protocol import images
-from protocol.errors import OllieError
+from protocol.errors import NotFound, OllieError
 from protocol.images import ImageData
 from protocol.messages.agent import AwaitTurn, QueuePrompt, ReadChat, ReadQueue, WithdrawPrompt
 from protocol.messages.session import SetCallerEnvironment
@@ -118,6 +118,17 @@ async def _wait_for_reply(context: RequestContext, prompt_id: str) -> Chunks:
     """Yield the reply to a prompt when its turn is done, or raise if the turn ends in any other way."""
     # A WATCH, so that a paused agent can sleep while the reader waits.
     outcome = await context.bus.ask(context.address, AwaitTurn(prompt_id), EnvelopeKind.WATCH)
+    if outcome.status == "stopped" and await _had_turn(context, prompt_id):
+        raise OllieError("the turn was stopped")
     if outcome.status != "done":
-        raise OllieError("the turn was stopped" if outcome.error == "stopped" else outcome.error)
+        raise OllieError(outcome.error)
     yield ensure_newline(outcome.reply).encode()
+
+
+async def _had_turn(context: RequestContext, prompt_id: str) -> bool:
+    """Return whether a stopped prompt had begun its turn. One that was taken back from the queue has no blocks."""
+    try:
+        page = await context.ask(ReadChat(prompt=prompt_id))
+    except NotFound:  # The agent was removed as soon as it had stopped.
+        return True
+    return bool(page.blocks)

@@ -198,10 +198,26 @@ def test_a_turn_that_fails_or_is_stopped_is_an_error_to_its_asker(shared, agent)
         shared.ask(agent, shared.model.script(refuse(400, "no such luck")))
     asked = meanwhile(shared.ask, agent, shared.model.script(held := Held("never")))
     assert held.reached.wait(60)
-    assert shared.ask(agent, "/stop\n") == "" and "stopped" in str(asked.exception(60))
+    assert shared.ask(agent, "/stop\n") == "" and str(asked.exception(60)) == "the turn was stopped"
     held.release()
     with raises_error("empty"):
         shared.ask(agent, " \n")
+
+
+def test_a_prompt_that_is_taken_back_says_so_to_its_asker(shared, session, agent):
+    shared.write(f"{session}/ctl", "pause\n")
+    asked = meanwhile(shared.ask, agent, "hello")
+    assert eventually(lambda: shared.read(f"{agent}/fifo")) == "hello"
+    assert str(asked.exception(60)) == "the prompt was taken back before its turn"
+
+
+def test_a_sub_agent_that_is_stopped_before_its_turn_has_not_failed(shared, session):
+    shared.write(f"{session}/ctl", "pause\n")
+    asked = meanwhile(shared.rdwr, f"{session}/agent/new", "name=job prompt=hello")
+    eventually(lambda: "job" in shared.ls(f"{session}/agent"))
+    ((prompt_id, *_),) = eventually(lambda: shared.table(f"{session}/agent/job/queue"))
+    shared.write(f"{session}/agent/job/ctl", f"stop {prompt_id}\n")
+    assert str(asked.exception(60)) == "the sub-agent was stopped"
 
 
 def test_only_a_slash_and_a_verb_is_a_command(shared, agent):
