@@ -1,5 +1,6 @@
 """What a tool can do in the file tree, on new kernels and on old ones."""
 
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,21 @@ from support.model import call, shell
 from support.world import KEY, eventually, meanwhile
 
 ME = "session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME"
+NO_TOOL_SOCKET = (
+    "permission denied: a tool reaches the tree through descriptor 100, and only while its call lasts; "
+    "have the parent process pass it on, as with Python's pass_fds=[100]\n"
+)
+CAN_BORROW = """
+import ctypes, os
+PIDFD_OPEN, PIDFD_GETFD = 434, 438
+syscall = ctypes.CDLL(None).syscall
+print(syscall(PIDFD_GETFD, syscall(PIDFD_OPEN, os.getsid(0), 0), 1, 0) >= 0)
+"""
+"""Prints whether a process may copy its session leader's stdout. Where ptrace is restricted, it may not."""
+
+
+def without_path(output):
+    return re.sub(r"^ollie-9p: \S+: ", "", output)
 
 
 def attempt(verb, path, data="x"):
@@ -58,7 +74,7 @@ def test_an_approved_call_is_still_only_its_agent(world):
     assert turn.result(30) == [f"write {ME}/plan\n"]
 
 
-def test_client_9p_and_a_child_whose_descriptors_were_closed(world):
+def test_client_9p_has_its_agents_rights(world):
     world.profile("files", "client_9p", "shell")
     shown = world.results(
         world.agent(agent="files"),
@@ -66,11 +82,25 @@ def test_client_9p_and_a_child_whose_descriptors_were_closed(world):
         call("client_9p", op="write", path=f"{ME}/plan", data="step one"),
         call("client_9p", op="read", path=f"{ME}/plan"),
         call("client_9p", op="write", path=f"{ME}/prompt", data="hello"),
-        shell(f"ollie-9p read '{ME}/plan' 100<&-; true"),
     )
     assert shown[0] == "(no output)" and shown[2] == "step one" and "permission denied" in shown[3]
-    # Where ptrace is restricted, the descriptor cannot be borrowed back, and the error says what to do.
-    assert shown[4] == "step one" or "pass_fds" in shown[4]
+
+
+def test_a_child_without_the_tool_socket_borrows_it_where_the_kernel_allows(world):
+    agent = world.agent()
+    world.write(f"{agent}/plan", "step one")
+    world.put(world.project / "probe.py", CAN_BORROW)
+    can_borrow, output = world.results(
+        agent, shell(f"{sys.executable} probe.py; true"), shell(f"ollie-9p read '{ME}/plan' 100<&-; true")
+    )
+    expected = {"True\n": "step one", "False\n": NO_TOOL_SOCKET}
+    assert without_path(output) == expected[can_borrow]
+
+
+def test_a_child_with_nobody_to_borrow_the_tool_socket_from_is_told_what_to_do(world):
+    """It leads a session of its own, so this holds on every kernel."""
+    (output,) = world.results(world.agent(), shell(f"setsid -w ollie-9p read '{ME}/plan' 100<&-; true"))
+    assert without_path(output) == NO_TOOL_SOCKET
 
 
 def test_the_right_ends_with_the_call(world):
