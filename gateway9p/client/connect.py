@@ -31,8 +31,7 @@ def connect() -> NinePClient:
             return tree
     except Disconnected as error:
         if foreign():
-            cause = str(error).rpartition("; ")[0]
-            raise OllieError(f"{cause}; start that one, or unset OLLIE_ADDR to use your own") from None
+            raise OllieError(f"{error.cause}; start that one, or unset OLLIE_ADDR to use your own") from None
         tree = None
     from gateway9p.client import launch
 

@@ -14,6 +14,14 @@ from protocol.errors import NotFound, OllieError
 Block = dict[str, Any]
 
 
+def is_cut_off_notice(block: Block) -> bool:
+    """Return whether a block is the notice that the answer reached the model's output limit.
+
+    A block has no code, so, as with an error, its fixed leading phrase serves as one.
+    """
+    return bool(block["role"] == "info" and block["content"].startswith("The answer was cut off"))
+
+
 class Follower:
     """Reads one stream. `troubled` hears why a try failed, again and again while that lasts."""
 

@@ -17,7 +17,44 @@ MSIZE = (128 << 10) + codec.IO_HEADER
 
 
 class Disconnected(OllieError):
-    pass
+    """The service cannot be reached, or the connection to it was lost. `cause` is the message without its remedy."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause}; {remedy}" if remedy else cause)
+        self.cause = cause
+
+
+class NoSuchPathError(NotFound):
+    """A path leads nowhere, and the service gave no detail."""
+
+
+class StorageError(OllieError):
+    """The service cannot write to its disk."""
+
+
+class StepLimitError(OllieError):
+    """A turn failed because it used all the tool rounds that its profile allows."""
+
+
+_NOT_FOUND = "file not found"
+_ERROR_TYPES = {_NOT_FOUND: NotFound, "cannot write ": StorageError, "the turn reached maxSteps": StepLimitError}
+"""The exception type for each leading phrase that docs/tree.md fixes."""
+_REPLY_ERRORS = (OllieError, NoSuchPathError, *_ERROR_TYPES.values())
+"""Every type that `parse_error` returns."""
+
+
+def parse_error(text: str) -> OllieError:
+    """Return the exception for an error text of the service, from a 9P reply or from a turn's outcome.
+
+    9P2000 carries no error code, so the leading phrase serves as one. Only this function reads it; all other client
+    code branches on the type.
+    """
+    if text == _NOT_FOUND:
+        return NoSuchPathError(text)
+    for phrase, error_type in _ERROR_TYPES.items():
+        if text.startswith(phrase):
+            return error_type(text)
+    return OllieError(text)
 
 
 def address() -> str:
@@ -47,7 +84,7 @@ def dial(path: str) -> _socket.socket:
                 sock.connect(f"/proc/self/fd/{file.fileno()}")
     except OSError as error:
         sock.close()
-        raise Disconnected(f"cannot reach the service at {path}: {error.strerror}; `ollie start` starts it") from None
+        raise Disconnected(f"cannot reach the service at {path}: {error.strerror}", "`ollie start` starts it") from None
     return sock
 
 
@@ -84,26 +121,26 @@ class NinePClient:
         except codec.Malformed as error:
             raise self._lost(f"it does not speak 9P: {error}") from None
         if frame.kind == codec.RERROR:
-            raise (NotFound if fields[0].startswith("file not found") else OllieError)(fields[0])
+            raise parse_error(fields[0])
         return fields
 
     def rpc(self, kind: int, *fields: object) -> "tuple[Any, ...]":
         return self.receive(self.send(kind, *fields))
 
     def _lost(self, cause: str) -> Disconnected:
-        return Disconnected(f"lost the connection to the service ({cause}); `ollie status` says whether it is up")
+        return Disconnected(f"lost the connection to the service ({cause})", "`ollie status` says whether it is up")
 
     def walk(self, path: str) -> int:
         names = [name for name in path.split("/") if name not in ("", ".")]
         if len(names) > codec.MAX_WALK or len(path) > 4096:
-            raise NotFound("file not found")
+            raise NoSuchPathError(_NOT_FOUND)
         self._fids += 1
         reached = len(self.rpc(codec.WALK, 0, self._fids, names)[0])
         if reached < len(names):
             # A walk says why it failed only at its first name, so go that far and try again.
             with File(self, self.walk("/".join(names[:reached]))) as parent:
                 self.rpc(codec.WALK, parent.fid, parent.fid, [names[reached]])
-            raise NotFound("file not found")
+            raise NoSuchPathError(_NOT_FOUND)
         return self._fids
 
     def open(self, path: str, mode: int = OREAD) -> "File":
@@ -165,7 +202,7 @@ class File:
         # A clunk commits what was written, so none follows an interruption. A refused write commits nothing.
         if failure is None:
             self.close()
-        elif failure in (OllieError, NotFound):
+        elif failure in _REPLY_ERRORS:
             self._client.send(codec.CLUNK, self.fid)
 
     def close(self) -> None:

@@ -117,6 +117,13 @@ def test_attachments_settings_commands_and_failures(world):
     assert not (world.root / "ran").exists()
 
 
+def test_an_error_that_only_mentions_the_step_limit_is_still_an_error(world):
+    with Editor(world) as editor:
+        failing = [schema.TextContentBlock(text=world.model.script(refuse(400, "unknown field maxSteps")))]
+        code, why = refused(editor, "prompt", session_id=editor.new(), prompt=failing)
+        assert code == -32603 and "unknown field maxSteps" in why
+
+
 def test_permissions_and_cancel_in_sessions_side_by_side(world):
     world.profile("default", "shell", "subagent_spawn")
 

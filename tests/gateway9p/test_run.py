@@ -52,6 +52,7 @@ def test_wrong_usage_exits_2_and_leaves_no_session(shared, tmp_path):
         (): "no prompt",
         ("--modle", "x"): "unknown option --modle",
         ("--agent", "defualt", "x"): "did you mean default",
+        ("--agent", "cannot write", "x"): "cannot write",  # It only quotes the words of a disk error.
         ("--backend", "mokc", "x"): "did you mean mock",
         ("--session", "a b", "x"): "invalid name",
         ("--session", "", "x"): "name",

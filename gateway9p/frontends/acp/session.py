@@ -7,8 +7,8 @@ from functools import partial
 
 from gateway9p.client import connect, help_file
 from gateway9p.client.conversation import Turn, request
-from gateway9p.client.follow import Block
-from gateway9p.client.ninep import Disconnected, NinePClient
+from gateway9p.client.follow import Block, is_cut_off_notice
+from gateway9p.client.ninep import Disconnected, NinePClient, StepLimitError, parse_error
 from gateway9p.client.rows import AgentRef
 from gateway9p.frontends.acp import cards
 from gateway9p.frontends.acp.rpc import FAILED, Fault, Json, background
@@ -137,7 +137,7 @@ class Session:
             return "cancelled"
         if outcome["status"] == "done":
             return "max_tokens" if outcome["cut_off"] else "end_turn"
-        if "maxSteps" in outcome["error"]:
+        if isinstance(parse_error(outcome["error"]), StepLimitError):
             return "max_turn_requests"
         raise Fault(outcome["error"], FAILED)
 
@@ -160,7 +160,7 @@ class Session:
         outcome = turn.run(tree, self.at, note)
         if last:
             self.feed.reach(last["id"])
-        return {**outcome, "cut_off": last.get("role") == "info" and "maxTokens" in last["content"]}
+        return {**outcome, "cut_off": bool(last) and is_cut_off_notice(last)}
 
     def _stop_when(self, cancelled: threading.Event, done: threading.Event, id: str) -> None:
         cancelled.wait()

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from gateway9p.client.connect import ServiceConnection
 from gateway9p.client.conversation import Conversation, Turn
-from gateway9p.client.ninep import NinePClient
+from gateway9p.client.ninep import NinePClient, StorageError
 from gateway9p.client.rows import WORKING
 from gateway9p.frontends import console
 from gateway9p.frontends.cli.activity import Activity
@@ -41,7 +41,7 @@ class Job:
             self._link.persist(self._open)
         except OllieError as error:
             self._link.persist(self._conversation.discard)
-            raise (ConfigError(error) if "cannot write" not in str(error) else error) from None
+            raise (error if isinstance(error, StorageError) else ConfigError(error)) from None
         if self._conversation.was_paused:
             self._link.persist(lambda tree: self._conversation.at.whole.control(tree, "resume"))
             self.activity.line("The session was paused, and is resumed.")

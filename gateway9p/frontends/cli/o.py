@@ -176,7 +176,10 @@ def parse(words: list[str]) -> tuple[str, Given]:
     if not placed and "/" in name:
         raise ConfigError(f"a verb must follow the place; known: {', '.join(VERBS)}")
     if name not in VERBS:
-        wrong = written if written and "/" not in written and "did you" in did_you_mean(written, list(VERBS)) else name
+        import difflib
+
+        is_misspelt_verb = "/" not in written and difflib.get_close_matches(written[:100].lower(), VERBS)
+        wrong = written if is_misspelt_verb else name
         raise ConfigError(f"unknown verb {wrong[:40]!r}; {did_you_mean(wrong, list(VERBS))}")
     if placed and not written:
         raise ConfigError("the place is empty; is a variable unset?")

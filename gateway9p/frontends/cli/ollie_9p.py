@@ -22,7 +22,7 @@ import os
 import sys
 
 from gateway9p import codec
-from gateway9p.client.ninep import Disconnected, NinePClient, expand
+from gateway9p.client.ninep import Disconnected, NinePClient, NoSuchPathError, expand
 from gateway9p.frontends import console
 from protocol.errors import ConfigError, NotFound, OllieError, did_you_mean
 from protocol.text import strip_ansi
@@ -143,7 +143,7 @@ def command(words: list[str]) -> int:
     except Disconnected:
         raise
     except OllieError as error:
-        help = alternatives(address, paths[0]) if str(error) == "file not found" else ""
+        help = alternatives(address, paths[0]) if isinstance(error, NoSuchPathError) else ""
         raise OllieError(f"{paths[0] or '/'}: {error}{help}") from None
     return 0
 
