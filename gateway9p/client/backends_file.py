@@ -1,19 +1,24 @@
-"""Writes backends.conf, for the commands and for the chat's first run."""
+"""Safe edits of backends.conf, for the commands and for the chat's first run."""
 
-import codecs
 import contextlib
 import fcntl
 import os
 from collections.abc import Callable, Iterator
 
 from protocol.config import backends, files
+from protocol.encoding import read_bom
 from protocol.errors import ConfigError
 from protocol.system import disk, paths
 
+_NEW_FILE_MODE = 0o600
+
 
 @contextlib.contextmanager
-def sole_writer() -> Iterator[str]:
-    """Yields the real path of backends.conf, which may be a link into a repository of dotfiles."""
+def write_lock() -> Iterator[str]:
+    """Exclude other writers of backends.conf, and yield its real path.
+
+    The file may be a link into a repository of dotfiles, and an atomic write must replace the target, not the link.
+    """
     fd = os.open(paths.make_private_dir(paths.config()), os.O_RDONLY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX)
@@ -23,13 +28,20 @@ def sole_writer() -> Iterator[str]:
 
 
 def rewrite(change: Callable[[str], str]) -> None:
-    """Change the text of backends.conf, and keep its encoding and its mode."""
-    with sole_writer() as path:
-        exists = os.path.exists(path)
-        data, mode = (files.read_bytes(path), os.stat(path).st_mode & 0o777) if exists else (b"", 0o600)
-        encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(data[:2], "utf-8")
+    """Replace the text of backends.conf with `change(text)`, keeping the file's BOM, encoding and mode.
+
+    `change` never sees the BOM. If the file does not exist yet, it gets an empty string.
+    """
+    with write_lock() as path:
+        data = b""
+        mode = _NEW_FILE_MODE
+        if os.path.exists(path):
+            data = files.read_bytes(path)
+            mode = os.stat(path).st_mode & 0o777
+
+        bom, encoding = read_bom(data)
         try:
-            text = change(data.decode(encoding, "surrogateescape"))
-            disk.write_atomic(path, text.encode(encoding, "surrogateescape"), mode)
+            text = change(data.removeprefix(bom).decode(encoding, "surrogateescape"))
+            disk.write_atomic(path, bom + text.encode(encoding, "surrogateescape"), mode)
         except UnicodeError:
             raise ConfigError(f"{backends.path()} is not valid {encoding}; save it as UTF-8") from None

@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import ArgumentParser
 
-from gateway9p.client.backends_file import rewrite, sole_writer
+from gateway9p.client.backends_file import rewrite, write_lock
 from gateway9p.frontends import console
 from protocol.config import backends, sandbox
 from protocol.system import disk, paths
@@ -14,7 +14,7 @@ from protocol.text import strip_ansi
 def init(parser: ArgumentParser, words: list[str]) -> None:
     parser.epilog = "It looks for API key variables and a local Ollama. It writes no key, and overwrites nothing."
     parser.parse_args(words)
-    with sole_writer() as path:
+    with write_lock() as path:
         if os.path.exists(path):
             console.warn(f"{backends.path()} exists and is left as it is; edit it, or use `ollie backend`")
             return
