@@ -25,8 +25,10 @@ from toolhost.runner import Runner
 
 OLLIE = str(Path(sys.executable).with_name("ollie"))
 TASK = "Write a Python file add.py with a function add(a, b) that returns a + b."
-CHECK_SECONDS = 20
-CHECK = """
+CHECK_TIMEOUT = 20
+MAX_CHECK_OUTPUT_BYTES = 1000
+MAX_SOURCE_BYTES = 2000
+CHECK_SCRIPT = """
 import runpy, sys
 sys.tracebacklimit = 0
 add = runpy.run_path("add.py").get("add") or sys.exit("it has no function add")
@@ -37,83 +39,96 @@ print("\\nright")
 """
 
 
-def say(text: str) -> None:
+def print_paragraph(text: str) -> None:
+    """Print text after a blank line, without the control sequences that a model may have written."""
     print(f"\n{strip_ansi(text)}", flush=True)
 
 
 @contextlib.contextmanager
-def own_service(scratch: Path) -> Iterator[dict[str, str]]:
-    """Gives the environment for its clients. That stays the user's own, which a `key_cmd` may need."""
-    users, models = dict(os.environ), paths.make_private_dir(paths.data("models"))
+def private_service(scratch: Path) -> Iterator[dict[str, str]]:
+    """Run a service whose state is under `scratch`, and yield the environment for its clients.
+
+    That is the user's own environment plus the service's address, because a `key_cmd` may need the user's variables.
+    """
+    user_environment = dict(os.environ)
+    models = paths.make_private_dir(paths.data("models"))
     for variable in ("OLLIE_ADDR", "NAMESPACE"):
         os.environ.pop(variable, None)
-    for variable in ("XDG_RUNTIME_DIR", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
-        os.environ[variable] = paths.make_private_dir(str(scratch / variable.split("_")[1].lower()))
+    for variable, folder in {"XDG_RUNTIME_DIR": "runtime", "XDG_DATA_HOME": "data", "XDG_CACHE_HOME": "cache"}.items():
+        os.environ[variable] = paths.make_private_dir(str(scratch / folder))
     Path(paths.make_private_dir(paths.data()), "models").symlink_to(models)
     try:
         subprocess.run([OLLIE, "start"], check=True)
-        yield users | {"OLLIE_ADDR": paths.socket("9p")}
+        yield user_environment | {"OLLIE_ADDR": paths.socket("9p")}
     finally:
         subprocess.run([OLLIE, "stop"])
 
 
-async def fault_in(project: Path) -> str:
-    """What is wrong with the model's code, or nothing. It is run as a tool is: in the sandbox."""
-    runner, output = Runner(), bytearray()
-    check = Runnable("check", ToolMeta(), [sys.executable, "-I", "-c", CHECK])
+async def run_check(project: Path) -> str:
+    """Test the model's code in the sandbox, as a tool would run. Return what is wrong, or an empty string."""
+    runner = Runner()
+    output = bytearray()
+    caller = Caller(session="demo", agent="demo", workspace=Workspace.at(str(project)), environment={})
+    check = Runnable("check", ToolMeta(), [sys.executable, "-I", "-c", CHECK_SCRIPT])
 
     def keep_tail(data: bytes) -> None:
-        output[:] = (output + data)[-1000:]
+        output[:] = (output + data)[-MAX_CHECK_OUTPUT_BYTES:]
 
     try:
-        await runner.complete(
-            Caller("demo", "demo", Workspace.at(str(project)), {}), check, b"", keep_tail, CHECK_SECONDS
-        )
+        await runner.complete(caller, check, b"", keep_tail, CHECK_TIMEOUT)
     except TimeoutError:
-        return f"it was still running after {CHECK_SECONDS} s"
+        return f"it was still running after {CHECK_TIMEOUT} s"
     finally:
         runner.launcher.close()
-    last = decode_utf8(output).strip().rpartition("\n")[2]
-    return "" if last == "right" else truncate_line(last, 200) or "it exits when it is imported"
+
+    last_line = decode_utf8(output).strip().rpartition("\n")[2]
+    if last_line == "right":
+        return ""
+    return truncate_line(last_line, 200) or "it exits when it is imported"
 
 
-def judge(project: Path) -> str:
-    written = project / "add.py"
-    if written.is_symlink() or not written.is_file():
+def find_problem(project: Path) -> str:
+    """Print the file that the model wrote, and test it. Return what is wrong, or an empty string."""
+    source = project / "add.py"
+    if source.is_symlink() or not source.is_file():
         return "it wrote no add.py"
-    with written.open("rb") as file:
-        say(f"add.py holds:\n\n{decode_utf8(file.read(2000)).rstrip()}")
-    fault = asyncio.run(fault_in(project))
-    return fault and f"add.py does not work: {fault}"
+    with source.open("rb") as file:
+        print_paragraph(f"add.py holds:\n\n{decode_utf8(file.read(MAX_SOURCE_BYTES)).rstrip()}")
+    problem = asyncio.run(run_check(project))
+    return f"add.py does not work: {problem}" if problem else ""
 
 
-def demonstrate(scratch: Path) -> int:
+def run_demo(scratch: Path) -> int:
+    """Give the model its task in a new project under `scratch`, report the result, and return the exit code."""
     project = Path(paths.make_private_dir(str(scratch / "project")))
-    with own_service(scratch) as environment:
-        say(f"In an empty scratch project:\n\n$ ollie run '{TASK}'\n")
+    with private_service(scratch) as environment:
+        print_paragraph(f"In an empty scratch project:\n\n$ ollie run '{TASK}'\n")
         subprocess.run([OLLIE, "run", "-n", TASK], cwd=project, env=environment, check=True)
-        fault = judge(project)
-    if fault:
-        say(f"The model got it wrong: {fault}. Another may do better; docs/backends.md says how to choose.")
+        problem = find_problem(project)
+    if problem:
+        print_paragraph(
+            f"The model got it wrong: {problem}. Another may do better; docs/backends.md says how to choose."
+        )
         return 1
-    say("The model got it right: add() passed its checks, which ran in the sandbox.")
+    print_paragraph("The model got it right: add() passed its checks, which ran in the sandbox.")
     print(f'Next, in a project of yours: {OLLIE} run "what does this code do?"')
     return 0
 
 
 def main() -> int:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    """Run the demo in a temporary directory. Signals unwind it, so that its service is always stopped."""
+    for signal_number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signal_number, signal.default_int_handler)
     try:
         with tempfile.TemporaryDirectory(prefix="ollie-demo-", ignore_cleanup_errors=True) as scratch:
-            return demonstrate(Path(scratch).resolve())
+            return run_demo(Path(scratch).resolve())
     except KeyboardInterrupt:
         return 130
     except subprocess.CalledProcessError as error:
-        say(f"The job did not finish, for the reason above. `{OLLIE} doctor` checks this machine.")
+        print_paragraph(f"The job did not finish, for the reason above. `{OLLIE} doctor` checks this machine.")
         return error.returncode
     except (OllieError, OSError) as error:
-        say(f"The demo cannot go on: {error}. `{OLLIE} doctor` checks this machine.")
+        print_paragraph(f"The demo cannot go on: {error}. `{OLLIE} doctor` checks this machine.")
         return 2
 
 

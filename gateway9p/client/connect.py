@@ -1,10 +1,13 @@
-"""Connections to the service, and requests that outlast its crash. `launch` is imported only to start it."""
+"""Connections to the service, and requests that are retried when it crashes.
+
+`launch` is imported lazily, because it is needed only when the service has to be started.
+"""
 
 import os
 import re
 import time
 
-from gateway9p.client.ninep import Disconnected, NinePClient, answering
+from gateway9p.client.ninep import Disconnected, NinePClient, try_connect
 from protocol import __version__
 from protocol.errors import OllieError
 from protocol.system import paths
@@ -16,48 +19,56 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
+_POLL_SECONDS = 0.1
+
 
 def foreign() -> bool:
-    """Whether $OLLIE_ADDR names another service than the one that this user's commands start and stop."""
-    given = os.environ.get("OLLIE_ADDR", "").removeprefix("unix!")
-    return bool(given) and os.path.realpath(given) != os.path.realpath(paths.runtime("9p"))
+    """Return whether $OLLIE_ADDR names a service other than the one that this user's commands start and stop."""
+    address = os.environ.get("OLLIE_ADDR", "").removeprefix("unix!")
+    return bool(address) and os.path.realpath(address) != os.path.realpath(paths.runtime("9p"))
 
 
 def connect() -> NinePClient:
-    """A connection to the service, which is started if it is down."""
+    """Connect to the service. Start it if it is down, and restart it if it is idle and older than this client.
+
+    A foreign service is never started or restarted.
+    """
+    outdated = None
     try:
         tree = NinePClient()
-        if foreign() or _numbers(tree.read("version")) >= _numbers(__version__):
+        if foreign() or _parse_release(tree.read("version")) >= _parse_release(__version__):
             return tree
+        outdated = tree
     except Disconnected as error:
         if foreign():
             raise OllieError(f"{error.cause}; start that one, or unset OLLIE_ADDR to use your own") from None
-        tree = None
+
     from gateway9p.client import launch
 
-    if tree:
-        return launch.replace(tree)
-    with launch.OneAtATime():
+    if outdated:
+        return launch.restart_if_idle(outdated)
+    with launch.LifecycleLock():
         return launch.start()
 
 
 def reconnect() -> NinePClient:
-    """After a lost connection. A service that crashed is started again; one that was stopped is not."""
+    """Connect again after a lost connection. A service that crashed is restarted; one that was stopped is not."""
     from gateway9p.client import launch
 
     if foreign():
-        return _patiently(launch.PATIENCE)
-    with launch.OneAtATime():
+        return _wait_for_service(launch.START_TIMEOUT)
+    with launch.LifecycleLock():
         return launch.start(unless_stopped=True)
 
 
 class ServiceConnection:
-    """A connection that is made again when it is lost."""
+    """A connection that is replaced when it is lost. `dial` makes the first one, and `redial` each later one."""
 
     def __init__(
         self, dial: "Callable[[], NinePClient]" = connect, redial: "Callable[[], NinePClient]" = reconnect
     ) -> None:
-        self._tree, self._redial = dial(), redial
+        self._tree = dial()
+        self._redial = redial
 
     def __enter__(self) -> "ServiceConnection":
         return self
@@ -65,38 +76,43 @@ class ServiceConnection:
     def __exit__(self, *_: object) -> None:
         self._tree.close()
 
-    def persist(self, step: "Callable[[NinePClient], T]") -> "T":
-        """For a step that can be repeated without harm."""
+    def persist(self, operation: "Callable[[NinePClient], T]") -> "T":
+        """Return `operation(tree)`, running it again after each lost connection. It must be idempotent."""
         while True:
             try:
-                return step(self._tree)
+                return operation(self._tree)
             except Disconnected:
-                self.renew()
+                self.reconnect()
 
-    def renew(self) -> None:
+    def reconnect(self) -> None:
+        """Close the current connection and make a new one."""
         self._tree.close()
         self._tree = self._redial()
 
 
-def demand(step: "Callable[[NinePClient], T]") -> "T":
-    """For what a person asks. It starts the service, and has its own connection, so it waits for no other."""
-    with ServiceConnection() as link:
-        return link.persist(step)
+def call_now(operation: "Callable[[NinePClient], T]") -> "T":
+    """Run an idempotent operation that the user asked for, starting the service if it is down.
+
+    The operation gets a connection of its own, so it waits for no other.
+    """
+    with ServiceConnection() as connection:
+        return connection.persist(operation)
 
 
-def whenever(step: "Callable[[NinePClient], T]") -> "T":
-    """For what nobody asked. It waits for a service that is down."""
-    with ServiceConnection(_patiently, _patiently) as link:
-        return link.persist(step)
+def call_when_up(operation: "Callable[[NinePClient], T]") -> "T":
+    """Run an idempotent background operation. If the service is down, wait for it instead of starting it."""
+    with ServiceConnection(dial=_wait_for_service, redial=_wait_for_service) as connection:
+        return connection.persist(operation)
 
 
-def _patiently(seconds: float = float("inf")) -> NinePClient:
-    deadline = time.monotonic() + seconds
-    while not (tree := answering()) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    return tree or NinePClient()
+def _wait_for_service(timeout: float = float("inf")) -> NinePClient:
+    deadline = time.monotonic() + timeout
+    while not (tree := try_connect()) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    return tree or NinePClient()  # The last attempt raises its error.
 
 
-def _numbers(version: str) -> list[int]:
-    """The release alone: 1.2.0rc1 counts as 1.2.0."""
-    return [int(part) for part in re.split(r"[^\d.]", version)[0].split(".") if part]
+def _parse_release(version: str) -> list[int]:
+    """Return the numbers of a version without any suffix, so that 1.2.0rc1 counts as 1.2.0."""
+    release = re.split(r"[^\d.]", version)[0]
+    return [int(part) for part in release.split(".") if part]

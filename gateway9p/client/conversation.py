@@ -1,10 +1,18 @@
-"""Finds or makes the session and the agent that a front end will talk to, and prompts it."""
+"""Finding or creating the session and the agent that a front end talks to, and prompting that agent.
+
+A front end does this, and repeats either step after a lost connection (`connect.ServiceConnection` does so):
+
+    conversation = Conversation("work")
+    prompt = Turn("fix the failing test")
+    agent = conversation.open(tree)
+    outcome = prompt.run(tree, agent, on_block)
+"""
 
 import json
 import os
 
 from gateway9p.client.ninep import Disconnected, NinePClient
-from gateway9p.client.rows import AgentRef, SessionRow, environment, stored
+from gateway9p.client.rows import AgentRef, SessionRow, caller_environment, stored
 from gateway9p.codec import ORDWR
 from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.text import MAX_PROMPT_BYTES
@@ -12,62 +20,54 @@ from protocol.text import MAX_PROMPT_BYTES
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
+    from gateway9p.client.follow import Block, OutcomeDict
 
-def new_id() -> str:
-    """A UUIDv4. The client picks ids, so that a request can be sent again after a crash."""
-    x = os.urandom(16).hex()
-    return f"{x[:8]}-{x[8:12]}-4{x[13:16]}-{'89ab'[int(x[16], 16) & 3]}{x[17:20]}-{x[20:]}"
-
-
-def request(**pairs: str | None) -> str:
-    """One line of key=value words."""
-    for key, value in pairs.items():
-        if value and "\n" in value:
-            raise ConfigError(f"the {key} has a line break in it, which Ollie cannot use")
-    quoted = {key: value.replace("'", "'\\''") for key, value in pairs.items() if value is not None}
-    return " ".join(f"{key}='{value}'" for key, value in quoted.items())
-
-
-def current_directory() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        raise ConfigError("the current directory no longer exists; change to one that does") from None
-
-
-def check_size(prompt: str) -> None:
-    if len(prompt.encode(errors="replace")) > MAX_PROMPT_BYTES:
-        raise ConfigError(f"the prompt is over {MAX_PROMPT_BYTES >> 20} MiB; put it in a file, and name that")
+_SSH_VARIABLES = ("OLLIE_SSH", "SSH_AUTH_SOCK")
+"""The caller's variables that the service needs to reach a remote host."""
 
 
 class Turn:
-    """A prompt. Sent again after a lost connection, it is still the same turn."""
+    """A prompt with an id. Sent again after a lost connection, it is still the same turn, and runs only once.
+
+    `options` are those of the agent's `turn` file (docs/tree.md). This process's environment goes with them.
+    """
 
     def __init__(self, prompt: str, **options: object) -> None:
-        self.id, self.sent = new_id(), False
-        self._request = f"{json.dumps({'id': self.id, 'env': environment(), **options})}\n{prompt}"
+        self.id = new_id()
+        self.sent = False
+        """Whether `run` has written the prompt, so that the service may have it."""
+        header = json.dumps({"id": self.id, "env": caller_environment(), **options})
+        self._request = f"{header}\n{prompt}"
 
-    def queue(self, tree: NinePClient, at: AgentRef) -> None:
-        """Return when it is on disk."""
-        tree.write(f"{at.path}turn", self._request)
+    def queue(self, tree: NinePClient, agent: AgentRef) -> None:
+        """Queue the prompt, and return as soon as it is on the service's disk."""
+        tree.write(f"{agent.path}turn", self._request)
 
-    def run(self, tree: NinePClient, at: AgentRef, show: "Callable[[dict[str, Any]], object]") -> "dict[str, Any]":
-        """Show its blocks from the first, and return its outcome."""
-        file = tree.open(f"{at.path}turn", ORDWR)
-        file.write(self._request.encode())
+    def run(self, tree: NinePClient, agent: AgentRef, on_block: "Callable[[Block], object]") -> "OutcomeDict":
+        """Queue the prompt, pass each block of its turn to `on_block`, and return the outcome.
+
+        A repeated call starts again from the turn's first block.
+        """
+        stream = tree.open(f"{agent.path}turn", ORDWR)
+        stream.write(self._request.encode())
         self.sent = True
-        for line in file.lines():
-            item: dict[str, Any] = json.loads(line)
+        for line in stream.lines():
+            item = json.loads(line)
             if "role" not in item:
-                return item
-            show(item)
+                outcome: OutcomeDict = item
+                return outcome
+            on_block(item)
         raise Disconnected("the turn's stream ended early")
 
 
 class Conversation:
-    """`name` is SESSION or SESSION/AGENT. With no name and without `latest`, it is a new one."""
+    """The session and the agent that a front end talks to. Nothing is looked up or created until `open`.
+
+    `name` is SESSION or SESSION/AGENT, and a session of that name is created if there is none. `latest` chooses the
+    newest session of the directory instead. With neither, the session is new. `remote` is HOST or HOST:DIR.
+    `settings` are keys of the agent's `cfg`, and are applied to an existing agent too.
+    """
 
     def __init__(
         self,
@@ -79,111 +79,179 @@ class Conversation:
         settings: dict[str, str] | None = None,
         cwd: str = "",
     ) -> None:
-        self._name, _, self._member = name.partition("/")
-        self._latest, self._ephemeral, self._settings = latest, ephemeral, dict(settings or {})
-        self._remote, self._cwd = remote, cwd or current_directory()
-        self._own = AgentRef(new_id(), new_id())
+        self._session_name, _, self._agent_name = name.partition("/")
+        self._latest = latest
+        self._ephemeral = ephemeral
+        self._settings = dict(settings or {})
+        self._remote = remote
+        self._cwd = cwd or _current_directory()
+        self._new_session_id = new_id()
+        self._new_agent_id = new_id()
         self.at = AgentRef()
+        """What `open` has found or created so far."""
         self.was_paused = False
+        """Whether `open` found an existing session that was paused."""
 
     @property
     def ours(self) -> bool:
-        """Whether this front end made the session."""
-        return self.at.session == self._own.session
+        """Whether this object created the session."""
+        return self.at.session == self._new_session_id
 
     def open(self, tree: NinePClient, with_agent: bool = True) -> AgentRef:
-        """Safe to call again after a lost connection."""
+        """Find or create the session and, if `with_agent`, the agent. This is idempotent."""
         if not self.at.session:
-            self.at = AgentRef(self._existing(tree) or self._create(tree))
+            self.at = AgentRef(self._find_session(tree) or self._create_session(tree))
         if with_agent and not self.at.agent:
-            self.at = self._agent(tree)
+            self.at = self._open_agent(tree)
         return self.at
 
     def stored_here(self, tree: NinePClient) -> list[SessionRow]:
-        """The sessions that can be continued from this place, newest first."""
+        """List the sessions that can be continued from this directory, most recently used first."""
         return [session for session in stored(tree) if self._is_here(session) and not session.ephemeral]
 
     def discard(self, tree: NinePClient) -> None:
+        """Delete the session if this object created it."""
         if self.ours:
             self.at.whole.remove(tree)
 
     def discard_if_unused(self, tree: NinePClient) -> bool:
-        """Delete a session that this front end made and nobody has prompted. Says whether it did."""
+        """Delete the session if this object created it and nobody has prompted it. Return whether it was deleted."""
         if not self.ours:
             return False
-        stats = (member.at.pairs(tree, "stats") for member in self.at.members(tree))
-        if unused := all(each["turns"] == each["queued"] == "0" for each in stats):
-            self.discard(tree)
-        return unused
+        for agent in self.at.members(tree):
+            stats = agent.at.pairs(tree, "stats")
+            if stats["turns"] != "0" or stats["queued"] != "0":
+                return False
+        self.discard(tree)
+        return True
 
-    def _existing(self, tree: NinePClient) -> str | None:
-        if self._name:
-            found = next((each for each in stored(tree) if self._name in (each.id, each.name)), None)
+    def _find_session(self, tree: NinePClient) -> str | None:
+        """Return the id of the existing session to continue, or None if a new one is needed."""
+        if self._session_name:
+            matches = [session for session in stored(tree) if self._session_name in (session.id, session.name)]
+            if not matches:
+                return None
+            session = matches[0]
         elif self._latest:
-            # One with no prompt yet, such as an editor's empty thread, is not what was meant.
-            if not (found := min(self.stored_here(tree), key=lambda each: not each.title, default=None)):
-                where = self._remote or self._cwd
-                raise ConfigError(f"there is no conversation in {where} to continue; leave out --continue")
+            session = self._find_latest_session(tree)
         else:
             return None
-        if not found:
-            return None
-        if not self._is_here(found) and found.cwd and not (found.remote and not self._remote):
-            where = f"{found.remote}:{found.cwd}" if found.remote else found.cwd
-            raise ConfigError(f"the session {found.name} belongs to {where}; run there, or choose another name")
-        self.was_paused = found.paused
-        return found.id
+
+        # A remote session can be continued by name from any directory, unless the caller names another remote.
+        implies_remote = session.remote and not self._remote
+        if not self._is_here(session) and session.cwd and not implies_remote:
+            location = f"{session.remote}:{session.cwd}" if session.remote else session.cwd
+            raise ConfigError(f"the session {session.name} belongs to {location}; run there, or choose another name")
+        self.was_paused = session.paused
+        return session.id
+
+    def _find_latest_session(self, tree: NinePClient) -> SessionRow:
+        sessions = self.stored_here(tree)
+        if not sessions:
+            location = self._remote or self._cwd
+            raise ConfigError(f"there is no conversation in {location} to continue; leave out --continue")
+        # A session with no prompt yet, such as an editor's empty thread, is not what the user means.
+        return next((session for session in sessions if session.title), sessions[0])
 
     def _is_here(self, session: SessionRow) -> bool:
-        remote, cwd = session.remote, session.cwd
-        if not remote or not self._remote.startswith(f"{remote}:"):
-            return (remote, cwd) == (self._remote, self._cwd)
-        wanted = os.path.normpath(self._remote.removeprefix(f"{remote}:"))
-        # Only the remote host knows its home, so a path from there is matched by its end.
-        return cwd == wanted if wanted.startswith("/") else cwd.endswith("/" + wanted.removeprefix("~/"))
+        """Return whether a session has this conversation's host and directory."""
+        host_prefix = f"{session.remote}:"
+        if not session.remote or not self._remote.startswith(host_prefix):
+            return session.remote == self._remote and session.cwd == self._cwd
+        remote_cwd = os.path.normpath(self._remote.removeprefix(host_prefix))
+        if remote_cwd.startswith("/"):
+            return session.cwd == remote_cwd
+        # Only the remote host knows its home directory, so a path relative to that is matched by its end.
+        return session.cwd.endswith("/" + remote_cwd.removeprefix("~/"))
 
-    def _create(self, tree: NinePClient) -> str:
-        if self._member:
-            raise ConfigError(f"there is no session {self._name}, and a new one's name cannot hold a /")
-        wanted = request(id=self._own.session, name=self._name or None, cwd=self._cwd, ephemeral=str(self._ephemeral))
+    def _create_session(self, tree: NinePClient) -> str:
+        if self._agent_name:
+            raise ConfigError(f"there is no session {self._session_name}, and a new one's name cannot hold a /")
+        line = request(
+            id=self._new_session_id, name=self._session_name or None, cwd=self._cwd, ephemeral=str(self._ephemeral)
+        )
         if self._remote:
-            ssh = {name: os.environ.get(name) for name in ("OLLIE_SSH", "SSH_AUTH_SOCK")}
-            wanted += " " + request(remote=self._remote, **ssh)
+            ssh_variables = {name: os.environ.get(name) for name in _SSH_VARIABLES}
+            line += " " + request(remote=self._remote, **ssh_variables)
         try:
-            return tree.rdwr("session/new", wanted).strip()
+            return tree.rdwr("session/new", line).strip()
         except OllieError:
-            if raced := self._existing(tree):  # Another run took the same name just now.
-                return raced
+            if session_id := self._find_session(tree):  # Another client took the same name just now.
+                return session_id
             raise
 
-    def _agent(self, tree: NinePClient) -> AgentRef:
-        if not (found := None if self.ours else self._meant(tree)):
-            own = AgentRef(self.at.session, self._own.agent)
-            tree.rdwr(f"{self.at.path}agent/new", request(id=own.agent, **self._settings))
-            found = (self._meant(tree) if self._name else None) or own
-            if found.agent == own.agent:
-                return own
-            own.remove(tree)  # Another run with the same name was quicker.
+    def _open_agent(self, tree: NinePClient) -> AgentRef:
+        """Find the session's agent and apply the settings to it, or else create one with those settings."""
+        agent = None if self.ours else self._find_agent(tree)
+        if not agent:
+            created = AgentRef(self.at.session, self._new_agent_id)
+            tree.rdwr(f"{self.at.path}agent/new", request(id=created.agent, **self._settings))
+            # Clients that race for one session name each create an agent. All of them then use the oldest.
+            agent = self._find_agent(tree) if self._session_name else None
+            if not agent or agent.agent == created.agent:
+                return created
+            created.remove(tree)
         if self._settings:
-            tree.write(f"{found.path}cfg", request(**self._settings))
-        return found
+            tree.write(f"{agent.path}cfg", request(**self._settings))
+        return agent
 
-    def _meant(self, tree: NinePClient) -> AgentRef | None:
-        if self._member:
-            members = self.at.members(tree)
-            if named := [each.at for each in members if self._member in (each.at.agent, each.name)]:
-                return named[0]
-            known = [each.name for each in members]
-            raise ConfigError(f"that session has no agent {self._member}; {did_you_mean(self._member, known)}")
-        agents = [each.at for each in self.at.agents(tree)]
-        if self._latest and agents[1:] and not self.at.value(tree, "goal"):  # A team is led by its eldest.
-            return max(reversed(agents), key=lambda at: _last_spoke(tree, at))  # A new fork wins the tie.
+    def _find_agent(self, tree: NinePClient) -> AgentRef | None:
+        """Return the agent that was named, or the last one prompted for `latest`, or else the oldest."""
+        if self._agent_name:
+            rows = self.at.members(tree)
+            for row in rows:
+                if self._agent_name in (row.at.agent, row.name):
+                    return row.at
+            hint = did_you_mean(self._agent_name, [row.name for row in rows])
+            raise ConfigError(f"that session has no agent {self._agent_name}; {hint}")
+
+        agents = [row.at for row in self.at.agents(tree)]
+        # A session with a goal is a team, and its oldest agent leads it.
+        if self._latest and len(agents) > 1 and not self.at.value(tree, "goal"):
+            # The newest comes first, so that a fresh fork wins the tie with its original.
+            return max(reversed(agents), key=lambda agent: _last_block_time(tree, agent))
         return agents[0] if agents else None
 
 
-def _last_spoke(tree: NinePClient, at: AgentRef) -> float:
-    if at.pairs(tree, "stats")["turns"] == "0":
-        return 0
-    with tree.open(f"{at.path}chat.raw", ORDWR) as stream:
+def new_id() -> str:
+    """Return a random UUID (version 4), without the cost of importing `uuid`.
+
+    The client picks ids so that a request can be sent again after a crash, and still create only one thing.
+    """
+    digits = os.urandom(16).hex()
+    variant = "89ab"[int(digits[16], 16) & 3]
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
+
+
+def request(**pairs: str | None) -> str:
+    """Format one line of shell-quoted key=value words, leaving out the values that are None."""
+    words = []
+    for key, value in pairs.items():
+        if value is None:
+            continue
+        if "\n" in value:
+            raise ConfigError(f"the {key} has a line break in it, which Ollie cannot use")
+        escaped = value.replace("'", "'\\''")
+        words.append(f"{key}='{escaped}'")
+    return " ".join(words)
+
+
+def check_size(prompt: str) -> None:
+    """Raise `ConfigError` if a prompt is larger than the service accepts."""
+    if len(prompt.encode(errors="replace")) > MAX_PROMPT_BYTES:
+        raise ConfigError(f"the prompt is over {MAX_PROMPT_BYTES >> 20} MiB; put it in a file, and name that")
+
+
+def _current_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise ConfigError("the current directory no longer exists; change to one that does") from None
+
+
+def _last_block_time(tree: NinePClient, agent: AgentRef) -> float:
+    if agent.pairs(tree, "stats")["turns"] == "0":
+        return 0  # Its stream would wait for a first block.
+    with tree.open(f"{agent.path}chat.raw", ORDWR) as stream:
         stream.write(b"last=1")
         return next((float(json.loads(line)["time"]) for line in stream.lines()), 0)

@@ -1,17 +1,60 @@
-"""Follows the tree's streams through restarts, and gives each part of them once."""
+"""The items of an agent's streams, and a follower that reads a stream through restarts of the service.
+
+Blocks and outcomes stay the dictionaries that `json.loads` returns, so the fields of a newer service pass through.
+docs/tree.md describes every field.
+"""
 
 import contextlib
 import json
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Literal, TypedDict
 
 from gateway9p.client.ninep import Disconnected, NinePClient
 from gateway9p.client.rows import AgentRef
 from gateway9p.codec import ORDWR
 from protocol.errors import NotFound, OllieError
 
-Block = dict[str, Any]
+_RECONNECT_SECONDS = 0.2
+_RETRY_SECONDS = 1
+
+# This is not a class because `from` is a keyword.
+Block = TypedDict(
+    "Block",
+    {
+        "role": str,
+        "id": str,
+        "content": str,
+        "time": float,
+        "turn": int,
+        "name": str,  # The tool's name, in a `call` or a `tool` block.
+        "call": str,  # The id of the `call` block that this block belongs to.
+        "format": str,  # Of a tool's output, such as `diff`.
+        "isError": bool,
+        "from": str,  # The sender, if that is not the owner.
+        "partial": bool,  # It is still arriving, and `content` is all the text so far.
+        "agent": str,  # Added by a client that merges the streams of several agents.
+    },
+    total=False,
+)
+"""One item of a conversation: a prompt, a reply, a tool call, its result, or a notice.
+
+A block from the service always has the first five fields.
+"""
+
+
+class OutcomeDict(TypedDict):
+    """How a turn ended: the last line of the `turn` stream."""
+
+    status: Literal["done", "failed", "stopped"]
+    reply: str
+    error: str
+    misconfigured: bool
+    """Whether the error lies in the user's configuration."""
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    """In dollars, or None if the price is unknown."""
 
 
 def is_cut_off_notice(block: Block) -> bool:
@@ -19,69 +62,84 @@ def is_cut_off_notice(block: Block) -> bool:
 
     A block has no code, so, as with an error, its fixed leading phrase serves as one.
     """
-    return bool(block["role"] == "info" and block["content"].startswith("The answer was cut off"))
+    return block["role"] == "info" and block["content"].startswith("The answer was cut off")
 
 
 class Follower:
-    """Reads one stream. `troubled` hears why a try failed, again and again while that lasts."""
+    """Reads one stream on a connection of its own, and reconnects whenever that fails.
 
-    def __init__(self, troubled: Callable[[OllieError], object], dial: Callable[[], NinePClient] = NinePClient) -> None:
-        self._troubled, self._dial = troubled, dial
+    Following blocks the calling thread, and all callbacks run in that thread. `on_error` is called for every failed
+    attempt, so it gets the same error repeatedly while the cause lasts. `dial` makes each connection.
+    """
+
+    def __init__(self, on_error: Callable[[OllieError], object], dial: Callable[[], NinePClient] = NinePClient) -> None:
+        self._on_error = on_error
+        self._dial = dial
         self._tree: NinePClient | None = None
         self._closed = threading.Event()
         self.seen: dict[str, None] = {}
-        """The ids of the finished blocks that have been shown, in order."""
+        """The ids of the finished blocks that have been delivered, as an ordered set. Following resumes after them."""
 
     def blocks(
         self,
-        at: AgentRef,
-        show: Callable[[Block], object],
-        connected: Callable[[NinePClient], object] = lambda tree: None,
+        agent: AgentRef,
+        on_block: Callable[[Block], object],
+        on_connect: Callable[[NinePClient], object] = lambda tree: None,
         last: int = 0,
     ) -> None:
-        """Until the agent is removed. `last` skips all but so many blocks of the history."""
+        """Deliver an agent's history and then its live blocks, until the agent is removed or `close` is called.
+
+        Each finished block is delivered once. If `last` is not 0, the history is limited to that many blocks.
+        """
         since = next(reversed(self.seen), "")
 
         def read(tree: NinePClient) -> None:
             nonlocal since
-            stream = tree.open(f"{at.path}chat.raw", ORDWR)
-            stream.write((f"last={last}" if last and not since else f"since={since}").encode())
-            connected(tree)
-            for block in map(json.loads, stream.lines()):
+            start = f"last={last}" if last and not since else f"since={since}"
+            stream = tree.open(f"{agent.path}chat.raw", ORDWR)
+            stream.write(start.encode())
+            on_connect(tree)
+            for line in stream.lines():
+                block: Block = json.loads(line)
                 if block["id"] not in self.seen:
-                    show(block)
+                    on_block(block)
                 if not block.get("partial"):
-                    self.seen[since := block["id"]] = None
+                    since = block["id"]
+                    self.seen[since] = None
 
-        while not self._attend(read) and since:
-            since = ""  # Perhaps only that block is gone, as after a power cut.
+        while not self._read_retrying(read) and since:
+            since = ""  # Perhaps the agent exists and only that block is gone, as after a power cut.
 
-    def changes(self, at: AgentRef, look: Callable[[NinePClient], object]) -> None:
-        """Call `look` whenever something may have changed in the session, until it finds its files gone."""
+    def changes(self, ref: AgentRef, on_change: Callable[[NinePClient], object]) -> None:
+        """Call `on_change` after each connection, and whenever something may have changed in the session.
+
+        Return when `on_change` raises `NotFound`, or `close` is called.
+        """
 
         def read(tree: NinePClient) -> None:
             events = tree.open("event", ORDWR)
-            events.write(f"session.{at.session}.>".encode())
-            look(tree)
+            events.write(f"session.{ref.session}.>".encode())
+            on_change(tree)
             for _ in events.chunks():
-                look(tree)
+                on_change(tree)
             raise Disconnected("the events ended")
 
-        self._attend(read)
+        self._read_retrying(read)
 
     @property
     def closed(self) -> bool:
+        """Whether `close` has been called."""
         return self._closed.is_set()
 
     def close(self) -> None:
-        """From another thread."""
+        """Stop following. Call this from another thread."""
         self._closed.set()
         if tree := self._tree:
             with contextlib.suppress(OSError):
                 tree.interrupt()
 
-    def _attend(self, read: Callable[[NinePClient], None]) -> bool:
-        """False if what it reads is gone."""
+    def _read_retrying(self, read: Callable[[NinePClient], None]) -> bool:
+        """Run `read` on new connections until it returns or this is closed. Return False if what it reads is gone."""
         while not self.closed:
             try:
                 with contextlib.closing(self._dial()) as tree:
@@ -93,38 +151,45 @@ class Follower:
                 return False
             except OllieError as error:
                 if not self.closed:
-                    self._troubled(error)
-                self._closed.wait(0.2 if isinstance(error, Disconnected) else 1)
+                    self._on_error(error)
+                self._closed.wait(_RECONNECT_SECONDS if isinstance(error, Disconnected) else _RETRY_SECONDS)
         return True
 
 
-def once_each(warn: Callable[[str], object]) -> Callable[[OllieError], None]:
-    """A `troubled` for a log: it repeats nothing, and a restart of the service is not worth a line."""
-    last = ""
+def warn_once(warn: Callable[[str], object]) -> Callable[[OllieError], None]:
+    """Return an `on_error` callback for a log. It skips repeats of an error, and restarts of the service."""
+    last_message = ""
 
-    def troubled(error: OllieError) -> None:
-        nonlocal last
-        if not isinstance(error, Disconnected) and last != (last := str(error)):
+    def on_error(error: OllieError) -> None:
+        nonlocal last_message
+        if not isinstance(error, Disconnected) and str(error) != last_message:
+            last_message = str(error)
             warn(f"{error}; trying again")
 
-    return troubled
+    return on_error
 
 
-class Arrival:
-    """Turns blocks of one role, each with all its text so far, into what is new.
+class TextDeltas:
+    """Turns the blocks of one role, each with all its text so far, into the text to append to a display.
 
-    After a crash or a retry the model begins again, under a new id. What it then repeats is not new.
+    After a crash or a retry the model starts its reply again, under a new block id. What it repeats is not appended
+    twice. A reply that differs is appended whole, after a blank line.
     """
 
     def __init__(self) -> None:
-        self.shown = ""
+        self._displayed = ""
 
-    def news(self, block: Block) -> str:
-        text: str = block["content"]
-        partial = block.get("partial")
-        if partial and self.shown.startswith(text):
+    def feed(self, block: Block) -> str:
+        """Return the part of a block's text that has not been displayed yet."""
+        text = block["content"]
+        is_partial = block.get("partial")
+        displayed = self._displayed
+        if is_partial and displayed.startswith(text):
             return ""
-        shown, self.shown = self.shown, text if partial else ""
-        if text.startswith(shown):
-            return text[len(shown) :]
-        return "" if shown.startswith(text) else f"\n\n{text}"
+
+        self._displayed = text if is_partial else ""
+        if text.startswith(displayed):
+            return text.removeprefix(displayed)
+        if displayed.startswith(text):
+            return ""
+        return f"\n\n{text}"

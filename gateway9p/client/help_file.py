@@ -1,29 +1,44 @@
-"""Reads the tree's `help`, so that no front end keeps its own list of files or ctl verbs."""
+"""A parser of the tree's `help` file, so that no front end keeps its own list of files or ctl verbs."""
 
 import re
 from collections import namedtuple
 
-Verb = namedtuple("Verb", "name arguments help")
-SESSION, AGENT = "session/SESSION/", "session/SESSION/agent/AGENT/"
-"""The directories as `help` spells them."""
+# The directories of a session and of an agent, as `help` spells them.
+SESSION_DIR = "session/SESSION/"
+AGENT_DIR = "session/SESSION/agent/AGENT/"
+
 LISTS = {"agent": "agents", "backend": "backends", "model": "models", "workflow": "workflows", "tool_load": "tools"}
-"""The file that lists the values of a verb, or of the option with its name."""
+"""For a ctl verb, or a command-line option of the same name, the root file that lists its possible values."""
+
+Verb = namedtuple("Verb", "name arguments help")
+"""A ctl verb as `help` describes it. `arguments` is its usage text, such as `[NAME]`."""
+
+_INDENT = 2
 
 
-def declared(manual: str) -> dict[str, list[Verb]]:
-    """Each path, with its verbs if it is a ctl file."""
-    found: dict[str, list[Verb]] = {}
-    parents: list[str] = []
-    for line in manual.partition("\n\n")[2].splitlines():
-        usage, *about = re.split(" {2,}", line.strip())
-        parents[(len(line) - len(line.lstrip())) // 2 :] = [usage]
-        if (parent := "".join(parents[:-1])) and not parent.endswith("/"):
+def parse(help_text: str) -> dict[str, list[Verb]]:
+    """Return every path that `help` lists, with its verbs if it is a ctl file. A directory's path ends with `/`.
+
+    After an opening paragraph, `help` is an indented outline: files under their directory, verbs under their file.
+    """
+    verbs_by_path: dict[str, list[Verb]] = {}
+    ancestors: list[str] = []
+    outline = help_text.partition("\n\n")[2]
+    for line in outline.splitlines():
+        usage, *description = re.split(" {2,}", line.strip())
+        depth = (len(line) - len(line.lstrip())) // _INDENT
+        del ancestors[depth:]
+        parent = "".join(ancestors)
+        ancestors.append(usage)
+
+        if parent and not parent.endswith("/"):
             name, _, arguments = usage.partition(" ")
-            found[parent].append(Verb(name, arguments, " ".join(about)))
+            verbs_by_path[parent].append(Verb(name, arguments, " ".join(description)))
         else:
-            found[parent + usage] = []
-    return found
+            verbs_by_path[parent + usage] = []
+    return verbs_by_path
 
 
-def of_agents(manual: str) -> dict[str, Verb]:
-    return {verb.name: verb for verb in declared(manual)[f"{AGENT}ctl"]}
+def of_agents(help_text: str) -> dict[str, Verb]:
+    """Return the verbs of an agent's ctl file, by name. They are also its slash commands."""
+    return {verb.name: verb for verb in parse(help_text)[f"{AGENT_DIR}ctl"]}

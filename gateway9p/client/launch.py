@@ -1,23 +1,30 @@
-"""Starts and stops the service on a client's behalf."""
+"""Starting and stopping the service from a client.
+
+What only `stop` needs is imported lazily, because any command may have to start the service.
+"""
 
 import fcntl
 import os
 import re
 import time
 
-from gateway9p.client.ninep import Disconnected, NinePClient, answering
+from gateway9p.client.ninep import Disconnected, NinePClient, try_connect
 from protocol.errors import ConfigError, OllieError
 from protocol.system import linux, paths, service
 
-PATIENCE = 30
+START_TIMEOUT = 30
+_POLL_SECONDS = 0.005
+_MAX_FAILED_STARTS = 3
+_EXIT_TIMEOUT = 15
+"""How many seconds a process gets to exit after each signal."""
 
 
 class Stopped(OllieError):
     """The service is down because its owner stopped it."""
 
 
-class OneAtATime:
-    """Held across a start, a stop or a restart, so that they are safe to race."""
+class LifecycleLock:
+    """A file lock to hold across a start, a stop or a restart, so that concurrent ones take turns."""
 
     def __enter__(self) -> None:
         self._fd = service.open_lock("command.lock")
@@ -27,68 +34,89 @@ class OneAtATime:
         os.close(self._fd)
 
 
-def replace(older: NinePClient) -> NinePClient:
-    """Restart a service of an older version, if it is idle."""
-    with OneAtATime():
+def restart_if_idle(outdated: NinePClient) -> NinePClient:
+    """Restart a service of an older version unless it is busy, and return a connection to whichever one runs."""
+    with LifecycleLock():
         try:
-            older.write("ctl", "kill idle\n")
+            outdated.write("ctl", "kill idle\n")
         except Disconnected:
             return start()  # Another client has just replaced it.
         except OllieError:
-            return older  # It is busy, and an older service still serves this client.
+            return outdated  # It is busy, and an older service can still serve this client.
         stop()
         return start()
 
 
 def start(unless_stopped: bool = False) -> NinePClient:
-    deadline, launched, failures = time.monotonic() + PATIENCE, None, 0
-    while not (client := answering()):
+    """Start the service if it is down, and return a connection to it. The caller holds a `LifecycleLock`.
+
+    With `unless_stopped`, raise an error instead of starting a service that its owner stopped.
+    """
+    deadline = time.monotonic() + START_TIMEOUT
+    process = None
+    failures = 0
+    while not (tree := try_connect()):
         if unless_stopped and service.read_note(service.STOPPED) is not None:
             raise Stopped("the service was stopped; the turn goes on at the next `ollie start`")
-        if launched and launched.poll() is not None:
-            # One that was killed, or that gave way to another, has not shown that the service cannot start.
-            failures += launched.returncode >= 0 and not service.lock_holder(service.SUPERVISORD)
-            if why := service.read_note(service.FAILURE) or (failures >= 3 and _last_words()):
+
+        if process and process.poll() is not None:
+            # A process that was killed, or that gave way to another, has not shown that the service cannot start.
+            if process.returncode >= 0 and not service.lock_holder(service.SUPERVISORD):
+                failures += 1
+            cause = service.read_note(service.FAILURE)
+            if not cause and failures >= _MAX_FAILED_STARTS:
+                cause = _quote_last_log_line()
+            if cause:
                 stop()
-                raise ConfigError(f"the service cannot start: {why}")
-            launched = None
-        if not launched and not service.lock_holder(service.SUPERVISORD):
-            launched = service.launch()
+                raise ConfigError(f"the service cannot start: {cause}")
+            process = None
+
+        if not process and not service.lock_holder(service.SUPERVISORD):
+            process = service.launch()
         if time.monotonic() > deadline:
-            raise OllieError(f"the service did not answer within {PATIENCE} s ({_last_words()}); try `ollie restart`")
-        time.sleep(0.005)
-    return client
+            raise OllieError(
+                f"the service did not answer within {START_TIMEOUT} s ({_quote_last_log_line()}); try `ollie restart`"
+            )
+        time.sleep(_POLL_SECONDS)
+    return tree
 
 
 def stop() -> None:
+    """Stop the service, and return when none of its processes is left. The caller holds a `LifecycleLock`."""
     from protocol.system import tool_marker
 
     service.write_note(service.STOPPED)
-    # In a loop, since the supervisor replaces a supervisord that dies.
+    # This is a loop because the supervisor replaces a supervisord that dies.
     while pid := service.lock_holder(service.SUPERVISORD) or service.lock_holder(service.SUPERVISOR):
-        _end(pid)
+        _terminate(pid)
     tool_marker.kill_marked()
     service.remove_sockets()
 
 
-def _end(pid: int) -> None:
+def _terminate(pid: int) -> None:
+    """End supervisord or the supervisor with SIGTERM, or with SIGKILL if it does not exit in time."""
     import contextlib
     import select
     import signal
 
-    with contextlib.suppress(ProcessLookupError), open(linux.pidfd_open(pid), "rb", buffering=0) as process:
+    with contextlib.suppress(ProcessLookupError), open(linux.pidfd_open(pid), "rb", buffering=0) as pidfd:
+        # Check again now that the pidfd pins the process: the pid may have been reused.
         if pid not in (service.lock_holder(service.SUPERVISORD), service.lock_holder(service.SUPERVISOR)):
             return
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            linux.pidfd_send_signal(process.fileno(), number)
-            if select.select([process], [], [], 15)[0]:
+        for signal_number in (signal.SIGTERM, signal.SIGKILL):
+            linux.pidfd_send_signal(pidfd.fileno(), signal_number)
+            exited, _, _ = select.select([pidfd], [], [], _EXIT_TIMEOUT)
+            if exited:
                 return
 
 
-def _last_words() -> str:
+def _quote_last_log_line() -> str:
+    """Return the best available hint at why the service is not up, as a part of an error message."""
     for path in (paths.runtime("start.log"), paths.state("log", "stderr.log")):
         if os.path.isfile(path):
             with open(path, errors="replace") as file:
-                if lines := re.findall(r"^(?!For help, use).*\S", file.read(), re.MULTILINE):
-                    return f"{path} ends: {lines[-1]}"
+                # supervisord follows its error with a line about its own help.
+                lines = re.findall(r"^(?!For help, use).*\S", file.read(), re.MULTILINE)
+            if lines:
+                return f"{path} ends: {lines[-1]}"
     return f"see the logs in {paths.state('log')}"

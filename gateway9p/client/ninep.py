@@ -1,4 +1,7 @@
-"""A small blocking 9P client for Ollie's own commands. It starts quickly because it imports little."""
+"""A small blocking 9P client, and the exception types of the service's errors.
+
+Every command loads this module, so it imports little: `_socket`, for one, is much quicker to load than `socket`.
+"""
 
 import _socket
 import os
@@ -14,6 +17,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 MSIZE = (128 << 10) + codec.IO_HEADER
+"""The largest message that this client sends or accepts."""
+_ROOT_FID = 0
+_MAX_TAG = codec.NOTAG - 1
+_MAX_PATH_LENGTH = 4096
+_SUN_PATH_BYTES = 108
+"""The size of the path in a Unix socket's address, with its final NUL."""
 
 
 class Disconnected(OllieError):
@@ -57,12 +66,206 @@ def parse_error(text: str) -> OllieError:
     return OllieError(text)
 
 
-def address() -> str:
+class NinePClient:
+    """One connection to the file tree. It makes one request at a time, so each thread needs its own.
+
+    `address` is the socket's path, by default `default_address()`. `timeout` limits only the handshake, since a read
+    of a stream may wait for any length of time. Paths are relative to the root of the tree. Every method raises
+    `Disconnected` if the connection is lost, and what `parse_error` returns if the service refuses the request.
+    """
+
+    def __init__(self, address: str = "", timeout: float | None = 10) -> None:
+        self._socket = _connect_socket((address or default_address()).removeprefix("unix!"))
+        self._splitter = codec.Splitter(MSIZE)
+        self._last_fid = _ROOT_FID
+        self._last_tag = 0
+
+        self._socket.settimeout(timeout)
+        msize, _ = self.rpc(codec.VERSION, MSIZE, "9P2000")
+        self.iounit: int = msize - codec.IO_HEADER
+        """The most bytes that one read or write carries."""
+        self.rpc(codec.ATTACH, _ROOT_FID, codec.NOFID, os.environ.get("USER", "none"), "")
+        self._socket.settimeout(None)
+
+    def read(self, path: str) -> str:
+        """Return the whole text of a file."""
+        with self.open(path) as file:
+            return file.read_all().decode("utf-8", "replace")
+
+    def write(self, path: str, text: str) -> None:
+        """Write text to a file, and return when the service has committed it."""
+        with self.open(path, OWRITE) as file:
+            file.write(text.encode("utf-8", "replace"))
+
+    def rdwr(self, path: str, text: str) -> str:
+        """Write a request to a file, and return the whole answer."""
+        with self.open(path, ORDWR) as file:
+            file.write(text.encode("utf-8", "replace"))
+            return file.read_all().decode("utf-8", "replace")
+
+    def open(self, path: str, mode: int = OREAD) -> "NinePFile":
+        """Open a file with one of the codec's modes, for example to follow a stream."""
+        file = NinePFile(self, self.walk(path))
+        try:
+            qid, _ = self.rpc(codec.OPEN, file.fid, mode)
+        except OllieError:
+            file.close()
+            raise
+        file.is_directory = bool(qid.type & codec.QTDIR)
+        return file
+
+    def stat(self, path: str) -> Stat:
+        """Return the metadata of a file or a directory."""
+        with NinePFile(self, self.walk(path)) as file:
+            stat: Stat = self.rpc(codec.STAT, file.fid)[0]
+            return stat
+
+    def entries(self, path: str) -> list[Stat]:
+        """List a directory."""
+        with self.open(path) as file:
+            return codec.decode_entries(file.read_all())
+
+    def rename(self, path: str, name: str) -> None:
+        """Give a session or an agent a new name."""
+        with NinePFile(self, self.walk(path)) as file:
+            self.rpc(codec.WSTAT, file.fid, codec.KEEP._replace(name=name))
+
+    def remove(self, path: str) -> None:
+        """Delete a session or an agent."""
+        self.rpc(codec.REMOVE, self.walk(path))
+
+    def interrupt(self) -> None:
+        """Fail the request that another thread is waiting for. Closing the socket would not wake that thread."""
+        self._socket.shutdown(_socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        """Disconnect. The service discards any write that was not committed."""
+        self._socket.close()
+
+    def walk(self, path: str) -> int:
+        """Return a new fid for a path, without opening it."""
+        names = [name for name in path.split("/") if name not in ("", ".")]
+        if len(names) > codec.MAX_WALK or len(path) > _MAX_PATH_LENGTH:
+            raise NoSuchPathError(_NOT_FOUND)
+
+        self._last_fid += 1
+        (qids,) = self.rpc(codec.WALK, _ROOT_FID, self._last_fid, names)
+        reached = len(qids)
+        if reached < len(names):
+            # A walk says why it failed only if that is at its first name, so walk that far and take the next step.
+            with NinePFile(self, self.walk("/".join(names[:reached]))) as parent:
+                self.rpc(codec.WALK, parent.fid, parent.fid, [names[reached]])
+            raise NoSuchPathError(_NOT_FOUND)
+        return self._last_fid
+
+    def rpc(self, kind: int, *fields: object) -> "tuple[Any, ...]":
+        """Send a 9P request, and return the fields of its reply."""
+        return self.receive(self.send(kind, *fields))
+
+    def send(self, kind: int, *fields: object) -> int:
+        """Send a 9P request without waiting for its reply, and return its tag."""
+        self._last_tag = self._last_tag % _MAX_TAG + 1
+        tag = codec.NOTAG if kind == codec.VERSION else self._last_tag
+        try:
+            self._socket.sendall(codec.encode(kind, tag, *fields))
+        except OSError as error:
+            raise _connection_lost(error.strerror or "no answer") from None
+        return tag
+
+    def receive(self, tag: int) -> "tuple[Any, ...]":
+        """Return the fields of the reply with this tag. Replies to abandoned requests are dropped."""
+        try:
+            frame = self._read_frame()
+            while frame.tag != tag:
+                frame = self._read_frame()
+            fields = codec.decode(frame.kind, frame.body)
+        except OSError as error:
+            raise _connection_lost(error.strerror or "no answer") from None
+        except codec.Malformed as error:
+            raise _connection_lost(f"it does not speak 9P: {error}") from None
+        if frame.kind == codec.RERROR:
+            raise parse_error(fields[0])
+        return fields
+
+    def _read_frame(self) -> codec.Frame:
+        while not (frame := self._splitter.next()):
+            data = self._socket.recv(MSIZE)
+            if not data:
+                raise _connection_lost("it hung up")
+            self._splitter.feed(data)
+        return frame
+
+
+class NinePFile:
+    """A fid on a connection, with its read and write offsets. As a context manager, it closes itself."""
+
+    def __init__(self, client: NinePClient, fid: int) -> None:
+        self.fid = fid
+        self.is_directory = False
+        self._client = client
+        self._read_offset = 0
+        self._write_offset = 0
+
+    def __enter__(self) -> "NinePFile":
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        # A clunk commits what was written, so none may follow an interruption. After the service has refused a
+        # write, the fid commits nothing, and a clunk only frees it.
+        if error_type is None:
+            self.close()
+        elif error_type in _REPLY_ERRORS:
+            self._client.send(codec.CLUNK, self.fid)
+
+    def close(self) -> None:
+        """Commit what was written, and free the fid."""
+        self._client.rpc(codec.CLUNK, self.fid)
+
+    def write(self, data: bytes) -> None:
+        """Write all of `data`. Empty data is sent too, because that is how a file is emptied."""
+        size = self._client.iounit
+        for start in range(0, len(data) or 1, size):
+            (count,) = self._client.rpc(codec.WRITE, self.fid, self._write_offset, data[start : start + size])
+            self._write_offset += count
+
+    def read_all(self) -> bytes:
+        """Read to the end of the file."""
+        return b"".join(self.chunks())
+
+    def chunks(self) -> "Iterator[bytes]":
+        """Yield the data of each read as it arrives, until the end of the file."""
+        while data := self._client.rpc(codec.READ, self.fid, self._read_offset, self._client.iounit)[0]:
+            self._read_offset += len(data)
+            yield data
+
+    def lines(self) -> "Iterator[bytes]":
+        """Yield each line, without its newline, as soon as it is complete."""
+        pending: list[bytes] = []
+        for chunk in self.chunks():
+            *line_ends, rest = chunk.split(b"\n")
+            for line_end in line_ends:
+                yield b"".join([*pending, line_end])
+                pending.clear()
+            pending.append(rest)
+        if last_line := b"".join(pending):
+            yield last_line
+
+
+def default_address() -> str:
+    """Return $OLLIE_ADDR, or else the socket of this user's own service."""
     return os.environ.get("OLLIE_ADDR") or paths.socket("9p")
 
 
-def expand(path: str) -> str:
-    """Fill in the two variables that say who a tool is."""
+def try_connect() -> NinePClient | None:
+    """Return a connection to the service, or None if it is down. This never starts it."""
+    try:
+        return NinePClient()
+    except Disconnected:
+        return None
+
+
+def expand_path(path: str) -> str:
+    """Substitute $OLLIE_SESSION_ID and $OLLIE_UNAME, the variables that tell a tool its session and its agent."""
     for name in ("OLLIE_SESSION_ID", "OLLIE_UNAME"):
         for spelling in (f"${name}", f"${{{name}}}"):
             if spelling in path:
@@ -72,14 +275,15 @@ def expand(path: str) -> str:
     return path
 
 
-def dial(path: str) -> _socket.socket:
+def _connect_socket(path: str) -> _socket.socket:
     if path == tool_socket.ADDRESS:
         return tool_socket.connect()
     sock = _socket.socket(_socket.AF_UNIX)
     try:
-        if len(os.fsencode(path)) < 108:
+        if len(os.fsencode(path)) < _SUN_PATH_BYTES:
             sock.connect(path)
         else:
+            # The path does not fit in a socket address, so reach it through a descriptor.
             with open(os.open(path, os.O_PATH), "rb", buffering=0) as file:
                 sock.connect(f"/proc/self/fd/{file.fileno()}")
     except OSError as error:
@@ -88,150 +292,5 @@ def dial(path: str) -> _socket.socket:
     return sock
 
 
-class NinePClient:
-    def __init__(self, path: str = "", patience: float | None = 10) -> None:
-        self._socket = dial((path or address()).removeprefix("unix!"))
-        self._splitter = codec.Splitter(MSIZE)
-        self._fids = self._tag = 0
-        self._socket.settimeout(patience)
-        self.iounit: int = self.rpc(codec.VERSION, MSIZE, "9P2000")[0] - codec.IO_HEADER
-        self.rpc(codec.ATTACH, 0, codec.NOFID, os.environ.get("USER", "none"), "")
-        self._socket.settimeout(None)
-
-    def send(self, kind: int, *fields: object) -> int:
-        self._tag = self._tag % 0xFFFE + 1
-        tag = codec.NOTAG if kind == codec.VERSION else self._tag
-        try:
-            self._socket.sendall(codec.encode(kind, tag, *fields))
-        except OSError as error:
-            raise self._lost(error.strerror or "no answer") from None
-        return tag
-
-    def receive(self, tag: int) -> "tuple[Any, ...]":
-        """The reply to one request. Replies to any that were abandoned are dropped."""
-        try:
-            while not (frame := self._splitter.next()) or frame.tag != tag:
-                if not frame:
-                    if not (data := self._socket.recv(MSIZE)):
-                        raise self._lost("it hung up")
-                    self._splitter.feed(data)
-            fields = codec.decode(frame.kind, frame.body)
-        except OSError as error:
-            raise self._lost(error.strerror or "no answer") from None
-        except codec.Malformed as error:
-            raise self._lost(f"it does not speak 9P: {error}") from None
-        if frame.kind == codec.RERROR:
-            raise parse_error(fields[0])
-        return fields
-
-    def rpc(self, kind: int, *fields: object) -> "tuple[Any, ...]":
-        return self.receive(self.send(kind, *fields))
-
-    def _lost(self, cause: str) -> Disconnected:
-        return Disconnected(f"lost the connection to the service ({cause})", "`ollie status` says whether it is up")
-
-    def walk(self, path: str) -> int:
-        names = [name for name in path.split("/") if name not in ("", ".")]
-        if len(names) > codec.MAX_WALK or len(path) > 4096:
-            raise NoSuchPathError(_NOT_FOUND)
-        self._fids += 1
-        reached = len(self.rpc(codec.WALK, 0, self._fids, names)[0])
-        if reached < len(names):
-            # A walk says why it failed only at its first name, so go that far and try again.
-            with File(self, self.walk("/".join(names[:reached]))) as parent:
-                self.rpc(codec.WALK, parent.fid, parent.fid, [names[reached]])
-            raise NoSuchPathError(_NOT_FOUND)
-        return self._fids
-
-    def open(self, path: str, mode: int = OREAD) -> "File":
-        file = File(self, self.walk(path))
-        try:
-            file.is_directory = bool(self.rpc(codec.OPEN, file.fid, mode)[0].type & codec.QTDIR)
-        except OllieError:
-            file.close()
-            raise
-        return file
-
-    def read(self, path: str) -> str:
-        with self.open(path) as file:
-            return b"".join(file.chunks()).decode("utf-8", "replace")
-
-    def write(self, path: str, text: str) -> None:
-        with self.open(path, OWRITE) as file:
-            file.write(text.encode("utf-8", "replace"))
-
-    def rdwr(self, path: str, text: str) -> str:
-        with self.open(path, ORDWR) as file:
-            file.write(text.encode("utf-8", "replace"))
-            return b"".join(file.chunks()).decode("utf-8", "replace")
-
-    def stat(self, path: str) -> Stat:
-        with File(self, self.walk(path)) as file:
-            stat: Stat = self.rpc(codec.STAT, file.fid)[0]
-            return stat
-
-    def entries(self, path: str) -> list[Stat]:
-        with self.open(path) as file:
-            return codec.decode_entries(b"".join(file.chunks()))
-
-    def rename(self, path: str, name: str) -> None:
-        with File(self, self.walk(path)) as file:
-            self.rpc(codec.WSTAT, file.fid, codec.KEEP._replace(name=name))
-
-    def remove(self, path: str) -> None:
-        self.rpc(codec.REMOVE, self.walk(path))
-
-    def interrupt(self) -> None:
-        """Makes a request fail that another thread is waiting for, as closing would not."""
-        self._socket.shutdown(_socket.SHUT_RDWR)
-
-    def close(self) -> None:
-        self._socket.close()
-
-
-class File:
-    def __init__(self, client: NinePClient, fid: int) -> None:
-        self._client, self.fid = client, fid
-        self._read_at = self._write_at = 0
-        self.is_directory = False
-
-    def __enter__(self) -> "File":
-        return self
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        # A clunk commits what was written, so none follows an interruption. A refused write commits nothing.
-        if failure is None:
-            self.close()
-        elif failure in _REPLY_ERRORS:
-            self._client.send(codec.CLUNK, self.fid)
-
-    def close(self) -> None:
-        self._client.rpc(codec.CLUNK, self.fid)
-
-    def write(self, data: bytes) -> None:
-        size = self._client.iounit
-        for start in range(0, len(data) or 1, size):
-            self._write_at += self._client.rpc(codec.WRITE, self.fid, self._write_at, data[start : start + size])[0]
-
-    def chunks(self) -> "Iterator[bytes]":
-        while data := self._client.rpc(codec.READ, self.fid, self._read_at, self._client.iounit)[0]:
-            self._read_at += len(data)
-            yield data
-
-    def lines(self) -> "Iterator[bytes]":
-        parts: list[bytes] = []
-        for chunk in self.chunks():
-            *ends, rest = chunk.split(b"\n")
-            for end in ends:
-                yield b"".join([*parts, end])
-                parts.clear()
-            parts.append(rest)
-        if last := b"".join(parts):
-            yield last
-
-
-def answering() -> NinePClient | None:
-    try:
-        return NinePClient()
-    except Disconnected:
-        return None
+def _connection_lost(cause: str) -> Disconnected:
+    return Disconnected(f"lost the connection to the service ({cause})", "`ollie status` says whether it is up")

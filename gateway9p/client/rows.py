@@ -1,7 +1,7 @@
-"""A session or an agent, and the rows of the tables that describe them.
+"""References to sessions and agents, and the rows of the tables that list them.
 
-Each row takes the columns that it knows, since a newer service may send more. They are plain classes because
-`ollie run` imports this, and a named tuple is compiled at every start.
+Each row class takes the columns that it knows, since a newer service may send more. They are plain classes because
+`ollie run` imports this module, and a named tuple is compiled at every start.
 """
 
 import os
@@ -10,109 +10,136 @@ from gateway9p.client.ninep import NinePClient
 from protocol.errors import NotFound
 from protocol.text import parse_rows, replace_surrogates
 
-YES, NO = ("y", "yes"), ("n", "no")
+# What a user may type to approve a bypass, or to deny it without a reason.
+YES = ("y", "yes")
+NO = ("n", "no")
+
 WORKING = ("thinking", "calling")
+"""The states of an agent that is running a turn."""
 
 
 class SessionRow:
-    """A line of `session/idx`."""
+    """A row of `session/idx`. `title` is the start of the first prompt, and is empty until there is one."""
 
     def __init__(self, row: list[str]) -> None:
         self.id, self.name, paused, _, self.remote, self.cwd, used, self.title, ephemeral = row[:9]
-        self.paused, self.used, self.ephemeral = paused == "true", float(used), ephemeral == "true"
+        self.paused = paused == "true"
+        self.ephemeral = ephemeral == "true"
+        self.used = float(used)
+        """When the session was last used, in Unix seconds."""
 
 
 class AgentRow:
-    """A line of a session's `agent/idx`."""
+    """A row of a session's `agent/idx`. `parent` is an agent's id, and is empty unless this is a sub-agent."""
 
     def __init__(self, row: list[str]) -> None:
-        session, id, self.name, self.parent, _, self.state = row[:6]
-        self.at = AgentRef(session, id)
+        session_id, agent_id, self.name, self.parent, _, self.state = row[:6]
+        self.at = AgentRef(session_id, agent_id)
 
 
 class BypassRow:
-    """A line of `bypass/pending`: a call that waits for leave to run outside the sandbox."""
+    """A row of `bypass/pending`: a tool call that waits for approval to run outside the sandbox."""
 
     def __init__(self, row: list[str]) -> None:
         self.id, self.agent, self.cwd, self.command = row[:4]
 
 
-def verdict(id: str, typed: str) -> str:
-    """The line for `bypass/resolve`. What is neither a yes nor a no is a reason to deny."""
-    words = " ".join(typed.split())
-    if words.lower() in YES:
-        return f"approve {id}"
-    return f"deny {id} {'' if words.lower() in NO else words}".rstrip()
-
-
-def pairs_in(text: str) -> dict[str, str]:
-    return dict(line.partition("=")[::2] for line in text.split("\n") if line)
-
-
-def environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if replace_surrogates(name + value) == name + value}
-
-
-def stored(tree: NinePClient) -> list[SessionRow]:
-    """Every session, newest first."""
-    return sorted(map(SessionRow, parse_rows(tree.read("session/idx"))), key=lambda session: -session.used)
-
-
-def awake(tree: NinePClient) -> list[str]:
-    """The sessions in which an agent has a process. Asking about any other would wake it."""
-    return list(dict.fromkeys(row[4] for row in parse_rows(tree.read("actors")) if row[0] == "agent"))
-
-
 class AgentRef:
-    """Ids, which outlast a rename. With neither, it is the root of the tree."""
+    """The directory of an agent in the tree. Without an agent it is the session's, and without either it is the root.
+
+    It holds ids, which stay valid across a rename, and no connection, so it also outlasts a restart of the service.
+    """
 
     def __init__(self, session: str = "", agent: str = "") -> None:
-        self.session, self.agent = session, agent
-        self.path = f"session/{session}/" * bool(session) + f"agent/{agent}/" * bool(agent)
+        self.session = session
+        self.agent = agent
+        self.path = f"session/{session}/" if session else ""
+        """The prefix of the paths of its files."""
+        if agent:
+            self.path += f"agent/{agent}/"
 
     @property
     def whole(self) -> "AgentRef":
-        """Its session."""
+        """The reference to its session."""
         return AgentRef(self.session)
 
     def value(self, tree: NinePClient, file: str) -> str:
+        """Return the text of one of its files, without surrounding white space."""
         return tree.read(self.path + file).strip()
 
     def pairs(self, tree: NinePClient, file: str) -> dict[str, str]:
-        return pairs_in(tree.read(self.path + file))
+        """Return one of its key=value files, such as `cfg` or `stats`."""
+        return parse_pairs(tree.read(self.path + file))
 
     def control(self, tree: NinePClient, line: str) -> str:
+        """Run a command of its ctl file, and return the answer."""
         return tree.rdwr(f"{self.path}ctl", line + "\n")
 
     def name(self, tree: NinePClient) -> str:
-        return "/".join(part.value(tree, "name") for part in (self.whole, self)[: 1 + bool(self.agent)])
+        """Return its current name as a user writes it: SESSION or SESSION/AGENT."""
+        session_name = self.whole.value(tree, "name")
+        if not self.agent:
+            return session_name
+        return f"{session_name}/{self.value(tree, 'name')}"
 
     def plan(self, tree: NinePClient) -> str:
-        """The agent's own, or else the session's."""
+        """Return the agent's own plan, or else the session's."""
         return self.value(tree, "plan") or self.whole.value(tree, "plan")
 
     def members(self, tree: NinePClient) -> list[AgentRow]:
-        """The session's agents, eldest first."""
-        return list(map(AgentRow, parse_rows(tree.read(f"{self.whole.path}agent/idx"))))
+        """List all the agents of its session, sub-agents included, oldest first."""
+        return [AgentRow(row) for row in parse_rows(tree.read(f"{self.whole.path}agent/idx"))]
 
     def agents(self, tree: NinePClient) -> list[AgentRow]:
-        """Those that are not sub-agents."""
-        return [member for member in self.members(tree) if not member.parent]
+        """List the agents of its session that are not sub-agents, oldest first."""
+        return [agent for agent in self.members(tree) if not agent.parent]
 
     def bypasses(self, tree: NinePClient) -> list[BypassRow]:
-        """All that wait in the session."""
-        return list(map(BypassRow, parse_rows(tree.read(f"bypass/pending/{self.session}"))))
+        """List the bypass requests that wait for approval anywhere in its session."""
+        return [BypassRow(row) for row in parse_rows(tree.read(f"bypass/pending/{self.session}"))]
 
     def hand_over(self, tree: NinePClient) -> None:
-        """From now on this process's environment counts in the session."""
-        import json  # Most verbs of `o` do without.
+        """Make its session use this process's environment from now on, for tools and for API keys."""
+        import json  # Most verbs of `o` do not need it.
 
-        tree.rdwr(f"{self.whole.path}caller", json.dumps(environment()))
+        tree.rdwr(f"{self.whole.path}caller", json.dumps(caller_environment()))
 
     def remove(self, tree: NinePClient) -> bool:
-        """False if someone else was quicker."""
+        """Delete the session or the agent. Return False if it was already gone."""
         try:
             tree.remove(self.path)
         except NotFound:
             return False
         return True
+
+
+def stored(tree: NinePClient) -> list[SessionRow]:
+    """List every session, most recently used first."""
+    sessions = [SessionRow(row) for row in parse_rows(tree.read("session/idx"))]
+    return sorted(sessions, key=lambda session: -session.used)
+
+
+def list_awake_sessions(tree: NinePClient) -> list[str]:
+    """List the ids of the sessions in which an agent has a process. Asking about any other would wake it."""
+    session_ids = [row[4] for row in parse_rows(tree.read("actors")) if row[0] == "agent"]
+    return list(dict.fromkeys(session_ids))
+
+
+def verdict(request_id: str, answer: str) -> str:
+    """Turn a user's answer into a line for `bypass/resolve`. Anything but a yes or a no is a reason to deny."""
+    answer = " ".join(answer.split())
+    if answer.lower() in YES:
+        return f"approve {request_id}"
+    reason = "" if answer.lower() in NO else answer
+    return f"deny {request_id} {reason}".rstrip()
+
+
+def parse_pairs(text: str) -> dict[str, str]:
+    """Parse a file that has one key=value pair on each line."""
+    split_lines = (line.partition("=") for line in text.split("\n") if line)
+    return {key: value for key, _, value in split_lines}
+
+
+def caller_environment() -> dict[str, str]:
+    """Return this process's environment, without the variables that cannot be sent because they are not UTF-8."""
+    return {name: value for name, value in os.environ.items() if replace_surrogates(name + value) == name + value}

@@ -1,4 +1,4 @@
-"""How every command meets its shell: messages, exit codes and signals."""
+"""What every command needs of its shell and terminal: warnings, exit codes, the keyboard and tables."""
 
 import gc
 import os
@@ -11,40 +11,53 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-FAILED, USAGE, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+EXIT_FAILED = 1
+EXIT_USAGE = 2
+EXIT_INTERRUPTED = 130
+EXIT_BROKEN_PIPE = 141
 
 
-def warn(text: object, program: str = "ollie") -> None:
-    print(f"{program}: {strip_ansi(str(text))}", file=sys.stderr)
+def warn(message: object, program: str = "ollie") -> None:
+    """Print a message on stderr, after the program's name and without terminal control sequences."""
+    print(f"{program}: {strip_ansi(str(message))}", file=sys.stderr)
 
 
-def guarded(program: str, command: "Callable[[], int | None]") -> int:
-    for fd, name in enumerate(("stdin", "stdout", "stderr")):
-        if getattr(sys, name) is None:  # Closed by the caller. A socket must not take its number.
-            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "w" if fd else "r"))
+def run_command(program: str, command: "Callable[[], int | None]") -> int:
+    """Run a command's main function and return its exit code. An expected error becomes a message, not a traceback."""
+    _reopen_closed_streams()
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        status = command() or 0
+        exit_code = command() or 0
         sys.stdout.flush()
         gc.freeze()  # The collection at exit would take 4 ms.
-        return status
+        return exit_code
     except OllieError as error:
         warn(error, program)
-        return USAGE if isinstance(error, ConfigError) else FAILED
+        return EXIT_USAGE if isinstance(error, ConfigError) else EXIT_FAILED
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return EXIT_INTERRUPTED
     except BrokenPipeError:
-        os._exit(BROKEN_PIPE)
+        os._exit(EXIT_BROKEN_PIPE)
     except OSError as error:
         try:
-            warn(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error, program)
+            if error.filename:
+                warn(f"{error.filename}: {error.strerror}", program)
+            else:
+                warn(error.strerror or error, program)
             sys.stdout.flush()
         finally:
-            os._exit(FAILED)  # If it is stdout that failed, a usual exit would try it again and complain.
+            os._exit(EXIT_FAILED)  # If stdout is what failed, a normal exit would flush it and report it again.
 
 
-def keyboard() -> int | None:
-    """Where a person can answer, if one is watching."""
+def _reopen_closed_streams() -> None:
+    """Open /dev/null for each standard stream that the caller closed, so that no socket takes its number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+
+
+def open_keyboard() -> int | None:
+    """Return a descriptor from which the user's answers can be read, or None if nobody is at a terminal."""
     if not (os.isatty(0) or os.isatty(2)):
         return None
     try:
@@ -52,11 +65,13 @@ def keyboard() -> int | None:
     except OSError:
         return None
     try:
-        return fd if os.tcgetpgrp(fd) == os.getpgrp() else None  # A background job would be stopped for reading.
+        in_foreground = os.tcgetpgrp(fd) == os.getpgrp()
     except OSError:
-        return fd
+        return fd  # It is not the controlling terminal, so job control does not apply.
+    return fd if in_foreground else None  # A background job would be stopped for reading.
 
 
-def table(lines: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+def format_table(rows: list[list[str]]) -> str:
+    """Lay out rows of equal length in left-aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

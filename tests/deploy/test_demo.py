@@ -1,3 +1,5 @@
+"""`make demo`, with a scripted model."""
+
 import sys
 
 import pytest
@@ -47,7 +49,7 @@ def test_the_models_code_runs_only_in_the_sandbox(world):
     assert done.returncode == 1 and "does not work" in done.stdout and not outside.exists()
 
 
-def test_a_failed_job_is_not_the_models_fault_and_the_users_service_stays(world):
+def test_a_failed_job_is_not_blamed_on_the_model_and_the_users_service_stays(world):
     world.ask(world.agent(), world.model.script("kept"))
     pids, sessions = world.pids(), world.ls("session")
     done = demo(world, refuse(401, "Incorrect API key"))

@@ -56,8 +56,8 @@ def test_the_installed_wheel_runs_a_sandboxed_job(world, wheel):
     prompt = world.model.script(call("file_write", path="a", content="made"), shell(f"cat a {secret}"), "Done.")
     done = world.ollie("run", prompt)
     assert (done.returncode, done.stdout) == (0, "Done.\n"), done.stderr
-    shown = world.model.results(prompt)[1]
-    assert "made" in shown and "hidden" not in shown
+    output = world.model.results(prompt)[1]
+    assert "made" in output and "hidden" not in output
     assert world.command("ollie-9p", "read", "version").stdout.strip() == __version__
     assert world.processes(f"{python} -I -m actors.supervisor")
 

@@ -26,30 +26,30 @@ def test_a_window_follows_the_conversation_that_selections_go_to(world):
     world.command("git", "init", "-q", cwd=project)
     path = f"{world.ollie('editors', 'acme').stdout.strip()}:{world.root}/bin:{world.env['PATH']}"
     env = world.env | {"PATH": path, "NAMESPACE": str(world.root), "winid": "2", "samfile": "/p/a.py"}
-    there = {"env": env, "cwd": project / "src"}
+    in_acme = {"env": env, "cwd": project / "src"}
 
-    def shows(text):
+    def wait_for_text(text):
         eventually(lambda: (acme / "7/body").exists() and text in (acme / "7/body").read_text())
 
-    assert "run Ollie first" in world.command("Ask", "why?", **there).stderr
-    world.spawn("Ollie", **there)
-    shows("")
+    assert "run Ollie first" in world.command("Ask", "why?", **in_acme).stderr
+    world.spawn("Ollie", **in_acme)
+    wait_for_text("")
     ((_, name, *_),) = world.table("session/idx")
     assert (acme / "7/ctl").read_text() == f"name {world.root}/my_project/+Ollie.{name}\n"
     world.session("newer", cwd=project)
 
     calls = [shell(f"touch {world.home}/{file}", bypass=True) for file in ("yes", "no")]
     prompt = world.model.script(*calls, Held("never", "So"))
-    assert world.command("Ask", prompt, **there).returncode == 0
+    assert world.command("Ask", prompt, **in_acme).returncode == 0
     for file, answer in ("yes", "Approve"), ("no", "Deny"):
-        shows(f"[bypass shell] touch {world.home}/{file}")
-        assert world.command(answer, **there).returncode == 0
-    shows("\nSo")
-    world.command("Stop", **there)
-    shows("stopped")
+        wait_for_text(f"[bypass shell] touch {world.home}/{file}")
+        assert world.command(answer, **in_acme).returncode == 0
+    wait_for_text("\nSo")
+    world.command("Stop", **in_acme)
+    wait_for_text("stopped")
     assert (world.home / "yes").exists() and not (world.home / "no").exists()
-    shows(f"From /p/a.py:\n<selection>\nx = $(touch made)\n</selection>\n{prompt}")
+    wait_for_text(f"From /p/a.py:\n<selection>\nx = $(touch made)\n</selection>\n{prompt}")
 
     selection.write_text(world.model.script("As selected."))
-    world.command("Ask", **there)
-    shows("As selected.")
+    world.command("Ask", **in_acme)
+    wait_for_text("As selected.")

@@ -25,5 +25,5 @@ def test_the_package_compiles_cleanly_and_chats_and_completes(world):
     done = world.command(*emacs, "-l", steps, "-f", "ert-run-tests-batch-and-exit", env=world.env | prompts)
     assert done.returncode == 0 and "2 results as expected" in done.stderr, done.stderr
     assert (world.home / "yes").exists() and not (world.home / "no").exists()
-    asked = world.model.request(prompts["ABOUT"])["messages"][-1]["content"]
-    assert asked.endswith(f"From {code}:2-2:\n````\nsecond = '```'\n````\n{prompts['ABOUT']}")
+    last_message = world.model.request(prompts["ABOUT"])["messages"][-1]["content"]
+    assert last_message.endswith(f"From {code}:2-2:\n````\nsecond = '```'\n````\n{prompts['ABOUT']}")

@@ -8,7 +8,7 @@ import threading
 import acp
 from acp import schema
 
-SHAPES = {
+MESSAGE_TYPES = {
     "initialize": schema.InitializeResponse,
     "session/new": schema.NewSessionResponse,
     "session/load": schema.LoadSessionResponse,
@@ -25,18 +25,25 @@ SHAPES = {
 }
 
 
-def holds(whole, part):
+def contains(whole, part):
+    """Return whether every value of `part` is also in `whole`, at any depth."""
     if isinstance(part, dict):
-        return isinstance(whole, dict) and all(holds(whole.get(key), value) for key, value in part.items())
+        return isinstance(whole, dict) and all(contains(whole.get(key), value) for key, value in part.items())
     if isinstance(part, list):
-        return isinstance(whole, list) and len(whole) == len(part) and all(map(holds, whole, part))
+        return isinstance(whole, list) and len(whole) == len(part) and all(map(contains, whole, part))
     return whole == part
 
 
 class Editor:
+    """Runs `ollie acp`, records all that it sends, and checks that against the SDK's schema on leaving."""
+
     def __init__(self, world, *options, env=None, **capabilities):
-        self.world, self.heard, self.questions, self._methods = world, [], queue.Queue(), {}
-        self._loop, self._stack = asyncio.new_event_loop(), contextlib.AsyncExitStack()
+        self.world = world
+        self.received = []
+        self.questions = queue.Queue()
+        self._methods = {}
+        self._loop = asyncio.new_event_loop()
+        self._stack = contextlib.AsyncExitStack()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         spawned = acp.spawn_agent_process(
             self,
@@ -48,35 +55,36 @@ class Editor:
             observers=[self._observe],
             transport_kwargs={"limit": 1 << 24},
         )
-        self._agent, self._process = self._soon(self._stack.enter_async_context(spawned)).result()
-        offered = schema.ClientCapabilities.model_validate(capabilities)
-        self.greeting = self.do("initialize", protocol_version=1, client_capabilities=offered)
+        self._agent, self._process = self._submit(self._stack.enter_async_context(spawned)).result()
+        client_capabilities = schema.ClientCapabilities.model_validate(capabilities)
+        self.do("initialize", protocol_version=1, client_capabilities=client_capabilities)
 
-    def _soon(self, work):
+    def _submit(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def _observe(self, event):
         message = event.message
         if event.direction == "outgoing":
-            self._methods |= {message["id"]: message["method"]} if {"id", "method"} <= set(message) else {}
+            if "id" in message and "method" in message:
+                self._methods[message["id"]] = message["method"]
         elif "method" in message:
-            self.heard.append((message["method"], message["params"]))
+            self.received.append((message["method"], message["params"]))
         elif "result" in message:
-            self.heard.append((self._methods[message["id"]], message["result"]))
+            self.received.append((self._methods[message["id"]], message["result"]))
 
     async def session_update(self, **_):
-        """They are read from `heard`, which has them as they were sent."""
+        """They are read from `received`, which has them as they were sent."""
 
     async def request_permission(self, tool_call, options, **_):
         """A test answers by giving the question's `answer` the kind of an option."""
         answer = self._loop.create_future()
         self.questions.put((tool_call, lambda kind: self._loop.call_soon_threadsafe(answer.set_result, kind)))
         kind = await answer
-        chosen = [{"outcome": "selected", "optionId": each.option_id} for each in options if each.kind == kind]
-        return schema.RequestPermissionResponse(outcome=chosen[0] if chosen else {"outcome": "cancelled"})
+        outcomes = [{"outcome": "selected", "optionId": option.option_id} for option in options if option.kind == kind]
+        return schema.RequestPermissionResponse(outcome=outcomes[0] if outcomes else {"outcome": "cancelled"})
 
     def begin(self, method, **params):
-        return self._soon(getattr(self._agent, method)(**params))
+        return self._submit(getattr(self._agent, method)(**params))
 
     def do(self, method, **params):
         return self.begin(method, **params).result(60)
@@ -92,7 +100,7 @@ class Editor:
         return self.prompt(session, *blocks).result(60).stop_reason
 
     def updates(self, session, kind=None):
-        found = [params for method, params in self.heard if method == "session/update"]
+        found = [params for method, params in self.received if method == "session/update"]
         found = [params["update"] for params in found if params["sessionId"] == session]
         return [update for update in found if kind in (None, update["sessionUpdate"])]
 
@@ -107,13 +115,13 @@ class Editor:
             await self._stack.aclose()
             return await self._process.stderr.read()
 
-        self.stderr = self._soon(leave()).result(30).decode()
+        self.stderr = self._submit(leave()).result(30).decode()
         self._loop.call_soon_threadsafe(self._loop.stop)
         assert "Traceback" not in self.stderr, self.stderr
-        self.forget()
+        self.validate_and_clear()
 
-    def forget(self):
-        for method, sent in self.heard:
+    def validate_and_clear(self):
+        for method, sent in self.received:
             # The SDK drops a field that is unknown or malformed, so a message is right if all of it survives.
-            assert holds(SHAPES[method].model_validate(sent).model_dump(by_alias=True), sent), (method, sent)
-        self.heard.clear()
+            assert contains(MESSAGE_TYPES[method].model_validate(sent).model_dump(by_alias=True), sent), (method, sent)
+        self.received.clear()

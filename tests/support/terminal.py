@@ -1,17 +1,19 @@
+"""Running a command on a pseudo-terminal."""
+
 import contextlib
 import os
 
 
 def on_terminal(world, *argv, **variables):
     """Run a command with a pty for its three streams, and return all that it showed."""
-    ours, theirs = os.openpty()
+    master, slave = os.openpty()
     env = world.env | {"TERM": "xterm"} | variables
-    child = world.spawn(*argv, stdin=theirs, stdout=theirs, stderr=theirs, env=env)
-    os.close(theirs)
-    shown = b""
+    child = world.spawn(*argv, stdin=slave, stdout=slave, stderr=slave, env=env)
+    os.close(slave)
+    output = b""
     with contextlib.suppress(OSError):  # A pty ends with EIO.
-        while data := os.read(ours, 1 << 16):
-            shown += data
-    os.close(ours)
+        while data := os.read(master, 1 << 16):
+            output += data
+    os.close(master)
     child.wait()
-    return shown.decode()
+    return output.decode()

@@ -1,4 +1,4 @@
-"""The methods that an editor can call. An ACP session is an Ollie session with its eldest agent."""
+"""The handlers of the ACP methods that an editor can call."""
 
 import contextlib
 import os
@@ -11,46 +11,53 @@ from gateway9p.client.ninep import NinePClient
 from gateway9p.client.rows import AgentRef, SessionRow, stored
 from gateway9p.frontends import console
 from gateway9p.frontends.acp import schema
-from gateway9p.frontends.acp.rpc import Fault, Json, Peer, Request, background
-from gateway9p.frontends.acp.session import Session
-from gateway9p.frontends.acp.updates import Feed
+from gateway9p.frontends.acp.rpc import AcpError, EditorConnection, EditorRequest, Json, start_thread
+from gateway9p.frontends.acp.session import AcpSession
+from gateway9p.frontends.acp.updates import UpdateSender
 from protocol import __version__
 from protocol.errors import NotFound, OllieError
 from protocol.text import replace_surrogates, truncate_line
 
-NO_MCP = "Ollie has no MCP client, so the editor's MCP servers are not started. Its own tools are in tools/."
+_NO_MCP_WARNING = "Ollie has no MCP client, so the editor's MCP servers are not started. Its own tools are in tools/."
 
 
-def _directory(cwd: str) -> str:
-    if not os.path.isabs(cwd) or replace_surrogates(cwd) != cwd or "\0" in cwd:
-        raise Fault(f"cwd must be an absolute path, not {truncate_line(cwd)!r}")
-    return os.path.realpath(cwd)
+class AcpMethods:
+    """The handlers for one editor, and the sessions that it has open.
 
+    `requests` and `notifications` are the tables for `EditorConnection.serve`. `settings` apply to new sessions.
+    """
 
-class Methods:
-    def __init__(self, peer: Peer, settings: dict[str, str], yolo: bool) -> None:
-        self._peer, self._settings, self._yolo = peer, settings, yolo
-        self._sessions: dict[str, Session] = {}
-        self._made: dict[str, Conversation] = {}
-        self._notices = False
-        self.notifications = {"session/cancel": self.cancel}
+    def __init__(self, editor: EditorConnection, settings: dict[str, str], yolo: bool) -> None:
+        self._editor = editor
+        self._settings = settings
+        self._yolo = yolo
+        self._supports_notices = False
+        self._sessions: dict[str, AcpSession] = {}
+        self._created: dict[str, Conversation] = {}
+        """The sessions that this editor created, by id."""
+        self.notifications = {"session/cancel": self._cancel}
         self.requests = {
-            "initialize": self.initialize,
-            "session/new": self.new,
-            "session/load": self.load,
-            "session/resume": self.load,
-            "session/list": self.listing,
-            "session/close": self.close,
-            "session/delete": self.delete,
-            "session/prompt": self.prompt,
-            "session/set_mode": self.set_mode,
-            "session/set_config_option": self.set_option,
+            "initialize": self._initialize,
+            "session/new": self._new_session,
+            "session/load": self._load_session,
+            "session/resume": self._load_session,
+            "session/list": self._list_sessions,
+            "session/close": self._close_session,
+            "session/delete": self._delete_session,
+            "session/prompt": self._prompt,
+            "session/set_mode": self._set_mode,
+            "session/set_config_option": self._set_option,
         }
 
-    def initialize(self, request: Request) -> Json:
-        match request.parse(schema.Initialize).client_capabilities:
+    def discard_unused_sessions(self) -> None:
+        """Delete the open sessions that this editor created and nobody prompted. Call this when the editor leaves."""
+        for session in list(self._sessions.values()):
+            self._discard_if_unused(session)
+
+    def _initialize(self, request: EditorRequest) -> Json:
+        match request.parse_params(schema.InitializeParams).client_capabilities:
             case {"session": {"notices": dict()}}:
-                self._notices = True
+                self._supports_notices = True
         return {
             "protocolVersion": 1,
             "agentInfo": {"name": "ollie", "title": "Ollie", "version": __version__},
@@ -63,123 +70,151 @@ class Methods:
             },
         }
 
-    def new(self, request: Request) -> Json:
-        given = request.parse(schema.New)
-        if not os.path.isdir(cwd := _directory(given.cwd)):
-            raise Fault(f"cwd must be a directory, and {truncate_line(given.cwd)!r} is not one")
+    def _new_session(self, request: EditorRequest) -> Json:
+        params = request.parse_params(schema.NewSessionParams)
+        cwd = _resolve_cwd(params.cwd)
+        if not os.path.isdir(cwd):
+            raise AcpError(f"cwd must be a directory, and {truncate_line(params.cwd)!r} is not one")
+
         conversation = Conversation(settings=self._settings, cwd=cwd)
         try:
-            at = connect.demand(conversation.open)
+            agent = connect.call_now(conversation.open)
         except OllieError:
             if conversation.ours:
-                connect.demand(conversation.discard)
+                connect.call_now(conversation.discard)
             raise
-        self._made[at.session] = conversation
-        return {"sessionId": at.session, **self._open(request, at, given.mcp_servers)}
+        self._created[agent.session] = conversation
+        return {"sessionId": agent.session, **self._open_session(request, agent, params.mcp_servers)}
 
-    def load(self, request: Request) -> Json:
-        given = request.parse(schema.Load)
-        cwd = _directory(given.cwd)
+    def _load_session(self, request: EditorRequest) -> Json:
+        """Handle `session/load`, which replays the history, and `session/resume`, which does not."""
+        params = request.parse_params(schema.LoadSessionParams)
+        cwd = _resolve_cwd(params.cwd)
 
-        def find(tree: NinePClient) -> AgentRef:
-            found = self._stored(tree, given.session_id)
-            if not found.remote and os.path.realpath(found.cwd) != cwd:
-                raise Fault(f"that session belongs to {found.cwd}; open it from there")
-            return Conversation(found.id, cwd=found.cwd).open(tree)
+        def find_agent(tree: NinePClient) -> AgentRef:
+            row = _find_stored_session(tree, params.session_id)
+            if not row.remote and os.path.realpath(row.cwd) != cwd:
+                raise AcpError(f"that session belongs to {row.cwd}; open it from there")
+            return Conversation(row.id, cwd=row.cwd).open(tree)
 
-        return self._open(request, connect.demand(find), given.mcp_servers)
+        return self._open_session(request, connect.call_now(find_agent), params.mcp_servers)
 
-    def _open(self, request: Request, at: AgentRef, mcp_servers: list[Any]) -> Json:
-        if earlier := self._sessions.get(at.session):
-            earlier.feed.close()
-        session = Session(at, Feed(self._peer, at, self._notices), self._yolo)
-        answer = connect.demand(lambda tree: session.prepare(tree, replay=request.method == "session/load"))
-        self._sessions[at.session] = session
+    def _open_session(self, request: EditorRequest, agent: AgentRef, mcp_servers: list[Any]) -> Json:
+        if previous := self._sessions.get(agent.session):
+            previous.updates.close()
+        updates = UpdateSender(self._editor, agent, self._supports_notices)
+        session = AcpSession(agent, updates, self._yolo)
+        response = connect.call_now(lambda tree: session.open(tree, replay=request.method == "session/load"))
+        self._sessions[agent.session] = session
 
-        def begin() -> None:
-            session.offer_commands()
+        def start_updates() -> None:
+            session.send_commands()
             if mcp_servers:
-                console.warn(NO_MCP)
-                session.feed.notice("warning", NO_MCP)
-            session.feed.follow()
+                console.warn(_NO_MCP_WARNING)
+                updates.send_notice("warning", _NO_MCP_WARNING)
+            updates.follow()
 
-        request.afterwards = begin  # An editor drops news of a session whose id it has yet to learn.
-        return answer
+        request.after_response = start_updates  # An editor drops the updates of a session whose id it does not know.
+        return response
 
-    def listing(self, request: Request) -> Json:
-        cwd = (given := request.parse(schema.Listing).cwd) and _directory(given)
-        sessions = [
-            {
-                "sessionId": each.id,
-                "cwd": given or each.cwd,
-                "title": each.title or each.name,
-                "updatedAt": datetime.fromtimestamp(each.used, UTC).isoformat(timespec="seconds"),
-            }
-            for each in connect.demand(stored)
-            if not (each.remote or each.ephemeral) and (not cwd or cwd == os.path.realpath(each.cwd))
-        ]
+    def _list_sessions(self, request: EditorRequest) -> Json:
+        params = request.parse_params(schema.ListSessionsParams)
+        cwd = _resolve_cwd(params.cwd) if params.cwd else None
+        sessions = []
+        for row in connect.call_now(stored):
+            if row.remote or row.ephemeral:
+                continue
+            if cwd and cwd != os.path.realpath(row.cwd):
+                continue
+            sessions.append(
+                {
+                    "sessionId": row.id,
+                    "cwd": params.cwd or row.cwd,
+                    "title": row.title or row.name,
+                    "updatedAt": datetime.fromtimestamp(row.used, UTC).isoformat(timespec="seconds"),
+                }
+            )
         return {"sessions": sessions}
 
-    def prompt(self, request: Request) -> Json:
-        given = request.parse(schema.Prompt)
-        return {"stopReason": self._session(given).prompt(*schema.prompt(given.prompt), request.cancelled)}
-
-    def cancel(self, request: Request) -> None:
-        session = self._session(given := request.parse(schema.About))
-        session.feed.permissions.stopping = True
-        if not self._cancel_prompts(given.session_id):
-            background(session.stop)
-
-    def close(self, request: Request) -> Json:
-        session = self._session(given := request.parse(schema.About))
-        self._cancel_prompts(given.session_id)
-        self._sessions.pop(given.session_id, None)
-        session.feed.close()
-        self._drop_if_empty(session)
+    def _close_session(self, request: EditorRequest) -> Json:
+        session_id = request.parse_params(schema.SessionParams).session_id
+        session = self._get_session(session_id)
+        self._cancel_prompts(session_id)
+        self._sessions.pop(session_id, None)
+        session.updates.close()
+        self._discard_if_unused(session)
         return {}
 
-    def leave(self) -> None:
-        for session in list(self._sessions.values()):
-            self._drop_if_empty(session)
+    def _delete_session(self, request: EditorRequest) -> Json:
+        session_id = request.parse_params(schema.SessionParams).session_id
+        if session_id in self._sessions:
+            self._close_session(request)
 
-    def _drop_if_empty(self, session: Session) -> None:
-        """Editors begin a thread whenever their panel opens."""
-        if not session.prompted and (conversation := self._made.pop(session.at.session, None)):
+        def delete(tree: NinePClient) -> None:
+            row = _find_stored_session(tree, session_id)  # Only a real id may become a path.
+            AgentRef(row.id).remove(tree)
+
+        with contextlib.suppress(NotFound):
+            connect.call_now(delete)
+        return {}
+
+    def _prompt(self, request: EditorRequest) -> Json:
+        params = request.parse_params(schema.PromptParams)
+        session = self._get_session(params.session_id)
+        text, images = schema.build_prompt(params.prompt)
+        return {"stopReason": session.prompt(text, images, request.cancelled)}
+
+    def _cancel(self, request: EditorRequest) -> None:
+        """Stop the editor's own prompts in a session or, if it has none, whichever turn is running there."""
+        session_id = request.parse_params(schema.SessionParams).session_id
+        session = self._get_session(session_id)
+        session.updates.permissions.stopping = True
+        if not self._cancel_prompts(session_id):
+            start_thread(session.stop)
+
+    def _set_mode(self, request: EditorRequest) -> Json:
+        params = request.parse_params(schema.SetModeParams)
+        self._get_session(params.session_id).set_option("mode", params.mode_id)
+        return {}
+
+    def _set_option(self, request: EditorRequest) -> Json:
+        params = request.parse_params(schema.SetOptionParams)
+        return {"configOptions": self._get_session(params.session_id).set_option(params.config_id, params.value)}
+
+    def _cancel_prompts(self, session_id: str) -> bool:
+        """Cancel the editor's running prompts in a session. Return whether there were any."""
+        found = False
+        for request in list(self._editor.running):
+            is_prompt = request.method == "session/prompt" and isinstance(request.params, dict)
+            if is_prompt and request.params.get("sessionId") == session_id:
+                request.cancelled.set()
+                found = True
+        return found
+
+    def _discard_if_unused(self, session: AcpSession) -> None:
+        """Delete a session that was never prompted. Editors create one whenever their panel opens."""
+        if session.was_prompted:
+            return
+        if conversation := self._created.pop(session.agent.session, None):
             with contextlib.suppress(OllieError), contextlib.closing(NinePClient()) as tree:
                 conversation.discard_if_unused(tree)
 
-    def delete(self, request: Request) -> Json:
-        id = request.parse(schema.About).session_id
-        if id in self._sessions:
-            self.close(request)
-        with contextlib.suppress(NotFound):
-            connect.demand(lambda tree: AgentRef(self._stored(tree, id).id).remove(tree))
-        return {}
-
-    def set_mode(self, request: Request) -> Json:
-        given = request.parse(schema.SetMode)
-        self._session(given).choose("mode", given.mode_id)
-        return {}
-
-    def set_option(self, request: Request) -> Json:
-        given = request.parse(schema.SetOption)
-        return {"configOptions": self._session(given).choose(given.config_id, given.value)}
-
-    def _cancel_prompts(self, session: str) -> bool:
-        prompts = [each for each in list(self._peer.running) if each.method == "session/prompt"]
-        ours = [each for each in prompts if isinstance(each.params, dict) and each.params.get("sessionId") == session]
-        for each in ours:
-            each.cancelled.set()
-        return bool(ours)
-
-    def _session(self, about: schema.About) -> Session:
-        if not (session := self._sessions.get(about.session_id)):
-            raise NotFound(
-                f"no session {truncate_line(about.session_id, 60)!r} is open; use session/new or session/load"
-            )
+    def _get_session(self, session_id: str) -> AcpSession:
+        session = self._sessions.get(session_id)
+        if not session:
+            raise NotFound(f"no session {truncate_line(session_id, 60)!r} is open; use session/new or session/load")
         return session
 
-    def _stored(self, tree: NinePClient, id: str) -> SessionRow:
-        if not (found := next((each for each in stored(tree) if each.id == id), None)):
-            raise NotFound(f"there is no session {truncate_line(id, 60)!r}; session/list has those that are stored")
-        return found
+
+def _find_stored_session(tree: NinePClient, session_id: str) -> SessionRow:
+    for row in stored(tree):
+        if row.id == session_id:
+            return row
+    raise NotFound(f"there is no session {truncate_line(session_id, 60)!r}; session/list has those that are stored")
+
+
+def _resolve_cwd(cwd: str) -> str:
+    """Validate a working directory from the editor, and return its real path."""
+    if not os.path.isabs(cwd) or replace_surrogates(cwd) != cwd or "\0" in cwd:
+        raise AcpError(f"cwd must be an absolute path, not {truncate_line(cwd)!r}")
+    return os.path.realpath(cwd)

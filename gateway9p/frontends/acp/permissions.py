@@ -1,4 +1,4 @@
-"""Puts requests to leave the sandbox to the editor, and takes back those that are answered elsewhere."""
+"""Requests to leave the sandbox, put to the editor as ACP permission requests."""
 
 import contextlib
 import threading
@@ -10,86 +10,104 @@ from gateway9p.client import connect
 from gateway9p.client.follow import Block
 from gateway9p.client.ninep import NinePClient
 from gateway9p.client.rows import AgentRef
-from gateway9p.frontends.acp import cards
-from gateway9p.frontends.acp.rpc import Peer
+from gateway9p.frontends.acp import render
+from gateway9p.frontends.acp.rpc import EditorConnection
 from protocol.errors import OllieError
 
-OPTIONS = [
+_OPTIONS = [
     {"optionId": "approve", "name": "Run outside the sandbox, once", "kind": "allow_once"},
     {"optionId": "deny", "name": "Deny", "kind": "reject_once"},
 ]
 
 
-class Permissions:
-    def __init__(self, peer: Peer, at: AgentRef, update: Callable[..., None]) -> None:
-        self._peer, self._at, self._update, self._lock = peer, at, update, threading.Lock()
+class PermissionRequests:
+    """Asks the editor about one agent's bypass requests, and cancels the questions that are answered elsewhere.
+
+    A bypass request has the id of its `bypass` block.
+    """
+
+    def __init__(self, editor: EditorConnection, agent: AgentRef, send_update: Callable[..., None]) -> None:
+        self._editor = editor
+        self._agent = agent
+        self._send_update = send_update
+        self._lock = threading.Lock()
         self._unasked: dict[str, Block] = {}
         self._asked: dict[str, tuple[int, Block]] = {}
-        self._cards: dict[str, str] = {}
-        """By sub-agent. Its call is in its own conversation, so its request gets a card here."""
+        """The JSON-RPC id and the block of each bypass request that the editor has been asked about."""
+        self._subagent_calls: dict[str, str] = {}
+        """By sub-agent, the id of the tool call that stands for its request, whose real call the editor never sees."""
         self.stopping = False
-        """The stop ends the requests. A denial that overtook it would let the model take another step."""
+        """Whether the turn is being stopped, in which case a dismissed question is not sent on as a denial.
 
-    def note(self, block: Block) -> None:
-        """A request, or its answer."""
+        The stop itself ends the requests. A denial that overtook it would let the model take another step.
+        """
+
+    def on_block(self, block: Block) -> None:
+        """Take note of a `bypass` or a `bypass-resolved` block."""
         if block["role"] == "bypass":
             self._unasked[block["id"]] = block
-        elif card := self._cards.pop(block.get("from", ""), None):
+        elif call_id := self._subagent_calls.pop(block.get("from", ""), None):
             status = "completed" if block["content"].startswith("approved") else "failed"
-            self._update("tool_call_update", toolCallId=card, status=status)
+            self._send_update("tool_call_update", toolCallId=call_id, status=status)
 
     def reconcile(self, tree: NinePClient) -> None:
-        """What waits is what the service says waits, whatever the blocks suggest."""
+        """Make the editor's open questions match the service's pending requests, whatever the blocks suggest."""
         with self._lock:
             if not (self._asked or self._unasked):
                 return
-            waiting = {each.id: each for each in self._at.bypasses(tree)}
-            for id in self._asked.keys() - waiting.keys():
-                self._withdraw(id)
-            for id in list(self._unasked):
-                block = self._unasked.pop(id)
-                if id in waiting:
-                    self._ask(block, cwd=waiting[id].cwd)
+            pending = {bypass.id: bypass for bypass in self._agent.bypasses(tree)}
+            for bypass_id in self._asked.keys() - pending.keys():
+                self._cancel(bypass_id)
+            for bypass_id in list(self._unasked):
+                block = self._unasked.pop(bypass_id)
+                if bypass_id in pending:
+                    self._ask(block, cwd=pending[bypass_id].cwd)
 
-    def withdraw_all(self) -> None:
+    def cancel_all(self) -> None:
+        """Cancel every open question. The requests go on waiting in the service."""
         with self._lock:
-            for id in list(self._asked):
-                self._withdraw(id)
+            for bypass_id in list(self._asked):
+                self._cancel(bypass_id)
 
     def _ask(self, block: Block, cwd: str) -> None:
-        who = f"The sub-agent {block['from']}" if block.get("from") else "The agent"
-        about = f"{who} asks to run this outside the sandbox, in {cwd}:"
-        card = {
+        subagent = block.get("from", "")
+        requester = f"The sub-agent {subagent}" if subagent else "The agent"
+        question = f"{requester} asks to run this outside the sandbox, in {cwd}:\n\n{block['content']}"
+        tool_call = {
             "toolCallId": block.get("call") or block["id"],
             "title": block["content"],
             "kind": "execute",
             "status": "pending",
-            "content": [cards.shown(cards.fenced(f"{about}\n\n{block['content']}"))],
+            "content": [render.fenced_output(question)],
         }
         if not block.get("call"):
-            self._cards[block.get("from", "")] = block["id"]
-            self._update("tool_call", **card)
-        answered = partial(self._answered, block["id"])
-        number = self._peer.ask(
-            "session/request_permission", answered, sessionId=self._at.session, toolCall=card, options=OPTIONS
+            self._subagent_calls[subagent] = block["id"]
+            self._send_update("tool_call", **tool_call)
+
+        rpc_id = self._editor.send_request(
+            "session/request_permission",
+            partial(self._on_response, block["id"]),
+            sessionId=self._agent.session,
+            toolCall=tool_call,
+            options=_OPTIONS,
         )
-        self._asked[block["id"]] = number, block
+        self._asked[block["id"]] = (rpc_id, block)
 
-    def _withdraw(self, id: str) -> None:
-        number, block = self._asked.pop(id)
-        self._peer.withdraw(number)
-        if block.get("call") or id in self._cards.values():
-            self._update("tool_call_update", toolCallId=block.get("call") or id, status="in_progress")
+    def _cancel(self, bypass_id: str) -> None:
+        rpc_id, block = self._asked.pop(bypass_id)
+        self._editor.cancel_request(rpc_id)
+        if block.get("call") or bypass_id in self._subagent_calls.values():
+            self._send_update("tool_call_update", toolCallId=block.get("call") or bypass_id, status="in_progress")
 
-    def _answered(self, id: str, result: Any) -> None:
+    def _on_response(self, bypass_id: str, result: Any) -> None:
         match result:
             case {"outcome": {"outcome": "selected", "optionId": "approve"}}:
-                line = f"approve {id}\n"
+                line = f"approve {bypass_id}\n"
             case {"outcome": {"outcome": "selected"}}:
-                line = f"deny {id}\n"
+                line = f"deny {bypass_id}\n"
             case _ if self.stopping:
                 return
             case _:
-                line = f"deny {id} the editor gave no answer\n"
-        with contextlib.suppress(OllieError):  # The first answer wins.
-            connect.whenever(lambda tree: tree.write("bypass/resolve", line))
+                line = f"deny {bypass_id} the editor gave no answer\n"
+        with contextlib.suppress(OllieError):  # Another client may have answered first, and its answer stands.
+            connect.call_when_up(lambda tree: tree.write("bypass/resolve", line))

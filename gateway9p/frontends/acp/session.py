@@ -1,4 +1,4 @@
-"""One conversation that an editor has open: its prompts, commands and settings."""
+"""One conversation that an editor has open: its prompts, its slash commands and its settings."""
 
 import contextlib
 import re
@@ -6,123 +6,95 @@ import threading
 from functools import partial
 
 from gateway9p.client import connect, help_file
-from gateway9p.client.conversation import Turn, request
-from gateway9p.client.follow import Block, is_cut_off_notice
-from gateway9p.client.ninep import Disconnected, NinePClient, StepLimitError, parse_error
+from gateway9p.client.conversation import Turn
+from gateway9p.client.follow import Block, OutcomeDict, is_cut_off_notice
+from gateway9p.client.ninep import NinePClient, StepLimitError, parse_error
 from gateway9p.client.rows import AgentRef
-from gateway9p.frontends.acp import cards
-from gateway9p.frontends.acp.rpc import FAILED, Fault, Json, background
-from gateway9p.frontends.acp.updates import Feed
-from protocol.errors import NotFound, OllieError, did_you_mean
-from protocol.text import parse_rows, strip_ansi, truncate_line
+from gateway9p.frontends.acp import render
+from gateway9p.frontends.acp.rpc import INTERNAL_ERROR, AcpError, Json, start_thread
+from gateway9p.frontends.acp.settings import ConfigOptions, current_mode, mode_state
+from gateway9p.frontends.acp.updates import UpdateSender
+from protocol.errors import NotFound, OllieError
+from protocol.text import strip_ansi
 
-# What an editor's menus offer: profiles as modes, backends and models.
-
-
-KEYS = {"mode": "agent", "backend": "backend", "model": "model"}
-"""The key in `cfg` of each option."""
-LISTING_SECONDS = 2
+_SLASH_COMMAND = re.compile(r"(?P<slashes>//?)(?P<verb>\w+)(?=\s|$)")
+"""`/verb` is a command. `//verb` is an escape, and stands for the text `/verb`."""
+_STOP_RETRY_SECONDS = 0.05
 
 
-class Choices:
-    def __init__(self, at: AgentRef) -> None:
-        self._at = at
-        self._models: dict[str, list[str]] = {}
+class AcpSession:
+    """An ACP session, which is an Ollie session together with its oldest agent."""
 
-    def options(self, tree: NinePClient) -> list[Json]:
-        now = self._at.pairs(tree, "cfg")
-        backends: dict[str, str] = {}
-        with contextlib.suppress(OllieError):  # The first prompt will say what is wrong with them.
-            backends = {row[0]: row[2] for row in parse_rows(tree.read("backends"))}
-        if now["backend"] not in self._models:
-            self._models[now["backend"]] = []
-            background(connect.whenever, lambda own: self._list(own, now["backend"])).join(LISTING_SECONDS)
-        profiles = {row[0]: row[1] for row in parse_rows(tree.read("agents"))}
-        return [
-            _select("mode", "Profile", now["agent"], profiles) | {"category": "mode"},
-            _select("model", "Model", now["model"], dict.fromkeys(self._models[now["backend"]], ""))
-            | {"category": "model"},
-            _select("backend", "Backend", now["backend"], backends),
-        ]
-
-    def _list(self, tree: NinePClient, backend: str) -> None:
-        self._models[backend] = [row[0] for row in parse_rows(self._at.control(tree, "models"))]
-
-    def choose(self, tree: NinePClient, option: str, value: str) -> None:
-        if option not in KEYS:
-            raise Fault(f"unknown option {truncate_line(option, 40)!r}; {did_you_mean(option, list(KEYS))}")
-        try:
-            tree.write(f"{self._at.path}cfg", request(**{KEYS[option]: value}))
-        except (Disconnected, NotFound):
-            raise
-        except OllieError as error:
-            raise Fault(str(error)) from None
-
-
-def _select(id: str, name: str, current: str, offered: dict[str, str]) -> Json:
-    options = [
-        {"value": value, "name": value or "default"} | ({"description": about} if about else {})
-        for value, about in (offered if current in offered else {current: ""} | offered).items()
-    ]
-    return {"id": id, "name": name, "type": "select", "currentValue": current, "options": options}
-
-
-def modes(options: list[Json]) -> Json:
-    """The same choice of profile, for editors that know no options."""
-    offered = [
-        {"id": each["value"], "name": each["name"], "description": each.get("description")}
-        for each in options[0]["options"]
-    ]
-    return {"currentModeId": options[0]["currentValue"], "availableModes": offered}
-
-
-_SLASHED = re.compile(r"(//?)(\w+)(?=\s|$)")
-
-
-class Session:
-    def __init__(self, at: AgentRef, feed: Feed, yolo: bool) -> None:
-        self.at, self.feed, self._yolo = at, feed, yolo
-        self._choices = Choices(at)
+    def __init__(self, agent: AgentRef, updates: UpdateSender, yolo: bool) -> None:
+        self.agent = agent
+        self.updates = updates
+        self.was_prompted = False
+        self._yolo = yolo
+        self._config = ConfigOptions(agent)
         self._options: list[Json] = []
+        """The config options as the editor last saw them."""
         self._verbs: dict[str, help_file.Verb] = {}
-        self.prompted = False
 
-    def prepare(self, tree: NinePClient, replay: bool) -> Json:
-        """What the editor is told of a session that it has opened."""
-        self.at.hand_over(tree)
+    def open(self, tree: NinePClient, replay: bool) -> Json:
+        """Load the session's state, and return the fields for the response that opens it. This is idempotent."""
+        self.agent.hand_over(tree)
         self._verbs = help_file.of_agents(tree.read("help"))
-        self.feed.catch_up(tree, replay)
-        self._options = self._choices.options(tree)
-        return {"modes": modes(self._options), "configOptions": self._options}
+        self.updates.load_history(tree, replay)
+        self._options = self._config.read(tree)
+        return {"modes": mode_state(self._options), "configOptions": self._options}
 
-    def offer_commands(self) -> None:
-        commands = [
-            {"name": verb.name, "description": verb.help}
-            | ({"input": {"hint": verb.arguments}} if verb.arguments else {})
-            for verb in self._verbs.values()
-            if verb.name != "kill"  # Not in a menu, where a slip would delete the conversation.
-        ]
-        self.feed.update("available_commands_update", availableCommands=commands)
+    def send_commands(self) -> None:
+        """Offer the agent's ctl verbs to the editor as slash commands."""
+        commands = []
+        for verb in self._verbs.values():
+            if verb.name == "kill":
+                continue  # In a menu, one slip would delete the conversation.
+            command = {"name": verb.name, "description": verb.help}
+            if verb.arguments:
+                command["input"] = {"hint": verb.arguments}
+            commands.append(command)
+        self.updates.send("available_commands_update", availableCommands=commands)
 
-    def choose(self, option: str, value: str) -> list[Json]:
-        connect.demand(lambda tree: self._choices.choose(tree, option, value))
-        connect.demand(self._show_settings)
+    def set_option(self, option: str, value: str) -> list[Json]:
+        """Change a config option, and return all the options."""
+        connect.call_now(lambda tree: self._config.set(tree, option, value))
+        connect.call_now(self._send_changed_options)
         return self._options
 
     def prompt(self, text: str, images: list[str], cancelled: threading.Event) -> str:
-        """The reason that it stopped."""
-        self.prompted, self.feed.permissions.stopping = True, False
-        if (slashed := _SLASHED.match(text)) and slashed[2] in self._verbs:
-            text = text[1:]
-            if slashed[1] == "/":
-                self._command(text)
+        """Run a prompt or a slash command to its end, and return ACP's stop reason. Setting `cancelled` stops it."""
+        self.was_prompted = True
+        self.updates.permissions.stopping = False
+
+        command = _SLASH_COMMAND.match(text)
+        if command and command["verb"] in self._verbs:
+            if command["slashes"] == "/":
+                self._run_command(command["verb"], text)
                 return "cancelled" if cancelled.is_set() else "end_turn"
-        turn, done = Turn(text, yolo=self._yolo, images=images), threading.Event()
-        self.feed.own_prompts.append(text)
-        background(self._stop_when, cancelled, done, turn.id)
+            text = text.removeprefix("/")
+        return self._run_turn(text, images, cancelled)
+
+    def stop(self, prompt_id: str = "") -> None:
+        """Stop that prompt's turn, or else whichever turn is running, such as one that a background process began."""
+        connect.call_when_up(lambda tree: self.agent.control(tree, f"stop {prompt_id}"))
+
+    def _run_command(self, verb: str, line: str) -> None:
+        # This is not retried after a lost connection: a second `undo` would take back a second turn.
+        with contextlib.closing(connect.connect()) as tree:
+            answer = strip_ansi(tree.rdwr(f"{self.agent.path}prompt", line)).strip()
+        language = "diff" if verb == "diff" else ""
+        markdown = render.fence(answer, language) if answer else "Done."
+        self.updates.send("agent_message_chunk", content=render.text_content(markdown))
+        self._send_changed_state()
+
+    def _run_turn(self, text: str, images: list[str], cancelled: threading.Event) -> str:
+        turn = Turn(text, yolo=self._yolo, images=images)
+        finished = threading.Event()
+        self.updates.own_prompts.append(text)
+        start_thread(self._stop_on_cancel, cancelled, finished, turn.id)
         try:
-            connect.demand(self._resume)
-            outcome = connect.demand(partial(self._turn, turn))
+            connect.call_now(self._resume_if_paused)
+            outcome, was_cut_off = connect.call_now(partial(self._follow_turn, turn))
         except NotFound:
             raise NotFound("this conversation has been deleted; begin a new one") from None
         except OllieError:
@@ -130,68 +102,75 @@ class Session:
                 raise
         finally:
             was_cancelled = cancelled.is_set()
-            done.set()
-            cancelled.set()  # Lets the thread that waits for it end.
-        self._review()
-        if was_cancelled or outcome["status"] == "stopped":
+            finished.set()
+            cancelled.set()  # This wakes the thread of `_stop_on_cancel`, so that it ends.
+
+        self._send_changed_state()
+        if was_cancelled:
             return "cancelled"
-        if outcome["status"] == "done":
-            return "max_tokens" if outcome["cut_off"] else "end_turn"
-        if isinstance(parse_error(outcome["error"]), StepLimitError):
-            return "max_turn_requests"
-        raise Fault(outcome["error"], FAILED)
+        return _stop_reason(outcome, was_cut_off)
 
-    def stop(self, prompt: str = "") -> None:
-        """That prompt, or else whatever turn runs, such as one that a background process began."""
-        connect.whenever(lambda tree: self.at.control(tree, f"stop {prompt}"))
+    def _resume_if_paused(self, tree: NinePClient) -> None:
+        if self.agent.value(tree, "state") == "paused":
+            self.agent.whole.control(tree, "resume")
 
-    def _resume(self, tree: NinePClient) -> None:
-        if self.at.value(tree, "state") == "paused":
-            self.at.whole.control(tree, "resume")
+    def _follow_turn(self, turn: Turn, tree: NinePClient) -> tuple[OutcomeDict, bool]:
+        """Return the turn's outcome, and whether its reply was cut off.
 
-    def _turn(self, turn: Turn, tree: NinePClient) -> Json:
-        """The feed shows the blocks, and must have shown the last before the answer goes out."""
-        last: Block = {}
+        The `UpdateSender` sends the blocks, and must have sent the last one before the response goes out.
+        """
+        last_block: Block | None = None
 
-        def note(block: Block) -> None:
-            nonlocal last
-            last = last if block.get("partial") else block
+        def remember(block: Block) -> None:
+            nonlocal last_block
+            if not block.get("partial"):
+                last_block = block
 
-        outcome = turn.run(tree, self.at, note)
-        if last:
-            self.feed.reach(last["id"])
-        return {**outcome, "cut_off": bool(last) and is_cut_off_notice(last)}
+        outcome = turn.run(tree, self.agent, remember)
+        if last_block is None:
+            return outcome, False
+        self.updates.wait_until_sent(last_block["id"])
+        return outcome, is_cut_off_notice(last_block)
 
-    def _stop_when(self, cancelled: threading.Event, done: threading.Event, id: str) -> None:
+    def _stop_on_cancel(self, cancelled: threading.Event, finished: threading.Event, prompt_id: str) -> None:
         cancelled.wait()
-        while not done.is_set():
+        while not finished.is_set():
             try:
-                self.stop(id)
+                self.stop(prompt_id)
                 return
             except OllieError:
-                done.wait(0.05)  # The prompt may still be on its way.
+                finished.wait(_STOP_RETRY_SECONDS)  # The prompt may still be on its way to the agent.
 
-    def _command(self, line: str) -> None:
-        with contextlib.closing(connect.connect()) as tree:  # Once only: a second `undo` is another one.
-            answer = strip_ansi(tree.rdwr(f"{self.at.path}prompt", f"/{line}")).strip()
-        shown = cards.fenced(answer, "diff" * (line.split()[0] == "diff")) if answer else "Done."
-        self.feed.update("agent_message_chunk", content=cards.text(shown))
-        self._review()
-
-    def _review(self) -> None:
-        """What a turn or a command may have changed, sent ahead of its answer."""
+    def _send_changed_state(self) -> None:
+        """Send whatever a turn or a command may have changed, ahead of the response to it."""
         with contextlib.suppress(OllieError), contextlib.closing(NinePClient()) as tree:
-            self._show_settings(tree)
-            self.feed.show_plan(tree)
-            self.feed.permissions.reconcile(tree)
-            stats = self.at.pairs(tree, "stats")
-            if stats["window"].isdigit():
-                cost = None if stats["cost"] == "unknown" else {"amount": float(stats["cost"]), "currency": "USD"}
-                self.feed.update("usage_update", used=int(stats["ctxsz"]), size=int(stats["window"]), cost=cost)
+            self._send_changed_options(tree)
+            self.updates.send_plan(tree)
+            self.updates.permissions.reconcile(tree)
+            self._send_usage(tree)
 
-    def _show_settings(self, tree: NinePClient) -> None:
-        before, self._options = self._options, self._choices.options(tree)
-        if (mode := self._options[0]["currentValue"]) != before[0]["currentValue"]:
-            self.feed.update("current_mode_update", currentModeId=mode)
-        if self._options != before:
-            self.feed.update("config_option_update", configOptions=self._options)
+    def _send_changed_options(self, tree: NinePClient) -> None:
+        previous = self._options
+        self._options = self._config.read(tree)
+        mode = current_mode(self._options)
+        if mode != current_mode(previous):
+            self.updates.send("current_mode_update", currentModeId=mode)
+        if self._options != previous:
+            self.updates.send("config_option_update", configOptions=self._options)
+
+    def _send_usage(self, tree: NinePClient) -> None:
+        stats = self.agent.pairs(tree, "stats")
+        if stats["window"].isdigit():
+            cost = None if stats["cost"] == "unknown" else {"amount": float(stats["cost"]), "currency": "USD"}
+            self.updates.send("usage_update", used=int(stats["ctxsz"]), size=int(stats["window"]), cost=cost)
+
+
+def _stop_reason(outcome: OutcomeDict, was_cut_off: bool) -> str:
+    """Return ACP's stop reason for an outcome, or raise `AcpError` for a failure that has none."""
+    if outcome["status"] == "stopped":
+        return "cancelled"
+    if outcome["status"] == "done":
+        return "max_tokens" if was_cut_off else "end_turn"
+    if isinstance(parse_error(outcome["error"]), StepLimitError):
+        return "max_turn_requests"
+    raise AcpError(outcome["error"], INTERNAL_ERROR)

@@ -1,4 +1,4 @@
-"""Shows an agent's blocks to the editor, whoever began the turn."""
+"""The `session/update` notifications that show an agent's blocks in the editor, whichever client began the turn."""
 
 import contextlib
 import json
@@ -6,135 +6,182 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 
-from gateway9p.client import connect, follow
-from gateway9p.client.follow import Block
+from gateway9p.client import connect
+from gateway9p.client.follow import Block, Follower, TextDeltas, warn_once
+from gateway9p.client.formatting import STOPPED_NOTICE
 from gateway9p.client.ninep import NinePClient
 from gateway9p.client.rows import AgentRef
 from gateway9p.frontends import console
-from gateway9p.frontends.acp import cards
-from gateway9p.frontends.acp.permissions import Permissions
-from gateway9p.frontends.acp.rpc import Peer
+from gateway9p.frontends.acp import render
+from gateway9p.frontends.acp.permissions import PermissionRequests
+from gateway9p.frontends.acp.rpc import EditorConnection
 from protocol.errors import OllieError
 from protocol.text import strip_ansi, truncate_line
 
-CHUNKS = {"assistant": "agent_message_chunk", "reasoning": "agent_thought_chunk"}
-SEVERITIES = {"info": "info", "retry": "warning", "stalled": "warning", "error": "error"}
+_CHUNK_KINDS = {"assistant": "agent_message_chunk", "reasoning": "agent_thought_chunk"}
+"""The kind of update for each role whose text is streamed."""
+_SEVERITIES = {"info": "info", "retry": "warning", "stalled": "warning", "error": "error"}
+"""The severity for each role that is shown as a notice."""
 
 
-class Feed:
-    def __init__(self, peer: Peer, at: AgentRef, notices: bool) -> None:
-        self._peer, self._at, self._notices = peer, at, notices
-        self.permissions = Permissions(peer, at, self.update)
+class UpdateSender:
+    """Follows one agent's blocks, and sends them to the editor as updates."""
+
+    def __init__(self, editor: EditorConnection, agent: AgentRef, supports_notices: bool) -> None:
+        self._editor = editor
+        self._agent = agent
+        self._supports_notices = supports_notices
+        self.permissions = PermissionRequests(editor, agent, self.send)
         self.own_prompts: list[str] = []
-        """Sent by this editor, which has shown them itself."""
-        self._follower = follow.Follower(follow.once_each(console.warn))
-        self._moved, self._last, self._ended = threading.Condition(), "", False
-        self._arrivals: dict[str, follow.Arrival] = defaultdict(follow.Arrival)
-        self._calls: dict[str, Block] = {}
-        self._step: list[str] = []
-        self._cwd = self._plan = ""
-        self._own_turn = self._silent = False
+        """Prompts that this editor has sent. It shows them itself, so their blocks are not echoed."""
 
-    def update(self, kind: str, /, **fields: object) -> None:
-        if not (self._ended or self._silent):
-            self._peer.notify("session/update", sessionId=self._at.session, update={"sessionUpdate": kind, **fields})
+        self._follower = Follower(warn_once(console.warn))
+        self._progress = threading.Condition()
+        """Notified when a finished block has been sent, and at the close."""
+        self._last_block_id = ""
+        self._closed = False
+        self._muted = False
 
-    def notice(self, severity: str, text: str) -> None:
-        if self._notices:
-            self.update("notice", severity=severity, title=strip_ansi(text))
+        self._deltas: dict[str, TextDeltas] = defaultdict(TextDeltas)
+        self._open_calls: dict[str, Block] = {}
+        self._status_first_word: list[str] = []
+        self._cwd = ""
+        self._plan = ""
+        self._is_own_turn = False
+
+    def send(self, kind: str, /, **fields: object) -> None:
+        """Send one update."""
+        if not (self._closed or self._muted):
+            update = {"sessionUpdate": kind, **fields}
+            self._editor.notify("session/update", sessionId=self._agent.session, update=update)
+
+    def send_notice(self, severity: str, text: str) -> None:
+        """Send a notice, or a thought in brackets if the editor does not support notices."""
+        if self._supports_notices:
+            self.send("notice", severity=severity, title=strip_ansi(text))
         else:
-            self.update("agent_thought_chunk", content=cards.text(f"\n\n[{strip_ansi(text)}]\n\n"))
+            self.send("agent_thought_chunk", content=render.text_content(f"\n\n[{strip_ansi(text)}]\n\n"))
 
-    def catch_up(self, tree: NinePClient, replay: bool) -> None:
-        """Take in the history. Safe to repeat."""
-        self._find_cwd(tree)
-        self._silent = not replay  # Open calls and requests must be known all the same.
-        with tree.open(f"{self._at.path}log.raw") as log:
+    def send_plan(self, tree: NinePClient) -> None:
+        """Send the plan if it has changed."""
+        plan = self._agent.plan(tree)
+        if plan != self._plan:
+            self._plan = plan
+            self.send("plan", entries=render.plan_entries(plan))
+
+    def load_history(self, tree: NinePClient, replay: bool) -> None:
+        """Read the stored blocks and, with `replay`, send them. This is idempotent.
+
+        They are processed even without `replay`, to learn which calls and bypass requests are still open.
+        """
+        self._read_cwd(tree)
+        self._muted = not replay
+        with tree.open(f"{self._agent.path}log.raw") as log:
             for block in map(json.loads, log.lines()):
                 if block["id"] not in self._follower.seen:
-                    self._show(block)
+                    self._send_block(block)
                 self._follower.seen[block["id"]] = None
-        self._silent = False
-        self.show_plan(tree)
+        self._muted = False
+        self.send_plan(tree)
 
     def follow(self) -> None:
+        """Send live blocks until the agent is removed or `close` is called."""
         try:
-            self._follower.blocks(self._at, self._take, self.permissions.reconcile)
+            self._follower.blocks(self._agent, self._on_live_block, self.permissions.reconcile)
         finally:
             self.close()
 
-    def _take(self, block: Block) -> None:
-        if self._ended:
-            return
-        if block["role"] == "user":
-            self._look(self._find_cwd)
-        elif block["role"] in ("bypass-resolved", "tool"):
-            self._look(self.permissions.reconcile)
-        self._show(block)
-        if block["role"] == "bypass":
-            self._look(self.permissions.reconcile)
-        elif block["role"] == "tool":
-            self._look(self.show_plan)
-        if not block.get("partial"):
-            with self._moved:
-                self._last = block["id"]
-                self._moved.notify_all()
-
-    def reach(self, block: str) -> None:
-        """Return when the editor has been sent that block."""
-        with self._moved:
-            self._moved.wait_for(lambda: self._ended or block == self._last or block in self._follower.seen)
+    def wait_until_sent(self, block_id: str) -> None:
+        """Return once the editor has been sent that block, or this is closed."""
+        with self._progress:
+            self._progress.wait_for(
+                lambda: self._closed or block_id == self._last_block_id or block_id in self._follower.seen
+            )
 
     def close(self) -> None:
+        """Stop following, cancel the open permission requests, and send nothing more."""
         self._follower.close()
-        self.permissions.withdraw_all()
-        with self._moved:
-            self._ended = True
-            self._moved.notify_all()
+        self.permissions.cancel_all()
+        with self._progress:
+            self._closed = True
+            self._progress.notify_all()
 
-    def show_plan(self, tree: NinePClient) -> None:
-        if (written := self._at.plan(tree)) != self._plan:
-            self._plan = written
-            self.update("plan", entries=cards.plan(written))
+    def _on_live_block(self, block: Block) -> None:
+        if self._closed:
+            return
+        role = block["role"]
+        if role == "user":
+            _call_ignoring_errors(self._read_cwd)
+        elif role in ("bypass-resolved", "tool"):
+            # Cancel an answered question first, since that sets its call back to `in_progress`.
+            _call_ignoring_errors(self.permissions.reconcile)
 
-    def _find_cwd(self, tree: NinePClient) -> None:
-        self._cwd = self._at.pairs(tree, "cfg")["cwd"]
+        self._send_block(block)
 
-    def _look(self, step: Callable[[NinePClient], object]) -> None:
-        with contextlib.suppress(OllieError):
-            connect.whenever(step)
+        if role == "bypass":
+            _call_ignoring_errors(self.permissions.reconcile)
+        elif role == "tool":
+            _call_ignoring_errors(self.send_plan)
+        if not block.get("partial"):
+            with self._progress:
+                self._last_block_id = block["id"]
+                self._progress.notify_all()
 
-    def _show(self, block: Block) -> None:
-        role, text, sender = block["role"], block["content"], block.get("from")
-        if role in CHUNKS:
-            if news := self._arrivals[role].news(block):
-                self.update(CHUNKS[role], content=cards.text(news))
+    def _read_cwd(self, tree: NinePClient) -> None:
+        self._cwd = self._agent.pairs(tree, "cfg")["cwd"]
+
+    def _send_block(self, block: Block) -> None:
+        role = block["role"]
+        if role in _CHUNK_KINDS:
+            if new_text := self._deltas[role].feed(block):
+                self.send(_CHUNK_KINDS[role], content=render.text_content(new_text))
         elif block.get("partial"):
-            self._progress(block)
+            self._send_status(block)
         elif role == "user":
-            self._arrivals.clear()
-            if own := not sender and text in self.own_prompts:
-                self.own_prompts.remove(text)
-            else:
-                said = f"From {sender}:\n\n{cards.fenced(text)}" if sender else text
-                self.update("user_message_chunk", content=cards.text(said))
-            self._own_turn = own
+            self._deltas.clear()
+            self._send_prompt(block)
         elif role == "call":
-            self._arrivals.clear()
-            self._calls[block["id"]] = block
-            self.update("tool_call", **cards.started(block, self._cwd))
-        elif role == "tool" and (call := self._calls.pop(block["call"], None)):
-            self.update("tool_call_update", **cards.finished(call, block, self._cwd))
+            self._deltas.clear()
+            self._open_calls[block["id"]] = block
+            self.send("tool_call", **render.tool_call(block, self._cwd))
+        elif role == "tool":
+            if call := self._open_calls.pop(block["call"], None):
+                self.send("tool_call_update", **render.tool_result(call, block, self._cwd))
         elif role in ("bypass", "bypass-resolved"):
-            self.permissions.note(block)
-        elif role in SEVERITIES and text != "stopped" and not (role == "error" and self._own_turn):
-            self.notice(SEVERITIES[role], text)
+            self.permissions.on_block(block)
+        elif role == "error" and self._is_own_turn:
+            pass  # The editor gets this error as the response to its prompt.
+        elif role in _SEVERITIES and block["content"] != STOPPED_NOTICE:
+            self.send_notice(_SEVERITIES[role], block["content"])
 
-    def _progress(self, block: Block) -> None:
+    def _send_prompt(self, block: Block) -> None:
+        text = block["content"]
+        sender = block.get("from")
+        self._is_own_turn = not sender and text in self.own_prompts
+        if self._is_own_turn:
+            self.own_prompts.remove(text)
+            return
+        if sender:
+            text = f"From {sender}:\n\n{render.fence(text)}"
+        self.send("user_message_chunk", content=render.text_content(text))
+
+    def _send_status(self, block: Block) -> None:
+        """Send a partial block that reports progress: that of sub-agents, or a status line."""
         if block.get("name") == "subagents":
-            spawns = [id for id, call in self._calls.items() if call["name"] == "subagent_spawn"]
-            for id in (spawns or list(self._calls))[:1]:
-                self.update("tool_call_update", toolCallId=id, content=[cards.shown(cards.fenced(block["content"]))])
-        elif (step := truncate_line(block["content"]).split()[:1]) != self._step:
-            self._step = step  # A status that only counts upwards is told once.
-            self.notice("info", block["content"])
+            # Show it under the call that spawned them, or else under the oldest open call.
+            spawn_ids = [call_id for call_id, call in self._open_calls.items() if call["name"] == "subagent_spawn"]
+            call_ids = spawn_ids or list(self._open_calls)
+            if call_ids:
+                self.send("tool_call_update", toolCallId=call_ids[0], content=[render.fenced_output(block["content"])])
+            return
+
+        # A status that only counts upwards keeps its first word, and is sent once.
+        first_word = truncate_line(block["content"]).split()[:1]
+        if first_word != self._status_first_word:
+            self._status_first_word = first_word
+            self.send_notice("info", block["content"])
+
+
+def _call_ignoring_errors(operation: Callable[[NinePClient], object]) -> None:
+    with contextlib.suppress(OllieError):
+        connect.call_when_up(operation)

@@ -1,4 +1,7 @@
-"""The `o` command: short forms of the file tree, for people."""
+"""The `o` command: short forms of the file tree's operations, for people.
+
+A command line is `o [PLACE] VERB [FLAG] [WORD...]`. `VERBS` lists the verbs, and `o_places` resolves the place.
+"""
 
 import os
 import sys
@@ -6,200 +9,248 @@ from collections import namedtuple
 from functools import partial
 
 from gateway9p.client import help_file
-from gateway9p.client.ninep import Disconnected, NinePClient, expand
+from gateway9p.client.help_file import AGENT_DIR, SESSION_DIR
+from gateway9p.client.ninep import Disconnected, NinePClient
 from gateway9p.frontends import console
-from gateway9p.frontends.cli import approvals, lookup, ollie_9p
-from protocol.errors import ConfigError, NotFound, OllieError, did_you_mean
+from gateway9p.frontends.cli import o_approvals, o_places, ollie_9p
+from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.text import replace_surrogates, strip_ansi, truncate_line
 
-Given = namedtuple("Given", "place flag words")
-Verb = namedtuple("Verb", "flag arguments help run")
+VerbArgs = namedtuple("VerbArgs", "place flag words")
+"""What a verb is given: the place as it was written, whether the verb's flag is present, and the remaining words."""
+
+VerbSpec = namedtuple("VerbSpec", "run help flag arguments", defaults=("", ""))
+"""A verb of `o`. It has at most one flag. `arguments` is usage text, from which the allowed counts are derived."""
 
 
-def locate(tree: NinePClient, written: str, file: str) -> str:
-    if (file := expand(file)).startswith("/"):
-        return file
-    at, first = lookup.find(tree, written), file.partition("/")[0]
-    for near in lookup.around(tree, at):
-        if first in ("", ".", "..", *(entry.name for entry in tree.entries(near.path))):
-            return near.path + file
-    if not at.agent and {help_file.AGENT + first, f"{help_file.AGENT}{first}/"} & set(
-        help_file.declared(tree.read("help"))
-    ):
-        raise ConfigError(f"{first} belongs to an agent; name one before the verb, as in `o SESSION/AGENT VERB {file}`")
-    if not at.session and help_file.SESSION + first in help_file.declared(tree.read("help")):
-        raise ConfigError(f"{first} belongs to a session; name one before the verb, as in `o SESSION VERB {file}`")
-    raise NotFound(f"there is no file {truncate_line(first, 60)!r} here; `ls` lists them")
-
-
-def transfer(verb: str, given: Given) -> None:
-    tree, (file, *text) = NinePClient(), given.words or [""]
-    path = locate(tree, given.place, file)
+def _transfer(verb: str, args: VerbArgs) -> None:
+    """Run `ls`, `read` or `write` as `ollie-9p` does, on a file that is found from the place."""
+    tree = NinePClient()
+    file, *text_words = args.words or [""]
+    path = o_places.locate_file(tree, args.place, file)
     try:
-        if text:
-            tree.write(path, replace_surrogates(" ".join(text)) + "\n" * any(text))
+        if text_words:
+            newline = "\n" if any(text_words) else ""  # An empty word empties the file.
+            tree.write(path, replace_surrogates(" ".join(text_words)) + newline)
         else:
-            ollie_9p.perform(tree, verb, [path], given.flag)
+            ollie_9p.run_verb(tree, verb, [path], l_flag=args.flag)
     except Disconnected:
         raise
     except OllieError as error:
         raise OllieError(f"{truncate_line(file)}: {error}") from None
 
 
-def ctl(given: Given) -> None:
+def _ctl(args: VerbArgs) -> None:
+    """Send a command to the nearest ctl file that has its verb, or list the verbs of the place."""
     tree = NinePClient()
-    at, declared = lookup.find(tree, given.place), help_file.declared(tree.read("help"))
-    if not given.words:
-        known = declared[f"{lookup.shape(at)}ctl"]
-        print(console.table([[f"{verb.name} {verb.arguments}", verb.help] for verb in known]))
+    ref = o_places.resolve(tree, args.place)
+    verbs_by_path = help_file.parse(tree.read("help"))
+    if not args.words:
+        verbs = verbs_by_path[f"{o_places.help_directory(ref)}ctl"]
+        print(console.format_table([[f"{verb.name} {verb.arguments}", verb.help] for verb in verbs]))
         return
-    line = replace_surrogates(" ".join(given.words))
+
+    line = replace_surrogates(" ".join(args.words))
     if "\n" in line.strip():
         raise ConfigError("a ctl command is one line; take the line break out")
-    name = "".join(line.split()[:1])
-    knows = {path.removesuffix("ctl") for path, own in declared.items() if name in (v.name for v in own)}
-    target = next((near for near in lookup.around(tree, at) if lookup.shape(near) in knows), None)
-    if not target and knows & {help_file.SESSION, help_file.AGENT}:
-        needed = "SESSION" if help_file.SESSION in knows and help_file.AGENT not in knows else "SESSION/AGENT"
+    name = next(iter(line.split()), "")
+    directories = {
+        path.removesuffix("ctl") for path, verbs in verbs_by_path.items() if any(verb.name == name for verb in verbs)
+    }
+
+    targets = [target for target in o_places.search_path(tree, ref) if o_places.help_directory(target) in directories]
+    if not targets and directories & {SESSION_DIR, AGENT_DIR}:
+        needed = "SESSION/AGENT" if AGENT_DIR in directories else "SESSION"
         raise ConfigError(f"say whose {name} is meant, as in `o {needed} ctl {name}`")
-    print(strip_ansi((target or at).control(tree, line)), end="")
+    target = targets[0] if targets else ref  # The service words the error for an unknown verb.
+    print(strip_ansi(target.control(tree, line)), end="")
 
 
-def prompt(given: Given) -> None:
-    from gateway9p.frontends.cli import panes, run
+def _prompt(args: VerbArgs) -> None:
+    from gateway9p.frontends.cli import o_panes, run
 
     tree = NinePClient()
-    at = lookup.agent(tree, given.place)
-    if not given.words and os.isatty(0):
+    agent = o_places.resolve_agent(tree, args.place)
+    if args.words:
+        o_panes.send_prompt(tree, agent, replace_surrogates(" ".join(args.words)), wait=args.flag)
+    elif os.isatty(0):
         tree.close()
-        panes.converse(at)
+        o_panes.prompt_loop(agent)
     else:
-        panes.send(tree, at, replace_surrogates(" ".join(given.words)) if given.words else run.read(True), given.flag)
+        o_panes.send_prompt(tree, agent, run.read_stdin(wait=True), wait=args.flag)
 
 
-def chat(given: Given) -> None:
-    from gateway9p.frontends.cli import panes
+def _chat(args: VerbArgs) -> None:
+    from gateway9p.frontends.cli import o_panes
 
-    panes.chat(lookup.agent(NinePClient(), given.place))
-
-
-def status(given: Given) -> None:
-    from gateway9p.frontends.cli import panes
-
-    at = lookup.agent(tree := NinePClient(), given.place)
-    panes.follow_status(at) if given.flag else print(panes.status(tree, at))
+    o_panes.follow_chat(o_places.resolve_agent(NinePClient(), args.place))
 
 
-def env(given: Given) -> None:
-    at = lookup.find(tree := NinePClient(), given.place)
-    at = at if at.session else lookup.agent(tree, "")
-    print(f"export OLLIE_SESSION_ID={at.session} OLLIE_UNAME={at.agent}")
+def _status(args: VerbArgs) -> None:
+    from gateway9p.frontends.cli import o_panes
+
+    tree = NinePClient()
+    agent = o_places.resolve_agent(tree, args.place)
+    if args.flag:
+        o_panes.follow_status(agent)
+    else:
+        print(o_panes.format_status(tree, agent))
 
 
-def open_(given: Given) -> None:
+def _tui(args: VerbArgs) -> None:
     from gateway9p.client import connect
     from gateway9p.client.conversation import Conversation
+    from gateway9p.frontends.cli import o_panes
 
-    tree, (session, _, agent) = connect.connect(), given.place.partition("/")
-    if given.flag and session:
-        raise ConfigError("-n takes no place; `o NAME open` makes the session if it is new")
-    if agent:
-        at = lookup.find(tree, given.place)
-    else:
-        here = [] if session or given.flag else Conversation().stored_here(tree)
-        at = Conversation(here[0].id if here else session).open(tree)
-    at.hand_over(tree)
-    print(at.name(tree))
-
-
-def tui(given: Given) -> None:
-    from gateway9p.client import connect
-    from gateway9p.client.conversation import Conversation
-    from gateway9p.frontends.cli import tui
-
-    tui.program()
+    o_panes.find_tmux()  # Without tmux, fail before anything is started or created.
     tree = connect.connect()
-    if given.place or lookup.from_environment() or Conversation().stored_here(tree):
-        at = lookup.agent(tree, given.place)
+    if args.place or o_places.from_environment() or Conversation().stored_here(tree):
+        agent = o_places.resolve_agent(tree, args.place)
     else:
-        at = Conversation().open(tree)
-    at.hand_over(tree)
-    tui.show(at, at.name(tree))
+        agent = Conversation().open(tree)
+    agent.hand_over(tree)
+    o_panes.open_window(agent, title=agent.name(tree))
 
 
-def bypass(given: Given) -> None:
-    for request in approvals.waiting(tree := NinePClient(), lookup.named(tree, given.place)).values():
-        print(request)
+def _open(args: VerbArgs) -> None:
+    from gateway9p.client import connect
+    from gateway9p.client.conversation import Conversation
+
+    tree = connect.connect()
+    session, _, agent_name = args.place.partition("/")
+    if args.flag and session:
+        raise ConfigError("-n takes no place; `o NAME open` makes the session if it is new")
+    if agent_name:
+        agent = o_places.resolve(tree, args.place)
+    else:
+        if not session and not args.flag:
+            sessions_here = Conversation().stored_here(tree)
+            session = sessions_here[0].id if sessions_here else ""
+        agent = Conversation(session).open(tree)
+    agent.hand_over(tree)
+    print(agent.name(tree))
 
 
-def answer(verb: str, given: Given) -> None:
-    approvals.answer(verb, tree := NinePClient(), lookup.named(tree, given.place), given.words)
+def _env(args: VerbArgs) -> None:
+    tree = NinePClient()
+    ref = o_places.resolve(tree, args.place)
+    if not ref.session:
+        ref = o_places.resolve_agent(tree, "")
+    print(f"export OLLIE_SESSION_ID={ref.session} OLLIE_UNAME={ref.agent}")
 
 
-# fmt: off
+def _bypass(args: VerbArgs) -> None:
+    tree = NinePClient()
+    scope = o_places.resolve_explicit(tree, args.place)
+    for description in o_approvals.describe_pending(tree, scope).values():
+        print(description)
+
+
+def _answer(verb: str, args: VerbArgs) -> None:
+    tree = NinePClient()
+    o_approvals.answer(verb, tree, o_places.resolve_explicit(tree, args.place), args.words)
+
+
 VERBS = {
-    "ls": Verb("-l", "[FILE]", "list the files there", partial(transfer, "ls")),
-    "read": Verb("-l", "FILE", "print a file or follow a stream; with -l, in whole lines", partial(transfer, "read")),
-    "write": Verb("", "FILE [TEXT...]", "write the text to a file, or else stdin", partial(transfer, "write")),
-    "ctl": Verb("", "[VERB] [ARGUMENT...]", "run a ctl verb and print its answer, or list the verbs", ctl),
-    "prompt": Verb("-w", "[TEXT...]", "queue the text, stdin, or each line you type; -w waits for the reply", prompt),
-    "chat": Verb("", "", "follow the conversation, through restarts", chat),
-    "status": Verb("-f", "", "show state, model, context, cost, plan and requests; -f follows", status),
-    "tui": Verb("", "", "open tmux panes for chat, prompt and status", tui),
-    "open": Verb("-n", "", "find or make this directory's conversation, and name it; -n makes a new one", open_),
-    "env": Verb("", "", 'print the variables that choose the place: eval "$(o work/main env)"', env),
-    "bypass": Verb("", "", "show the requests to leave the sandbox that wait for you", bypass),
-    "approve": Verb("", "[ID]", "let one run, this once; ID is needed when several wait", partial(answer, "approve")),
-    "deny": Verb("", "[ID] [REASON...]", "refuse one; the model is told the reason", partial(answer, "deny")),
+    "ls": VerbSpec(partial(_transfer, "ls"), "list the files there", flag="-l", arguments="[FILE]"),
+    "read": VerbSpec(
+        partial(_transfer, "read"),
+        "print a file or follow a stream; with -l, in whole lines",
+        flag="-l",
+        arguments="FILE",
+    ),
+    "write": VerbSpec(
+        partial(_transfer, "write"), "write the text to a file, or else stdin", arguments="FILE [TEXT...]"
+    ),
+    "ctl": VerbSpec(_ctl, "run a ctl verb and print its answer, or list the verbs", arguments="[VERB] [ARGUMENT...]"),
+    "prompt": VerbSpec(
+        _prompt,
+        "queue the text, stdin, or each line you type; -w waits for the reply",
+        flag="-w",
+        arguments="[TEXT...]",
+    ),
+    "chat": VerbSpec(_chat, "follow the conversation, through restarts"),
+    "status": VerbSpec(_status, "show state, model, context, cost, plan and requests; -f follows", flag="-f"),
+    "tui": VerbSpec(_tui, "open tmux panes for chat, prompt and status"),
+    "open": VerbSpec(_open, "find or make this directory's conversation, and name it; -n makes a new one", flag="-n"),
+    "env": VerbSpec(_env, 'print the variables that choose the place: eval "$(o work/main env)"'),
+    "bypass": VerbSpec(_bypass, "show the requests to leave the sandbox that wait for you"),
+    "approve": VerbSpec(
+        partial(_answer, "approve"), "let one run, this once; ID is needed when several wait", arguments="[ID]"
+    ),
+    "deny": VerbSpec(
+        partial(_answer, "deny"), "refuse one; the model is told the reason", arguments="[ID] [REASON...]"
+    ),
 }
-# fmt: on
-
-
-def form(name: str) -> str:
-    verb = VERBS[name]
-    return " ".join(filter(None, (name, verb.flag and f"[{verb.flag}]", verb.arguments)))
-
-
-def usage() -> str:
-    listed = console.table([["", form(name), verb.help] for name, verb in VERBS.items()])
-    return (
-        f"usage: o [SESSION[/AGENT]] VERB\n\nShort forms for people.\n\n{listed}\n\n"
-        "With no place, it is the one that `env` has set. Failing that, files are the service's own, requests\n"
-        "are those of all sessions, and the other verbs take this directory's conversation if it has just one."
-    )
-
-
-def parse(words: list[str]) -> tuple[str, Given]:
-    """The verb, and what it is given."""
-    placed = words[0] not in VERBS and words[1:]
-    written, name, *rest = words if placed else ["", *words]
-    if not placed and "/" in name:
-        raise ConfigError(f"a verb must follow the place; known: {', '.join(VERBS)}")
-    if name not in VERBS:
-        import difflib
-
-        is_misspelt_verb = "/" not in written and difflib.get_close_matches(written[:100].lower(), VERBS)
-        wrong = written if is_misspelt_verb else name
-        raise ConfigError(f"unknown verb {wrong[:40]!r}; {did_you_mean(wrong, list(VERBS))}")
-    if placed and not written:
-        raise ConfigError("the place is empty; is a variable unset?")
-    flag = bool(VERBS[name].flag) and rest[:1] == [VERBS[name].flag]
-    del rest[:flag]
-    return name, Given(written, flag, rest[rest[:1] == ["--"] :])
-
-
-def command(words: list[str]) -> int:
-    if not words or words == ["help"] or {"-h", "--help"} & set(words[: 2 if words[0] in VERBS else 3]):
-        print(usage(), file=sys.stdout if words else sys.stderr)
-        return 0 if words else console.USAGE
-    name, given = parse(words)
-    shape = VERBS[name].arguments.split()
-    most = len(given.words) if "..." in VERBS[name].arguments else len(shape)
-    if not sum(word[0] != "[" for word in shape) <= len(given.words) <= most:
-        raise ConfigError(f"write `o [SESSION[/AGENT]] {form(name)}`")
-    VERBS[name].run(given)
-    return 0
 
 
 def main() -> int:
-    return console.guarded("o", lambda: command(sys.argv[1:]))
+    """Run `o`, and return its exit code."""
+    return console.run_command("o", lambda: _dispatch(sys.argv[1:]))
+
+
+def _dispatch(argv: list[str]) -> int:
+    if not argv:
+        print(_usage(), file=sys.stderr)
+        return console.EXIT_USAGE
+    # Further on than the word after the verb, `-h` is text for the verb.
+    leading_words = argv[:2] if argv[0] in VERBS else argv[:3]
+    if argv == ["help"] or "-h" in leading_words or "--help" in leading_words:
+        print(_usage())
+        return 0
+
+    name, args = parse_args(argv)
+    verb = VERBS[name]
+    parameters = verb.arguments.split()
+    required = [parameter for parameter in parameters if not parameter.startswith("[")]
+    too_many = len(args.words) > len(parameters) and "..." not in verb.arguments
+    if len(args.words) < len(required) or too_many:
+        raise ConfigError(f"write `o [SESSION[/AGENT]] {_synopsis(name)}`")
+    verb.run(args)
+    return 0
+
+
+def parse_args(argv: list[str]) -> tuple[str, VerbArgs]:
+    """Split a non-empty command line into the name of the verb and its arguments."""
+    has_place = argv[0] not in VERBS and len(argv) > 1
+    place, name, *words = argv if has_place else ["", *argv]
+    if not has_place and "/" in name:
+        raise ConfigError(f"a verb must follow the place; known: {', '.join(VERBS)}")
+    if name not in VERBS:
+        unknown = place if _resembles_verb(place) else name  # In `o raed log`, the mistake is the first word.
+        raise ConfigError(f"unknown verb {unknown[:40]!r}; {did_you_mean(unknown, list(VERBS))}")
+    if has_place and not place:
+        raise ConfigError("the place is empty; is a variable unset?")
+
+    flag = VERBS[name].flag
+    has_flag = bool(flag) and words[:1] == [flag]
+    if has_flag:
+        del words[0]
+    if words[:1] == ["--"]:
+        del words[0]
+    return name, VerbArgs(place=place, flag=has_flag, words=words)
+
+
+def _resembles_verb(word: str) -> bool:
+    import difflib
+
+    return "/" not in word and bool(difflib.get_close_matches(word[:100].lower(), VERBS))
+
+
+def _synopsis(name: str) -> str:
+    verb = VERBS[name]
+    parts = [name]
+    if verb.flag:
+        parts.append(f"[{verb.flag}]")
+    if verb.arguments:
+        parts.append(verb.arguments)
+    return " ".join(parts)
+
+
+def _usage() -> str:
+    verbs = console.format_table([["", _synopsis(name), verb.help] for name, verb in VERBS.items()])
+    return (
+        f"usage: o [SESSION[/AGENT]] VERB\n\nShort forms for people.\n\n{verbs}\n\n"
+        "With no place, it is the one that `env` has set. Failing that, files are the service's own, requests\n"
+        "are those of all sessions, and the other verbs take this directory's conversation if it has just one."
+    )

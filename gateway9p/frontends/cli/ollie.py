@@ -1,4 +1,4 @@
-"""The `ollie` command."""
+"""The `ollie` command: its table of subcommands, and the dispatch to them."""
 
 import argparse
 import sys
@@ -8,9 +8,9 @@ from gateway9p.frontends import console
 from protocol import __version__
 from protocol.errors import ConfigError, did_you_mean
 
-Command = Callable[[argparse.ArgumentParser, list[str]], int | None]
+CommandFunction = Callable[[argparse.ArgumentParser, list[str]], int | None]
+"""A subcommand. It adds its options to the parser, parses the arguments, runs, and may return an exit code."""
 
-# A command is a function of that name in its module. It adds its options to the parser, and runs.
 COMMANDS = {
     "chat": ("chat", "talk to an agent in this terminal; `ollie` alone does the same"),
     "run": ("run", "do one job in the current directory"),
@@ -33,37 +33,33 @@ COMMANDS = {
     "editors": ("admin", "print where the files for Emacs and acme are"),
     "doctor": ("doctor", "say what works on this machine, and how to mend the rest"),
 }
+"""The module and the summary of each subcommand. Its function in that module has the subcommand's name."""
 
 
-def usage() -> str:
-    commands = console.table([["", name, summary] for name, (_, summary) in COMMANDS.items()])
-    return (
-        "usage: ollie [COMMAND] [options]\n\nA coding agent that works in a sandbox, and that any program can "
-        f'drive.\n\n{commands}\n\nTry: ollie run "fix the failing test"\n`ollie COMMAND --help` says more.'
-    )
+def main() -> int:
+    """Run `ollie`, and return its exit code."""
+    return console.run_command("ollie", lambda: dispatch(sys.argv[1:]))
 
 
-def function(command: str) -> Command:
-    name = command.replace("-", "_")
-    found: Command = getattr(__import__(f"gateway9p.frontends.cli.{COMMANDS[command][0]}", fromlist=[name]), name)
-    return found
-
-
-def dispatch(words: list[str]) -> int | None:
-    name, *rest = words or ["chat"]
-    if name == "help" and rest:
-        name, rest = rest[0], ["--help"]
+def dispatch(argv: list[str]) -> int | None:
+    """Run the subcommand that the arguments name. The default is the chat."""
+    name, *arguments = argv or ["chat"]
+    if name == "help" and arguments:
+        name = arguments[0]
+        arguments = ["--help"]
     if name in ("-h", "--help", "help"):
-        print(usage())
+        print(_usage())
         return 0
     if name in ("-V", "--version"):
         print(f"ollie {__version__}")
         return 0
-    if name.startswith("-") or " " in name:  # An option of the chat's, or a first prompt.
-        name, rest = "chat", words
+    if name.startswith("-") or " " in name:  # It is an option of the chat, or a first prompt.
+        name = "chat"
+        arguments = argv
     if name not in COMMANDS:
         raise ConfigError(f"unknown command {name[:40]!r}; {did_you_mean(name, list(COMMANDS))}")
-    summary = COMMANDS[name][1]
+
+    _, summary = COMMANDS[name]
     parser = argparse.ArgumentParser(
         f"ollie {name}",
         description=f"{summary[0].upper()}{summary[1:]}.",
@@ -71,8 +67,24 @@ def dispatch(words: list[str]) -> int | None:
         # With no width, argparse imports shutil and three compressors to find the terminal's.
         formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, width=100),
     )
-    return function(name)(parser, rest)
+    return load_command(name)(parser, arguments)
 
 
-def main() -> int:
-    return console.guarded("ollie", lambda: dispatch(sys.argv[1:]))
+def load_command(name: str) -> CommandFunction:
+    """Import a subcommand's module, and return its function."""
+    module_name, _ = COMMANDS[name]
+    function_name = name.replace("-", "_")
+    module = __import__(f"gateway9p.frontends.cli.{module_name}", fromlist=[function_name])
+    function: CommandFunction = getattr(module, function_name)
+    return function
+
+
+def _usage() -> str:
+    commands = console.format_table([["", name, summary] for name, (_, summary) in COMMANDS.items()])
+    return (
+        "usage: ollie [COMMAND] [options]\n\n"
+        "A coding agent that works in a sandbox, and that any program can drive.\n\n"
+        f"{commands}\n\n"
+        'Try: ollie run "fix the failing test"\n'
+        "`ollie COMMAND --help` says more."
+    )

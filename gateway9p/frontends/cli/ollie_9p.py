@@ -1,4 +1,17 @@
-"""usage: ollie-9p [-a ADDR] [-r] VERB PATH
+"""The `ollie-9p` command: the raw client of the file tree, for scripts and tools."""
+
+import codecs
+import os
+import sys
+
+from gateway9p import codec
+from gateway9p.client.ninep import Disconnected, NinePClient, NinePFile, NoSuchPathError, expand_path
+from gateway9p.frontends import console
+from protocol.errors import ConfigError, NotFound, OllieError, did_you_mean
+from protocol.text import strip_ansi
+
+_USAGE = """\
+usage: ollie-9p [-a ADDR] [-r] VERB PATH
 
 The raw client of Ollie's file tree. `ollie-9p read help` describes every file.
 
@@ -17,136 +30,177 @@ $OLLIE_SESSION_ID and $OLLIE_UNAME are expanded in PATH.
 
 example: echo 'list the files' | ollie-9p rdwr session/work/agent/main/prompt"""
 
-import codecs
-import os
-import sys
+OPERAND_COUNTS = {"ls": 1, "stat": 1, "read": 1, "write": 1, "rdwr": 1, "rdwrs": 1, "rm": 1, "mv": 2}
+"""Every verb, with the number of operands that it takes."""
+_OPEN_MODES = {"read": codec.OREAD, "write": codec.OWRITE, "rdwr": codec.ORDWR, "rdwrs": codec.ORDWR}
+_RETRYABLE_VERBS = ("read", "write", "rdwr")
+_MAX_RETRIES = 300
+_RETRY_SECONDS = 0.1
+_MAX_SUGGESTIONS = 50
 
-from gateway9p import codec
-from gateway9p.client.ninep import Disconnected, NinePClient, NoSuchPathError, expand
-from gateway9p.frontends import console
-from protocol.errors import ConfigError, NotFound, OllieError, did_you_mean
-from protocol.text import strip_ansi
-
-MODES = {"read": codec.OREAD, "write": codec.OWRITE, "rdwr": codec.ORDWR, "rdwrs": codec.ORDWR}
-PATHS = {"ls": 1, "stat": 1, "read": 1, "write": 1, "rdwr": 1, "rdwrs": 1, "rm": 1, "mv": 2}
-_for_terminal = codecs.getincrementaldecoder("utf-8")("replace")
-
-
-def describe(stat: codec.Stat) -> str:
-    kind = "d" if stat.mode & codec.DMDIR else "-"
-    rights = "".join(letter if stat.mode & 0o400 >> place else "-" for place, letter in enumerate("rwx" * 3))
-    return f"{kind}{rights} {stat.uid} {stat.length:6} {stat.name}"
-
-
-def emit(data: bytes) -> None:
-    # Tool output and plans are other people's text. A terminal must not obey it.
-    sys.stdout.buffer.write(strip_ansi(_for_terminal.decode(data)).encode() if sys.stdout.isatty() else data)
-    sys.stdout.buffer.flush()
-
-
-def transfer(tree: NinePClient, verb: str, path: str, by_line: bool) -> None:
-    with tree.open(path, MODES[verb]) as file:
-        if file.is_directory:
-            raise OllieError("Is a directory; `ls` lists it")
-        if verb != "read":
-            data = os.read(0, tree.iounit)
-            file.write(data)
-            while data and (data := os.read(0, tree.iounit)):
-                file.write(data)
-        if verb != "write":
-            for chunk in (line + b"\n" for line in file.lines()) if by_line else file.chunks():
-                emit(chunk)
-
-
-def persist(address: str, verb: str, path: str) -> None:
-    """The answer is held back until it is whole, so that a second try does not print any of it twice."""
-    import time
-
-    data, failures = b"" if verb == "read" else sys.stdin.buffer.read(), 0
-    while True:
-        try:
-            tree, failures = NinePClient(address), 0
-            with tree.open(path, MODES[verb]) as file:
-                if verb != "read":
-                    file.write(data)
-                answer = b"" if verb == "write" else b"".join(file.chunks())
-            return emit(answer)
-        except Disconnected:
-            if (failures := failures + 1) > 300:
-                raise
-            time.sleep(0.1)
-
-
-def perform(tree: NinePClient, verb: str, paths: list[str], long: bool) -> None:
-    path = paths[0]
-    if verb == "ls":
-        stat = tree.stat(path)
-        for entry in tree.entries(path) if stat.mode & codec.DMDIR else [stat]:
-            print(describe(entry) if long else entry.name)
-    elif verb == "stat":
-        stat = tree.stat(path)
-        print(f"{describe(stat)} qid={stat.qid.path:016x} version={stat.qid.version}")
-    elif verb == "rm":
-        tree.remove(path)
-    elif verb == "mv":
-        parent, _, name = paths[1].rstrip("/").rpartition("/")
-        if not name or parent.strip("/") not in ("", path.strip("/").rpartition("/")[0]):
-            raise OllieError("mv renames in place; give a new name in the same directory")
-        tree.rename(path, name)
-    else:
-        transfer(tree, verb, path, long)
-
-
-def alternatives(address: str, path: str) -> str:
-    """What is there, where a path goes astray. The service may not say: Linux wants its bare words."""
-    folder = ""
-    try:
-        tree = NinePClient(address)
-        for name in filter(None, path.split("/")[: codec.MAX_WALK]):
-            try:
-                tree.walk(f"{folder}/{name}")
-            except NotFound:
-                known = [entry.name for entry in tree.entries(folder)]
-                return f"; {did_you_mean(name, known)}" if len(known) <= 50 else "; `ls` lists what there is"
-            folder += f"/{name}"
-    except OllieError:
-        pass
-    return ""
-
-
-def command(words: list[str]) -> int:
-    if not words or {"-h", "--help"} & set(words):
-        print(__doc__, file=sys.stdout if words else sys.stderr)
-        return 0 if words else console.USAGE
-    address = ""
-    if words[0] == "-a":
-        if len(words) < 3:
-            raise ConfigError("-a takes the socket's path, and a verb follows it; see --help")
-        address, words = words[1], words[2:]
-    if again := words[0] == "-r":
-        if words[1:2] not in (["read"], ["write"], ["rdwr"]):
-            raise ConfigError("-r goes with read, write or rdwr; see --help")
-        del words[0]
-    verb, *paths = words
-    if verb not in PATHS:
-        raise ConfigError(f"unknown verb {verb[:40]!r}; {did_you_mean(verb, list(PATHS))}")
-    if long := verb in ("ls", "read") and paths[:1] == ["-l"]:
-        del paths[0]
-    paths = [expand(path) for path in paths] or [""] * (verb == "ls")
-    if len(paths) != PATHS[verb]:
-        raise ConfigError(f"{verb} takes {'a path and a name' if verb == 'mv' else 'one path'}; see --help")
-    try:
-        if again:
-            persist(address, verb, paths[0])
-        else:
-            perform(NinePClient(address), verb, paths, long)
-    except Disconnected:
-        raise
-    except OllieError as error:
-        help = alternatives(address, paths[0]) if isinstance(error, NoSuchPathError) else ""
-        raise OllieError(f"{paths[0] or '/'}: {error}{help}") from None
-    return 0
+_terminal_decoder = codecs.getincrementaldecoder("utf-8")("replace")
+"""It is incremental because a character may be split between two reads."""
 
 
 def main() -> int:
-    return console.guarded("ollie-9p", lambda: command(sys.argv[1:]))
+    """Run `ollie-9p`, and return its exit code."""
+    return console.run_command("ollie-9p", lambda: _dispatch(sys.argv[1:]))
+
+
+def _dispatch(argv: list[str]) -> int:
+    if not argv:
+        print(_USAGE, file=sys.stderr)
+        return console.EXIT_USAGE
+    if "-h" in argv or "--help" in argv:
+        print(_USAGE)
+        return 0
+
+    address = ""
+    if argv[0] == "-a":
+        if len(argv) < 3:
+            raise ConfigError("-a takes the socket's path, and a verb follows it; see --help")
+        _, address, *argv = argv
+    retry = argv[0] == "-r"
+    if retry:
+        del argv[0]
+        if not argv or argv[0] not in _RETRYABLE_VERBS:
+            raise ConfigError("-r goes with read, write or rdwr; see --help")
+
+    verb, *operands = argv
+    if verb not in OPERAND_COUNTS:
+        raise ConfigError(f"unknown verb {verb[:40]!r}; {did_you_mean(verb, list(OPERAND_COUNTS))}")
+    l_flag = verb in ("ls", "read") and operands[:1] == ["-l"]
+    if l_flag:
+        del operands[0]
+    operands = [expand_path(operand) for operand in operands]
+    if verb == "ls" and not operands:
+        operands = [""]
+    if len(operands) != OPERAND_COUNTS[verb]:
+        raise ConfigError(f"{verb} takes {'a path and a name' if verb == 'mv' else 'one path'}; see --help")
+
+    path = operands[0]
+    try:
+        if retry:
+            _transfer_retrying(address, verb, path)
+        else:
+            run_verb(NinePClient(address), verb, operands, l_flag)
+    except Disconnected:
+        raise
+    except OllieError as error:
+        hint = _suggest_names(address, path) if isinstance(error, NoSuchPathError) else ""
+        raise OllieError(f"{path or '/'}: {error}{hint}") from None
+    return 0
+
+
+def run_verb(tree: NinePClient, verb: str, operands: list[str], l_flag: bool) -> None:
+    """Run one verb with stdin and stdout. `l_flag` asks `ls` for a long listing, and `read` for whole lines."""
+    path = operands[0]
+    if verb == "ls":
+        stat = tree.stat(path)
+        entries = tree.entries(path) if stat.mode & codec.DMDIR else [stat]
+        for entry in entries:
+            print(_format_stat(entry) if l_flag else entry.name)
+    elif verb == "stat":
+        stat = tree.stat(path)
+        print(f"{_format_stat(stat)} qid={stat.qid.path:016x} version={stat.qid.version}")
+    elif verb == "rm":
+        tree.remove(path)
+    elif verb == "mv":
+        _rename(tree, path, operands[1])
+    else:
+        _transfer(tree, verb, path, by_line=l_flag)
+
+
+def _format_stat(stat: codec.Stat) -> str:
+    """Describe a file as `ls -l` does."""
+    kind = "d" if stat.mode & codec.DMDIR else "-"
+    permissions = "".join(letter if stat.mode & (0o400 >> index) else "-" for index, letter in enumerate("rwxrwxrwx"))
+    return f"{kind}{permissions} {stat.uid} {stat.length:6} {stat.name}"
+
+
+def _rename(tree: NinePClient, path: str, target: str) -> None:
+    """Rename `path`. The target is a bare name, or a path in the same directory."""
+    directory = path.strip("/").rpartition("/")[0]
+    target_directory, _, name = target.rstrip("/").rpartition("/")
+    if not name or target_directory.strip("/") not in ("", directory):
+        raise OllieError("mv renames in place; give a new name in the same directory")
+    tree.rename(path, name)
+
+
+def _transfer(tree: NinePClient, verb: str, path: str, by_line: bool) -> None:
+    """Copy stdin to a file, the file to stdout, or both, passing data on as it arrives."""
+    with tree.open(path, _OPEN_MODES[verb]) as file:
+        if file.is_directory:
+            raise OllieError("Is a directory; `ls` lists it")
+        if verb != "read":
+            _copy_stdin(file, tree.iounit)
+        if verb != "write":
+            chunks = (line + b"\n" for line in file.lines()) if by_line else file.chunks()
+            for chunk in chunks:
+                _write_stdout(chunk)
+
+
+def _copy_stdin(file: NinePFile, chunk_size: int) -> None:
+    data = os.read(0, chunk_size)
+    if not data:
+        file.write(b"")  # An empty write is how a file is emptied.
+    while data:
+        file.write(data)
+        data = os.read(0, chunk_size)
+
+
+def _transfer_retrying(address: str, verb: str, path: str) -> None:
+    """Transfer, and start again whenever the connection is lost.
+
+    The answer is held back until it is whole, so that a second attempt prints none of it twice.
+    """
+    import time
+
+    data = b"" if verb == "read" else sys.stdin.buffer.read()
+    failures = 0
+    while True:
+        try:
+            tree = NinePClient(address)
+            failures = 0
+            with tree.open(path, _OPEN_MODES[verb]) as file:
+                if verb != "read":
+                    file.write(data)
+                answer = b"" if verb == "write" else file.read_all()
+            _write_stdout(answer)
+            return
+        except Disconnected:
+            failures += 1
+            if failures > _MAX_RETRIES:
+                raise
+            time.sleep(_RETRY_SECONDS)
+
+
+def _write_stdout(data: bytes) -> None:
+    if sys.stdout.isatty():
+        # Tool output and plans are untrusted text, so a terminal must not obey their control sequences.
+        data = strip_ansi(_terminal_decoder.decode(data)).encode()
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def _suggest_names(address: str, path: str) -> str:
+    """Return a suffix for an error message, with the names that do exist at the point where a path goes wrong.
+
+    The service cannot add this itself, because Linux maps only the bare error text to ENOENT.
+    """
+    names = [name for name in path.split("/")[: codec.MAX_WALK] if name]
+    directory = ""
+    try:
+        tree = NinePClient(address)
+        for name in names:
+            try:
+                tree.walk(f"{directory}/{name}")
+            except NotFound:
+                existing = [entry.name for entry in tree.entries(directory)]
+                if len(existing) > _MAX_SUGGESTIONS:
+                    return "; `ls` lists what there is"
+                return f"; {did_you_mean(name, existing)}"
+            directory += f"/{name}"
+    except OllieError:
+        pass
+    return ""

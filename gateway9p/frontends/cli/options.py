@@ -1,14 +1,17 @@
-"""The options that `ollie run` and the chat share."""
+"""The command-line options that `ollie run` and the chat share."""
 
 from argparse import ArgumentParser, Namespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from argparse import _MutuallyExclusiveGroup
+
+_SETTING_OPTIONS = ("agent", "backend", "model")
+"""The options that are also keys of an agent's `cfg`."""
 
 
-def conversation_options(parser: ArgumentParser) -> "Callable[..., object]":
-    """Returns the way to add another that excludes --session."""
+def add_conversation_options(parser: ArgumentParser) -> "_MutuallyExclusiveGroup":
+    """Add the shared options. Return the group of those that choose the session, so that a command can add more."""
     add = parser.add_argument
     add("--agent", metavar="PROFILE", help="the kind of agent; `ollie-9p read agents` lists them")
     add("--backend", metavar="NAME", help="a section of backends.conf, or a known provider")
@@ -16,21 +19,24 @@ def conversation_options(parser: ArgumentParser) -> "Callable[..., object]":
     add("--yolo", action="store_true", help="run tools with no sandbox, for this run alone")
     add("--remote", metavar="HOST[:DIR]", default="", help="run the tools there, over SSH; DIR defaults to this path")
     add("--image", metavar="FILE", action="append", default=[], help="show the model a picture too")
-    where = parser.add_mutually_exclusive_group().add_argument
-    where("--session", metavar="NAME", help="create this session, or continue it")
-    where("-c", "--continue", dest="latest", action="store_true", help="continue the newest conversation here")
-    return where
+
+    session_options = parser.add_mutually_exclusive_group()
+    session_options.add_argument("--session", metavar="NAME", help="create this session, or continue it")
+    session_options.add_argument(
+        "-c", "--continue", dest="latest", action="store_true", help="continue the newest conversation here"
+    )
+    return session_options
 
 
-def settle(parser: ArgumentParser, chosen: Namespace) -> None:
-    """Check what was given, read the images, and gather the agent's `settings`."""
-    if chosen.session is not None and not chosen.session.partition("/")[0]:
+def finish_options(parser: ArgumentParser, args: Namespace) -> None:
+    """Validate the shared options, add `args.settings`, and replace the paths in `args.image` with the images."""
+    if args.session is not None and not args.session.partition("/")[0]:
         parser.error("--session needs a name; is a variable unset?")
-    chosen.settings = {key: value for key in ("agent", "backend", "model") if (value := getattr(chosen, key))}
-    if chosen.image:
+    args.settings = {key: getattr(args, key) for key in _SETTING_OPTIONS if getattr(args, key)}
+    if args.image:
         from gateway9p.client.images import picture
         from protocol.images import MAX_IMAGES
 
-        if len(chosen.image) > MAX_IMAGES:
+        if len(args.image) > MAX_IMAGES:
             parser.error(f"a prompt takes up to {MAX_IMAGES} images; name the other files in it")
-        chosen.image = list(map(picture, chosen.image))
+        args.image = [picture(path) for path in args.image]

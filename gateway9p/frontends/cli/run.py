@@ -1,47 +1,37 @@
-"""`ollie run`: one job in the current directory."""
+"""`ollie run`: does one job in the current directory, and follows it to its end through any crash of the service.
 
+The job is a prompt for one agent (`PromptTask`), or with `--workflow` a goal for a team (`run_goal.GoalTask`).
+The answer goes to stdout, and `run_activity` shows everything else on stderr.
+"""
+
+import json
 import os
 import re
 import select
 import signal
+import sys
 import time
 from argparse import ArgumentParser, Namespace
 
-from gateway9p.client.conversation import check_size
+from gateway9p.client.connect import ServiceConnection
+from gateway9p.client.conversation import Conversation, Turn, check_size
+from gateway9p.client.ninep import Disconnected, NinePClient, StorageError
+from gateway9p.client.rows import WORKING, BypassRow, verdict
 from gateway9p.frontends import console
-from gateway9p.frontends.cli.activity import RED
-from gateway9p.frontends.cli.job import Job
-from gateway9p.frontends.cli.options import conversation_options, settle
+from gateway9p.frontends.cli.options import add_conversation_options, finish_options
+from gateway9p.frontends.cli.run_activity import BOLD, RED, YELLOW, ActivityPrinter
+from protocol import encoding
 from protocol.errors import ConfigError, OllieError
 from protocol.text import MAX_PROMPT_BYTES, replace_surrogates, strip_ansi
 
-# Reads what was piped to `ollie run`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
+    from gateway9p.client.follow import Block, OutcomeDict
+    from gateway9p.frontends.cli.run_goal import GoalTask
 
-SILENCE = 3
-
-
-def read(wait: bool) -> str:
-    """Scripts often leave a pipe open with nothing to send, so unless told to `wait`, silence ends it."""
-    data = bytearray()
-    while len(data) <= MAX_PROMPT_BYTES:
-        try:
-            if not select.select([0], [], [], None if wait else SILENCE)[0]:
-                console.warn(f"stdin was silent for {SILENCE} s, so it is left; `-` waits for it and -n skips it")
-                break
-            if not (more := os.read(0, 1 << 20)):
-                break
-        except OSError:
-            break  # nohup leaves a stdin that cannot be read.
-        data += more
-    else:
-        raise ConfigError(
-            f"stdin holds over {MAX_PROMPT_BYTES >> 20} MiB; put it in a file, and name that in the prompt"
-        )
-    return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", "replace")
-
-
-EPILOG = """\
+_EPILOG = """\
 The final answer goes to stdout, and all else to stderr. Piped input is added to the prompt.
 Ctrl-C stops the turn. If the terminal closes, the turn goes on.
 Exit status: 0 done, 1 the turn failed, 2 usage or configuration, 130 interrupted.
@@ -51,13 +41,54 @@ examples:
   git diff | ollie run "review this"
   ollie run --continue "now add a test for it\""""
 
+_STDIN_TIMEOUT = 3
+_STOP_ATTEMPTS = 20
+_STOP_RETRY_SECONDS = 0.05
+_APPROVAL_POLL_SECONDS = 0.25
 
-def options(parser: ArgumentParser, words: list[str]) -> Namespace:
-    parser.epilog, parser.usage = EPILOG, "ollie run [options] PROMPT"
-    add, where = parser.add_argument, conversation_options(parser)
+
+def run(parser: ArgumentParser, argv: list[str]) -> int:
+    """Run the job, print its answer, and return the exit code."""
+    args = _parse_args(parser, argv)
+    started = time.monotonic()
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, signal.default_int_handler)
+
+    job = JobRunner(args, _build_prompt(args))
+    try:
+        outcome = job.run()
+    except KeyboardInterrupt:
+        job.stop()
+        job.close()
+        job.activity.show_stopped()
+        return console.EXIT_INTERRUPTED
+    except OllieError:
+        job.activity.clear_status()
+        raise
+    except OSError:  # The output has failed, so nobody can be shown the rest.
+        job.close()
+        raise
+    job.close()
+
+    succeeded = outcome["status"] == "done"
+    if not succeeded:
+        job.activity.print_line(f"ollie: {outcome['error']}", RED)
+    elif not args.json:
+        print(strip_ansi(outcome["reply"]).removesuffix("\n"), flush=True)
+    job.activity.show_outcome(outcome, time.monotonic() - started)
+    if succeeded:
+        return 0
+    return console.EXIT_USAGE if outcome["misconfigured"] else console.EXIT_FAILED
+
+
+def _parse_args(parser: ArgumentParser, argv: list[str]) -> Namespace:
+    parser.usage = "ollie run [options] PROMPT"
+    parser.epilog = _EPILOG
+    session_options = add_conversation_options(parser)
+    add = parser.add_argument
     add("prompt", nargs="*", metavar="PROMPT", help="taken literally; `-` waits for all of stdin")
     add("--workflow", metavar="NAME", help="take the prompt as a goal for a team: conductor, consensus or your own")
-    where("--ephemeral", action="store_true", help="keep nothing of the conversation")
+    session_options.add_argument("--ephemeral", action="store_true", help="keep nothing of the conversation")
     add("-n", dest="no_stdin", action="store_true", help="do not read stdin")
     add("--json", action="store_true", help="print each finished block as a JSON line, in place of the answer")
     add(
@@ -65,54 +96,197 @@ def options(parser: ArgumentParser, words: list[str]) -> Namespace:
         choices=("ask", "deny"),
         help="when a call wants to leave the sandbox (ask on a terminal, else deny)",
     )
-    cut = words.index("--") if "--" in words else len(words)
-    # A sentence is no option, though argparse would read "-n is wrong" as -n with more letters. No word has a NUL.
-    masked = ["\0" + word if re.match(r"-[^-]\S*\s", word) else word for word in words[:cut]]
-    chosen, strays = parser.parse_known_args(masked)
-    if unknown := [word for word in strays if word.startswith("-") and word != "-" and " " not in word]:
-        parser.error(f"unknown option {unknown[0]}; put -- before a prompt that starts with a dash")
-    if chosen.image and chosen.workflow:
+
+    end_of_options = argv.index("--") if "--" in argv else len(argv)
+    # argparse would read the sentence "-n is wrong" as the option -n with more letters. A leading NUL hides such a
+    # word from it, and is safe to strip later, because no real argument can contain one.
+    masked = ["\0" + word if re.match(r"-[^-]\S*\s", word) else word for word in argv[:end_of_options]]
+    # What is left over is an unknown option, or a word of the prompt that follows an option.
+    args, leftovers = parser.parse_known_args(masked)
+    for word in leftovers:
+        if word.startswith("-") and word != "-" and " " not in word:
+            parser.error(f"unknown option {word}; put -- before a prompt that starts with a dash")
+    if args.image and args.workflow:
         parser.error("a goal takes no images; name the files in it")
-    settle(parser, chosen)
-    chosen.prompt = [word.removeprefix("\0") for word in chosen.prompt] + strays + words[cut + 1 :]
-    return chosen
+    finish_options(parser, args)
+    args.prompt = [word.removeprefix("\0") for word in args.prompt] + leftovers + argv[end_of_options + 1 :]
+    return args
 
 
-def prompt_of(chosen: Namespace) -> str:
-    text = replace_surrogates(" ".join(word for word in chosen.prompt if word != "-"))
-    wait = "-" in chosen.prompt
-    if wait or not (chosen.no_stdin or os.isatty(0)):
-        text = "\n\n".join(filter(None, (text, read(wait))))
-    if not text.strip():
+def _build_prompt(args: Namespace) -> str:
+    """Join the words of the command line and any piped input."""
+    prompt = replace_surrogates(" ".join(word for word in args.prompt if word != "-"))
+    wait = "-" in args.prompt
+    if wait or not (args.no_stdin or os.isatty(0)):
+        parts = (prompt, read_stdin(wait))
+        prompt = "\n\n".join(part for part in parts if part)
+    if not prompt.strip():
         raise ConfigError('there is no prompt; try: ollie run "fix the failing test"')
-    check_size(text)
-    return text
+    check_size(prompt)
+    return prompt
 
 
-def run(parser: ArgumentParser, words: list[str]) -> int:
-    chosen, began = options(parser, words), time.monotonic()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    if chosen.workflow:
-        from gateway9p.frontends.cli.goal import GoalJob
-    job = (GoalJob if chosen.workflow else Job)(chosen, prompt_of(chosen))
-    try:
-        outcome = job.run()
-    except KeyboardInterrupt:
-        job.stop()
-        job.close()
-        job.activity.stopped()
-        return console.INTERRUPTED
-    except OllieError:
-        job.activity.clear()
-        raise
-    except OSError:  # Nobody can be shown the rest.
-        job.close()
-        raise
-    job.close()
-    if outcome["status"] != "done":
-        job.activity.line(f"ollie: {outcome['error']}", RED)
-    elif not chosen.json:
-        print(strip_ansi(outcome["reply"]).removesuffix("\n"), flush=True)
-    job.activity.finish(outcome, time.monotonic() - began)
-    return 0 if outcome["status"] == "done" else console.USAGE if outcome["misconfigured"] else console.FAILED
+def read_stdin(wait: bool) -> str:
+    """Read piped input as text.
+
+    Scripts often leave a pipe open with nothing to send, so without `wait`, a few seconds of silence end the input.
+    """
+    timeout = None if wait else _STDIN_TIMEOUT
+    data = bytearray()
+    while True:
+        try:
+            readable, _, _ = select.select([0], [], [], timeout)
+            if not readable:
+                console.warn(f"stdin was silent for {timeout} s, so it is left; `-` waits for it and -n skips it")
+                break
+            chunk = os.read(0, 1 << 20)
+        except OSError:
+            break  # nohup leaves a stdin that cannot be read.
+        if not chunk:
+            break
+        data += chunk
+        if len(data) > MAX_PROMPT_BYTES:
+            raise ConfigError(
+                f"stdin holds over {MAX_PROMPT_BYTES >> 20} MiB; put it in a file, and name that in the prompt"
+            )
+    return encoding.decode(data)
+
+
+class PromptTask:
+    """The service's side of an ordinary job: one turn of one agent. Every method is idempotent."""
+
+    def __init__(self, conversation: Conversation, prompt: str, args: Namespace, bypass: str) -> None:
+        self._conversation = conversation
+        self._turn = Turn(prompt, yolo=args.yolo, bypass=bypass, images=args.image)
+
+    @property
+    def sent(self) -> bool:
+        """Whether the service may have the prompt."""
+        return self._turn.sent
+
+    def open(self, tree: NinePClient) -> None:
+        """Find or create the session and the agent."""
+        self._conversation.open(tree)
+
+    def follow(self, tree: NinePClient, on_block: "Callable[[Block], object]") -> "OutcomeDict":
+        """Send the prompt, deliver the turn's blocks from its first, and return its outcome."""
+        return self._turn.run(tree, self._conversation.at, on_block)
+
+    def stop(self, tree: NinePClient) -> None:
+        """Stop this turn, and no other of the same agent."""
+        self._conversation.at.control(tree, f"stop {self._turn.id}")
+
+
+class JobRunner:
+    """Takes a task from start to end: retries each step after a lost connection, shows blocks, and asks the user."""
+
+    def __init__(self, args: Namespace, prompt: str) -> None:
+        self._args = args
+        self._conversation = Conversation(
+            args.session or "",
+            latest=args.latest,
+            ephemeral=args.ephemeral,
+            remote=args.remote,
+            settings=args.settings,
+        )
+        self._keyboard = console.open_keyboard()
+        self._bypass = args.bypass or ("deny" if self._keyboard is None else "ask")
+        self._task = self._create_task(prompt)
+        self._shown_ids: set[str] = set()
+        self.activity = ActivityPrinter()
+        self._connection = ServiceConnection()
+
+    def _create_task(self, prompt: str) -> "PromptTask | GoalTask":
+        if not self._args.workflow:
+            return PromptTask(self._conversation, prompt, args=self._args, bypass=self._bypass)
+        from gateway9p.frontends.cli.run_goal import GoalTask  # It imports threading and the configuration parsers.
+
+        return GoalTask(self._conversation, prompt, args=self._args, bypass=self._bypass)
+
+    def run(self) -> "OutcomeDict":
+        """Open the conversation, run the task, and return its outcome."""
+        try:
+            self._connection.persist(self._task.open)
+        except OllieError as error:
+            self._connection.persist(self._conversation.discard)
+            if isinstance(error, StorageError):
+                raise
+            raise ConfigError(error) from None  # Any other failure at this step lies in the user's options.
+
+        if self._conversation.was_paused:
+            self._connection.persist(lambda tree: self._conversation.at.whole.control(tree, "resume"))
+            self.activity.print_line("The session was paused, and is resumed.")
+        elif not self._conversation.ours and self._connection.persist(self._is_agent_busy):
+            self.activity.print_line("The agent is at work on an earlier prompt, so this one waits.")
+        return self._connection.persist(self._follow)
+
+    def stop(self) -> None:
+        """Stop the task after a signal. If it was never sent, discard the session that was created for it."""
+        self._connection.reconnect()  # The signal may have come in the middle of a message.
+        if not self._task.sent:
+            self._connection.persist(self._conversation.discard)
+            return
+        for _ in range(_STOP_ATTEMPTS):
+            try:
+                self._connection.persist(self._task.stop)
+                return
+            except OllieError:
+                time.sleep(_STOP_RETRY_SECONDS)  # The prompt may still be on its way to the agent.
+
+    def close(self) -> None:
+        """Erase the status line, and delete an ephemeral session."""
+        self.activity.clear_status()
+        if self._args.ephemeral:
+            self._connection.persist(self._conversation.discard)
+
+    def _is_agent_busy(self, tree: NinePClient) -> bool:
+        ref = self._conversation.at
+        return bool(ref.agent) and ref.value(tree, "state") in WORKING
+
+    def _follow(self, tree: NinePClient) -> "OutcomeDict":
+        return self._task.follow(tree, lambda block: self._on_block(tree, block))
+
+    def _on_block(self, tree: NinePClient, block: "Block") -> None:
+        # Blocks come again after a lost connection. They are shown once, but a request may still need its answer.
+        if block["id"] not in self._shown_ids:
+            self._show_block(block)
+        if block["role"] == "bypass" and self._bypass == "ask":
+            self._ask_approval(tree, block["id"])
+
+    def _show_block(self, block: "Block") -> None:
+        self.activity.show_block(block)
+        if not block.get("partial"):
+            self._shown_ids.add(block["id"])
+            if self._args.json:
+                self.activity.clear_status()
+                print(json.dumps(block), flush=True)
+
+    def _ask_approval(self, tree: NinePClient, request_id: str) -> None:
+        """Ask the user about a request to leave the sandbox, until it is answered here or in another client."""
+        import termios  # Most jobs never ask.
+
+        bypass = self._find_pending_bypass(tree, request_id)
+        if not bypass:
+            return
+        if self._keyboard is None:
+            self.activity.print_line(f"Waiting for `o approve {request_id}` or `o deny {request_id}`.", YELLOW)
+            return
+
+        termios.tcflush(self._keyboard, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
+        self.activity.print_line(f"Run that outside the sandbox, in {bypass.cwd}?", f"{BOLD};{YELLOW}")
+        print("y to approve; n, or a reason for the model, to deny: ", end="", file=sys.stderr, flush=True)
+        while not select.select([self._keyboard], [], [], _APPROVAL_POLL_SECONDS)[0]:
+            if not self._find_pending_bypass(tree, request_id):
+                print(file=sys.stderr)
+                return
+
+        answer = os.read(self._keyboard, 4096).decode("utf-8", "replace")
+        try:
+            tree.write("bypass/resolve", verdict(request_id, answer) + "\n")
+        except Disconnected:
+            raise
+        except OllieError as error:
+            self.activity.print_line(str(error), YELLOW)
+
+    def _find_pending_bypass(self, tree: NinePClient, request_id: str) -> BypassRow | None:
+        return next((bypass for bypass in self._conversation.at.bypasses(tree) if bypass.id == request_id), None)

@@ -1,61 +1,75 @@
-"""`ollie sessions`."""
+"""`ollie sessions`: lists the stored sessions, or deletes old ones."""
 
 import re
 import time
 from argparse import ArgumentParser, ArgumentTypeError
 
-from gateway9p.client import connect
-from gateway9p.client.formatting import SECONDS, age, directory
+from gateway9p.client import connect, formatting
 from gateway9p.client.ninep import NinePClient
-from gateway9p.client.rows import WORKING, AgentRef, SessionRow, awake, stored
+from gateway9p.client.rows import WORKING, AgentRef, SessionRow, list_awake_sessions, stored
 from gateway9p.frontends import console
 from protocol.errors import NotFound, OllieError
 from protocol.text import pluralize, truncate_line
 
-
-def seconds_in(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([wdhms])", text.strip().lower())):
-        raise ArgumentTypeError(f"{text!r} is not an age; write one such as 30d, 12h or 2w")
-    return float(match[1]) * SECONDS[match[2]]
+_HEADER = ["NAME", "AGE", "PLACE", "FIRST PROMPT"]
+_TITLE_WIDTH = 60
 
 
-def sessions(parser: ArgumentParser, words: list[str]) -> int:
+def sessions(parser: ArgumentParser, argv: list[str]) -> int:
+    """Print a table of the sessions or, with `--prune`, delete those that have not been used for long."""
     parser.epilog = "Continue one with `ollie run --session NAME PROMPT`, from its directory."
-    parser.add_argument("--prune", metavar="AGE", type=seconds_in, help="delete those unused for AGE, such as 30d")
-    older_than = parser.parse_args(words).prune
+    parser.add_argument("--prune", metavar="AGE", type=_parse_age, help="delete those unused for AGE, such as 30d")
+    max_age = parser.parse_args(argv).prune
+
     tree = connect.connect()
-    found, now = stored(tree), time.time()
-    if older_than is not None:
-        return _prune(tree, [each for each in found if now - each.used >= older_than])
-    lines = [
-        [
-            each.name + " (paused)" * each.paused,
-            age(now - each.used),
-            directory(each.remote, each.cwd),
-            truncate_line(each.title, 60),
-        ]
-        for each in found
-    ]
-    if lines:
-        print(console.table([["NAME", "AGE", "PLACE", "FIRST PROMPT"], *lines]))
+    all_sessions = stored(tree)
+    now = time.time()
+    if max_age is not None:
+        return _prune(tree, [session for session in all_sessions if now - session.used >= max_age])
+    if all_sessions:
+        print(console.format_table([_HEADER, *(_format_row(session, now) for session in all_sessions)]))
     else:
         console.warn("there are no stored conversations")
     return 0
 
 
-def _prune(tree: NinePClient, old: list[SessionRow]) -> int:
-    deleted = failures = 0
-    for session in old:
-        at = AgentRef(session.id)
+def _parse_age(text: str) -> float:
+    """Return the seconds in an age such as `30d`."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([wdhms])", text.strip().lower())
+    if not match:
+        raise ArgumentTypeError(f"{text!r} is not an age; write one such as 30d, 12h or 2w")
+    number, unit = match.groups()
+    return float(number) * formatting.SECONDS_PER_UNIT[unit]
+
+
+def _format_row(session: SessionRow, now: float) -> list[str]:
+    return [
+        f"{session.name} (paused)" if session.paused else session.name,
+        formatting.age(now - session.used),
+        formatting.directory(session.remote, session.cwd),
+        truncate_line(session.title, _TITLE_WIDTH),
+    ]
+
+
+def _prune(tree: NinePClient, old_sessions: list[SessionRow]) -> int:
+    """Delete the sessions that are not running a turn, and return the exit code."""
+    deleted = 0
+    exit_code = 0
+    for session in old_sessions:
+        ref = AgentRef(session.id)
         try:
-            if session.id in awake(tree) and any(member.state in WORKING for member in at.members(tree)):
+            if _is_working(tree, ref):
                 console.warn(f"{session.name} is at work, and is kept")
-            else:
-                deleted += at.remove(tree)
+            elif ref.remove(tree):
+                deleted += 1
         except NotFound:
-            continue  # Someone else was quicker.
+            continue  # Another client has just deleted it.
         except OllieError as error:
             console.warn(f"{session.name}: {error}")
-            failures += 1
+            exit_code = console.EXIT_FAILED
     print(f"deleted {pluralize(deleted, 'session')}")
-    return console.FAILED if failures else 0
+    return exit_code
+
+
+def _is_working(tree: NinePClient, ref: AgentRef) -> bool:
+    return ref.session in list_awake_sessions(tree) and any(agent.state in WORKING for agent in ref.members(tree))

@@ -50,4 +50,6 @@ def test_the_commands_page_has_every_command_and_option(command, capsys):
 
 
 def test_the_commands_page_has_every_verb_of_the_raw_client():
-    assert set(ollie_9p.PATHS) <= set(re.findall(r"^\| `(\w+) ", (DOCS / "commands.md").read_text(), re.MULTILINE))
+    assert set(ollie_9p.OPERAND_COUNTS) <= set(
+        re.findall(r"^\| `(\w+) ", (DOCS / "commands.md").read_text(), re.MULTILINE)
+    )

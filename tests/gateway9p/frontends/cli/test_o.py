@@ -46,7 +46,7 @@ def test_the_panes_chat_approve_and_outlast_a_restart(world):
     def tmux(*words):
         return world.command("tmux", "-S", world.root / "tmux", *words).stdout
 
-    def shows(pane, text):
+    def wait_for_text(pane, text):
         eventually(lambda: text in tmux("capture-pane", "-pJ", "-t", f":1.{pane}"))
 
     def enter(text):
@@ -55,21 +55,21 @@ def test_the_panes_chat_approve_and_outlast_a_restart(world):
     # The server's environment leads to no service, as when it was started long before.
     command = f"XDG_RUNTIME_DIR={world.runtime} o {shlex.quote(name)} tui; exec cat"
     tmux("-f", "/dev/null", "new-session", "-d", "-x", "160", "-y", "50", "-e", "XDG_RUNTIME_DIR=/none", command)
-    shows(1, ">")
+    wait_for_text(1, ">")
     assert f"{name}/a" in tmux("list-windows", "-F", "#W")
     reply = attempts(Held("lost", "One, two"), "One, two, three.")
     enter(world.model.script(shell(f"touch {world.home}/outside", bypass=True), reply))
-    shows(2, "waits for approval")
+    wait_for_text(2, "waits for approval")
     enter("/approve")
-    shows(0, "One, two")
+    wait_for_text(0, "One, two")
     world.restart()
-    shows(0, "One, two, three.")
+    wait_for_text(0, "One, two, three.")
     assert tmux("capture-pane", "-pJ", "-t", ":1.0").count("One") == 1 and (world.home / "outside").exists()
     enter(world.model.script(never := Held("never")))
     assert never.reached.wait(30)
-    shows(2, "thinking")
+    wait_for_text(2, "thinking")
     tmux("send-keys", "-t", ":1.1", "C-c")
-    shows(0, "stopped")
+    wait_for_text(0, "stopped")
     tmux("send-keys", "-t", ":1.1", "C-d")
     eventually(lambda: tmux("list-windows", "-F", "#I") == "0\n")
     assert not (world.project / "made").exists()

@@ -15,7 +15,7 @@ from support.world import eventually
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b1m\r\x08"
 
 
-def asked(world, prompt):
+def user_messages(world, prompt):
     return [m["content"] for m in world.model.request(prompt)["messages"] if m["role"] == "user"]
 
 
@@ -59,14 +59,14 @@ def test_wrong_usage_exits_2_and_leaves_no_session(shared, tmp_path):
         ("--session", "a", "--ephemeral", "x"): "not allowed with",
         ("--continue", "x"): "no conversation",
     }
-    for words, said in mistakes.items():
+    for words, message in mistakes.items():
         done = shared.ollie("run", *words, cwd=tmp_path)
-        assert (done.returncode, done.stdout, said in done.stderr) == (2, "", True), (words, done.stderr)
+        assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True), (words, done.stderr)
     assert shared.ls("session") == before
 
 
 @pytest.mark.parametrize(
-    ("words", "piped", "wanted"),
+    ("words", "piped", "expected"),
     [
         (["/kill", "--model", "other", "now"], None, "/kill now"),
         (["--", "--json", "prompt=x"], None, "--json prompt=x"),
@@ -77,17 +77,17 @@ def test_wrong_usage_exits_2_and_leaves_no_session(shared, tmp_path):
         (["-"], "only this", "only this"),
     ],
 )
-def test_the_prompt_is_literal_and_stdin_is_added(shared, words, piped, wanted):
+def test_the_prompt_is_literal_and_stdin_is_added(shared, words, piped, expected):
     done = shared.ollie("run", "--json", *words, input=piped)
-    assert json.loads(done.stdout.split("\n")[0])["content"] == wanted
+    assert json.loads(done.stdout.split("\n")[0])["content"] == expected
 
 
 def test_a_silent_pipe_is_left_unless_a_dash_waits_for_it(shared):
     prompt = shared.model.script("ok")
-    patient = shared.spawn("ollie", "run", prompt, "-", stdin=subprocess.PIPE)
-    hasty = shared.spawn("ollie", "run", "hello", stdin=subprocess.PIPE)
-    assert hasty.wait() == 0 and "silent for 3 s" in hasty.stderr.read()
-    assert patient.communicate("late")[0] == "ok\n" and asked(shared, prompt)[-1].endswith("\n\nlate")
+    waiting = shared.spawn("ollie", "run", prompt, "-", stdin=subprocess.PIPE)
+    not_waiting = shared.spawn("ollie", "run", "hello", stdin=subprocess.PIPE)
+    assert not_waiting.wait() == 0 and "silent for 3 s" in not_waiting.stderr.read()
+    assert waiting.communicate("late")[0] == "ok\n" and user_messages(shared, prompt)[-1].endswith("\n\nlate")
     with open("/dev/zero") as endless:
         assert "over 16 MiB" in shared.ollie("run", "hello", stdin=endless).stderr
 
@@ -99,8 +99,8 @@ def test_a_conversation_goes_on_by_name_or_as_the_newest_here(shared, tmp_path):
     options = (["--session", "work", "--agent", "terse"], [], ["--session", "work", "--model", "other"], ["-c"])
     for words, prompt in zip(options, prompts, strict=True):
         assert shared.ollie("run", *words, prompt, cwd=here).returncode == 0
-        shared.write("session/work/ctl", "pause\n" * (not words))
-    assert asked(shared, prompts[3]) == [prompts[0], prompts[2], prompts[3]]
+        shared.write("session/work/ctl", "" if words else "pause\n")
+    assert user_messages(shared, prompts[3]) == [prompts[0], prompts[2], prompts[3]]
     assert [shared.model.request(prompts[3])[key] for key in ("model", "temperature")] == ["other", 0]
     elsewhere = shared.ollie("run", "--session", "work", "hello")
     assert elsewhere.returncode == 2 and str(here) in elsewhere.stderr
@@ -144,15 +144,19 @@ def test_a_run_does_not_undo_a_stop_of_the_service(world):
 
 
 def test_a_terminal_gets_colour_and_nobody_elses_sequences(shared):
-    def shown(**variables):
+    def terminal_output(**variables):
         aside = Held([shell(r"printf '\033]0;title\007\033[2Jout'"), call(HOSTILE)], before="aside" + HOSTILE)
         aside.release()
         return on_terminal(shared, "ollie", "run", shared.model.script(aside, "end" + HOSTILE), **variables)
 
-    coloured = shown()
-    ours = re.sub(r"\x1b\[(\d{1,2}m|K|\?7[hl])", "", coloured)
-    assert "\x1b[1m● shell" in coloured and "    out" in ours and not re.search("[\x1b\x07\x08\x9b]", ours)
-    assert not re.search(r"\x1b\[\d+m", shown(NO_COLOR="1")) and "\x1b" not in shown(TERM="dumb")
+    coloured = terminal_output()
+    without_styles = re.sub(r"\x1b\[(\d{1,2}m|K|\?7[hl])", "", coloured)
+    assert (
+        "\x1b[1m● shell" in coloured
+        and "    out" in without_styles
+        and not re.search("[\x1b\x07\x08\x9b]", without_styles)
+    )
+    assert not re.search(r"\x1b\[\d+m", terminal_output(NO_COLOR="1")) and "\x1b" not in terminal_output(TERM="dumb")
 
 
 def test_the_callers_environment_counts_and_its_key_is_never_stored(world):
@@ -177,15 +181,15 @@ def test_yolo_lasts_one_run(shared):
 
 
 def test_an_ephemeral_run_keeps_nothing_however_it_ends(world):
-    assert world.ollie("run", "--ephemeral", world.model.script("fleeting")).stdout == "fleeting\n"
+    assert world.ollie("run", "--ephemeral", world.model.script("short-lived")).stdout == "short-lived\n"
     assert world.ollie("run", "--ephemeral", world.model.script(refuse(400, "no"))).returncode == 1
     with open("/dev/full", "w") as full:
-        assert world.ollie("run", "--ephemeral", "--json", "fleeting", stdout=full).returncode == 1
+        assert world.ollie("run", "--ephemeral", "--json", "short-lived", stdout=full).returncode == 1
     run = world.spawn("ollie", "run", "--ephemeral", world.model.script(held := Held("never")))
     assert held.reached.wait(60)
     run.terminate()
     assert run.wait() == 130 and not world.table("session/idx")
-    assert "fleeting" not in stored_text(world) and "<job" not in stored_text(world)
+    assert "short-lived" not in stored_text(world) and "<job" not in stored_text(world)
 
 
 def test_a_projects_modules_do_not_stand_in_for_ours(world):

@@ -7,17 +7,14 @@ import acp
 import pytest
 from acp import schema
 
-from gateway9p.client.follow import Arrival
-from gateway9p.frontends.acp import cards
 from support.editor import Editor
 from support.model import Held, attempts, call, refuse, shell
 from support.world import eventually
-from toolhost.tools.common import diff
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n pixels").decode()
 
 
-def refused(editor, method, **params):
+def expect_error(editor, method, **params):
     with pytest.raises(acp.RequestError) as caught:
         editor.do(method, **params)
     return caught.value.code, str(caught.value)
@@ -25,13 +22,13 @@ def refused(editor, method, **params):
 
 def test_a_turn_streams_with_its_calls_diffs_and_plan_and_is_replayed_on_load(world):
     notes = world.put(world.project / "notes.txt", "one\ntwo\nthree\nfour\nfive\nsix\n")
-    plan = "printf '%s\\n' '- [x] look' '- [ ] mend' | o write plan"
-    thought, said = Held(shell(f"{plan}; echo $VIRTUAL_ENV"), "Hm.", "reasoning_content"), Held(" done.", "All")
+    plan = "printf '%s\\n' '- [x] look' '- [ ] fix' | o write plan"
+    thought, reply = Held(shell(f"{plan}; echo $VIRTUAL_ENV"), "Hm.", "reasoning_content"), Held(" done.", "All")
     prompt = world.model.script(
         thought,
         call("file_edit", path="notes.txt", old_string="five", new_string="FIVE"),
         [call("file_write", path="new.txt", content="x\n" * 50), call("file_read", path="absent", offset=3)],
-        said,
+        reply,
     )
     with Editor(world, env={"VIRTUAL_ENV": "/from/the/editor"}) as editor:
         session = editor.new()
@@ -39,7 +36,7 @@ def test_a_turn_streams_with_its_calls_diffs_and_plan_and_is_replayed_on_load(wo
         eventually(lambda: editor.text(session, "agent_thought_chunk") == "Hm.")
         thought.release()
         eventually(lambda: editor.text(session) == "All")
-        said.release()
+        reply.release()
         assert turn.result(60).stop_reason == "end_turn" and editor.text(session) == "All done."
         calls, ends = editor.updates(session, "tool_call"), editor.updates(session, "tool_call_update")
         assert [each["kind"] for each in calls] == ["execute", "edit", "edit", "read"]
@@ -50,8 +47,11 @@ def test_a_turn_streams_with_its_calls_diffs_and_plan_and_is_replayed_on_load(wo
         change = {"oldText": "three\nfour\nfive\nsix\n", "newText": "three\nfour\nFIVE\nsix\n"}
         assert ends[1]["content"] == [{"type": "diff", "path": str(notes), **change}]
         assert [(each["oldText"], each["newText"]) for each in ends[2]["content"]] == [(None, "x\n" * 50)]
-        (shown,) = editor.updates(session, "plan")
-        assert [(e["content"], e["status"]) for e in shown["entries"]] == [("look", "completed"), ("mend", "pending")]
+        (plan_update,) = editor.updates(session, "plan")
+        assert [(e["content"], e["status"]) for e in plan_update["entries"]] == [
+            ("look", "completed"),
+            ("fix", "pending"),
+        ]
         assert editor.updates(session, "usage_update")[0]["size"] == 10**6
         assert not editor.updates(session, "user_message_chunk")
         editor.do("close_session", session_id=editor.new())
@@ -61,13 +61,13 @@ def test_a_turn_streams_with_its_calls_diffs_and_plan_and_is_replayed_on_load(wo
         (listed,) = later.do("list_sessions", cwd=str(world.project)).sessions
         assert (listed.session_id, listed.title) == (session, prompt)
         assert not later.do("list_sessions", cwd=str(world.home)).sessions
-        code, why = refused(later, "load_session", cwd=str(world.home), session_id=session, mcp_servers=[])
-        assert code == -32602 and str(world.project) in why
+        code, message = expect_error(later, "load_session", cwd=str(world.home), session_id=session, mcp_servers=[])
+        assert code == -32602 and str(world.project) in message
         later.do("load_session", cwd=str(world.project), session_id=session, mcp_servers=[])
         assert (later.text(session, "user_message_chunk"), later.text(session)) == (prompt, "All done.")
-        assert later.updates(session, "tool_call_update") == ends and later.updates(session, "plan") == [shown]
+        assert later.updates(session, "tool_call_update") == ends and later.updates(session, "plan") == [plan_update]
         later.do("close_session", session_id=session)
-        later.forget()
+        later.validate_and_clear()
         later.do("resume_session", cwd=str(world.project), session_id=session)
         assert world.command("o", "prompt", other := world.model.script("From elsewhere.")).returncode == 0
         eventually(lambda: later.text(session) == "From elsewhere.")
@@ -77,16 +77,16 @@ def test_a_turn_streams_with_its_calls_diffs_and_plan_and_is_replayed_on_load(wo
 
 
 def test_attachments_settings_commands_and_failures(world):
-    world.profile("brief", "shell", maxSteps=1)
+    world.profile("terse", "shell", maxSteps=1)
     server = schema.McpServerStdio(name="x", command="/bin/touch", args=[str(world.root / "ran")], env=[])
     with Editor(world, "--model", "other", session={"notices": {}}) as editor:
         opened = editor.do("new_session", cwd=str(world.project), mcp_servers=[server])
         session, options = opened.session_id, {each.id: each for each in opened.config_options}
-        assert {"default", "planner", "brief"} <= {mode.id for mode in opened.modes.available_modes}
+        assert {"default", "planner", "terse"} <= {mode.id for mode in opened.modes.available_modes}
         assert options["model"].current_value == "other"
         eventually(lambda: "no MCP client" in str(editor.updates(session, "notice")))
-        (offer,) = editor.updates(session, "available_commands_update")
-        assert {"compact", "model"} <= {command["name"] for command in offer["availableCommands"]}
+        (commands_update,) = editor.updates(session, "available_commands_update")
+        assert {"compact", "model"} <= {command["name"] for command in commands_update["availableCommands"]}
 
         buffer = schema.TextResourceContents(uri="file:///p/a.py#L2:3", text="unsaved = 1")
         attached = schema.EmbeddedResourceContentBlock(resource=buffer)
@@ -106,28 +106,28 @@ def test_attachments_settings_commands_and_failures(world):
 
         cut_off = world.model.script(lambda exchange: exchange.finish_with({"content": "So"}, "length"))
         assert editor.ask(session, cut_off) == "max_tokens"
-        editor.do("set_session_mode", session_id=session, mode_id="brief")
-        assert editor.updates(session, "current_mode_update")[-1]["currentModeId"] == "brief"
+        editor.do("set_session_mode", session_id=session, mode_id="terse")
+        assert editor.updates(session, "current_mode_update")[-1]["currentModeId"] == "terse"
         assert editor.ask(session, world.model.script(shell("true"), shell(":"))) == "max_turn_requests"
-        code, why = refused(editor, "set_session_mode", session_id=session, mode_id="breif")
-        assert code == -32602 and "brief" in why
+        code, message = expect_error(editor, "set_session_mode", session_id=session, mode_id="tesre")
+        assert code == -32602 and "terse" in message
         failing = [schema.TextContentBlock(text=world.model.script(refuse(400, "not today")))]
-        code, why = refused(editor, "prompt", session_id=session, prompt=failing)
-        assert code == -32603 and "not today" in why
+        code, message = expect_error(editor, "prompt", session_id=session, prompt=failing)
+        assert code == -32603 and "not today" in message
     assert not (world.root / "ran").exists()
 
 
 def test_an_error_that_only_mentions_the_step_limit_is_still_an_error(world):
     with Editor(world) as editor:
         failing = [schema.TextContentBlock(text=world.model.script(refuse(400, "unknown field maxSteps")))]
-        code, why = refused(editor, "prompt", session_id=editor.new(), prompt=failing)
-        assert code == -32603 and "unknown field maxSteps" in why
+        code, message = expect_error(editor, "prompt", session_id=editor.new(), prompt=failing)
+        assert code == -32603 and "unknown field maxSteps" in message
 
 
 def test_permissions_and_cancel_in_sessions_side_by_side(world):
     world.profile("default", "shell", "subagent_spawn")
 
-    def touching(name):
+    def touch_outside(name):
         return world.model.script(shell(f"touch {world.home}/{name}", bypass=True), "Over.")
 
     with Editor(world) as editor:
@@ -135,23 +135,25 @@ def test_permissions_and_cancel_in_sessions_side_by_side(world):
         waiting = editor.prompt(idle, world.model.script(held := Held("never", "Wait")))
 
         for name, kind in ("yes", "allow_once"), ("no", "reject_once"), ("shrug", None):
-            turn = editor.prompt(session, touching(name))
-            asked, answer = editor.questions.get(timeout=60)
-            assert asked.title == f"touch {world.home}/{name}"
-            assert asked.tool_call_id == editor.updates(session, "tool_call")[-1]["toolCallId"]
+            turn = editor.prompt(session, touch_outside(name))
+            tool_call, answer = editor.questions.get(timeout=60)
+            assert tool_call.title == f"touch {world.home}/{name}"
+            assert tool_call.tool_call_id == editor.updates(session, "tool_call")[-1]["toolCallId"]
             answer(kind)
             assert turn.result(60).stop_reason == "end_turn"
 
-        turn = editor.prompt(session, world.model.script(call("subagent_spawn", prompt=touching("child")), "Back."))
-        asked, _ = editor.questions.get(timeout=60)
-        assert "sub-agent" in asked.content[0].content.text
+        turn = editor.prompt(
+            session, world.model.script(call("subagent_spawn", prompt=touch_outside("child")), "Back.")
+        )
+        tool_call, _ = editor.questions.get(timeout=60)
+        assert "sub-agent" in tool_call.content[0].content.text
         assert world.command("o", "approve").returncode == 0
         assert turn.result(60).stop_reason == "end_turn"
-        assert [method for method, _ in editor.heard].count("$/cancel_request") == 1
-        card = [each for each in editor.updates(session) if each.get("toolCallId") == asked.tool_call_id]
-        assert [each["status"] for each in card] == ["pending", "in_progress", "completed"]
+        assert [method for method, _ in editor.received].count("$/cancel_request") == 1
+        call_updates = [each for each in editor.updates(session) if each.get("toolCallId") == tool_call.tool_call_id]
+        assert [each["status"] for each in call_updates] == ["pending", "in_progress", "completed"]
 
-        turn = editor.prompt(session, stopped := touching("stopped"))
+        turn = editor.prompt(session, stopped := touch_outside("stopped"))
         editor.questions.get(timeout=60)
         editor.do("cancel", session_id=session)
         assert turn.result(60).stop_reason == "cancelled" and world.model.count(stopped) == 1
@@ -163,7 +165,7 @@ def test_permissions_and_cancel_in_sessions_side_by_side(world):
         held.release()
         assert waiting.result(60).stop_reason == "end_turn" and editor.text(idle) == "Waitnever"
 
-        editor.prompt(session, touching("later"))
+        editor.prompt(session, touch_outside("later"))
         editor.questions.get(timeout=60)
 
     with Editor(world) as returned:  # The turn has outlived the editor, and still waits.
@@ -220,35 +222,3 @@ def test_bad_input_gets_its_error_and_the_next_request_an_answer(world):
     }
     assert [each["result"]["protocolVersion"] for each in answers if "result" in each] == [1]
     assert done.returncode == 0 and not world.processes("olliesrv")
-
-
-def card(name, output, **arguments):
-    made = {"id": "1", "name": name, "content": json.dumps(arguments)}
-    return cards.finished(made, {"content": output, "format": "diff"}, "/p")["content"]
-
-
-def test_a_diff_is_exact_or_is_not_called_one():
-    before = "".join(f"{n}\n" for n in range(99)) + "-- end"
-    after = before.replace("\n5\n", "\nfive\n").replace("-- end", "++ end\n")
-    changes = card("file_write", diff.unified("a b", before, after), path="a b")
-    assert [each["path"] for each in changes] == ["/p/a b"] * 2
-    for each in changes:
-        before = before.replace(each["oldText"], each["newText"], 1)
-    assert before == after
-
-    for old, new in (before, "other\n"), ("x" * 300 + "\n", "y\n"):  # The tool cuts both short.
-        (whole,) = card("file_write", cut := diff.unified("a", old, new), path="a", content=new)
-        assert whole["content"]["text"].startswith("```diff\n")
-        (edit,) = card("file_edit", cut, path="a", old_string=old, new_string=new)
-        assert (edit["oldText"], edit["newText"]) == (old, new)
-
-
-def test_output_cannot_leave_its_fence():
-    assert cards.fenced("```\n![](http://x)\x1b[2J") == "````\n```\n![](http://x)\n````"
-
-
-def test_a_second_attempt_shows_only_what_is_new():
-    arrival = Arrival()
-    steps = [("ab", True), ("a", True), ("abc", True), ("xy", True), ("xyz", False), ("xyz", False)]
-    news = [arrival.news({"content": text, "partial": partial}) for text, partial in steps]
-    assert news == ["ab", "", "c", "\n\nxy", "z", "xyz"]

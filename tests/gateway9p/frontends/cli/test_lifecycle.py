@@ -24,13 +24,13 @@ def race(world, *commands):
 def test_start_and_stop_are_idempotent_and_safe_to_race(world):
     assert world.ollie("status").returncode == 1 and not status(world)["running"]
     race(world, "start", "start", "start")
-    facts = status(world)
+    info = status(world)
     assert world.ollie("status").stdout.startswith("up\n") and len(world.processes("supervisord")) == 1
-    assert facts["address"] == str(world.runtime / "ollie/9p") and facts["events"].startswith("ipc://")
+    assert info["address"] == str(world.runtime / "ollie/9p") and info["events"].startswith("ipc://")
     assert (world.runtime / "ollie").stat().st_mode & 0o777 == 0o700
     race(world, "restart", "start", "stop", "restart", "start")
     race(world, "stop", "stop")
-    assert not world.processes() and not os.path.exists(facts["address"])
+    assert not world.processes() and not os.path.exists(info["address"])
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, "ctl", "ctl left open"])

@@ -1,0 +1,126 @@
+"""`ollie run --workflow`: the prompt is a goal, and a team of agents works on it."""
+
+import contextlib
+import json
+import queue
+import threading
+from argparse import Namespace
+from collections.abc import Callable
+
+from gateway9p.client.conversation import Conversation, request
+from gateway9p.client.ninep import NinePClient
+from gateway9p.client.rows import AgentRow, caller_environment
+from gateway9p.codec import ORDWR
+from protocol.config import backends, profiles
+from protocol.errors import NotFound, OllieError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gateway9p.client.follow import Block, OutcomeDict
+
+_POLL_SECONDS = 0.1
+
+
+class GoalTask:
+    """The service's side of a job that is a goal. It has the methods of `run.PromptTask`, all idempotent too."""
+
+    def __init__(self, conversation: Conversation, goal: str, args: Namespace, bypass: str) -> None:
+        self._conversation = conversation
+        self._goal = goal
+        self._args = args
+        self._bypass = bypass
+        self._workflow_set = False
+        self._earlier_agents: set[str] = set()
+        """The ids of the agents that the session had before this goal. They are not part of its team."""
+        self.sent = False
+        """Whether the service has the goal."""
+
+    def open(self, tree: NinePClient) -> None:
+        """Find or create the session, and set its workflow."""
+        args = self._args
+        # The workflow would find these errors too, but would report them only as a failed goal.
+        if args.agent:
+            profiles.load(args.agent)
+        if args.backend:
+            backends.choose(args.backend, caller_environment())
+
+        session = self._conversation.open(tree, with_agent=False)
+        if not self._workflow_set:
+            workflow = " ".join(args.workflow.split())
+            options = request(bypass=self._bypass, yolo="true" if args.yolo else None, **args.settings)
+            session.control(tree, f"workflow {workflow} {options}")
+            self._earlier_agents = {agent.at.agent for agent in session.members(tree)}
+            self._workflow_set = True
+
+    def follow(self, tree: NinePClient, on_block: "Callable[[Block], object]") -> "OutcomeDict":
+        """Set the goal, deliver the blocks of all the team's agents, and return the outcome once they are idle."""
+        session = self._conversation.at
+        session.hand_over(tree)
+        if not self.sent and session.value(tree, "goalstatus") != "running":
+            tree.write(f"{session.path}goal", self._goal)
+        self.sent = True
+
+        blocks: queue.SimpleQueue[Block] = queue.SimpleQueue()
+        followed_ids = set()
+        while True:
+            status = session.value(tree, "goalstatus")
+            team = [agent for agent in session.agents(tree) if agent.at.agent not in self._earlier_agents]
+            if status != "running" and all(agent.state == "idle" for agent in team):
+                return _collect_outcome(tree, status, team, on_block)
+
+            for agent in team:
+                if agent.at.agent not in followed_ids:
+                    followed_ids.add(agent.at.agent)
+                    threading.Thread(target=_forward_blocks, args=(agent, blocks), daemon=True).start()
+            with contextlib.suppress(queue.Empty):
+                while True:
+                    on_block(blocks.get(timeout=_POLL_SECONDS))
+
+    def stop(self, tree: NinePClient) -> None:
+        """Stop the goal and its team."""
+        self._conversation.at.control(tree, "stop")
+
+
+def _collect_outcome(
+    tree: NinePClient, status: str, team: list[AgentRow], on_block: "Callable[[Block], object]"
+) -> "OutcomeDict":
+    """Add up the team's work. The reply is the last thing that any agent said.
+
+    Every stored block is delivered again, in case the threads have not forwarded it yet.
+    """
+    blocks = []
+    input_tokens = 0
+    output_tokens = 0
+    for agent in team:
+        with contextlib.suppress(NotFound):
+            lines = tree.read(f"{agent.at.path}log.raw").split("\n")[:-1]
+            blocks += [_parse_block(line, agent) for line in lines]
+            stats = agent.at.pairs(tree, "stats")
+            input_tokens += int(stats["input_tokens"])
+            output_tokens += int(stats["output_tokens"])
+
+    blocks.sort(key=lambda block: block["time"])
+    for block in blocks:
+        on_block(block)
+    return {
+        "status": "done" if status == "complete" else "failed",
+        "reply": next((block["content"] for block in reversed(blocks) if block["role"] == "assistant"), ""),
+        "error": status,
+        "misconfigured": False,
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "cost": None,
+    }
+
+
+def _forward_blocks(agent: AgentRow, blocks: "queue.SimpleQueue[Block]") -> None:
+    """Queue an agent's blocks until the connection is lost. The job then reconnects, and starts new threads."""
+    with contextlib.suppress(OllieError):
+        for line in NinePClient().open(f"{agent.at.path}chat.raw", ORDWR).lines():
+            blocks.put(_parse_block(line, agent))
+
+
+def _parse_block(line: str | bytes, agent: AgentRow) -> "Block":
+    block: Block = json.loads(line)
+    block["agent"] = agent.name
+    return block
