@@ -1,6 +1,7 @@
 """Reads what a server says went wrong, and judges whether trying again can help. No I/O."""
 
 import email.utils
+import enum
 import random
 import re
 import time
@@ -18,6 +19,16 @@ _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _SPAN = r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|s|m|h)"
 
 
+class ErrorCode(enum.Enum):
+    """The causes that other code acts on. Code branches on these, never on an error's wording."""
+
+    BAD_KEY = enum.auto()
+    BAD_URL = enum.auto()
+    UNKNOWN_MODEL = enum.auto()
+    UNAVAILABLE = enum.auto()
+    OTHER = enum.auto()
+
+
 class Complaint(Exception):
     """A failure in the server's words, which may hold a key. The endpoint makes it fit to show."""
 
@@ -30,18 +41,20 @@ class Complaint(Exception):
         headers: Mapping[str, str] | None = None,
         trouble: ErrorKind | None = None,
         cure: str = "",
+        code: ErrorCode = ErrorCode.OTHER,
     ) -> None:
         super().__init__(words)
         self.words, self.status = words, status
         headers = headers or {}
-        verdict = Verdict(trouble, cure) if trouble else _judge(status, f"{labels} {words}".strip(), headers)
-        self.trouble, self.cure = verdict
+        verdict = Verdict(trouble, cure, code) if trouble else _judge(status, f"{labels} {words}".strip(), headers)
+        self.trouble, self.cure, self.code = verdict
         self.wait = _wait(headers, f"{labels} {words}")
 
 
 class Verdict(NamedTuple):
     trouble: ErrorKind
     cure: str
+    code: ErrorCode = ErrorCode.OTHER
 
 
 CHECK_KEY = "check the key"
@@ -66,8 +79,10 @@ _SIGNS = {
     r"monthly_request_count|quotaId\W+\w*PerDay|, limit: 0\b|specified api usage limits": Verdict(
         ErrorKind.PERMANENT, "the plan's quota is used up: raise it, wait for it to renew, or use another backend"
     ),
-    r"insufficient_model_capacity": Verdict(ErrorKind.TRANSIENT, TRY_LATER),
-    r"invalid_api_key|api_key_invalid|api key not valid|authentication_error": Verdict(ErrorKind.PERMANENT, CHECK_KEY),
+    r"insufficient_model_capacity": Verdict(ErrorKind.TRANSIENT, TRY_LATER, ErrorCode.UNAVAILABLE),
+    r"invalid_api_key|api_key_invalid|api key not valid|authentication_error": Verdict(
+        ErrorKind.PERMANENT, CHECK_KEY, ErrorCode.BAD_KEY
+    ),
     r"invalid_prompt|bio_policy|_policy_violation": Verdict(ErrorKind.PERMANENT, "reword the prompt"),
     r"--jinja": Verdict(ErrorKind.PERMANENT, "start llama.cpp's server with --jinja"),
     r"--enable-auto-tool-choice": Verdict(
@@ -84,7 +99,7 @@ _SIGNS = {
     r"requires more system memory": Verdict(ErrorKind.PERMANENT, "set a smaller context, or use a smaller model"),
     r"model_not_(found|supported)|\bmodel\b.{0,200}\b(not found|not exist)|not a valid model"
     r"|(unknown|invalid|no such) model|not_found_error model:|models/\S+ is not found": Verdict(
-        ErrorKind.PERMANENT, CHECK_MODEL
+        ErrorKind.PERMANENT, CHECK_MODEL, ErrorCode.UNKNOWN_MODEL
     ),
     # The model wrote a bad call, and may write a good one next time.
     r"tool_use_failed|error parsing tool call": Verdict(ErrorKind.TRANSIENT, "try again, or use another model"),
@@ -116,11 +131,11 @@ def read(body: bytes, status: int = 0, headers: Mapping[str, str] | None = None)
 def foreign(body: bytes) -> Complaint:
     """For a success that is no model's answer, such as a sign-in page."""
     words = f"this is not a model's answer: {_prose(body)}"
-    return Complaint(words, trouble=ErrorKind.PERMANENT, cure=CHECK_URL)
+    return Complaint(words, trouble=ErrorKind.PERMANENT, cure=CHECK_URL, code=ErrorCode.BAD_URL)
 
 
 def broken(words: str) -> Complaint:
-    return Complaint(words, trouble=ErrorKind.TRANSIENT, cure=TRY_LATER)
+    return Complaint(words, trouble=ErrorKind.TRANSIENT, cure=TRY_LATER, code=ErrorCode.UNAVAILABLE)
 
 
 def malformed(data: bytes) -> Complaint:
@@ -155,13 +170,13 @@ def _by_status(status: int, said: str) -> Verdict:
     if status == 402:
         return _NO_CREDIT
     if status in (408, 409, 429) or status >= 500 or (not status and "invalid_request" not in said):
-        return Verdict(ErrorKind.TRANSIENT, TRY_LATER)
+        return Verdict(ErrorKind.TRANSIENT, TRY_LATER, ErrorCode.UNAVAILABLE)
     if status in (401, 403):
-        return Verdict(ErrorKind.PERMANENT, CHECK_KEY)
+        return Verdict(ErrorKind.PERMANENT, CHECK_KEY, ErrorCode.BAD_KEY)
     if status == 407:
         return Verdict(ErrorKind.PERMANENT, "put the proxy's user and password in its URL")
     if status in (404, 405) or 300 <= status < 400:
-        return Verdict(ErrorKind.PERMANENT, CHECK_URL)
+        return Verdict(ErrorKind.PERMANENT, CHECK_URL, ErrorCode.BAD_URL)
     return Verdict(ErrorKind.PERMANENT, "check the backend's model and the profile's settings")
 
 

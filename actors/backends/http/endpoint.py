@@ -9,7 +9,7 @@ import httpx
 
 from actors.backends import errors, lenient_json
 from actors.backends.auth import Credentials
-from actors.backends.errors import Complaint
+from actors.backends.errors import Complaint, ErrorCode
 from actors.backends.http import session, sse
 from actors.backends.types import ModelError, Reply
 from protocol import text
@@ -49,7 +49,7 @@ class Rejected(ModelError):
         self.words = words
         """The server's own, fit to show."""
         self.status = complaint.status
-        self.unknown_model = complaint.cure == errors.CHECK_MODEL
+        self.unknown_model = complaint.code is ErrorCode.UNKNOWN_MODEL
 
 
 class Endpoint:
@@ -154,14 +154,14 @@ class Endpoint:
 
     def _error(self, complaint: Complaint) -> Rejected:
         backend, cure = self._backend, complaint.cure
-        if cure == errors.CHECK_KEY:
+        if complaint.code is ErrorCode.BAD_KEY:
             cure = self._key.cure
-        elif cure.endswith(errors.CHECK_URL):
+        elif complaint.code is ErrorCode.BAD_URL:
             usual = ", which for most servers ends in /v1" if backend.api == "openai" else ""
             answered = not isinstance(complaint, session.Interrupted)
             cure += f" ({backend.url.partition('?')[0]}){usual if answered and '/v1' not in backend.url else ''}"
-        elif complaint.wait:
-            cure = cure.replace(errors.TRY_LATER, f"try again in {round(complaint.wait, 1):g} s")
+        elif complaint.code is ErrorCode.UNAVAILABLE and complaint.wait:
+            cure = f"try again in {round(complaint.wait, 1):g} s"
         words = text.truncate_line(self._key.redact(lenient_json.mend(complaint.words)), 400).rstrip(".")
         said = ": ".join(filter(None, (f"HTTP {complaint.status}" if complaint.status else "", words)))
         return Rejected(f"backend {backend.name}: {said or 'an error with no words'}; {cure}", words, complaint)

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator
 import httpx
 import socksio
 
-from actors.backends.errors import CHECK_URL, TRY_LATER, Complaint
+from actors.backends.errors import CHECK_URL, TRY_LATER, Complaint, ErrorCode
 from actors.backends.http import transport
 from actors.backends.types import ErrorKind
 from protocol import __version__
@@ -86,7 +86,7 @@ class Web:
         if not (via := routes.proxy_for(url, self._env)):
             return transport.Direct(trust, self._silence)
         proxy = httpx.Proxy(via, ssl_context=routes.ssl_context(self._env) if via.scheme == "https" else None)
-        return httpx.AsyncHTTPTransport(
+        return transport.ProxyTransport(
             trust or _NO_TLS, trust_env=False, limits=_POOL, proxy=proxy, socket_options=transport.PROBES
         )
 
@@ -100,23 +100,28 @@ class Web:
         if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLError) and cause.errno:
             detail = os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror)
         trouble, words, cure = ErrorKind.TRANSIENT, f"the connection to {place} broke: {detail}", TRY_LATER
+        code = ErrorCode.OTHER
         if isinstance(cause, ssl.SSLCertVerificationError):
             trouble, words = ErrorKind.PERMANENT, f"cannot trust {place}: {cause.verify_message}"
             cure = "set SSL_CERT_FILE to the certificate of the authority that signed it"
         elif isinstance(cause, ssl.SSLError) and cause.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
             trouble, words, cure = ErrorKind.PERMANENT, f"{place} does not speak TLS", "try http:// in its URL"
         elif isinstance(error, httpx.ProxyError | socksio.ProtocolError):
-            trouble = ErrorKind.TRANSIENT if detail.startswith("5") else ErrorKind.PERMANENT
+            is_server_error = isinstance(error, transport.TunnelError) and 500 <= error.status < 600
+            trouble = ErrorKind.TRANSIENT if is_server_error else ErrorKind.PERMANENT
             words, cure = f"cannot reach {place}: {detail}", "check the proxy variables, and NO_PROXY"
         elif isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | UnicodeError):
             timed_out = isinstance(error, httpx.ConnectTimeout)
             words = f"cannot connect to {place}: {'timed out' if timed_out else detail}"
             cure = "start the server" if routes.is_loopback(url.host) else "check the network"
             cure = "check the proxy variables" if proxy else f"{cure}, or {CHECK_URL}"
+            code = ErrorCode.OTHER if proxy else ErrorCode.BAD_URL
         elif isinstance(error, httpx.TimeoutException):
             words = f"{place} was silent for {self._silence:g} s"
             cure = "if the model is that slow, raise model_seconds in ollie.conf"
-        return Interrupted(words, trouble=trouble, cure=cure)
+        else:
+            code = ErrorCode.UNAVAILABLE
+        return Interrupted(words, trouble=trouble, cure=cure, code=code)
 
 
 def _beneath(error: BaseException) -> BaseException | None:

@@ -11,6 +11,7 @@ import socket
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
 
 import aiohappyeyeballs
 import h11
@@ -162,3 +163,33 @@ class _Connection(httpx.AsyncByteStream):
         if event is h11.PAUSED:
             raise httpx.RemoteProtocolError("the server switched to another protocol")
         return event
+
+
+class TunnelError(httpx.ProxyError):
+    """A proxy did not open a tunnel. `status` is its answer to CONNECT, or 0 for a SOCKS proxy."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ProxyTransport(httpx.AsyncHTTPTransport):
+    """httpx's own transport, for requests that go through a proxy.
+
+    httpx gives the status of a failed CONNECT only inside its error message, so it is taken from httpcore's trace.
+    """
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        """Send a request, and raise TunnelError if the proxy turns it down."""
+        status = 0
+
+        async def record_status(event: str, info: dict[str, Any]) -> None:
+            nonlocal status
+            if event == "http11.receive_response_headers.complete":
+                status = info["return_value"][1]
+
+        request.extensions["trace"] = record_status
+        try:
+            return await super().handle_async_request(request)
+        except httpx.ProxyError as error:
+            raise TunnelError(str(error), status) from error

@@ -63,6 +63,27 @@ def test_an_unknown_model_gets_the_nearest_names_first(server):
         ask(server.url)
 
 
+@pytest.mark.parametrize(
+    ("code", "ending"),
+    [
+        ("BAD_KEY", "; check the key in backends.conf"),
+        ("BAD_URL", "), which for most servers ends in /v1"),
+        ("UNKNOWN_MODEL", "; other words. It offers: m1"),
+        ("UNAVAILABLE", "; try again in 7 s"),
+    ],
+)
+def test_the_remedy_follows_the_code_of_an_error_and_not_its_wording(server, monkeypatch, code, ending):
+    error = errors.Complaint(
+        "retry in 7s", trouble=ErrorKind.PERMANENT, cure="other words", code=errors.ErrorCode[code]
+    )
+    monkeypatch.setattr(errors, "read", lambda *_: error)
+    server.on("/completions", whole(b"", 400))
+    server.on("/models", whole({"data": [{"id": "m1"}]}))
+    with pytest.raises(ModelError) as caught:
+        ask(server.url, key="sk-secret-key")
+    assert str(caught.value).endswith(ending)
+
+
 def test_a_redirect_is_shown_and_not_followed(server):
     server.on("", whole(b"", 308, {"Location": f"{server.url}/new"}))
     with pytest.raises(ModelError, match=r"moved to .*/new; check the backend's url"):

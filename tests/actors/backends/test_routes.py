@@ -4,6 +4,7 @@ import select
 import socket
 import ssl
 
+import httpcore
 import httpx
 import pytest
 import trustme
@@ -80,6 +81,15 @@ def test_a_proxy_that_fails_is_named_without_its_password(server, refusing):
         with pytest.raises(ModelError, match=r"through the proxy 127\.0\.0\.1.*proxy variables") as caught:
             ask("https://model.test", env={"ALL_PROXY": proxy.replace("//", "//me:secret@")})
         assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("status", "kind"), [(503, ErrorKind.TRANSIENT), (403, ErrorKind.PERMANENT)])
+def test_a_failed_tunnel_is_judged_by_its_status_however_the_library_words_it(server, monkeypatch, status, kind):
+    monkeypatch.setattr(httpcore.ProxyError, "__str__", lambda error: "no tunnel")
+    server.on("", whole(b"", status))
+    with pytest.raises(ModelError, match="no tunnel") as caught:
+        ask("https://model.test", env={"HTTPS_PROXY": server.url})
+    assert caught.value.kind is kind
 
 
 @pytest.mark.parametrize(
