@@ -5,13 +5,19 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from actors.backends.providers.openai_chat import Keepsakes
-from actors.backends.stream import _Stored
+from actors.backends.part_order import StoredPartOrder
+from actors.backends.providers.openai_chat import ChatProviderState
 from actors.journal.records import AnyRecord
 from actors.session.store import Stored
 from actors.usage.log import Entry
 
-FORMATS = {"journal": AnyRecord, "session": Stored, "usage": Entry, "outline": _Stored, "reasoning": Keepsakes}
+FORMATS = {
+    "journal": AnyRecord,
+    "session": Stored,
+    "usage": Entry,
+    "outline": StoredPartOrder,
+    "reasoning": ChatProviderState,
+}
 
 
 def stored_names(info, path):

@@ -1,4 +1,4 @@
-"""Finds a backend's key, and keeps it out of what is shown."""
+"""API keys: finding a backend's key, sending it, and keeping it out of error messages."""
 
 import asyncio
 import base64
@@ -7,48 +7,59 @@ import os
 import re
 import signal
 from collections.abc import Iterable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from protocol import text
 from protocol.config import backends
 from protocol.config.backends import Backend
 from protocol.errors import ConfigError, MissingKeyError
 
-COMMAND_SECONDS = 60.0
-"""Long enough to type a passphrase."""
+KEY_COMMAND_SECONDS = 60.0
+"""The timeout of `key_cmd`. It is long enough to type a passphrase."""
+AUTHORIZATION = "Authorization"
 _UNPRINTABLE = re.compile(r"[^ -~]")
-BEARER = "Authorization"
+_SHORT_SECRET_LENGTH = 7
+_PIPE_BYTES = 1 << 16
 
 
 class Credentials(Protocol):
-    """A key, or a sign-in whose token runs out."""
+    """What authenticates a backend's requests: an `ApiKey`, or a `SignIn` whose token expires."""
 
     url: str
-    """The server's base. A sign-in may know it better once `headers` has returned."""
+    """The server's base URL. A sign-in may replace it with the account's own once `headers` has returned."""
 
     @property
-    def cure(self) -> str:
-        """What to do when the server refuses them."""
+    def remedy(self) -> str:
+        """What the user should do when the server rejects these credentials."""
 
-    async def headers(self) -> dict[str, str]: ...
+    async def headers(self) -> dict[str, str]:
+        """Return the headers that authenticate a request, first fetching the key or token if need be."""
 
-    def renew(self, status: int) -> bool:
-        """Whether other credentials are worth fetching after a failure with this status."""
+    def invalidate(self, status: int) -> bool:
+        """Discard the credentials if a failure with this HTTP status calls for new ones. Return whether it does."""
 
-    def redact(self, words: str) -> str: ...
+    def redact(self, message: str) -> str:
+        """Return the message with every secret replaced by `[key]`."""
 
 
-class Key:
-    def __init__(self, backend: Backend, env: dict[str, str], fields: tuple[str, ...] = (BEARER,)) -> None:
-        self._backend, self._env, self._fields = backend, env, fields
+class ApiKey:
+    """Credentials from backends.conf: `key`, `key_env`, `key_cmd`, or a user and password in the URL.
+
+    The key is sent in each of `header_names`. It is loaded at the first request and then cached.
+    """
+
+    def __init__(self, backend: Backend, env: dict[str, str], header_names: tuple[str, ...] = (AUTHORIZATION,)) -> None:
         self.url = backend.url
-        self._value = ""
-        self._basic = base64.b64encode(backend.login.encode()).decode()
-        self._printed = False
+        self._backend = backend
+        self._env = env
+        self._header_names = header_names
+        self._basic_auth = base64.b64encode(backend.login.encode()).decode()
+        self._key = ""
+        self._is_from_command = False
 
     @property
     def origin(self) -> str:
-        """Where the key comes from, in words. Empty if there is none."""
+        """Where the key comes from, as the end of a phrase that starts "the key". Empty if there is no key."""
         backend = self._backend
         if backend.key_env:
             return f"in ${backend.key_env}"
@@ -57,34 +68,41 @@ class Key:
         return "in backends.conf" if backend.key or backend.login else ""
 
     @property
-    def cure(self) -> str:
+    def remedy(self) -> str:
+        """What the user should do when the server rejects the key."""
         if self.origin:
             return f"check the key {self.origin}"
         return f"no key was sent: set key_env in {backends.path()}"
 
     async def headers(self) -> dict[str, str]:
-        if not is_set(self._backend):
-            return {"Authorization": f"Basic {self._basic}"} if self._basic else {}
-        if not self._value:
-            self._value = self._checked(await self._find())
-        return {field: f"Bearer {self._value}" if field == BEARER else self._value for field in self._fields}
+        """Return the headers that carry the key. There are none for a backend that has no key or password."""
+        if not has_key(self._backend):
+            return {AUTHORIZATION: f"Basic {self._basic_auth}"} if self._basic_auth else {}
+        if not self._key:
+            key = await self._load()
+            self._validate(key)
+            self._key = key
+        return {name: f"Bearer {self._key}" if name == AUTHORIZATION else self._key for name in self._header_names}
 
-    def renew(self, status: int) -> bool:
-        """Forget a key that a command printed, which may have expired."""
-        if status != 401 or not self._printed:
+    def invalidate(self, status: int) -> bool:
+        """Forget a rejected key that came from `key_cmd`, since it may have expired. Return whether it did so."""
+        if status != 401 or not self._is_from_command:
             return False
-        self._value, self._printed = "", False
+        self._key = ""
+        self._is_from_command = False
         return True
 
-    def redact(self, words: str) -> str:
-        return strike(words, (self._value, self._basic, self._backend.login.partition(":")[2]))
+    def redact(self, message: str) -> str:
+        """Return the message without the key or the URL's password."""
+        password = self._backend.login.partition(":")[2]
+        return redact_secrets(message, (self._key, self._basic_auth, password))
 
-    async def _find(self) -> str:
+    async def _load(self) -> str:
         backend = self._backend
         if backend.key_cmd:
-            printed = await self._run(backend.key_cmd)
-            self._printed = True
-            return printed
+            key = await self._run_key_command(backend.key_cmd)
+            self._is_from_command = True
+            return key
         if backend.key_env and not self._env.get(backend.key_env, "").strip():
             raise MissingKeyError(
                 f"backend {backend.name} takes its key from ${backend.key_env}, which is not set; "
@@ -92,73 +110,94 @@ class Key:
             )
         return backend.key or self._env[backend.key_env].strip()
 
-    def _checked(self, key: str) -> str:
-        if odd := _UNPRINTABLE.search(key):
-            what = "a line break" if odd[0] in "\r\n" else "a character that is not plain ASCII"
+    def _validate(self, key: str) -> None:
+        """Raise ConfigError if the key cannot be sent in a header."""
+        if bad := _UNPRINTABLE.search(key):
+            what = "a line break" if bad[0] in "\r\n" else "a character that is not plain ASCII"
             raise ConfigError(
                 f"backend {self._backend.name}: the key {self.origin} has {what} "
-                f"at position {odd.start() + 1}; copy it again"
+                f"at position {bad.start() + 1}; copy it again"
             )
-        return key
 
-    async def _run(self, command: str) -> str:
-        """The first line of output, as with `pass`."""
+    async def _run_key_command(self, command: str) -> str:
+        """Return the first line that the command prints, which is the convention of `pass`."""
         try:
-            code, output, errors = await _capture(command, self._env)
+            result = await _run_shell(command, self._env)
         except TimeoutError:
-            cause = f"did not end in {COMMAND_SECONDS:g} s, and cannot ask on a terminal"
+            cause = f"did not end in {KEY_COMMAND_SECONDS:g} s, and cannot ask on a terminal"
         except (OSError, ValueError) as error:
             cause = f"could not be started ({error})"
         else:
-            key = output.strip().partition("\n")[0].strip()
-            if key and not code:
+            key = result.stdout.strip().partition("\n")[0].strip()
+            if key and not result.exit_code:
                 return key
-            said = text.truncate_line(errors.replace(key, "[key]") if key else errors, 200)
-            cause = (f"exited with {code}" if code else "printed nothing") + (said and f" ({said})")
+            cause = f"exited with {result.exit_code}" if result.exit_code else "printed nothing"
+            stderr = result.stderr.replace(key, "[key]") if key else result.stderr
+            if detail := text.truncate_line(stderr, 200):
+                cause += f" ({detail})"
         raise ConfigError(f"backend {self._backend.name}: key_cmd {cause}; try it in a shell")
 
 
-def is_set(backend: Backend) -> bool:
+def has_key(backend: Backend) -> bool:
+    """Return whether the backend is configured with a key, in any of the three ways."""
     return bool(backend.key or backend.key_env or backend.key_cmd)
 
 
-def strike(words: str, secrets: Iterable[str]) -> str:
+def redact_secrets(message: str, secrets: Iterable[str]) -> str:
+    """Return the message with each secret replaced by `[key]`."""
     for secret in filter(None, secrets):
-        # Local servers are given keys like `x`, which must not be struck out of every word.
-        pattern = re.escape(secret) if len(secret) > 7 else rf"(?<!\w){re.escape(secret)}(?!\w)"
-        words = re.sub(pattern, "[key]", words)
-    return words
+        pattern = re.escape(secret)
+        if len(secret) <= _SHORT_SECRET_LENGTH:
+            # Local servers are given keys like `x`, which must not be cut out of every word.
+            pattern = rf"(?<!\w){pattern}(?!\w)"
+        message = re.sub(pattern, "[key]", message)
+    return message
 
 
-async def _capture(command: str, env: dict[str, str]) -> tuple[int, str, str]:
-    """Waits for the process and not for its pipes, which an agent that it starts may hold for ever."""
+class _KeyCommandResult(NamedTuple):
+    """How a `key_cmd` ended, and what it printed."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+
+
+async def _run_shell(command: str, env: dict[str, str]) -> _KeyCommandResult:
+    """Run a shell command in the user's home, and kill its process group if it times out or is cancelled.
+
+    This waits for the process and not for its pipes, which a daemon that it starts, such as gpg-agent, may hold open.
+    """
+    home = env.get("HOME", "")
     with contextlib.ExitStack() as stack:
-        pipes = [os.pipe(), os.pipe()]
-        for fd in (*pipes[0], *pipes[1]):
+        stdout_read, stdout_write = os.pipe()
+        stderr_read, stderr_write = os.pipe()
+        for fd in (stdout_read, stdout_write, stderr_read, stderr_write):
             stack.callback(os.close, fd)
+
         process = await asyncio.create_subprocess_shell(
             command,
             stdin=asyncio.subprocess.DEVNULL,
-            stdout=pipes[0][1],
-            stderr=pipes[1][1],
+            stdout=stdout_write,
+            stderr=stderr_write,
             env=env,
-            cwd=home if os.path.isdir(home := env.get("HOME", "")) else "/",
+            cwd=home if os.path.isdir(home) else "/",
             start_new_session=True,
         )
         try:
-            async with asyncio.timeout(COMMAND_SECONDS):
-                code = await process.wait()
+            async with asyncio.timeout(KEY_COMMAND_SECONDS):
+                exit_code = await process.wait()
         finally:
             if process.returncode is None:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()
-        return code, _waiting(pipes[0][0]), _waiting(pipes[1][0])
+        return _KeyCommandResult(exit_code, _read_available(stdout_read), _read_available(stderr_read))
 
 
-def _waiting(pipe: int) -> str:
+def _read_available(pipe: int) -> str:
+    """Return what a pipe holds now, without waiting for more."""
     os.set_blocking(pipe, False)
     try:
-        return text.decode_utf8(os.read(pipe, 1 << 16))
+        return text.decode_utf8(os.read(pipe, _PIPE_BYTES))
     except BlockingIOError:
         return ""

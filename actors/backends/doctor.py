@@ -1,4 +1,4 @@
-"""Says which backends work, for `ollie doctor`: a line of verdict, subject and detail for each."""
+"""The backend checks of `ollie doctor`. It prints one row for each backend: status, subject and detail."""
 
 import asyncio
 import os
@@ -7,47 +7,61 @@ from actors import backends
 from actors.backends.providers.embedded import require_packages
 from actors.embedded import catalogue
 from protocol.bus import Bus
-from protocol.config import backends as conf
+from protocol.config import backends as backends_config
+from protocol.config.backends import Backend
 from protocol.config.limits import Limits
 from protocol.errors import OllieError
 from protocol.text import format_row
 
-PATIENCE = 10
-
-
-async def examine(backend: conf.Backend, environment: dict[str, str]) -> tuple[str, str]:
-    if backend.api == "embedded":
-        require_packages()
-        entry = catalogue.find(backend.model or catalogue.load().default)
-        if entry.ready:
-            return "ok", f"{entry.name} is on disk"
-        return "warn", f"{entry.name} is not on disk; its first use downloads {catalogue.amount(entry.size)}"
-    client = backends.connect(backend, environment, Bus("doctor", Limits(), lambda _: None))
-    try:
-        offered = [model.name for model in await client.models()]
-        model = await client.default_model()
-    finally:
-        await client.close()
-    if offered and not {model, f"{model}:latest"} & set(offered):
-        return "warn", f"{backend.url} answers, but does not list {model}; it has {', '.join(offered[:8])}"
-    return "ok", f"{backend.url} answers; the model is {model}"
-
-
-async def finding(backend: conf.Backend, environment: dict[str, str]) -> str:
-    try:
-        verdict, detail = await asyncio.wait_for(examine(backend, environment), PATIENCE)
-    except (OllieError, TimeoutError) as error:
-        verdict = "fail" if backend.default else "warn"
-        detail = str(error) or f"{backend.url} did not answer within {PATIENCE} s; check its url"
-    return format_row(verdict, f"backend {backend.name}{' (default)' * backend.default}", detail)
+TIMEOUT_SECONDS = 10
+_MAX_MODELS_SHOWN = 8
 
 
 async def main() -> None:
-    environment = dict(os.environ)
+    """Check every backend concurrently, and print the rows."""
+    env = dict(os.environ)
     try:
-        print(*await asyncio.gather(*(finding(b, environment) for b in conf.available(environment))), sep="", end="")
+        rows = await asyncio.gather(*(_report(backend, env) for backend in backends_config.available(env)))
     except OllieError as error:
-        print(format_row("fail", "backends.conf", error), end="")
+        rows = [format_row("fail", "backends.conf", error)]
+    print("".join(rows), end="")
+
+
+async def _report(backend: Backend, env: dict[str, str]) -> str:
+    """Return a backend's row. An error is a failure for the default backend, and a warning for any other."""
+    try:
+        status, detail = await asyncio.wait_for(_check(backend, env), TIMEOUT_SECONDS)
+    except (OllieError, TimeoutError) as error:
+        status = "fail" if backend.default else "warn"
+        detail = str(error) or f"{backend.url} did not answer within {TIMEOUT_SECONDS} s; check its url"
+    suffix = " (default)" if backend.default else ""
+    return format_row(status, f"backend {backend.name}{suffix}", detail)
+
+
+async def _check(backend: Backend, env: dict[str, str]) -> tuple[str, str]:
+    """Return a status and a detail that say whether the backend answers and has its model."""
+    if backend.api == "embedded":
+        return _check_embedded(backend)
+
+    client = backends.connect(backend, env, Bus("doctor", Limits(), lambda _: None))
+    try:
+        names = [model.name for model in await client.models()]
+        model = await client.default_model()
+    finally:
+        await client.close()
+
+    if names and model not in names and f"{model}:latest" not in names:
+        examples = ", ".join(names[:_MAX_MODELS_SHOWN])
+        return "warn", f"{backend.url} answers, but does not list {model}; it has {examples}"
+    return "ok", f"{backend.url} answers; the model is {model}"
+
+
+def _check_embedded(backend: Backend) -> tuple[str, str]:
+    require_packages()
+    entry = catalogue.find(backend.model or catalogue.load().default)
+    if entry.ready:
+        return "ok", f"{entry.name} is on disk"
+    return "warn", f"{entry.name} is not on disk; its first use downloads {catalogue.amount(entry.size)}"
 
 
 if __name__ == "__main__":

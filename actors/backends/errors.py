@@ -1,4 +1,7 @@
-"""Reads what a server says went wrong, and judges whether trying again can help. No I/O."""
+"""Provider errors: reading what a server says went wrong, classifying it, and deciding when to retry.
+
+This module does no I/O.
+"""
 
 import email.utils
 import enum
@@ -8,15 +11,25 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from actors.backends import lenient_json
+from actors.backends.lenient_json import LenientDecoder
 from actors.backends.types import ErrorKind, ModelError, Reply
 
-_any_json: lenient_json.Decoder[Any] = lenient_json.Decoder(Any)
+FIRST_SECONDS = 0.5
+"""The delay before the first retry. It doubles with each later one."""
+MAX_BACKOFF_SECONDS = 8.0
+MAX_RETRY_AFTER_SECONDS = 120.0
+"""If a provider asks for a longer wait than this, the request is not retried."""
+_MAX_DOUBLINGS = 16
+"""Keeps the power of two from overflowing, however many retries are allowed."""
+
 _MAX_CHARACTERS = 1 << 16
-_LABELS = ("details", "reason", "__type", "type")
-"""Where Google, Amazon and the rest name an error."""
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_SPAN = r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|s|m|h)"
+_LABEL_FIELDS = ("details", "reason", "__type", "type")
+"""The fields in which Google, Amazon and the rest name an error."""
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_DURATION = r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|s|m|h)"
+_SHOULD_RETRY = {"true": ErrorKind.TRANSIENT, "false": ErrorKind.PERMANENT}
+"""The values of the `x-should-retry` header."""
+_decode_any: LenientDecoder[Any] = LenientDecoder(Any)
 
 
 class ErrorCode(enum.Enum):
@@ -26,11 +39,72 @@ class ErrorCode(enum.Enum):
     BAD_URL = enum.auto()
     UNKNOWN_MODEL = enum.auto()
     UNAVAILABLE = enum.auto()
+    """The server is busy, or failed in a way that waiting may fix."""
     OTHER = enum.auto()
 
 
+class Diagnosis(NamedTuple):
+    """The classification of an error, with what the user can do about it."""
+
+    kind: ErrorKind
+    remedy: str
+    code: ErrorCode = ErrorCode.OTHER
+
+
+BAD_KEY = Diagnosis(ErrorKind.PERMANENT, "check the key", ErrorCode.BAD_KEY)
+BAD_URL = Diagnosis(ErrorKind.PERMANENT, "check the backend's url", ErrorCode.BAD_URL)
+UNAVAILABLE = Diagnosis(ErrorKind.TRANSIENT, "try again later", ErrorCode.UNAVAILABLE)
+_UNKNOWN_MODEL = Diagnosis(ErrorKind.PERMANENT, "check the model's name", ErrorCode.UNKNOWN_MODEL)
+_TOO_LONG = Diagnosis(ErrorKind.OVERFLOW, "clear the conversation, or use a model with a larger window")
+_NO_CREDIT = Diagnosis(ErrorKind.PERMANENT, "add credit to the account, or use another backend")
+_BAD_PROMPT = Diagnosis(ErrorKind.PERMANENT, "reword the prompt")
+
+_KNOWN_ERRORS = {
+    r"context_length_exceeded|exceed_context_size_error|reduce the length of the messages|no user query found"
+    r"|(exceeds|greater than|longer than) (the )?(model's )?(available |maximum )?context (window|size|length)"
+    r"|maximum (context|prompt) length is|context length is only|too large for model with"
+    r"|(prompt|input) (is )?too long"
+    r"|input token count.{0,80}exceeds the maximum|prompt token count of.{0,80}exceeds the limit"
+    r"|model_max_prompt_tokens_exceeded|model_context_window_exceeded|exceed context limit"
+    r"|content_length_exceeds_threshold": _TOO_LONG,
+    r"request too large.{0,300}tokens per min": Diagnosis(
+        ErrorKind.OVERFLOW, "this one request is over the quota: clear the conversation, or lower maxTokens"
+    ),
+    r"insufficient[_ ](quota|credits|balance)|billing_error|credit balance is too low": _NO_CREDIT,
+    r"monthly_request_count|quotaId\W+\w*PerDay|, limit: 0\b|specified api usage limits": Diagnosis(
+        ErrorKind.PERMANENT, "the plan's quota is used up: raise it, wait for it to renew, or use another backend"
+    ),
+    r"insufficient_model_capacity": UNAVAILABLE,
+    r"invalid_api_key|api_key_invalid|api key not valid|authentication_error": BAD_KEY,
+    r"invalid_prompt|bio_policy|_policy_violation": _BAD_PROMPT,
+    r"--jinja": Diagnosis(ErrorKind.PERMANENT, "start llama.cpp's server with --jinja"),
+    r"--enable-auto-tool-choice": Diagnosis(
+        ErrorKind.PERMANENT, "start vLLM with --enable-auto-tool-choice and --tool-call-parser"
+    ),
+    r"tools with reasoning": Diagnosis(
+        ErrorKind.PERMANENT, 'set `api = responses`, or "reasoningEffort": "none" in the profile'
+    ),
+    r"does not support thinking": Diagnosis(ErrorKind.PERMANENT, "take reasoningEffort out of the profile"),
+    r"does not support tool|that support tool use|tool (calling|use)\W{1,3}is not supported": Diagnosis(
+        ErrorKind.PERMANENT, "use a model that can call tools"
+    ),
+    r"use .max_completion_tokens": Diagnosis(ErrorKind.PERMANENT, "add `provider = openai` to the backend"),
+    r"requires more system memory": Diagnosis(ErrorKind.PERMANENT, "set a smaller context, or use a smaller model"),
+    r"model_not_(found|supported)|\bmodel\b.{0,200}\b(not found|not exist)|not a valid model"
+    r"|(unknown|invalid|no such) model|not_found_error model:|models/\S+ is not found": _UNKNOWN_MODEL,
+    # The model wrote a bad call, and may write a good one next time.
+    r"tool_use_failed|error parsing tool call": Diagnosis(ErrorKind.TRANSIENT, "try again, or use another model"),
+}
+"""Patterns in providers' error texts, in order of precedence. They outrank the HTTP status, which servers choose
+carelessly."""
+
+
 class Complaint(Exception):
-    """A failure in the server's words, which may hold a key. The endpoint makes it fit to show."""
+    """A failure as the server reported it. Its message may hold a key, so it must not be shown as it is.
+
+    `Endpoint` redacts it and raises a `ModelError` in its place. Unless the caller gives the error's kind, it is
+    diagnosed from the message, the HTTP status and headers, and `labels`, the provider's own names for the error.
+    """
 
     def __init__(
         self,
@@ -44,110 +118,111 @@ class Complaint(Exception):
         code: ErrorCode = ErrorCode.OTHER,
     ) -> None:
         super().__init__(words)
-        self.words, self.status = words, status
         headers = headers or {}
-        verdict = Verdict(trouble, cure, code) if trouble else _judge(status, f"{labels} {words}".strip(), headers)
-        self.trouble, self.cure, self.code = verdict
-        self.wait = _wait(headers, f"{labels} {words}")
+        error_text = f"{labels} {words}"
+        if trouble:
+            diagnosis = Diagnosis(trouble, cure, code)
+        else:
+            diagnosis = _diagnose(status, error_text.strip(), headers)
 
+        self.words = words
+        self.status = status
+        """The HTTP status, or 0 for an error that has none, such as one in the middle of a stream."""
+        self.trouble = diagnosis.kind
+        self.cure = diagnosis.remedy
+        self.code = diagnosis.code
+        self.wait = _parse_retry_after(headers, error_text)
+        """The seconds that the provider asked us to wait, if it did."""
 
-class Verdict(NamedTuple):
-    trouble: ErrorKind
-    cure: str
-    code: ErrorCode = ErrorCode.OTHER
-
-
-CHECK_KEY = "check the key"
-CHECK_MODEL = "check the model's name"
-CHECK_URL = "check the backend's url"
-TRY_LATER = "try again later"
-
-_TOO_LONG = Verdict(ErrorKind.OVERFLOW, "clear the conversation, or use a model with a larger window")
-_NO_CREDIT = Verdict(ErrorKind.PERMANENT, "add credit to the account, or use another backend")
-_SIGNS = {
-    r"context_length_exceeded|exceed_context_size_error|reduce the length of the messages|no user query found"
-    r"|(exceeds|greater than|longer than) (the )?(model's )?(available |maximum )?context (window|size|length)"
-    r"|maximum (context|prompt) length is|context length is only|too large for model with"
-    r"|(prompt|input) (is )?too long"
-    r"|input token count.{0,80}exceeds the maximum|prompt token count of.{0,80}exceeds the limit"
-    r"|model_max_prompt_tokens_exceeded|model_context_window_exceeded|exceed context limit"
-    r"|content_length_exceeds_threshold": _TOO_LONG,
-    r"request too large.{0,300}tokens per min": Verdict(
-        ErrorKind.OVERFLOW, "this one request is over the quota: clear the conversation, or lower maxTokens"
-    ),
-    r"insufficient[_ ](quota|credits|balance)|billing_error|credit balance is too low": _NO_CREDIT,
-    r"monthly_request_count|quotaId\W+\w*PerDay|, limit: 0\b|specified api usage limits": Verdict(
-        ErrorKind.PERMANENT, "the plan's quota is used up: raise it, wait for it to renew, or use another backend"
-    ),
-    r"insufficient_model_capacity": Verdict(ErrorKind.TRANSIENT, TRY_LATER, ErrorCode.UNAVAILABLE),
-    r"invalid_api_key|api_key_invalid|api key not valid|authentication_error": Verdict(
-        ErrorKind.PERMANENT, CHECK_KEY, ErrorCode.BAD_KEY
-    ),
-    r"invalid_prompt|bio_policy|_policy_violation": Verdict(ErrorKind.PERMANENT, "reword the prompt"),
-    r"--jinja": Verdict(ErrorKind.PERMANENT, "start llama.cpp's server with --jinja"),
-    r"--enable-auto-tool-choice": Verdict(
-        ErrorKind.PERMANENT, "start vLLM with --enable-auto-tool-choice and --tool-call-parser"
-    ),
-    r"tools with reasoning": Verdict(
-        ErrorKind.PERMANENT, 'set `api = responses`, or "reasoningEffort": "none" in the profile'
-    ),
-    r"does not support thinking": Verdict(ErrorKind.PERMANENT, "take reasoningEffort out of the profile"),
-    r"does not support tool|that support tool use|tool (calling|use)\W{1,3}is not supported": Verdict(
-        ErrorKind.PERMANENT, "use a model that can call tools"
-    ),
-    r"use .max_completion_tokens": Verdict(ErrorKind.PERMANENT, "add `provider = openai` to the backend"),
-    r"requires more system memory": Verdict(ErrorKind.PERMANENT, "set a smaller context, or use a smaller model"),
-    r"model_not_(found|supported)|\bmodel\b.{0,200}\b(not found|not exist)|not a valid model"
-    r"|(unknown|invalid|no such) model|not_found_error model:|models/\S+ is not found": Verdict(
-        ErrorKind.PERMANENT, CHECK_MODEL, ErrorCode.UNKNOWN_MODEL
-    ),
-    # The model wrote a bad call, and may write a good one next time.
-    r"tool_use_failed|error parsing tool call": Verdict(ErrorKind.TRANSIENT, "try again, or use another model"),
-}
-"""In order of precedence. They outrank the status, which servers choose carelessly."""
+    @classmethod
+    def diagnosed(cls, message: str, diagnosis: Diagnosis) -> "Complaint":
+        """Return an error whose diagnosis is already known."""
+        return cls(message, trouble=diagnosis.kind, cure=diagnosis.remedy, code=diagnosis.code)
 
 
 def read(body: bytes, status: int = 0, headers: Mapping[str, str] | None = None) -> Complaint:
-    """From an error's body, which may be JSON of many shapes, plain text, HTML or nothing."""
-    error = _any_json(body)
+    """Return the error that a body describes. The body may be JSON of many shapes, plain text, HTML or empty."""
+    error = _decode_any(body)
     if isinstance(error, list) and error:
         error = error[0]
     if isinstance(error, dict):
         error = error.get("error") or error
     if not isinstance(error, dict):
-        words = error if isinstance(error, str) else _prose(body)
-        return Complaint(words[:_MAX_CHARACTERS], status=status, headers=headers)
-    words = str(error.get("message") or error.get("detail") or _prose(body))
-    if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
-        words += f" ({metadata['raw']})"  # OpenRouter's own words are only "Provider returned error".
-    code = str(error.get("code") or "")
-    if not status and re.fullmatch(r"[45]\d\d", code):
-        status = int(code)
-    names = (code, *map(error.get, _LABELS), (headers or {}).get("x-amzn-errortype"))
-    labels = " ".join(str(name) for name in names if name)[:_MAX_CHARACTERS]
-    return Complaint(words[:_MAX_CHARACTERS], status=status, labels=labels, headers=headers)
+        message = error if isinstance(error, str) else _readable_text(body)
+        return Complaint(message[:_MAX_CHARACTERS], status=status, headers=headers)
+
+    message = str(error.get("message") or error.get("detail") or _readable_text(body))
+    metadata = error.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("raw"):
+        message += f" ({metadata['raw']})"  # OpenRouter's own message is only "Provider returned error".
+
+    provider_code = str(error.get("code") or "")
+    if not status and re.fullmatch(r"[45]\d\d", provider_code):
+        status = int(provider_code)
+
+    names = [provider_code, *(error.get(field) for field in _LABEL_FIELDS), (headers or {}).get("x-amzn-errortype")]
+    labels = " ".join(str(name) for name in names if name)
+    return Complaint(message[:_MAX_CHARACTERS], status=status, labels=labels[:_MAX_CHARACTERS], headers=headers)
 
 
-def foreign(body: bytes) -> Complaint:
-    """For a success that is no model's answer, such as a sign-in page."""
-    words = f"this is not a model's answer: {_prose(body)}"
-    return Complaint(words, trouble=ErrorKind.PERMANENT, cure=CHECK_URL, code=ErrorCode.BAD_URL)
+def broken(message: str) -> Complaint:
+    """Return an error that is worth a retry."""
+    return Complaint.diagnosed(message, UNAVAILABLE)
 
 
-def broken(words: str) -> Complaint:
-    return Complaint(words, trouble=ErrorKind.TRANSIENT, cure=TRY_LATER, code=ErrorCode.UNAVAILABLE)
+def incomplete_stream() -> Complaint:
+    """Return the error for a response that ended in the middle of the reply."""
+    return broken("the stream ended before the answer did")
 
 
 def malformed(data: bytes) -> Complaint:
+    """Return the error for a piece of a stream that cannot be decoded."""
     return broken(f"a piece of the answer is malformed: {data[:_MAX_CHARACTERS].decode('utf-8', 'replace')}")
 
 
+def aborted(reason: str) -> Complaint:
+    """Return the error for a reply whose finish reason says that the server failed."""
+    return broken(f"the server gave up on the answer ({reason})")
+
+
+def stopped(reason: str) -> Complaint:
+    """Return the error for a reply that the provider stopped, diagnosed from the provider's finish reason."""
+    return Complaint(f"the answer was stopped ({reason})")
+
+
 def blocked(reason: str) -> Complaint:
-    words = f"the provider's content filter stopped the answer ({reason})"
-    return Complaint(words, trouble=ErrorKind.PERMANENT, cure="reword the prompt")
+    """Return the error for a reply that the provider stopped under its content policy."""
+    return Complaint.diagnosed(f"the provider's content filter stopped the answer ({reason})", _BAD_PROMPT)
 
 
-def _prose(body: bytes) -> str:
+def not_a_reply(body: bytes) -> Complaint:
+    """Return the error for a successful response that is not from a model server, such as a sign-in page."""
+    return Complaint.diagnosed(f"this is not a model's answer: {_readable_text(body)}", BAD_URL)
+
+
+def empty(model: str, reply: Reply, remedy_if_cut_off: str) -> ModelError:
+    """Return the error for a reply that has no text and no tool call."""
+    if reply.cut_off:
+        message = f"{model} used up its output limit before it answered; {remedy_if_cut_off}"
+        return ModelError(message, ErrorKind.PERMANENT)
+    return ModelError(f"{model} answered with nothing; reword the prompt, or try another model", ErrorKind.TRANSIENT)
+
+
+def delay(error: ModelError, attempt: int, retries: int) -> float | None:
+    """Return the seconds to wait after attempt number `attempt`, counted from 1, has failed, or None to give up."""
+    if error.kind is not ErrorKind.TRANSIENT or attempt > retries:
+        return None
+    if error.retry_after is not None:
+        return error.retry_after if error.retry_after <= MAX_RETRY_AFTER_SECONDS else None
+
+    doublings = min(attempt - 1, _MAX_DOUBLINGS)
+    backoff = min(FIRST_SECONDS * 2.0**doublings, MAX_BACKOFF_SECONDS)
+    # The jitter keeps agents that failed together from retrying together.
+    return backoff * random.uniform(0.75, 1)
+
+
+def _readable_text(body: bytes) -> str:
+    """Return a body as text. An HTML page is reduced to its title, or else stripped of its tags."""
     text = body[:_MAX_CHARACTERS].decode("utf-8", "replace").strip()
     if not text.startswith("<"):
         return text
@@ -155,66 +230,48 @@ def _prose(body: bytes) -> str:
     return title[1] if title else re.sub(r"<[^<>]*>", " ", text)
 
 
-def _judge(status: int, said: str, headers: Mapping[str, str]) -> Verdict:
-    for signs, verdict in _SIGNS.items():
-        if re.search(signs, said, re.IGNORECASE | re.DOTALL):
-            return verdict
-    verdict = _by_status(status, said)
-    told = {"true": ErrorKind.TRANSIENT, "false": ErrorKind.PERMANENT}.get(headers.get("x-should-retry", ""))
-    return verdict._replace(trouble=told) if told and verdict is not _TOO_LONG else verdict
+def _diagnose(status: int, error_text: str, headers: Mapping[str, str]) -> Diagnosis:
+    """Classify a provider's error by its text if that is known, and otherwise by its status and headers."""
+    for pattern, diagnosis in _KNOWN_ERRORS.items():
+        if re.search(pattern, error_text, re.IGNORECASE | re.DOTALL):
+            return diagnosis
+
+    diagnosis = _diagnose_status(status, error_text)
+    advised_kind = _SHOULD_RETRY.get(headers.get("x-should-retry", ""))
+    if advised_kind and diagnosis.kind is not ErrorKind.OVERFLOW:
+        return diagnosis._replace(kind=advised_kind)
+    return diagnosis
 
 
-def _by_status(status: int, said: str) -> Verdict:
-    if status == 413 or (status == 400 and not said):
+def _diagnose_status(status: int, error_text: str) -> Diagnosis:
+    if status == 413 or (status == 400 and not error_text):
         return _TOO_LONG
     if status == 402:
         return _NO_CREDIT
-    if status in (408, 409, 429) or status >= 500 or (not status and "invalid_request" not in said):
-        return Verdict(ErrorKind.TRANSIENT, TRY_LATER, ErrorCode.UNAVAILABLE)
+    if status in (408, 409, 429) or status >= 500 or (not status and "invalid_request" not in error_text):
+        return UNAVAILABLE
     if status in (401, 403):
-        return Verdict(ErrorKind.PERMANENT, CHECK_KEY, ErrorCode.BAD_KEY)
+        return BAD_KEY
     if status == 407:
-        return Verdict(ErrorKind.PERMANENT, "put the proxy's user and password in its URL")
+        return Diagnosis(ErrorKind.PERMANENT, "put the proxy's user and password in its URL")
     if status in (404, 405) or 300 <= status < 400:
-        return Verdict(ErrorKind.PERMANENT, CHECK_URL, ErrorCode.BAD_URL)
-    return Verdict(ErrorKind.PERMANENT, "check the backend's model and the profile's settings")
+        return BAD_URL
+    return Diagnosis(ErrorKind.PERMANENT, "check the backend's model and the profile's settings")
 
 
-def _wait(headers: Mapping[str, str], words: str) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"\d+(\.\d*)?", value := headers.get(name, "").strip()):
-            return float(value) * unit
+def _parse_retry_after(headers: Mapping[str, str], error_text: str) -> float | None:
+    """Return the seconds that a provider asks us to wait, from a header or from a phrase like "try again in 1m2s"."""
+    for name, unit_seconds in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        value = headers.get(name, "").strip()
+        if re.fullmatch(r"\d+(\.\d*)?", value):
+            return float(value) * unit_seconds
+
     if date := email.utils.parsedate_tz(headers.get("retry-after")):
         try:
             return max(email.utils.mktime_tz(date) - time.time(), 0)
         except (ValueError, OverflowError):
             return None
-    if hint := re.search(rf"(?i)(?:(?:try again|retry) (?:in|after) |retryDelay\W+)((?:{_SPAN})+)", words):
-        return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_SPAN, hint[1].lower()))
+
+    if hint := re.search(rf"(?i)(?:(?:try again|retry) (?:in|after) |retryDelay\W+)((?:{_DURATION})+)", error_text):
+        return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION, hint[1].lower()))
     return None
-
-
-# Whether to try a failed request again, and when.
-
-
-FIRST_SECONDS = 0.5
-LONGEST_SECONDS = 8.0
-PATIENCE_SECONDS = 120.0
-"""A provider that asks for a longer wait is not waited for."""
-
-
-def delay(error: ModelError, attempt: int, retries: int) -> float | None:
-    """Seconds to wait after try number `attempt`, counted from 1, has failed. None is to give up."""
-    if error.kind is not ErrorKind.TRANSIENT or attempt > retries:
-        return None
-    if error.wait is not None:
-        return error.wait if error.wait <= PATIENCE_SECONDS else None
-    # The jitter keeps agents that failed together from coming back together.
-    return min(FIRST_SECONDS * 2.0 ** min(attempt - 1, 16), LONGEST_SECONDS) * random.uniform(0.75, 1)
-
-
-def empty(model: str, reply: Reply, if_cut_off: str) -> ModelError:
-    """The failure of a reply that has no text and no call."""
-    if reply.cut_off:
-        return ModelError(f"{model} used up its output limit before it answered; {if_cut_off}", ErrorKind.PERMANENT)
-    return ModelError(f"{model} answered with nothing; reword the prompt, or try another model", ErrorKind.TRANSIENT)

@@ -1,130 +1,73 @@
-"""Pieces of a request that several APIs spell alike. No I/O."""
+"""Pieces of a request body that several APIs have in common. This module does no I/O."""
 
 import base64
-import itertools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from actors.backends import lenient_json
-from actors.backends.types import AssistantMessage, Image, Message, ToolCall, ToolMessage, UserMessage
+from actors.backends.lenient_json import LenientDecoder
+from actors.backends.types import Image, Message, ToolCall, ToolMessage, UserMessage
 from protocol.messages.toolhost import Tool
 
 Json = dict[str, Any]
+"""A JSON object."""
 
-EPHEMERAL = {"type": "ephemeral"}
-"""Anthropic's cache marker."""
-NOTHING = "(nothing)"
-"""For an API that refuses an empty text."""
-UNSIGNED = "skip_thought_signature_validator"
-"""What Gemini takes for the signature of a call that it did not write."""
-_object = lenient_json.Decoder(dict)
+CACHE_MARKER = {"type": "ephemeral"}
+"""The `cache_control` with which Anthropic's models are told to cache the prompt up to a block."""
+EMPTY_TEXT = "(nothing)"
+"""What is sent for an empty text to an API that rejects one."""
+SKIP_SIGNATURE = "skip_thought_signature_validator"
+"""What Gemini accepts as the signature of a call that it did not write."""
+
+_decode_object = LenientDecoder(dict)
 
 
-def given(**fields: object) -> Json:
-    """The fields that are set. Zero and False are settings."""
+def omit_unset(**fields: object) -> Json:
+    """Return the fields that are neither None nor empty. Zero and False count as set."""
     return {name: value for name, value in fields.items() if value not in (None, "", (), [], {})}
 
 
-def schema(tool: Tool) -> Json:
-    """Its arguments, less the alternatives at the root that Anthropic and OpenAI refuse."""
+def tool_schema(tool: Tool) -> Json:
+    """Return the JSON Schema of a tool's arguments, less the root alternatives that Anthropic and OpenAI reject."""
     portable = {key: value for key, value in tool.args.items() if key not in ("oneOf", "anyOf", "allOf")}
     return {"type": "object", "properties": {}, **portable}
 
 
-def function(tool: Tool) -> Json:
-    """A tool as Chat Completions declares it, and Ollama too."""
-    declared = {"name": tool.name, "description": tool.description, "parameters": schema(tool)}
-    return {"type": "function", "function": declared}
+def function_tool(tool: Tool) -> Json:
+    """Return a tool's declaration in the form of Chat Completions, which Ollama shares."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool_schema(tool)}
+    return {"type": "function", "function": function}
 
 
-def arguments(call: ToolCall) -> Json:
-    return _object(call.arguments.encode(errors="replace")) or {}
+def parse_arguments(call: ToolCall) -> Json:
+    """Return a call's arguments as an object, for an API that does not take them as a string."""
+    return _decode_object(call.arguments.encode(errors="replace")) or {}
 
 
-def encoded(image: Image) -> str:
+def to_base64(image: Image) -> str:
+    """Return an image's bytes in base64."""
     return base64.b64encode(image.data).decode()
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{encoded(image)}"
+def to_data_url(image: Image) -> str:
+    """Return an image as a `data:` URL."""
+    return f"data:{image.media_type};base64,{to_base64(image)}"
 
 
-def with_text_results(turn: Sequence[Message]) -> list[Message]:
-    """For an API whose results hold only text: their images follow the last of them, as the user's."""
-    results = [message for message in turn if isinstance(message, ToolMessage)]
+def detach_result_images(messages: Sequence[Message]) -> list[Message]:
+    """Move the images of tool results into user messages, for an API whose results can hold only text.
+
+    `messages` is one group, in which any results come first. The new messages follow the last result.
+    """
+    results = [message for message in messages if isinstance(message, ToolMessage)]
     if not any(result.images for result in results):
-        return list(turn)
-    return [
-        *(replace(result, images=()) for result in results),
-        *(
-            UserMessage(f"This belongs to the result of {result.call.name} ({result.call.id}):", result.images)
-            for result in results
-            if result.images
-        ),
-        *turn[len(results) :],
+        return list(messages)
+
+    text_results = [replace(result, images=()) for result in results]
+    image_messages = [
+        UserMessage(f"This belongs to the result of {result.call.name} ({result.call.id}):", result.images)
+        for result in results
+        if result.images
     ]
-
-
-# Keeps a conversation in its encoded form, so that a request costs a copy and not an encoding.
-
-
-Turn = Sequence[Message]
-"""All that one side says before the other speaks. Some APIs want it as a single message."""
-
-
-class EncodedHistory:
-    """For one model, since a message's form depends on whether that model wrote it."""
-
-    def __init__(self, translate: Callable[[Turn], list[Json]], field: str = "messages") -> None:
-        self._translate = translate
-        self._opening = b',"%s":[' % field.encode()
-        self._messages: list[Message] = []
-        self._encoded = bytearray()
-        """Each item, with a comma in front."""
-        self._ends = [(0, 0)]
-        """The number of messages and of bytes at the end of each turn."""
-
-    def body(self, fields: Json, first: Json | None, history: Sequence[Message], last: Sequence[Json] = ()) -> bytes:
-        """A JSON object with the given fields, and then the history, between any first and last."""
-        self._follow(history)
-        opening = lenient_json.encode(first) if first else b""
-        closing = b"," * bool(first or self._encoded) + lenient_json.encode(last)[1:-1] if last else b""
-        with memoryview(self._encoded)[0 if first else 1 :] as middle:
-            return b"".join((lenient_json.encode(fields)[:-1], self._opening, opening, middle, closing, b"]}"))
-
-    def _follow(self, history: Sequence[Message]) -> None:
-        changes = itertools.compress(itertools.count(), map(operator.is_not, self._messages, history))
-        same = next(changes, min(len(self._messages), len(history)))
-        while self._ends[-1][0] > same or _within_a_turn(history, self._ends[-1][0]):
-            self._ends.pop()
-        kept, size = self._ends[-1]
-        del self._messages[kept:], self._encoded[size:]
-        for turn in turns(history[kept:]):
-            for item in self._translate(turn):
-                self._encoded += b"," + lenient_json.encode(item)
-            self._messages += turn
-            self._ends.append((len(self._messages), len(self._encoded)))
-
-
-def turns(history: Sequence[Message]) -> list[Turn]:
-    return [list(turn) for _, turn in itertools.groupby(history, _is_the_models)]
-
-
-def split(history: Sequence[Message], count: int) -> tuple[Sequence[Message], list[Turn]]:
-    """The last few turns, and the messages before them."""
-    at = len(history)
-    while at and count:
-        at -= 1
-        count -= not _within_a_turn(history, at)
-    return history[:at], turns(history[at:])
-
-
-def _is_the_models(message: Message) -> bool:
-    return isinstance(message, AssistantMessage)
-
-
-def _within_a_turn(history: Sequence[Message], at: int) -> bool:
-    return 0 < at < len(history) and _is_the_models(history[at - 1]) == _is_the_models(history[at])
+    return [*text_results, *image_messages, *messages[len(results) :]]

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 
 from actors.backends.errors import Complaint
-from actors.backends.providers.ollama import OllamaStream
-from actors.backends.providers.openai_chat_stream import ChatStream
+from actors.backends.providers.ollama import OllamaParser
+from actors.backends.providers.openai_chat_parser import ChatParser
 from gateway9p import codec
 from protocol import keyvalue
 from protocol.config import backends, files, ini, limits, profiles, sandbox, tools
@@ -67,7 +67,7 @@ def ninep(data):
     line(thinking="hm") + line(tool_calls=[{"function": {"name": "a", "arguments": {"b": 1}}}]) + line(True),
 )
 def streams(data):
-    for kind in (ChatStream, OllamaStream):
+    for kind in (ChatParser, OllamaParser):
         stream = kind("backend", "model", lambda role, text: text.encode())
         try:
             for piece in _in_pieces(data):

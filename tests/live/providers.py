@@ -27,21 +27,21 @@ from actors.backends.types import (
 from protocol.config import backends, providers
 from protocol.messages.toolhost import Tool
 from protocol.system import paths
-from support.conversations import PICTURE
-from support.replies import Heard, ask, drive
+from support.conversations import IMAGE
+from support.replies import Heard, ask, with_client
 from support.small_model import small_model  # noqa: F401
 from support.world import eventually
 
 pytestmark = pytest.mark.timeout(1800)
 
-LESSONS = json.loads(Path(paths.installation(), "data/models/smollm2.json").read_text())
+FEW_SHOT = json.loads(Path(paths.installation(), "data/models/smollm2.json").read_text())
 MODEL = "small"
 PATHS = {"ollama": "", "openai": "/v1", "responses": "/v1", "anthropic": "/v1"}
 PROMPT = "Create a file named hello.txt that contains: Hello from Ollie"
 _TEXT = {"type": "string"}
 WRITE = Tool(
     "file_write",
-    LESSONS["tools"]["file_write"],
+    FEW_SHOT["tools"]["file_write"],
     {"properties": {"path": _TEXT, "content": _TEXT}, "required": ["path", "content"]},
 )
 every_api = pytest.mark.parametrize("api", PATHS)
@@ -51,7 +51,7 @@ def modelfile(gguf):
     """The model makes calls only if it has a template with tools, and examples among its own messages."""
     template = Path(__file__).with_name("smollm2.template").read_text()
     lines = [f"FROM {gguf}", f'TEMPLATE """{template}"""', "PARAMETER stop <|im_end|>", "PARAMETER num_thread 1"]
-    for example in LESSONS["examples"]:
+    for example in FEW_SHOT["examples"]:
         call = json.dumps({"name": example["tool"], "arguments": example["arguments"]})
         lines += [
             f'MESSAGE user """{example["prompt"]}"""',
@@ -86,7 +86,7 @@ def ollama(request, tmp_path_factory):
 async def call_and_answer(client, sampling):
     """The model makes a call, and then takes its own message back with a result. No tool runs."""
     model, history = await client.default_model(), [UserMessage(PROMPT)]
-    query = ModelRequest(model, LESSONS["system"], history, [WRITE], sampling, "live")
+    query = ModelRequest(model, FEW_SHOT["system"], history, [WRITE], sampling, "live")
     first = await client.reply(query, Heard())
     (made,) = first.calls
     arguments = json.loads(made.arguments)
@@ -98,8 +98,8 @@ async def call_and_answer(client, sampling):
         AssistantMessage(first.text, (made,), first.reasoning, first.provider_state),
         ToolMessage(made, "+++ hello.txt"),
     )
-    second = await client.reply(query, heard := Heard())
-    assert second.text.strip() and heard.of("assistant") == second.text
+    second = await client.reply(query, listener := Heard())
+    assert second.text.strip() and listener.of("assistant") == second.text
     assert await client.models()
     return first.usage, second.usage
 
@@ -111,34 +111,34 @@ def reach(ollama, api):
 @every_api
 def test_ollama_makes_a_call_and_reads_its_result(ollama, api):
     sampling = Sampling(temperature=0, max_tokens=100)
-    first, second = drive(lambda client: call_and_answer(client, sampling), **reach(ollama, api))
+    first, second = with_client(lambda client: call_and_answer(client, sampling), **reach(ollama, api))
     assert 0 < first.output_tokens < first.input_tokens < second.input_tokens
 
 
 @every_api
 def test_ollama_cuts_an_answer_off(ollama, api):
-    query = ModelRequest(MODEL, LESSONS["system"], [UserMessage("Tell a long story.")], (), Sampling(0, max_tokens=3))
-    assert ask(query=query, **reach(ollama, api)).cut_off
+    query = ModelRequest(MODEL, FEW_SHOT["system"], [UserMessage("Tell a long story.")], (), Sampling(0, max_tokens=3))
+    assert ask(request=query, **reach(ollama, api)).cut_off
 
 
 @every_api
 def test_ollama_has_a_model_that_cannot_see(ollama, api):
-    query = ModelRequest(MODEL, LESSONS["system"], [UserMessage("Look.", (PICTURE,))], (), Sampling(0, max_tokens=3))
-    ask(query=query, heard=(heard := Heard()), **reach(ollama, api))
-    assert f"{MODEL} cannot see images" in heard.of("info")
+    query = ModelRequest(MODEL, FEW_SHOT["system"], [UserMessage("Look.", (IMAGE,))], (), Sampling(0, max_tokens=3))
+    ask(request=query, listener=(listener := Heard()), **reach(ollama, api))
+    assert f"{MODEL} cannot see images" in listener.of("info")
 
 
 @every_api
 def test_ollama_lacks_a_model(ollama, api):
     with pytest.raises(ModelError, match=f"ollama pull smal`. It offers: {MODEL}") as caught:
-        ask(query=ModelRequest("smal", "", [UserMessage("hello")]), **reach(ollama, api))
+        ask(request=ModelRequest("smal", "", [UserMessage("hello")]), **reach(ollama, api))
     assert caught.value.kind is ErrorKind.PERMANENT
 
 
 def test_ollama_through_the_service_with_another_api_each_turn(ollama, world):
     sections = (f"[{api}]\napi = {api}\nprovider = ollama\nurl = {ollama}{path}\n" for api, path in PATHS.items())
     world.put(world.config / "backends.conf", "".join(f"{each}model = {MODEL}\n" for each in sections))
-    world.put(world.config / "prompts/small.md", LESSONS["system"])
+    world.put(world.config / "prompts/small.md", FEW_SHOT["system"])
     world.profile("small", "file_write", prompt=["small.md"], temperature=0, maxTokens=100, maxSteps=3)
     for api, word in zip(PATHS, ("apple", "bread", "cheese", "dates"), strict=True):
         prompt = f"Create a file named {word}.txt that contains: buy {word}"
@@ -154,7 +154,9 @@ def yours():
     """The sections of backends.conf, and each provider with a key in the environment or a sign-in."""
     env = dict(os.environ)
     names = [known.name for known in providers.PROVIDERS.values() if env.get(known.key_env)]
-    names += ["copilot"] * os.path.exists(providers.github_token_file()) + ["kiro"] * os.path.exists(kiro_auth.path())
+    names += ["copilot"] * os.path.exists(providers.github_token_file()) + ["kiro"] * os.path.exists(
+        kiro_auth.database_path()
+    )
     if backends.is_configured():
         names += [backend.name for backend in backends.available(env) if backend.api != "embedded"]
     return list(dict.fromkeys(names))
@@ -164,4 +166,4 @@ def yours():
 def test_yours(name):
     env = dict(os.environ)
     settings = msgspec.structs.asdict(backends.choose(name, env))
-    drive(lambda client: call_and_answer(client, Sampling()), env=env, **settings)
+    with_client(lambda client: call_and_answer(client, Sampling()), env=env, **settings)

@@ -9,24 +9,25 @@ from support.scripted_http import whole
 SECRET = "s3cret-"
 FUTURE, PAST = "2999-01-01T00:00:00.123456789Z", "2001-01-01T00:00:00Z"
 ARN = "arn:aws:codewhisperer:eu-central-1:1:profile/P"
-TRADE = "/api/v3/copilot_internal/v2/token"
+TOKEN_EXCHANGE = "/api/v3/copilot_internal/v2/token"
 
 
 def copilot_token(name, expires_at=4e10):
+    """Return an answer that issues a Copilot token."""
     return whole({"token": SECRET + name, "expires_at": expires_at})
 
 
-def github(server, *verdicts):
-    """A site that gives a device code, and then each of these errors, and then a token."""
+def github(server, *error_codes):
+    """Script a site that gives a device code, then each of these errors, and then a token."""
     code = {"device_code": f"{SECRET}device", "user_code": "AB-12", "verification_uri": "https://site.test/device"}
     server.on("/login/device/code", whole(code | {"interval": 0}))
-    answers = *({"error": verdict} for verdict in verdicts), {"access_token": f"{SECRET}github"}
+    answers = *({"error": error_code} for error_code in error_codes), {"access_token": f"{SECRET}github"}
     server.on("/login/oauth/access_token", *map(whole, answers))
-    server.on(TRADE, copilot_token("copilot"))
+    server.on(TOKEN_EXCHANGE, copilot_token("copilot"))
 
 
 def kiro_cli(home, way="kirocli:social", expires_at=FUTURE):
-    """Sign the CLI in. Returns a function that reads its token back."""
+    """Sign the Kiro CLI in. Return a function that reads its token back."""
     path = home / ".local/share/kiro-cli/data.sqlite3"
     path.parent.mkdir(parents=True, exist_ok=True)
     token = {"access_token": f"{SECRET}old", "refresh_token": f"{SECRET}refresh", "expires_at": expires_at}

@@ -6,13 +6,13 @@ import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
-from actors.backends.providers.anthropic import MessageStream
-from actors.backends.providers.gemini import GeminiStream
-from actors.backends.providers.kiro import KiroStream
-from actors.backends.providers.ollama import OllamaStream
-from actors.backends.providers.openai_chat_stream import ChatStream
-from actors.backends.providers.openai_responses import ResponseStream
-from actors.backends.stream import Author
+from actors.backends.part_order import ModelIdentity
+from actors.backends.providers.anthropic import AnthropicParser
+from actors.backends.providers.gemini import GeminiParser
+from actors.backends.providers.kiro import KiroParser
+from actors.backends.providers.ollama import OllamaParser
+from actors.backends.providers.openai_chat_parser import ChatParser
+from actors.backends.providers.openai_responses import ResponsesParser
 from actors.backends.types import ToolCall, Usage
 from support.scripted_http import whole
 
@@ -20,6 +20,8 @@ SIGNATURE = "c2lnbmVkIGJ5IHRoZSBtb2RlbA=="
 
 
 class Answer(NamedTuple):
+    """A reply to be encoded in any wire format."""
+
     text: str = ""
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -83,10 +85,10 @@ def responses(answer):
         item(thought, blank, opening, "reasoning_summary_text", answer.reasoning, summary_index=0)
     if answer.text:
         part = {"type": "output_text", "text": answer.text, "annotations": []}
-        said = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [part]}
+        message = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [part]}
         opening = {"type": "response.content_part.added", "part": part | {"text": ""}}
-        said["phase"] = "commentary" if answer.calls else "final_answer"
-        item(said, {"content": []}, opening, "output_text", answer.text, content_index=0, logprobs=[])
+        message["phase"] = "commentary" if answer.calls else "final_answer"
+        item(message, {"content": []}, opening, "output_text", answer.text, content_index=0, logprobs=[])
     for call in answer.calls:
         made = {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id, "name": call.name}
         item(made | {"arguments": call.arguments}, {"arguments": ""}, None, "function_call_arguments", call.arguments)
@@ -246,47 +248,51 @@ _KIRO = {
 
 
 class Wire(NamedTuple):
+    """A wire format: how to build a reply in it, and how Ollie parses one."""
+
     build: Callable
     parser: Callable
-    """From a listener."""
+    """Makes a parser from a listener."""
     failure: bytes
     """An error that says `Overloaded`, inside a stream."""
     usage: Usage = USAGE
 
 
 def _signing(kind, api):
-    return lambda listener: kind(Author("test", "m", api), listener)
+    return lambda listener: kind(ModelIdentity("test", "m", api), listener)
 
 
 _BUSY = {"message": "Overloaded"}
 WIRES = {
-    "openai": Wire(chat, lambda listener: ChatStream("test", "m", listener), sse({"error": _BUSY})),
+    "openai": Wire(chat, lambda listener: ChatParser("test", "m", listener), sse({"error": _BUSY})),
     "responses": Wire(
         responses,
-        _signing(ResponseStream, "responses"),
+        _signing(ResponsesParser, "responses"),
         sse({"type": "response.failed", "response": {"error": _BUSY | {"code": "server_error"}}}),
     ),
     "anthropic": Wire(
         anthropic,
-        _signing(MessageStream, "anthropic"),
+        _signing(AnthropicParser, "anthropic"),
         sse({"type": "error", "error": _BUSY | {"type": "overloaded_error"}}),
     ),
     "gemini": Wire(
-        gemini, _signing(GeminiStream, "gemini"), dumps({"error": _BUSY | {"code": 503}}), Usage(100, 20, 60)
+        gemini, _signing(GeminiParser, "gemini"), dumps({"error": _BUSY | {"code": 503}}), Usage(100, 20, 60)
     ),
     "ollama": Wire(
-        ollama, lambda listener: OllamaStream("test", "m", listener), b'{"error":"Overloaded"}\n', Usage(100, 20)
+        ollama, lambda listener: OllamaParser("test", "m", listener), b'{"error":"Overloaded"}\n', Usage(100, 20)
     ),
-    "kiro": Wire(kiro, KiroStream, frame(_BUSY, message_type="exception", exception_type="InternalServerException")),
+    "kiro": Wire(kiro, KiroParser, frame(_BUSY, message_type="exception", exception_type="InternalServerException")),
 }
 
 
 class Api(NamedTuple):
+    """A backend's API as a scripted server plays it."""
+
     name: str
     form: str
     """Its entry in WIRES."""
     path: str
-    refusals: dict
+    errors: dict
     listing: object
     """It offers `m` and `other`."""
 
@@ -299,7 +305,7 @@ class Api(NamedTuple):
         return {"api": self.name, "key": KEY, "provider": "copilot" if self.name == "copilot" else ""}
 
     def serve(self, server, *answers):
-        """Answer questions in turn, the last again and again. Returns the list that will hold them."""
+        """Give these answers in turn, repeating the last. Return the list that will hold the requests."""
         asked, waiting = [], [each if callable(each) else whole(self.wire.build(each)) for each in answers]
 
         def answer(http):
@@ -334,6 +340,7 @@ APIS = {
 
 
 def parse(form, *pieces, listener=lambda role, text: None):
+    """Feed these pieces to the parser of a wire format, and return the reply."""
     stream = WIRES[form].parser(listener)
     for piece in pieces:
         stream.feed(piece)

@@ -6,31 +6,42 @@ from actors.backends.types import AssistantMessage, Image, ModelRequest, ToolMes
 from protocol.messages.toolhost import Tool
 from support import apis
 from support.replies import Heard, ask
+from support.scripted_http import whole
 
-MARKER = b',"cache_control":{"type":"ephemeral"}'
-PICTURE = Image("image/png", b"\x89PNG pixels")
-PICTURE_SENT = b"iVBORyBwaXhlbHM="
+CACHE_MARKER = b',"cache_control":{"type":"ephemeral"}'
+IMAGE = Image("image/png", b"\x89PNG pixels")
+IMAGE_BASE64 = b"iVBORyBwaXhlbHM="
 SHELL = Tool("shell", "Runs.", {"properties": {"cmd": {"type": "string"}}, "anyOf": [{"required": ["cmd"]}]})
 
 
-def said(reply):
+def to_message(reply):
+    """Return a reply as the message that the agent would record."""
     return AssistantMessage(reply.text, reply.calls, reply.reasoning, reply.provider_state)
 
 
 def history(form, images=()):
-    """As written by model `m` of backend `test`, which speaks this form."""
-    first = said(apis.parse(form, apis.WIRES[form].build(apis.RICH)))
-    second = said(apis.parse(form, apis.WIRES[form].build(apis.Answer("Done.", "Hm."))))
+    """Return a history as written by model `m` of backend `test`, which speaks this wire format."""
+    first = to_message(apis.parse(form, apis.WIRES[form].build(apis.RICH)))
+    second = to_message(apis.parse(form, apis.WIRES[form].build(apis.Answer("Done.", "Hm."))))
     one, two = first.calls
     results = ToolMessage(one, "", images=images), ToolMessage(two, "no \udcff such", True)
     return [UserMessage("go", images), first, *results, UserMessage("and hurry"), second, UserMessage("again")]
 
 
 def query(messages, **changes):
+    """Return a request with this history, a system prompt and one tool."""
     return replace(ModelRequest("m", "be brief", messages, [SHELL], cache_key="session"), **changes)
 
 
-def sent(server, api, question, **settings):
+def sent(server, api, request, **settings):
+    """Send a request through this API, and return it as the server received it."""
     asked = api.serve(server, apis.Answer("ok"))
-    ask(server.url, question, Heard(), **api.settings | settings)
+    ask(server.url, request, Heard(), **api.settings | settings)
     return asked[-1]
+
+
+def after_rejection(server, name, message, request):
+    """The request that was refused with these message, and the one that followed."""
+    asked = apis.APIS[name].serve(server, whole({"error": {"message": message}}, 400), apis.Answer("ok"))
+    assert ask(server.url, request, **apis.APIS[name].settings).text == "ok"
+    return asked

@@ -10,39 +10,48 @@ from actors.backends.types import ModelRequest, UserMessage
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 from protocol.config.limits import Limits
+from support.scripted_http import chunked
 
 DONE = b"data: [DONE]\n\n"
 HELLO = ModelRequest("m", "be brief", (UserMessage("hello"),))
 
 
 def event(payload):
+    """Return a server-sent event with this JSON."""
     return b"data: %s\n\n" % json.dumps(payload).encode()
 
 
 def delta(finish=None, **fields):
+    """Return a Chat Completions chunk with these fields."""
     return event({"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]})
 
 
 def saying(*pieces):
+    """Return a whole Chat Completions stream whose text comes in these pieces."""
     return b"".join(delta(content=piece) for piece in pieces) + delta("stop") + DONE
 
 
+OK = chunked(saying("ok"))
+"""A scripted server's answer: a Chat Completions reply that says "ok"."""
+
+
 def line(done=False, **message):
-    """Of Ollama's own stream."""
+    """Return a line of Ollama's native stream."""
     return json.dumps({"message": message, "done": done}).encode() + b"\n"
 
 
 class Heard(list):
-    """A listener."""
+    """A listener that records each role and text that it is given."""
 
     def __call__(self, role, text):
         self.append((role, text))
 
-    def of(self, wanted):
-        return "".join(text for role, text in self if role == wanted)
+    def of(self, wanted_role):
+        """Return all the text of one role."""
+        return "".join(text for role, text in self if role == wanted_role)
 
 
-def drive(work, url, env=None, limits=None, **settings):
+def with_client(work, url, env=None, limits=None, **settings):
     """Run `work(client)` against a backend with these settings."""
 
     async def run():
@@ -56,5 +65,11 @@ def drive(work, url, env=None, limits=None, **settings):
     return uvloop.run(run())
 
 
-def ask(url, query=HELLO, heard=None, **options):
-    return drive(lambda client: client.reply(query, Heard() if heard is None else heard), url, **options)
+def ask(url, request=HELLO, listener=None, **options):
+    """Return one reply from a backend with these settings."""
+    return with_client(lambda client: client.reply(request, Heard() if listener is None else listener), url, **options)
+
+
+async def reply_three_times(client):
+    """Return the texts of three replies from one client."""
+    return [(await client.reply(HELLO, Heard())).text for _ in range(3)]

@@ -7,7 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 
-class Asked(NamedTuple):
+class RecordedRequest(NamedTuple):
+    """A request as the server received it."""
+
     method: str
     path: str
     headers: object
@@ -21,6 +23,7 @@ class Asked(NamedTuple):
 
 
 def whole(body, status=200, headers=None):
+    """Return an answer that sends this body, as bytes or as JSON, with a Content-Length."""
     raw = body if isinstance(body, bytes) else json.dumps(body).encode()
 
     def answer(http):
@@ -32,7 +35,7 @@ def whole(body, status=200, headers=None):
 
 
 def chunked(*pieces, then="end"):
-    """After the pieces the body will `end`, the connection `drop`, or the server `hang`."""
+    """Return an answer of these chunks. Then the body will `end`, the connection `drop` or the server `hang`."""
 
     def answer(http):
         http.begin(200, {"Transfer-Encoding": "chunked"})
@@ -43,6 +46,7 @@ def chunked(*pieces, then="end"):
 
 
 def drop(http):
+    """Close the connection."""
     http.close_connection = True
 
 
@@ -67,7 +71,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.asked.append(Asked(self.command, self.path, self.headers, body, self.client_address[1]))
+        self.server.asked.append(RecordedRequest(self.command, self.path, self.headers, body, self.client_address[1]))
         path = self.path.partition("?")[0]
         routes = self.server.routes
         answers = next((routes[end] for end in routes if path.endswith(end)), [whole(b"not found", 404)])
@@ -80,6 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Scripted(ThreadingHTTPServer):
+    """The server. `on` sets its answers, and `asked` lists the requests that it has received."""
+
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         if tls:

@@ -1,4 +1,7 @@
-"""Cuts a stream of bytes into the frames of an AWS event stream. No I/O."""
+"""Splits a stream of bytes into the frames of an AWS event stream. This module does no I/O.
+
+A frame is a prelude, headers, a payload, and a CRC-32 of all three.
+"""
 
 import struct
 import zlib
@@ -10,75 +13,97 @@ from actors.backends.http import sse
 
 _PRELUDE = struct.Struct(">III")
 """The frame's length, the headers' length, and the checksum of those two."""
-_CHECKSUM = 4
-_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
-"""Of the values of each type of header that has no length of its own."""
-_BYTES, _STRING = 6, 7
+_CHECKSUM_BYTES = 4
+_FIXED_VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
+"""The size of a header's value by its type, for the types that have no length prefix."""
+_BYTES_TYPE = 6
+_STRING_TYPE = 7
+_LENGTH_PREFIX_BYTES = 2
 
 
-class Frame(NamedTuple):
+class AwsFrame(NamedTuple):
+    """One message of an event stream."""
+
     headers: dict[str, str]
-    """Only those that are strings."""
+    """Only the headers whose values are strings."""
     payload: bytes
 
 
-class Frames:
+class AwsFrameSplitter:
+    """An incremental decoder of frames. It raises ProviderError for a stream that is damaged or is something else."""
+
     def __init__(self) -> None:
-        self._rest = bytearray()
+        self._buffer = bytearray()
         self._started = False
 
-    def feed(self, data: bytes) -> list[Frame]:
-        self._rest += data
+    def feed(self, data: bytes) -> list[AwsFrame]:
+        """Return the frames that these bytes complete."""
+        self._buffer += data
         frames = []
-        while len(self._rest) >= _PRELUDE.size and len(self._rest) >= (length := self._length()):
-            frames.append(_frame(bytes(self._rest[:length])))
-            del self._rest[:length]
+        while len(self._buffer) >= _PRELUDE.size:
+            length = self._read_frame_length()
+            if len(self._buffer) < length:
+                break
+            frames.append(_parse_frame(bytes(self._buffer[:length])))
+            del self._buffer[:length]
         return frames
 
     def end(self) -> None:
-        if self._rest or not self._started:
-            raise errors.broken("the stream ended before the answer did")
+        """Raise ProviderError if the stream was empty, or ended inside a frame."""
+        if self._buffer or not self._started:
+            raise errors.incomplete_stream()
 
-    def _length(self) -> int:
-        length, headers, checksum = _PRELUDE.unpack_from(self._rest)
-        if checksum != zlib.crc32(self._rest[:8]) or length < _PRELUDE.size + headers + _CHECKSUM:
-            raise _damaged() if self._started else _no_stream(bytes(self._rest))
+    def _read_frame_length(self) -> int:
+        """Check the prelude at the start of the buffer, and return the length of its frame."""
+        length, headers_length, checksum = _PRELUDE.unpack_from(self._buffer)
+        is_intact = checksum == zlib.crc32(self._buffer[: _PRELUDE.size - _CHECKSUM_BYTES])
+        if not is_intact or length < _PRELUDE.size + headers_length + _CHECKSUM_BYTES:
+            raise _damaged_frame() if self._started else _not_a_stream(bytes(self._buffer))
         if length > sse.MAX_BYTES:
             raise sse.oversized()
         self._started = True
         return int(length)
 
 
-def _frame(data: bytes) -> Frame:
-    if zlib.crc32(data[:-_CHECKSUM]) != int.from_bytes(data[-_CHECKSUM:]):
-        raise _damaged()
-    end = _PRELUDE.size + _PRELUDE.unpack_from(data)[1]
+def _parse_frame(data: bytes) -> AwsFrame:
+    if zlib.crc32(data[:-_CHECKSUM_BYTES]) != int.from_bytes(data[-_CHECKSUM_BYTES:]):
+        raise _damaged_frame()
+    _, headers_length, _ = _PRELUDE.unpack_from(data)
+    headers_end = _PRELUDE.size + headers_length
     try:
-        return Frame(_headers(data[_PRELUDE.size : end]), data[end:-_CHECKSUM])
+        headers = _parse_headers(data[_PRELUDE.size : headers_end])
     except (LookupError, UnicodeError):
-        raise _damaged() from None
+        raise _damaged_frame() from None
+    return AwsFrame(headers, data[headers_end:-_CHECKSUM_BYTES])
 
 
-def _headers(data: bytes) -> dict[str, str]:
-    headers, at = {}, 0
-    while at < len(data):
-        end = at + 1 + data[at]
-        name, kind, at = data[at + 1 : end], data[end], end + 1
-        if kind in (_BYTES, _STRING):
-            size, at = int.from_bytes(data[at : at + 2]), at + 2
+def _parse_headers(data: bytes) -> dict[str, str]:
+    """Return the string headers. Each header is a byte for its name's length, its name, a type byte and a value."""
+    headers = {}
+    offset = 0
+    while offset < len(data):
+        name_end = offset + 1 + data[offset]
+        name = data[offset + 1 : name_end]
+        value_type = data[name_end]
+        offset = name_end + 1
+
+        if value_type in (_BYTES_TYPE, _STRING_TYPE):
+            size = int.from_bytes(data[offset : offset + _LENGTH_PREFIX_BYTES])
+            offset += _LENGTH_PREFIX_BYTES
         else:
-            size = _SIZES[kind]
-        if kind == _STRING:
-            headers[name.decode()] = data[at : at + size].decode()
-        at += size
+            size = _FIXED_VALUE_BYTES[value_type]
+        if value_type == _STRING_TYPE:
+            headers[name.decode()] = data[offset : offset + size].decode()
+        offset += size
     return headers
 
 
-def _damaged() -> Complaint:
+def _damaged_frame() -> Complaint:
     return errors.broken("a frame of the answer is damaged")
 
 
-def _no_stream(body: bytes) -> Complaint:
-    if body.startswith(b"\0"):
-        return _damaged()
-    return errors.read(body) if body.startswith(b"{") else errors.foreign(body)
+def _not_a_stream(body: bytes) -> Complaint:
+    """Return the error for a body that does not start with a valid prelude."""
+    if body.startswith(b"\0"):  # The high byte of a frame's length, which no text starts with.
+        return _damaged_frame()
+    return errors.read(body) if body.startswith(b"{") else errors.not_a_reply(body)

@@ -1,4 +1,4 @@
-"""A backend's server: sends it requests with the key, and turns its failures into errors to show."""
+"""A backend's server: sends it authenticated requests, and turns its failures into errors that can be shown."""
 
 import asyncio
 import contextlib
@@ -7,161 +7,222 @@ from typing import Protocol, TypeVar
 
 import httpx
 
-from actors.backends import errors, lenient_json
+from actors.backends import errors
 from actors.backends.auth import Credentials
 from actors.backends.errors import Complaint, ErrorCode
-from actors.backends.http import session, sse
+from actors.backends.http import sse
+from actors.backends.http.session import NetworkError, Web, read_body
+from actors.backends.lenient_json import LenientDecoder, fix_surrogates
 from actors.backends.types import ModelError, Reply
 from protocol import text
 from protocol.config import backends
+from protocol.config.backends import Backend
 from protocol.errors import ConfigError, OllieError
 
 T = TypeVar("T")
 Headers = dict[str, str]
 
-GLANCE_SECONDS = 2.0
-"""For what is good to know and not needed."""
-LISTING_SECONDS = 30.0
+BEST_EFFORT_SECONDS = 2.0
+"""The timeout for information that is useful but not needed."""
+FETCH_SECONDS = 30.0
+"""The timeout for a request that runs no model."""
 TRAILER_SECONDS = 5.0
-"""For the usage, once the answer is whole."""
-_LINGER_SECONDS = 0.1
-_ERROR_BYTES = 1 << 16
+"""How long to wait for the usage that follows a complete reply, or for the body of an error."""
+_DRAIN_SECONDS = 0.1
+"""How long to wait for the end of the body after a stream's last event."""
+_SHORT_DRAIN_SECONDS = _DRAIN_SECONDS / 50
+_MAX_ERROR_BYTES = 1 << 16
+_MAX_DETAIL_CHARACTERS = 400
 
 
-class Stream(Protocol):
-    """Parses one reply, with no I/O. Failures are Complaint."""
+class ReplyParser(Protocol):
+    """An incremental parser of one reply. It does no I/O, and raises ProviderError."""
 
-    whole: bool
-    """The model has finished, though usage may follow."""
-    over: bool
-    """The last marker has come."""
+    reply_complete: bool
+    """The model has finished, though the usage may follow."""
+    stream_ended: bool
+    """The stream's last event has come."""
 
-    def feed(self, data: bytes) -> None: ...
+    def feed(self, data: bytes) -> None:
+        """Parse the next bytes of the response body."""
 
-    def end(self) -> Reply: ...
+    def end(self) -> Reply:
+        """Return the reply, once the body has ended."""
 
 
-class Rejected(ModelError):
-    """A ModelError that remembers what kind of complaint it was."""
+class EndpointError(ModelError):
+    """A ModelError that keeps the details of the ProviderError behind it, for a client to act on."""
 
-    def __init__(self, text: str, words: str, complaint: Complaint) -> None:
-        super().__init__(text, complaint.trouble, complaint.wait)
-        self.words = words
-        """The server's own, fit to show."""
-        self.status = complaint.status
-        self.unknown_model = complaint.code is ErrorCode.UNKNOWN_MODEL
+    def __init__(self, text: str, detail: str, cause: Complaint) -> None:
+        super().__init__(text, cause.trouble, cause.wait)
+        self.detail = detail
+        """The server's own message, redacted and shortened."""
+        self.status = cause.status
+        self.code = cause.code
 
 
 class Endpoint:
-    def __init__(
-        self, backend: backends.Backend, key: Credentials, net: session.Web, headers: Headers | None = None
-    ) -> None:
-        self._backend, self._key, self._web = backend, key, net
-        self._headers = headers or {}
-        self._urls: dict[tuple[str, str], httpx.URL] = {}
-        self._linger = _LINGER_SECONDS
+    """The base URL of a backend, with its credentials and the headers that every request carries.
 
-    async def stream(self, path: str, body: bytes, stream: Stream, headers: Headers | None = None) -> Reply:
+    Failed requests raise EndpointError. `url_hint` is added to the remedy if the server answers as though the URL
+    were wrong.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        credentials: Credentials,
+        session: Web,
+        headers: Headers | None = None,
+        *,
+        url_hint: str = "",
+    ) -> None:
+        self._backend = backend
+        self._credentials = credentials
+        self._session = session
+        self._headers = headers or {}
+        self._url_hint = url_hint
+        self._url_cache: dict[tuple[str, str], httpx.URL] = {}
+        self._drain_seconds = _DRAIN_SECONDS
+
+    async def stream(self, path: str, body: bytes, parser: ReplyParser, headers: Headers | None = None) -> Reply:
+        """POST a request for a reply, and parse the response as it arrives."""
         try:
             try:
                 async with self._request(path, body, headers) as response:
-                    await self._pump(response.aiter_bytes(), stream)
-            except session.Interrupted:
-                if not stream.whole:
+                    await self._feed_parser(response.aiter_bytes(), parser)
+            except NetworkError:
+                if not parser.reply_complete:
                     raise
-            return stream.end()
-        except Complaint as complaint:
-            raise self._error(complaint) from None
+            return parser.end()
+        except Complaint as error:
+            raise self._explain(error) from None
 
     async def fetch(
-        self, path: str, decode: lenient_json.Decoder[T], body: bytes | None = None, headers: Headers | None = None
+        self, path: str, decode: LenientDecoder[T], body: bytes | None = None, headers: Headers | None = None
     ) -> T:
-        """Ask for something that needs no model, so is never slow."""
-        await self._key.headers()  # A key_cmd has a time limit of its own.
+        """GET a JSON document, or POST for one if there is a body. It must need no model, so that it is never slow."""
+        await self._credentials.headers()  # Outside the timeout, since a key_cmd has its own.
         try:
-            async with asyncio.timeout(LISTING_SECONDS), self._request(path, body, headers) as response:
-                data = await session.read(response, sse.MAX_BYTES)
-            if (answer := decode(data)) is None:
-                raise errors.foreign(data)
-            return answer
+            async with asyncio.timeout(FETCH_SECONDS), self._request(path, body, headers) as response:
+                data = await read_body(response, sse.MAX_BYTES)
+            document = decode(data)
+            if document is None:
+                raise errors.not_a_reply(data)
+            return document
         except TimeoutError:
-            raise self._error(errors.broken(f"{path} took over {LISTING_SECONDS:g} s")) from None
-        except Complaint as complaint:
-            raise self._error(complaint) from None
+            raise self._explain(errors.broken(f"{path} took over {FETCH_SECONDS:g} s")) from None
+        except Complaint as error:
+            raise self._explain(error) from None
 
-    async def glance(self, ask: Callable[[], Awaitable[T]]) -> T | None:
-        """None if the requests that `ask` makes fail, or are not answered soon."""
+    async def best_effort(self, fetch: Callable[[], Awaitable[T]]) -> T | None:
+        """Return the result of `fetch()`, or None if its requests fail or are not answered soon."""
         with contextlib.suppress(OllieError, TimeoutError):
-            # Not against the clock: a key_cmd may wait for a passphrase, and half a renewal could lose a sign-in.
-            await self._key.headers()
-            async with asyncio.timeout(GLANCE_SECONDS):
-                return await ask()
+            # Outside the timeout: a key_cmd may wait for a passphrase, and half a renewal could lose a sign-in.
+            await self._credentials.headers()
+            async with asyncio.timeout(BEST_EFFORT_SECONDS):
+                return await fetch()
         return None
 
     async def close(self) -> None:
-        await self._web.close()
+        """Close the connections to the server."""
+        await self._session.close()
 
     @contextlib.asynccontextmanager
-    async def _request(self, path: str, body: bytes | None, extra: Headers | None) -> AsyncIterator[httpx.Response]:
-        method, kind = ("GET", {}) if body is None else ("POST", {"Content-Type": "application/json"})
+    async def _request(
+        self, path: str, body: bytes | None, extra_headers: Headers | None
+    ) -> AsyncIterator[httpx.Response]:
+        """Yield a successful response. If the credentials are rejected and can be renewed, try once more."""
+        method = "GET" if body is None else "POST"
+        content_type = {} if body is None else {"Content-Type": "application/json"}
         for may_renew in (True, False):
-            headers = kind | self._headers | (extra or {}) | await self._key.headers()
-            async with self._web.request(method, self._url(path), headers, body) as response:
+            headers = content_type | self._headers | (extra_headers or {}) | await self._credentials.headers()
+            async with self._session.request(method, self._resolve_url(path), headers, body) as response:
                 if response.is_success:
                     yield response
                     return
-                said = b""
-                with contextlib.suppress(httpx.HTTPError, TimeoutError):  # The status says enough.
-                    async with asyncio.timeout(TRAILER_SECONDS):
-                        said = await session.read(response, _ERROR_BYTES)
-            if response.has_redirect_location:
-                said = f"moved to {response.headers['location']}".encode()
-            if not (may_renew and self._key.renew(response.status_code)):
-                raise errors.read(said, response.status_code, response.headers)
+                error_body = await _read_error_body(response)
 
-    async def _pump(self, body: AsyncIterator[bytes], stream: Stream) -> None:
+            if response.has_redirect_location:
+                error_body = f"moved to {response.headers['location']}".encode()
+            if not (may_renew and self._credentials.invalidate(response.status_code)):
+                raise errors.read(error_body, response.status_code, response.headers)
+
+    async def _feed_parser(self, body: AsyncIterator[bytes], parser: ReplyParser) -> None:
         async for data in body:
-            stream.feed(data)
-            if stream.whole:
-                break
-        else:
-            return
-        # A connection is used again only if its body was read to the end, which some servers never send.
-        # Those are waited for once.
+            parser.feed(data)
+            if parser.reply_complete:
+                await self._drain(body, parser)
+                return
+
+    async def _drain(self, body: AsyncIterator[bytes], parser: ReplyParser) -> None:
+        """Read what follows a complete reply: its usage, and the end of the body.
+
+        A connection can be reused only if its body was read to the end, which some servers never send. Once that wait
+        has timed out, later ones are much shorter, until a body does end.
+        """
+
+        def seconds_to_wait() -> float:
+            return self._drain_seconds if parser.stream_ended else TRAILER_SECONDS
+
         loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(self._linger if stream.over else TRAILER_SECONDS) as limit:
+            async with asyncio.timeout(seconds_to_wait()) as timeout:
                 async for data in body:
-                    if not stream.over:
-                        stream.feed(data)
-                        limit.reschedule(loop.time() + (self._linger if stream.over else TRAILER_SECONDS))
-            self._linger = _LINGER_SECONDS
+                    if not parser.stream_ended:
+                        parser.feed(data)
+                        timeout.reschedule(loop.time() + seconds_to_wait())
+            self._drain_seconds = _DRAIN_SECONDS
         except TimeoutError:
-            self._linger = _LINGER_SECONDS / 50
+            self._drain_seconds = _SHORT_DRAIN_SECONDS
 
-    def _url(self, path: str) -> httpx.URL:
-        """A path is under the backend's url, unless it starts with `../` and so replaces a final `/v1`."""
-        if (place := (self._key.url, path)) not in self._urls:
-            base, _, query = self._key.url.partition("?")
-            base = base.removesuffix("/v1") if path.startswith("../") else base
-            query = query and ("&" if "?" in path else "?") + query
+    def _resolve_url(self, path: str) -> httpx.URL:
+        cache_key = (self._credentials.url, path)
+        if cache_key not in self._url_cache:
             try:
-                self._urls[place] = httpx.URL(f"{base}/{path.removeprefix('../')}{query}")
+                self._url_cache[cache_key] = httpx.URL(_join_url(self._credentials.url, path))
             except (httpx.InvalidURL, UnicodeError) as error:
                 name = self._backend.name
                 raise ConfigError(f"backend {name}: {error}; correct its url in {backends.path()}") from None
-        return self._urls[place]
+        return self._url_cache[cache_key]
 
-    def _error(self, complaint: Complaint) -> Rejected:
-        backend, cure = self._backend, complaint.cure
-        if complaint.code is ErrorCode.BAD_KEY:
-            cure = self._key.cure
-        elif complaint.code is ErrorCode.BAD_URL:
-            usual = ", which for most servers ends in /v1" if backend.api == "openai" else ""
-            answered = not isinstance(complaint, session.Interrupted)
-            cure += f" ({backend.url.partition('?')[0]}){usual if answered and '/v1' not in backend.url else ''}"
-        elif complaint.code is ErrorCode.UNAVAILABLE and complaint.wait:
-            cure = f"try again in {round(complaint.wait, 1):g} s"
-        words = text.truncate_line(self._key.redact(lenient_json.mend(complaint.words)), 400).rstrip(".")
-        said = ": ".join(filter(None, (f"HTTP {complaint.status}" if complaint.status else "", words)))
-        return Rejected(f"backend {backend.name}: {said or 'an error with no words'}; {cure}", words, complaint)
+    def _explain(self, error: Complaint) -> EndpointError:
+        """Return the error to show: one line with the backend, the cause and the remedy, and without any secret."""
+        remedy = self._choose_remedy(error)
+        redacted = self._credentials.redact(fix_surrogates(error.words))
+        detail = text.truncate_line(redacted, _MAX_DETAIL_CHARACTERS).rstrip(".")
+        status = f"HTTP {error.status}" if error.status else ""
+        cause = ": ".join(part for part in (status, detail) if part) or "an error with no words"
+        return EndpointError(f"backend {self._backend.name}: {cause}; {remedy}", detail, error)
+
+    def _choose_remedy(self, error: Complaint) -> str:
+        """Return the error's remedy, made specific with what is known of this backend."""
+        if error.code is ErrorCode.BAD_KEY:
+            return self._credentials.remedy
+        if error.code is ErrorCode.BAD_URL:
+            url_without_query = self._backend.url.partition("?")[0]
+            hint = "" if isinstance(error, NetworkError) else self._url_hint
+            return f"{error.cure} ({url_without_query}){hint}"
+        if error.code is ErrorCode.UNAVAILABLE and error.wait:
+            return f"try again in {round(error.wait, 1):g} s"
+        return error.cure
+
+
+def _join_url(base_url: str, path: str) -> str:
+    """Put a path under a base URL, keeping the base's query. A path that starts with `../` replaces a final `/v1`."""
+    base, _, query = base_url.partition("?")
+    if path.startswith("../"):
+        base = base.removesuffix("/v1")
+        path = path.removeprefix("../")
+    if not query:
+        return f"{base}/{path}"
+    separator = "&" if "?" in path else "?"
+    return f"{base}/{path}{separator}{query}"
+
+
+async def _read_error_body(response: httpx.Response) -> bytes:
+    """Return the start of a failed response's body, or nothing if it does not come. The status then says enough."""
+    with contextlib.suppress(httpx.HTTPError, TimeoutError):
+        async with asyncio.timeout(TRAILER_SECONDS):
+            return await read_body(response, _MAX_ERROR_BYTES)
+    return b""

@@ -1,7 +1,7 @@
-"""HTTP for one caller, on httpx's transports.
+"""An HTTP session for one caller, built directly on httpx's transports.
 
-httpx's client is left out: it reads this process's environment, and its cookies, authentication
-and redirects add half again to the cost of a request.
+httpx's own client is not used: it reads this process's environment, and its cookies, authentication and redirects add
+half again to the cost of a request.
 """
 
 import asyncio
@@ -14,124 +14,171 @@ from collections.abc import AsyncIterator
 import httpx
 import socksio
 
-from actors.backends.errors import CHECK_URL, TRY_LATER, Complaint, ErrorCode
-from actors.backends.http import transport
+from actors.backends import errors
+from actors.backends.errors import Complaint, Diagnosis, ErrorCode
+from actors.backends.http.transport import (
+    CONNECT_SECONDS,
+    IDLE_SECONDS,
+    KEEPALIVE_OPTIONS,
+    MAX_IDLE_CONNECTIONS,
+    DirectTransport,
+    ProxyTransport,
+    ProxyTunnelError,
+)
 from actors.backends.types import ErrorKind
 from protocol import __version__
-from protocol.system import proxy as routes
+from protocol.system.proxy import is_loopback, proxy_for, ssl_context
 
-_HEADERS = {"User-Agent": f"ollie/{__version__}", "Accept-Encoding": "identity"}
-_POOL = httpx.Limits(
-    max_connections=None, max_keepalive_connections=transport.MOST_IDLE, keepalive_expiry=transport.IDLE_SECONDS
+_DEFAULT_HEADERS = {"User-Agent": f"ollie/{__version__}", "Accept-Encoding": "identity"}
+_PROXY_POOL_LIMITS = httpx.Limits(
+    max_connections=None, max_keepalive_connections=MAX_IDLE_CONNECTIONS, keepalive_expiry=IDLE_SECONDS
 )
-_NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-"""Saves loading certificates for plain HTTP."""
-# httpcore and anyio let the last three through as they are.
-_FAILURES = (httpx.HTTPError, OSError, UnicodeError, socksio.ProtocolError)
+_UNUSED_TLS_CONTEXT = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+"""Given to httpx for plain HTTP, so that it does not load certificates."""
+_NETWORK_EXCEPTIONS = (httpx.HTTPError, OSError, UnicodeError, socksio.ProtocolError)
+"""httpcore and anyio let the last three through without wrapping them."""
+_NOT_TLS_REASONS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+"""OpenSSL's reason codes for a server that answers a handshake in plain text."""
 
 
-class Interrupted(Complaint):
-    """The network failed, as against the server saying no."""
+class NetworkError(Complaint):
+    """A failure of the network, as against an error that the server sent."""
 
 
 class Web:
-    def __init__(self, env: dict[str, str], silence: float) -> None:
-        self._env, self._silence = env, silence
-        self._timeouts = {"connect": transport.CONNECT_SECONDS, "read": silence, "write": silence}
+    """A pool of connections, with the proxies and certificates that the environment `env` names.
+
+    `read_timeout` is how many seconds a server may stay silent.
+    """
+
+    def __init__(self, env: dict[str, str], read_timeout: float) -> None:
+        self._env = env
+        self._read_timeout = read_timeout
+        self._timeouts = {"connect": CONNECT_SECONDS, "read": read_timeout, "write": read_timeout}
         self._transports: dict[tuple[str, bytes], httpx.AsyncBaseTransport] = {}
-        self._kept_alive = False
+        """By scheme and host."""
+        self._may_have_idle_connection = False
 
     @contextlib.asynccontextmanager
     async def request(
         self, method: str, url: httpx.URL, headers: dict[str, str], body: bytes | None = None
     ) -> AsyncIterator[httpx.Response]:
-        """A response whose body is yet to be read. A failure of the network, then too, is Interrupted."""
+        """Yield a response whose body is yet to be read. A network failure, even while reading, is a NetworkError."""
         extensions = {"timeout": self._timeouts}
-        request = httpx.Request(method, url, headers=_HEADERS | headers, content=body, extensions=extensions)
+        request = httpx.Request(method, url, headers=_DEFAULT_HEADERS | headers, content=body, extensions=extensions)
         try:
             response = await self._send(request)
             try:
                 yield response
             finally:
                 await response.aclose()
-        except _FAILURES as error:
-            raise self._explain(error, url) from None
+        except _NETWORK_EXCEPTIONS as error:
+            message, diagnosis = self._diagnose(error, url)
+            raise NetworkError.diagnosed(message, diagnosis) from None
 
     async def close(self) -> None:
+        """Close every connection."""
         while self._transports:
-            await self._transports.popitem()[1].aclose()
+            _, transport = self._transports.popitem()
+            await transport.aclose()
 
     async def _send(self, request: httpx.Request) -> httpx.Response:
-        transport = self._transport(request.url)
-        kept_alive, self._kept_alive = self._kept_alive, False
+        transport = self._get_transport(request.url)
+        may_reuse_connection = self._may_have_idle_connection
+        self._may_have_idle_connection = False
         try:
             response = await transport.handle_async_request(request)
         except (httpx.RemoteProtocolError, httpx.ReadError):
-            if not kept_alive:
+            if not may_reuse_connection:
                 raise
-            # The server closed an idle connection just as we took it up. llama.cpp does, after a stream.
+            # The server closed an idle connection just as we reused it. llama.cpp does so after a stream.
             response = await transport.handle_async_request(request)
-        self._kept_alive = True
+        self._may_have_idle_connection = True
         return response
 
-    def _transport(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
-        if (origin := (url.scheme, url.netloc)) not in self._transports:
-            self._transports[origin] = self._route(url)
+    def _get_transport(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
+        origin = (url.scheme, url.netloc)
+        if origin not in self._transports:
+            self._transports[origin] = self._create_transport(url)
         return self._transports[origin]
 
-    def _route(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
+    def _create_transport(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
         if url.scheme not in ("http", "https"):
             raise httpx.UnsupportedProtocol("the address is not http or https")
-        trust = routes.ssl_context(self._env) if url.scheme == "https" else None
-        if not (via := routes.proxy_for(url, self._env)):
-            return transport.Direct(trust, self._silence)
-        proxy = httpx.Proxy(via, ssl_context=routes.ssl_context(self._env) if via.scheme == "https" else None)
-        return transport.ProxyTransport(
-            trust or _NO_TLS, trust_env=False, limits=_POOL, proxy=proxy, socket_options=transport.PROBES
+        tls = ssl_context(self._env) if url.scheme == "https" else None
+        proxy_url = proxy_for(url, self._env)
+        if not proxy_url:
+            return DirectTransport(tls, self._read_timeout)
+
+        proxy_tls = ssl_context(self._env) if proxy_url.scheme == "https" else None
+        return ProxyTransport(
+            verify=tls or _UNUSED_TLS_CONTEXT,
+            trust_env=False,
+            limits=_PROXY_POOL_LIMITS,
+            proxy=httpx.Proxy(proxy_url, ssl_context=proxy_tls),
+            socket_options=KEEPALIVE_OPTIONS,
         )
 
-    def _explain(self, error: Exception, url: httpx.URL) -> Interrupted:
-        cause: BaseException = error
-        while not isinstance(cause, ssl.SSLError) and (deeper := _beneath(cause)):
-            cause = deeper
-        proxy = routes.proxy_for(url, self._env)
-        place = url.netloc.decode() + (f" through the proxy {proxy.netloc.decode()}" if proxy else "")
-        detail = str(error) or str(cause) or "closed by the other end"
-        if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLError) and cause.errno:
-            detail = os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror)
-        trouble, words, cure = ErrorKind.TRANSIENT, f"the connection to {place} broke: {detail}", TRY_LATER
-        code = ErrorCode.OTHER
+    def _diagnose(self, error: Exception, url: httpx.URL) -> tuple[str, Diagnosis]:
+        """Return a message and a diagnosis for a network failure."""
+        cause = _root_cause(error)
+        detail = _describe_failure(error, cause)
+        proxy_url = proxy_for(url, self._env)
+        target = url.netloc.decode()
+        if proxy_url:
+            target += f" through the proxy {proxy_url.netloc.decode()}"
+
         if isinstance(cause, ssl.SSLCertVerificationError):
-            trouble, words = ErrorKind.PERMANENT, f"cannot trust {place}: {cause.verify_message}"
-            cure = "set SSL_CERT_FILE to the certificate of the authority that signed it"
-        elif isinstance(cause, ssl.SSLError) and cause.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
-            trouble, words, cure = ErrorKind.PERMANENT, f"{place} does not speak TLS", "try http:// in its URL"
-        elif isinstance(error, httpx.ProxyError | socksio.ProtocolError):
-            is_server_error = isinstance(error, transport.TunnelError) and 500 <= error.status < 600
-            trouble = ErrorKind.TRANSIENT if is_server_error else ErrorKind.PERMANENT
-            words, cure = f"cannot reach {place}: {detail}", "check the proxy variables, and NO_PROXY"
-        elif isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | UnicodeError):
-            timed_out = isinstance(error, httpx.ConnectTimeout)
-            words = f"cannot connect to {place}: {'timed out' if timed_out else detail}"
-            cure = "start the server" if routes.is_loopback(url.host) else "check the network"
-            cure = "check the proxy variables" if proxy else f"{cure}, or {CHECK_URL}"
-            code = ErrorCode.OTHER if proxy else ErrorCode.BAD_URL
-        elif isinstance(error, httpx.TimeoutException):
-            words = f"{place} was silent for {self._silence:g} s"
-            cure = "if the model is that slow, raise model_seconds in ollie.conf"
+            remedy = "set SSL_CERT_FILE to the certificate of the authority that signed it"
+            return f"cannot trust {target}: {cause.verify_message}", Diagnosis(ErrorKind.PERMANENT, remedy)
+
+        if isinstance(cause, ssl.SSLError) and cause.reason in _NOT_TLS_REASONS:
+            return f"{target} does not speak TLS", Diagnosis(ErrorKind.PERMANENT, "try http:// in its URL")
+
+        if isinstance(error, httpx.ProxyError | socksio.ProtocolError):
+            is_server_error = isinstance(error, ProxyTunnelError) and 500 <= error.status < 600
+            kind = ErrorKind.TRANSIENT if is_server_error else ErrorKind.PERMANENT
+            return f"cannot reach {target}: {detail}", Diagnosis(kind, "check the proxy variables, and NO_PROXY")
+
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | UnicodeError):
+            if isinstance(error, httpx.ConnectTimeout):
+                detail = "timed out"
+            message = f"cannot connect to {target}: {detail}"
+            if proxy_url:
+                return message, Diagnosis(ErrorKind.TRANSIENT, "check the proxy variables")
+            remedy = "start the server" if is_loopback(url.host) else "check the network"
+            return message, Diagnosis(ErrorKind.TRANSIENT, f"{remedy}, or {errors.BAD_URL.remedy}", ErrorCode.BAD_URL)
+
+        if isinstance(error, httpx.TimeoutException):
+            remedy = "if the model is that slow, raise model_seconds in ollie.conf"
+            return f"{target} was silent for {self._read_timeout:g} s", Diagnosis(ErrorKind.TRANSIENT, remedy)
+
+        return f"the connection to {target} broke: {detail}", errors.UNAVAILABLE
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """Return the innermost exception behind an error, or the first TLS error on the way to it."""
+    while not isinstance(error, ssl.SSLError):
+        if isinstance(error, BaseExceptionGroup):
+            inner: BaseException | None = error.exceptions[0]
         else:
-            code = ErrorCode.UNAVAILABLE
-        return Interrupted(words, trouble=trouble, cure=cure, code=code)
+            inner = error.__cause__ or error.__context__
+        if not inner:
+            break
+        error = inner
+    return error
 
 
-def _beneath(error: BaseException) -> BaseException | None:
-    if isinstance(error, BaseExceptionGroup):
-        return error.exceptions[0]
-    return error.__cause__ or error.__context__
+def _describe_failure(error: Exception, cause: BaseException) -> str:
+    """Return a few words for a network failure, preferring the operating system's."""
+    if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLError) and cause.errno:
+        # A negative number comes from getaddrinfo, and strerror does not know it.
+        return os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror)
+    return str(error) or str(cause) or "closed by the other end"
 
 
-async def read(response: httpx.Response, limit: int) -> bytes:
-    """The body, or its start if it is longer than the limit."""
+async def read_body(response: httpx.Response, limit: int) -> bytes:
+    """Return a response's body, or only its start if it is longer than `limit` bytes."""
     body = bytearray()
     async for data in response.aiter_bytes():
         body += data
@@ -141,22 +188,22 @@ async def read(response: httpx.Response, limit: int) -> bytes:
 
 
 def warm_up() -> None:
-    """Make a request of ourselves, so that no actor pays for the imports and caches of a first one."""
+    """Make one request to a throwaway local server, so that no actor pays for the imports and caches of a first one."""
 
-    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def respond(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(EOFError, OSError):
             await reader.readuntil(b"\r\n\r\n")
             writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
 
-    async def rehearse() -> None:
-        async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
-            url = httpx.URL(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
-            web = Web({}, 1)
-            async with web.request("GET", url, {}) as response:
-                await read(response, 2)
-            await web.close()
+    async def make_request() -> None:
+        async with await asyncio.start_server(respond, "127.0.0.1", 0) as server:
+            port = server.sockets[0].getsockname()[1]
+            session = Web({}, read_timeout=1)
+            async with session.request("GET", httpx.URL(f"http://127.0.0.1:{port}"), {}) as response:
+                await read_body(response, limit=2)
+            await session.close()
 
-    routes.ssl_context({})
+    ssl_context({})
     importlib.import_module("encodings.idna")
     with contextlib.suppress(OSError, Complaint):  # Without a loopback interface, actors only start slower.
-        asyncio.run(rehearse())
+        asyncio.run(make_request())

@@ -1,257 +1,147 @@
-"""GitHub Copilot, which has a sign-in of its own, and speaks one of three APIs for each model."""
+"""GitHub Copilot, which serves each model through one of three other APIs. Its sign-in is in `copilot_auth`."""
 
-import asyncio
-import os
-import re
-from collections.abc import Callable
 from typing import Any, Literal
-from urllib.parse import urlsplit
 
-import msgspec
+from msgspec import Struct
 
-from actors.backends import auth, lenient_json, tokens
-from actors.backends.client import HttpClient
-from actors.backends.http.endpoint import Endpoint, Headers, Rejected, Stream
+from actors.backends.auth import ApiKey, has_key
+from actors.backends.client import HttpModelClient
+from actors.backends.http.endpoint import Endpoint, EndpointError, Headers, ReplyParser
 from actors.backends.http.session import Web
-from actors.backends.providers import anthropic, openai_chat, openai_responses
-from actors.backends.providers.anthropic import MessageStream
-from actors.backends.providers.openai_chat_stream import ChatStream
-from actors.backends.providers.openai_responses import ResponseStream
+from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
+from actors.backends.providers.anthropic import AnthropicParser, AnthropicRequestBuilder, AnthropicTraits
+from actors.backends.providers.copilot_auth import IDENTITY_HEADERS, CopilotSignIn
+from actors.backends.providers.openai_chat import ChatRequestBuilder
+from actors.backends.providers.openai_chat_parser import ChatParser
+from actors.backends.providers.openai_responses import ResponsesParser, ResponsesRequestBuilder
 from actors.backends.request import Json
-from actors.backends.tokens import SignIn, Token
-from actors.backends.types import (
-    AssistantMessage,
-    ErrorKind,
-    Listener,
-    ModelError,
-    ModelInfo,
-    ModelRequest,
-    Reply,
-    UserMessage,
-)
-from protocol import __version__, text
+from actors.backends.types import AssistantMessage, Listener, ModelInfo, ModelRequest, Reply, UserMessage
 from protocol.bus import Bus
-from protocol.config import providers
 from protocol.config.backends import Backend
-from protocol.errors import ConfigError, OllieError
-from protocol.system import disk, paths
 
-# Trades the GitHub token that `ollie login` stored for Copilot's, which lasts under an hour.
+ApiPath = Literal["v1/messages", "responses", "chat/completions"]
 
-
-IDENTITY = {"Editor-Version": f"ollie/{__version__}", "Copilot-Integration-Id": "vscode-chat"}
-"""The integration is that of the application which `ollie login` signs in to. It decides the models."""
-_EARLY_SECONDS = 300
+_API_PATHS: tuple[ApiPath, ...] = ("v1/messages", "responses", "chat/completions")
+"""In order of preference. Chat Completions is last because it keeps no reasoning from one step to the next."""
 
 
-class _Grant(msgspec.Struct):
-    token: str
-    expires_at: float
+class _CopilotCapabilities(Struct):
+    """What a model is for, with its token limits and its features."""
 
-
-_grant = lenient_json.Decoder(_Grant)
-
-
-class GitHubSignIn(SignIn):
-    def __init__(self, backend: Backend, env: dict[str, str]) -> None:
-        super().__init__(backend, env)
-        self.cure = f"check that the account has Copilot, and run `ollie login {backend.name}`"
-
-    async def _next(self, spent: str) -> Token:
-        headers = IDENTITY | {"Authorization": f"Bearer {self._stored()}"}
-        grant = await self._ask(f"{_api(self._backend)}/copilot_internal/v2/token", _grant, headers)
-        host = re.search(r"(?:^|;)proxy-ep=proxy\.([A-Za-z0-9.-]+)(?:;|$)", grant.token)
-        if host and self._backend.url == providers.COPILOT.url:  # Each kind of plan has a host of its own.
-            self.url = f"https://api.{host[1]}"
-        return Token(grant.token, grant.expires_at - _EARLY_SECONDS)
-
-    def _stored(self) -> str:
-        name, path = self._backend.name, providers.github_token_file(self._backend.login_url)
-        try:
-            with open(path, "rb") as file:
-                token = file.read(4096).decode(errors="replace").strip()
-        except FileNotFoundError:
-            raise ConfigError(f"backend {name} is not signed in; run `ollie login {name}`") from None
-        except OSError as error:
-            raise ConfigError(f"cannot read {path}: {error.strerror}; run `ollie login {name}`") from None
-        if not re.fullmatch(r"[!-~]+", token):
-            raise ConfigError(f"{path} holds no token; run `ollie login {name}`")
-        self._secrets.add(token)
-        return token
-
-
-def _api(backend: Backend) -> str:
-    site = urlsplit(backend.login_url or providers.GITHUB)
-    if site.netloc == "github.com" or site.netloc.endswith(".ghe.com"):
-        return f"https://api.{site.netloc}"
-    return f"{site.geturl()}/api/v3"
-
-
-# Signs in to GitHub with a code that the user types into a browser (RFC 8628).
-
-
-CLIENT_ID = "Iv1.b507a08c87ecfe98"
-"""The public id of Copilot's editor plug-ins. GitHub trades only their tokens for Copilot's."""
-SLOW_DOWN_SECONDS = 5
-_ENDINGS = {"expired_token": "the code ran out", "access_denied": "the sign-in was declined"}
-
-
-class _Code(msgspec.Struct):
-    device_code: str
-    user_code: str
-    verification_uri: str
-    expires_in: float = 900
-    interval: float = 5
-
-
-class _Answer(msgspec.Struct):
-    access_token: str = ""
-    error: str = ""
-
-
-_code, _answer = lenient_json.Decoder(_Code), lenient_json.Decoder(_Answer)
-
-
-async def log_in(backend: Backend, env: dict[str, str], tell: Callable[[str], None]) -> None:
-    site = backend.login_url or providers.GITHUB
-    secrets: set[str] = set()
-    try:
-        async with tokens.issuer(backend.name, site, env, secrets) as github:
-            wish = lenient_json.encode({"client_id": CLIENT_ID, "scope": "read:user"})
-            code = await github.fetch("login/device/code", _code, wish)
-            secrets.add(code.device_code)
-            tell(
-                f"Open {text.truncate_line(code.verification_uri, 200)} "
-                f"and enter the code {text.truncate_line(code.user_code)}"
-            )
-            async with asyncio.timeout(code.expires_in):
-                answer = await _wait(github, code)
-    except TimeoutError:
-        answer = _Answer(error="expired_token")
-    except Rejected as error:
-        if error.kind is ErrorKind.TRANSIENT or not error.status:
-            raise
-        cure = "check login_url, and that the site has Copilot" if backend.login_url else "check the proxy"
-        raise OllieError(f"{site} refused the sign-in (HTTP {error.status}: {error.words}); {cure}") from None
-    if not answer.access_token:
-        cause = _ENDINGS.get(answer.error) or f"GitHub gave no token ({text.truncate_line(answer.error)})"
-        raise OllieError(f"{cause}; run `ollie login {backend.name}` again")
-    path = providers.github_token_file(backend.login_url)
-    paths.make_private_dir(os.path.dirname(path))
-    disk.write_atomic(path, answer.access_token.encode(errors="replace"))
-
-
-async def _wait(github: Endpoint, code: _Code) -> _Answer:
-    grant = "urn:ietf:params:oauth:grant-type:device_code"
-    question = lenient_json.encode({"client_id": CLIENT_ID, "device_code": code.device_code, "grant_type": grant})
-    interval = code.interval
-    while True:
-        await asyncio.sleep(interval)
-        try:
-            answer = await github.fetch("login/oauth/access_token", _answer, question)
-        except ModelError as error:
-            if error.kind is not ErrorKind.TRANSIENT:
-                raise
-            answer = _Answer(error="slow_down")
-        if answer.error == "slow_down":
-            interval += SLOW_DOWN_SECONDS
-        elif answer.error != "authorization_pending":
-            return answer
-
-
-Path = Literal["v1/messages", "responses", "chat/completions"]
-_PATHS: tuple[Path, ...] = ("v1/messages", "responses", "chat/completions")
-"""The best first: the last keeps no reasoning from step to step."""
-
-
-class _Capabilities(msgspec.Struct):
     type: str | None = None
     limits: Json | None = None
     supports: Json | None = None
 
 
-class _Card(msgspec.Struct):
+class _CopilotModel(Struct):
+    """A model's description."""
+
     id: str
-    capabilities: _Capabilities | None = None
+    capabilities: _CopilotCapabilities | None = None
     supported_endpoints: list[Any] | None = None
     policy: Json | None = None
 
 
-class _Listing(msgspec.Struct):
-    data: list[_Card]
+class _CopilotModelList(Struct):
+    """The list of models."""
+
+    data: list[_CopilotModel]
 
 
-_listing = lenient_json.Decoder(_Listing)
+_decode_model_list = LenientDecoder(_CopilotModelList)
 
 
-class CopilotClient(HttpClient):
-    def __init__(self, backend: Backend, env: dict[str, str], silence: float) -> None:
-        key = auth.Key(backend, env) if auth.is_set(backend) else GitHubSignIn(backend, env)
-        super().__init__(backend, Endpoint(backend, key, Web(env, silence), IDENTITY))
-        self._messages = anthropic.Requests(backend.name)
-        self._responses, self._chat = openai_responses.Requests(backend), openai_chat.Requests(backend)
-        self._paths: dict[str, Path] = {}
+class CopilotClient(HttpModelClient):
+    """The client for Copilot. The list of models says which API to use for each."""
+
+    def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
+        credentials = ApiKey(backend, env) if has_key(backend) else CopilotSignIn(backend, env)
+        endpoint = Endpoint(backend, credentials, Web(env, read_timeout), headers=IDENTITY_HEADERS)
+        super().__init__(backend, endpoint)
+        self._anthropic = AnthropicRequestBuilder(backend.name)
+        self._responses = ResponsesRequestBuilder(backend)
+        self._chat = ChatRequestBuilder(backend)
+        self._api_paths: dict[str, ApiPath] = {}
+        """By model."""
 
     async def models(self) -> list[ModelInfo]:
+        """Return the chat models that the account may use, and record each one's API and limits."""
+        listing = await self._endpoint.fetch("models", _decode_model_list)
         models = []
-        for card in (await self._endpoint.fetch("models", _listing)).data:
-            able = card.capabilities or _Capabilities()
-            if able.type in ("chat", None) and (card.policy or {}).get("state") != "disabled":
-                models.append(self._learn(card, able.limits or {}, able.supports or {}))
+        for model in listing.data:
+            capabilities = model.capabilities or _CopilotCapabilities()
+            is_disabled = (model.policy or {}).get("state") == "disabled"
+            if capabilities.type in ("chat", None) and not is_disabled:
+                models.append(self._register_model(model, capabilities))
         return models
 
-    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
-        model, headers = query.model, _headers(query)
-        stream: Stream
-        match path := await self._path(model):
+    async def _send(self, request: ModelRequest, listener: Listener) -> Reply:
+        model = request.model
+        headers = _build_headers(request)
+        path = await self._get_api_path(model)
+        parser: ReplyParser
+        match path:
             case "v1/messages":
-                body = self._messages.body(query)
-                stream = MessageStream(self._messages.author(model), listener)
-                headers |= self._messages.headers(model)
+                body = self._anthropic.build_body(request)
+                parser = AnthropicParser(self._anthropic.identity(model), listener)
+                headers |= self._anthropic.build_headers(model)
             case "responses":
-                body = self._responses.body(query)
-                stream = ResponseStream(self._responses.author(model), listener)
+                body = self._responses.build_body(request)
+                parser = ResponsesParser(self._responses.identity(model), listener)
             case "chat/completions":
-                body, stream = self._chat.body(query), ChatStream(self._backend.name, model, listener)
-        return await self._endpoint.stream(path, body, stream, headers)
+                body = self._chat.build_body(request)
+                parser = ChatParser(self._backend.name, model, listener)
+        return await self._endpoint.stream(path, body, parser, headers)
 
-    async def _path(self, model: str) -> Path:
-        if model not in self._paths:
+    def _downgrade(self, error_detail: str, request: ModelRequest) -> bool:
+        match self._api_paths.get(request.model):
+            case "v1/messages":
+                return self._anthropic.downgrade(error_detail, request)
+            case "responses":
+                return self._responses.downgrade(error_detail, request)
+        return self._chat.downgrade(error_detail, request)
+
+    async def _get_api_path(self, model: str) -> ApiPath:
+        """Return the API for a model. One that is not listed gets Chat Completions."""
+        if model not in self._api_paths:
             try:
                 await self.models()
-            except Rejected as error:
+            except EndpointError as error:
                 if error.status != 404:  # A gateway may have no list.
                     raise
-        return self._paths.setdefault(model, "chat/completions")
+        return self._api_paths.setdefault(model, "chat/completions")
 
-    def _relent(self, words: str, query: ModelRequest) -> bool:
-        match self._paths.get(query.model):
-            case "v1/messages":
-                return self._messages.relent(words, query)
-            case "responses":
-                return self._responses.relent(words, query)
-        return self._chat.relent(words, query)
+    def _register_model(self, model: _CopilotModel, capabilities: _CopilotCapabilities) -> ModelInfo:
+        """Record a listed model's API and limits, and return its description."""
+        name = fix_surrogates(model.id)
+        limits = capabilities.limits or {}
+        supports = capabilities.supports or {}
+        window = token_count(limits.get("max_prompt_tokens"))
 
-    def _learn(self, card: _Card, limits: Json, supports: Json) -> ModelInfo:
-        name, window = lenient_json.mend(card.id), lenient_json.count(limits.get("max_prompt_tokens"))
-        offered = card.supported_endpoints or ()
-        self._paths[name] = next((path for path in _PATHS if f"/{path}" in offered), "chat/completions")
-        if self._paths[name] == "v1/messages":
-            output = lenient_json.count(limits.get("max_output_tokens"))
-            adaptive = supports.get("adaptive_thinking") is not False  # A refusal corrects this guess.
-            self._messages.traits.setdefault(name, anthropic.traits(output, window, adaptive))
-        self._described[name] = ModelInfo(name, window or None, bool(supports.get("vision")) if supports else None)
-        return self._described[name]
+        endpoints = model.supported_endpoints or ()
+        self._api_paths[name] = next((path for path in _API_PATHS if f"/{path}" in endpoints), "chat/completions")
+        if self._api_paths[name] == "v1/messages":
+            traits = AnthropicTraits.from_limits(
+                max_output=token_count(limits.get("max_output_tokens")),
+                window=window,
+                adaptive_thinking=supports.get("adaptive_thinking") is not False,  # An error corrects this guess.
+            )
+            self._anthropic.traits.setdefault(name, traits)
+
+        takes_images = bool(supports.get("vision")) if supports else None
+        self._model_info[name] = ModelInfo(name, window or None, takes_images)
+        return self._model_info[name]
 
 
-def _headers(query: ModelRequest) -> Headers:
-    """Only a request that the user began counts against the plan's premium requests."""
-    prompted = all(isinstance(message, UserMessage) for message in query.history[-1:])
-    headers = {"Openai-Intent": "conversation-edits", "X-Initiator": "user" if prompted else "agent"}
-    if any(not isinstance(message, AssistantMessage) and message.images for message in query.history):
+def _build_headers(request: ModelRequest) -> Headers:
+    """Return Copilot's headers. Only a request that the user initiated counts against the plan's premium requests."""
+    is_from_user = not request.history or isinstance(request.history[-1], UserMessage)
+    headers = {"Openai-Intent": "conversation-edits", "X-Initiator": "user" if is_from_user else "agent"}
+    if any(not isinstance(message, AssistantMessage) and message.images for message in request.history):
         headers["Copilot-Vision-Request"] = "true"
     return headers
 
 
 def connect(backend: Backend, env: dict[str, str], bus: Bus) -> CopilotClient:
+    """Return a client for a backend with `api = copilot`."""
     return CopilotClient(backend, env, bus.limits.model_seconds)

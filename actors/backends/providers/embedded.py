@@ -1,11 +1,14 @@
-"""Has the embedded actor fetch and load a model, then speaks Chat Completions to it."""
+"""The embedded model: has the embedded actor download and load it, and then speaks Chat Completions to it.
+
+A model that is too small to follow a real request gets a simplified one, with a few-shot prompt.
+"""
 
 import asyncio
 import contextlib
 import importlib.util
 import os
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -35,191 +38,234 @@ from protocol.messages.models import DownloadModel, HoldModel, LoadModel, ModelE
 from protocol.messages.toolhost import Tool
 from protocol.system import paths
 
-# Rewrites a query for a model too small to follow a real one: few tools, few words, worked examples.
+_PACKAGES = ("xllamacpp", "gguf", "numpy")
 
 
-class Example(msgspec.Struct, frozen=True):
+class FewShotExample(msgspec.Struct, frozen=True):
+    """A worked example: a prompt, the tool call that it needs, the call's result, and the final answer."""
+
     prompt: str
     tool: str
     arguments: dict[str, Any]
     result: str
     answer: str
 
+    def to_messages(self, call_id: str) -> list[Message]:
+        """Return the example as a piece of conversation."""
+        call = ToolCall(call_id, self.tool, msgspec.json.encode(self.arguments).decode())
+        return [
+            UserMessage(self.prompt),
+            AssistantMessage(text="", calls=(call,)),
+            ToolMessage(call, self.result),
+            AssistantMessage(self.answer),
+        ]
 
-class Lessons(msgspec.Struct, frozen=True):
+
+class FewShotPrompt(msgspec.Struct, frozen=True):
+    """A file in the model catalogue that replaces the system prompt and the tools for a very small model."""
+
     system: str
     max_tokens: int
     tools: dict[str, str]
     """The tools that the examples teach, each with a description of a few words."""
-    examples: list[Example]
+    examples: list[FewShotExample]
 
 
-def simplify(query: ModelRequest, name: str) -> ModelRequest:
-    """A query that offers none of the taught tools keeps its own prompt and tools."""
-    lessons = files.load(catalogue.resource(name), _parse)
-    sampling = replace(query.sampling, max_tokens=query.sampling.max_tokens or lessons.max_tokens)
-    tools = [_bare(tool, lessons.tools[tool.name]) for tool in query.tools if tool.name in lessons.tools]
+def simplify_request(request: ModelRequest, prompt_file: str) -> ModelRequest:
+    """Rewrite a request for a very small model: few tools, few words, and worked examples.
+
+    A request that offers none of the taught tools keeps its own prompt and tools.
+    """
+    few_shot = files.load(catalogue.resource(prompt_file), _parse_few_shot_prompt)
+    sampling = replace(request.sampling, max_tokens=request.sampling.max_tokens or few_shot.max_tokens)
+    tools = [_simplify_tool(tool, few_shot.tools[tool.name]) for tool in request.tools if tool.name in few_shot.tools]
     if not tools:
-        return replace(query, sampling=sampling)
+        return replace(request, sampling=sampling)
+
     history: list[Message] = []
-    for number, example in enumerate(lessons.examples):
+    for number, example in enumerate(few_shot.examples):
         if any(tool.name == example.tool for tool in tools):
-            call = ToolCall(f"example_{number}", example.tool, msgspec.json.encode(example.arguments).decode())
-            exchange = (
-                AssistantMessage("", (call,)),
-                ToolMessage(call, example.result),
-                AssistantMessage(example.answer),
-            )
-            history += UserMessage(example.prompt), *exchange
-    history += filter(None, map(_unguided, query.history))
-    return replace(query, system=lessons.system, history=history, tools=tools, sampling=sampling)
+            history += example.to_messages(call_id=f"example_{number}")
+    for message in request.history:
+        if stripped := _strip_instructions(message):
+            history.append(stripped)
+    return replace(request, system=few_shot.system, history=history, tools=tools, sampling=sampling)
 
 
-def _unguided(message: Message) -> Message | None:
-    """Rules and skills are beyond it, like the system prompt."""
+def _parse_few_shot_prompt(path: str, text: str) -> FewShotPrompt:
+    return files.parse_json(path, text, FewShotPrompt)
+
+
+def _simplify_tool(tool: Tool, description: str) -> Tool:
+    """Return a tool with only its required arguments, and only their types."""
+    required = tool.args.get("required", [])
+    declared = tool.args.get("properties", {})
+    properties = {name: {"type": declared.get(name, {}).get("type", "string")} for name in required}
+    return Tool(tool.name, description, {"properties": properties, "required": required})
+
+
+def _strip_instructions(message: Message) -> Message | None:
+    """Remove the rules and skills that lead a prompt, which a small model cannot follow. None if nothing is left."""
     if not isinstance(message, UserMessage) or not message.text.startswith("<context>\n"):
         return message
     text = message.text.partition("\n</context>")[2].lstrip()
     return replace(message, text=text) if text else None
 
 
-def _bare(tool: Tool, description: str) -> Tool:
-    """With its required arguments alone, and no word about them."""
-    required, declared = tool.args.get("required", []), tool.args.get("properties", {})
-    properties = {name: {"type": declared.get(name, {}).get("type", "string")} for name in required}
-    return Tool(tool.name, description, {"properties": properties, "required": required})
+class _EmbeddedConnection(NamedTuple):
+    """A client, with the address and the key of the embedded server that it was made for."""
 
-
-def _parse(path: str, text: str) -> Lessons:
-    return files.parse_json(path, text, Lessons)
-
-
-_PACKAGES = ("xllamacpp", "gguf", "numpy")
+    endpoint: ModelEndpoint
+    client: ChatClient
 
 
 class EmbeddedClient:
-    def __init__(self, backend: Backend, env: dict[str, str], bus: Bus) -> None:
-        self._backend, self._bus = backend, bus
-        self._env = {name: env[name] for name in download.VARIABLES if name in env}
-        self._default = backend.model
-        self._excuse = ""
-        """Why the default model is not the one in use."""
-        self._introduced: set[str] = set()
-        self._chat: tuple[ModelEndpoint, ChatClient] | None = None
-        self._windows: dict[str, int | None] = {}
+    """The `ModelClient` for models that Ollie runs itself."""
 
-    async def reply(self, query: ModelRequest, listener: Listener) -> Reply:
-        entry = catalogue.find(query.model)
-        if entry.name not in self._introduced:
+    def __init__(self, backend: Backend, env: dict[str, str], bus: Bus) -> None:
+        self._backend = backend
+        self._bus = bus
+        self._download_env = {name: env[name] for name in download.VARIABLES if name in env}
+        self._default_model = backend.model
+        self._fallback_notice = ""
+        """Why the catalogue's default model is not the one in use."""
+        self._used_models: set[str] = set()
+        self._connection: _EmbeddedConnection | None = None
+        self._loaded_windows: dict[str, int | None] = {}
+
+    async def reply(self, request: ModelRequest, listener: Listener) -> Reply:
+        """Ask the model for a reply, first downloading and loading it if need be."""
+        entry = catalogue.find(request.model)
+        if entry.name not in self._used_models:
             require_packages()
-            self._introduce(entry, listener)
-        context = self._backend.context or entry.context
-        hold = self._bus.spawn(self._hold(HoldModel(entry.name, context)))
+            self._used_models.add(entry.name)
+            self._warn_if_demo(entry, listener)
+
+        window = self._backend.context or entry.context
+        hold = self._bus.spawn(self._hold_model(HoldModel(entry.name, window)))
         try:
             await asyncio.sleep(0)  # The hold must be sent first.
-            chat = await self._connect(await self._prepare(entry, context, listener))
-            if not entry.files:  # llama.cpp narrows the window to what the model was trained for.
-                self._windows[query.model] = await chat.window(query.model)
-            return await chat.reply(_suited(query, entry), listener)
+            endpoint = await self._load_model(entry, window, listener)
+            client = await self._get_client(endpoint)
+            if not entry.files:  # The user's own file. llama.cpp narrows the window to what it was trained for.
+                self._loaded_windows[request.model] = await client.window(request.model)
+            return await client.reply(_adapt_request(request, entry), listener)
         finally:
             hold.cancel()
 
     async def models(self) -> list[ModelInfo]:
+        """Return the catalogue's models, after the user's own file if the backend names one."""
         listed = [ModelInfo(entry.name, self._backend.context or entry.context) for entry in catalogue.load().models]
-        own = self._backend.model
-        return [ModelInfo(own, self._backend.context), *listed] if "/" in own else listed
+        is_own_file = "/" in self._backend.model
+        return [ModelInfo(self._backend.model, self._backend.context), *listed] if is_own_file else listed
 
     async def default_model(self) -> str:
-        self._default = self._default or await self._best()
-        return self._default
+        """Return the configured model, or else one from the catalogue."""
+        if not self._default_model:
+            self._default_model = await self._choose_default()
+        return self._default_model
 
     async def window(self, model: str) -> int | None:
+        """Return the window that the model has been or will be loaded with."""
         try:
-            return self._windows.get(model) or self._backend.context or catalogue.find(model).context
+            return self._loaded_windows.get(model) or self._backend.context or catalogue.find(model).context
         except ConfigError:
             return None
 
     async def close(self) -> None:
-        if self._chat:
-            await self._chat[1].close()
+        """Close the connections to the embedded server."""
+        if self._connection:
+            await self._connection.client.close()
 
-    async def _best(self) -> str:
-        """The catalogue's default, unless it cannot be had and the small one can."""
+    async def _choose_default(self) -> str:
+        """Return the catalogue's default model, or its small fallback if only that one can be had."""
         known = catalogue.load()
-        best, small = catalogue.find(known.default), catalogue.find(known.fallback)
-        if best.ready:
-            return best.name
-        require_packages()
-        async with contextlib.aclosing(download.Hub(self._env)) as source:
-            status = await source.status(best)
-        if status not in download.REFUSALS and (status or not small.ready):
-            return best.name
-        cause = f"the hub refuses it (HTTP {status})" if status else "the hub cannot be reached"
-        self._excuse = f"{best.name} is the default, but {cause}. "
-        return small.name
+        preferred = catalogue.find(known.default)
+        fallback = catalogue.find(known.fallback)
+        if preferred.ready:
+            return preferred.name
 
-    def _introduce(self, entry: Entry, listener: Listener) -> None:
-        self._introduced.add(entry.name)
+        require_packages()
+        async with contextlib.aclosing(download.Hub(self._download_env)) as hub:
+            status = await hub.status(preferred)
+        if status in download.REFUSALS:
+            cause = f"the hub refuses it (HTTP {status})"
+        elif not status and fallback.ready:
+            cause = "the hub cannot be reached"
+        else:
+            return preferred.name
+        self._fallback_notice = f"{preferred.name} is the default, but {cause}. "
+        return fallback.name
+
+    def _warn_if_demo(self, entry: Entry, listener: Listener) -> None:
         if entry.lessons:
             listener(
                 "info",
-                f"{self._excuse}{entry.name} is only a demo: it can make one simple tool call, and often "
+                f"{self._fallback_notice}{entry.name} is only a demo: it can make one simple tool call, and often "
                 "gets more than that wrong. For real work, set up a backend with `ollie init`.",
             )
 
-    async def _hold(self, hold: HoldModel) -> None:
-        with contextlib.suppress(OllieError):  # The requests that follow it are refused too, and say why.
+    async def _hold_model(self, hold: HoldModel) -> None:
+        """Keep the model loaded until this task is cancelled."""
+        with contextlib.suppress(OllieError):  # The requests that follow it fail too, and say why.
             await self._bus.ask(EMBEDDED, hold)
 
-    async def _prepare(self, entry: Entry, context: int, listener: Listener) -> ModelEndpoint:
+    async def _load_model(self, entry: Entry, window: int, listener: Listener) -> ModelEndpoint:
+        """Have the actor download and load the model, and return where it is served."""
         try:
             if not entry.ready:
-                left = f", of which {amount(entry.size - had)} is left" if (had := entry.fetched()) else ""
-                what = f"{entry.title}: {amount(entry.size)}{left}"
-                store = os.path.realpath(os.path.dirname(entry.path))
-                listener("info", f"Downloading {what}, from {entry.repository} to {store}")
-                while progress := await self._bus.ask(EMBEDDED, DownloadModel(entry.name, self._env)):
-                    listener("progress", progress)
-            if not self._chat:
+                await self._download_model(entry, listener)
+            if not self._connection:
                 listener("progress", f"loading {entry.name}")
-            return await self._bus.ask(EMBEDDED, LoadModel(entry.name, context))
+            return await self._bus.ask(EMBEDDED, LoadModel(entry.name, window))
         except ConfigError:
             raise
         except OllieError as error:
             raise ModelError(str(error), ErrorKind.PERMANENT) from None
 
-    async def _connect(self, served: ModelEndpoint) -> ChatClient:
-        """The actor may have slept or crashed since the last reply, and then has a new port and key."""
-        if not self._chat or self._chat[0] != served:
+    async def _download_model(self, entry: Entry, listener: Listener) -> None:
+        size = amount(entry.size)
+        if fetched := entry.fetched():
+            size += f", of which {amount(entry.size - fetched)} is left"
+        directory = os.path.realpath(os.path.dirname(entry.path))
+        listener("info", f"Downloading {entry.title}: {size}, from {entry.repository} to {directory}")
+        while progress := await self._bus.ask(EMBEDDED, DownloadModel(entry.name, self._download_env)):
+            listener("progress", progress)
+
+    async def _get_client(self, endpoint: ModelEndpoint) -> ChatClient:
+        """Return a client for the server. If the actor has slept or crashed, the server has a new port and key."""
+        if not self._connection or self._connection.endpoint != endpoint:
             await self.close()
-            backend = Backend(name=self._backend.name, url=served.url, key=served.key, provider="llama.cpp")
-            self._chat = served, ChatClient(backend, {}, self._bus.limits.model_seconds)
-        return self._chat[1]
+            backend = Backend(name=self._backend.name, url=endpoint.url, key=endpoint.key, provider="llama.cpp")
+            client = ChatClient(backend, env={}, read_timeout=self._bus.limits.model_seconds)
+            self._connection = _EmbeddedConnection(endpoint, client)
+        return self._connection.client
 
 
-def _suited(query: ModelRequest, entry: Entry) -> ModelRequest:
-    """With the sampling that the model's makers advise, where the user set none."""
-    asked = query.sampling
-    sampling = replace(
-        asked,
-        temperature=entry.temperature if asked.temperature is None else asked.temperature,
-        top_p=entry.top_p if asked.top_p is None else asked.top_p,
-    )
-    query = replace(query, sampling=sampling)
-    return simplify(query, entry.lessons) if entry.lessons else query
+def _adapt_request(request: ModelRequest, entry: Entry) -> ModelRequest:
+    """Add the sampling that the model's makers advise, where the user set none, and any few-shot prompt."""
+    sampling = request.sampling
+    if sampling.temperature is None:
+        sampling = replace(sampling, temperature=entry.temperature)
+    if sampling.top_p is None:
+        sampling = replace(sampling, top_p=entry.top_p)
+    request = replace(request, sampling=sampling)
+    return simplify_request(request, entry.lessons) if entry.lessons else request
 
 
 def require_packages() -> None:
-    if all(map(importlib.util.find_spec, _PACKAGES)):
+    """Raise ConfigError, with the command that installs them, unless the packages that run a model are present."""
+    if all(importlib.util.find_spec(package) for package in _PACKAGES):
         return
-    checkout = os.path.exists(os.path.join(paths.installation(), "pyproject.toml"))
+    is_checkout = os.path.exists(os.path.join(paths.installation(), "pyproject.toml"))
     # Not `ollie[local]`, which an index may resolve to another project of that name.
-    wanted = f"-e '{paths.installation()}[local]'" if checkout else " ".join(_PACKAGES)
+    requirements = f"-e '{paths.installation()}[local]'" if is_checkout else " ".join(_PACKAGES)
     raise ConfigError(
-        f"the embedded model needs Ollie's `local` extra; run `{sys.executable} -m pip install {wanted}`, "
+        f"the embedded model needs Ollie's `local` extra; run `{sys.executable} -m pip install {requirements}`, "
         "or set up another backend with `ollie init`"
     )
 
 
 def connect(backend: Backend, env: dict[str, str], bus: Bus) -> EmbeddedClient:
+    """Return a client for a backend with `api = embedded`."""
     return EmbeddedClient(backend, env, bus)

@@ -6,16 +6,27 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
 from msgspec import Struct
 
-from actors.backends import errors, lenient_json, request, stream
-from actors.backends.auth import Key
-from actors.backends.client import MOST_PAGES, HttpClient
+from actors.backends import errors, lenient_json
+from actors.backends.auth import ApiKey
+from actors.backends.client import MAX_PAGES, HttpModelClient
+from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup
 from actors.backends.http.endpoint import Endpoint
 from actors.backends.http.session import Web
-from actors.backends.request import EncodedHistory, Json, Turn, given
-from actors.backends.stream import Author, OutlinedStream, parsed
+from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
+from actors.backends.part_order import ModelIdentity, ordered_parts
+from actors.backends.reply_parser import OrderedReplyParser, decode_or_raise, make_tool_call
+from actors.backends.request import (
+    EMPTY_TEXT,
+    SKIP_SIGNATURE,
+    Json,
+    detach_result_images,
+    omit_unset,
+    parse_arguments,
+    to_base64,
+    tool_schema,
+)
 from actors.backends.types import (
     AssistantMessage,
     Listener,
@@ -31,219 +42,256 @@ from actors.backends.types import (
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 
-# Turns a query into the body of a generateContent request. No I/O.
+_THINKING_BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192}
+_MAX_THINKING_BUDGET = 24_576
+_THINKING_LEVELS = {"none": "minimal", "max": "high"}
+"""The nearest level for each effort that Gemini lacks."""
+_CUT_OFF_REASONS = ("MAX_TOKENS", "CONTINUATION")
+_BLOCKED_REASONS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
 
 
-_BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192}
-_MOST_BUDGET = 24_576
-_LEVELS = {"none": "minimal", "max": "high"}
+class _GeminiCall(Struct):
+    """A tool call, which always comes whole."""
 
-
-class Requests:
-    def __init__(self, backend: str) -> None:
-        self._backend = backend
-        self._history = functools.lru_cache(2)(self._new_history)
-        self._unthinking: set[str] = set()
-
-    def author(self, model: str) -> Author:
-        return Author(self._backend, model, "gemini")
-
-    def body(self, query: ModelRequest) -> bytes:
-        sampling = query.sampling
-        declared = [
-            {"name": tool.name, "description": tool.description, "parametersJsonSchema": request.schema(tool)}
-            for tool in query.tools
-        ]
-        settings = given(
-            maxOutputTokens=sampling.max_tokens,
-            temperature=sampling.temperature,
-            topP=sampling.top_p,
-            stopSequences=sampling.stop,
-            thinkingConfig=None if query.model in self._unthinking else _thinking(query),
-        )
-        fields = {"generationConfig": settings} | given(
-            tools=declared and [{"functionDeclarations": declared}],
-            systemInstruction=query.system and {"parts": [{"text": query.system}]},
-        )
-        return self._history(query.model).body(fields, None, query.history)
-
-    def relent(self, words: str, query: ModelRequest) -> bool:
-        if query.sampling.reasoning_effort or query.model in self._unthinking or "thinking" not in words.lower():
-            return False
-        self._unthinking.add(query.model)
-        return True
-
-    def _new_history(self, model: str) -> EncodedHistory:
-        return EncodedHistory(functools.partial(_translate, self.author(model)), "contents")
-
-
-def _thinking(query: ModelRequest) -> Json:
-    effort = query.sampling.reasoning_effort
-    if effort and "gemini-2" in query.model:
-        return {"includeThoughts": effort != "none", "thinkingBudget": _BUDGETS.get(effort, _MOST_BUDGET)}
-    return given(includeThoughts=True, thinkingLevel=_LEVELS.get(effort, effort).upper())
-
-
-def _translate(reader: Author, turn: Turn) -> list[Json]:
-    """The results of a message's calls must make up one content, with nothing else in it."""
-    return [
-        {
-            "role": "model" if kind is AssistantMessage else "user",
-            "parts": [part for message in messages for part in _parts(reader, message)],
-        }
-        for kind, messages in itertools.groupby(request.with_text_results(turn), type)
-    ]
-
-
-def _parts(reader: Author, message: Message) -> Iterator[Json]:
-    match message:
-        case UserMessage():
-            for image in message.images:
-                yield {"inlineData": {"mimeType": image.media_type, "data": request.encoded(image)}}
-            yield {"text": message.text or request.NOTHING}
-        case ToolMessage(call):
-            response = {"error" if message.is_error else "output": message.text}
-            yield {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
-        case AssistantMessage():
-            for part, kept in stream.parts(message, reader):
-                if isinstance(part, ToolCall):
-                    signature = kept or ({"thoughtSignature": request.UNSIGNED} if part is message.calls[0] else {})
-                    yield {
-                        "functionCall": {"id": part.id, "name": part.name, "args": request.arguments(part)}
-                    } | signature
-                elif part or kept:
-                    yield kept if part is None else {"text": part} | kept
-
-
-# Parses a streamed generateContent reply. No I/O.
-
-
-_CUT_OFF = ("MAX_TOKENS", "CONTINUATION")
-_BLOCKED = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
-
-
-class _Call(Struct):
     id: str | None = None
     name: str | None = None
     args: Any = None
 
 
-class _Part(Struct, rename="camel"):
+class _GeminiPart(Struct, rename="camel"):
+    """A piece of text or reasoning, or a tool call. Any of them may be signed."""
+
     text: str | None = None
     thought: bool | None = None
     thought_signature: str | None = None
-    function_call: _Call | None = None
+    function_call: _GeminiCall | None = None
 
 
-class _Content(Struct):
-    parts: list[_Part] | None = None
+class _GeminiContent(Struct):
+    """The parts that one chunk adds to a reply."""
+
+    parts: list[_GeminiPart] | None = None
 
 
-class _Candidate(Struct, rename="camel"):
-    content: _Content | None = None
+class _GeminiCandidate(Struct, rename="camel"):
+    """One of a response's alternative replies. Ollie asks for only one."""
+
+    content: _GeminiContent | None = None
     finish_reason: str | None = None
 
 
-class _Chunk(Struct, rename="camel"):
-    candidates: list[_Candidate] | None = None
+class _GeminiChunk(Struct, rename="camel"):
+    """One event of a streamed reply."""
+
+    candidates: list[_GeminiCandidate] | None = None
     prompt_feedback: Json | None = None
     usage_metadata: Json | None = None
 
 
-_chunk = lenient_json.Decoder(_Chunk)
+class _GeminiModel(Struct, rename="camel"):
+    """A model's description."""
 
-
-class GeminiStream(OutlinedStream):
-    def _take(self, kind: str, data: bytes) -> None:
-        chunk = parsed(_chunk, data)
-        if reason := (chunk.prompt_feedback or {}).get("blockReason"):
-            raise errors.blocked(str(reason))
-        if usage := chunk.usage_metadata:
-            prompt, cached, answer, thoughts = (
-                lenient_json.count(usage.get(f"{name}TokenCount"))
-                for name in ("prompt", "cachedContent", "candidates", "thoughts")
-            )
-            self._usage = Usage(prompt, answer + thoughts, cached)
-        for candidate in (chunk.candidates or [])[:1]:
-            parts = (candidate.content or _Content()).parts or []
-            if any(part.function_call or part.thought_signature for part in parts):
-                self._draft.count(len(data))
-            for part in parts:
-                self._part(part)
-            if candidate.finish_reason:
-                self._finish(candidate.finish_reason)
-
-    def _part(self, part: _Part) -> None:
-        text, signature = part.text or "", given(thoughtSignature=part.thought_signature)
-        if call := part.function_call:
-            self._add_call(call.id, call.name, lenient_json.encode(call.args or {}).decode())
-            self._outline.call(signature)
-        elif part.thought:
-            self._draft.think(text)
-            if signature:
-                self._outline.reasoning({"text": text, "thought": True} | signature)
-        else:
-            self._draft.say(text)
-            self._outline.text(len(text), signature)
-
-    def _finish(self, reason: str) -> None:
-        if reason.endswith(_BLOCKED):
-            raise errors.blocked(reason)
-        if reason != "STOP" and reason not in _CUT_OFF:  # Mostly a bad call, and the next may be good.
-            raise errors.broken(f"the server gave up on the answer ({reason})")
-        self._cut_off, self.whole = reason in _CUT_OFF, True
-
-
-class _Card(msgspec.Struct, rename="camel"):
     name: str
     input_token_limit: Any = None
     supported_generation_methods: tuple[str, ...] = ("generateContent",)
 
-    def model(self) -> ModelInfo:
-        return ModelInfo(
-            lenient_json.mend(self.name).removeprefix("models/"), lenient_json.count(self.input_token_limit) or None
-        )
+    def to_info(self) -> ModelInfo:
+        """Convert to Ollie's description of a model."""
+        name = fix_surrogates(self.name).removeprefix("models/")
+        return ModelInfo(name, token_count(self.input_token_limit) or None)
 
 
-class _Page(msgspec.Struct, rename="camel"):
-    models: list[_Card] = []
+class _GeminiModelPage(Struct, rename="camel"):
+    """One page of the list of models."""
+
+    models: list[_GeminiModel] = []
     next_page_token: str | None = None
 
 
-_card, _page = lenient_json.Decoder(_Card), lenient_json.Decoder(_Page)
+_decode_chunk = LenientDecoder(_GeminiChunk)
+_decode_model = LenientDecoder(_GeminiModel)
+_decode_model_page = LenientDecoder(_GeminiModelPage)
 
 
-class GeminiClient(HttpClient):
-    def __init__(self, backend: Backend, env: dict[str, str], silence: float) -> None:
-        super().__init__(backend, Endpoint(backend, Key(backend, env, ("x-goog-api-key",)), Web(env, silence)))
-        self._requests = Requests(backend.name)
+class GeminiRequestBuilder:
+    """Builds the generateContent requests of one backend."""
+
+    def __init__(self, backend_name: str) -> None:
+        self._backend_name = backend_name
+        self._history_for = functools.lru_cache(CACHED_MODELS)(self._new_history)
+        self._models_without_thinking: set[str] = set()
+
+    def identity(self, model: str) -> ModelIdentity:
+        """Return the identity under which a model's provider state is kept."""
+        return ModelIdentity(self._backend_name, model, "gemini")
+
+    def build_body(self, request: ModelRequest) -> bytes:
+        """Return the body of a request."""
+        sampling = request.sampling
+        generation_config = omit_unset(
+            maxOutputTokens=sampling.max_tokens,
+            temperature=sampling.temperature,
+            topP=sampling.top_p,
+            stopSequences=sampling.stop,
+            thinkingConfig=None if request.model in self._models_without_thinking else _thinking_config(request),
+        )
+        fields: Json = {"generationConfig": generation_config}
+        if request.tools:
+            declarations = [
+                {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool_schema(tool)}
+                for tool in request.tools
+            ]
+            fields["tools"] = [{"functionDeclarations": declarations}]
+        if request.system:
+            fields["systemInstruction"] = {"parts": [{"text": request.system}]}
+        return self._history_for(request.model).build_body(fields, request.history)
+
+    def downgrade(self, error_detail: str, request: ModelRequest) -> bool:
+        """Stop asking for thinking if the server rejects it and the user set no effort. Return whether that is new."""
+        if request.sampling.reasoning_effort or request.model in self._models_without_thinking:
+            return False
+        if "thinking" not in error_detail.lower():
+            return False
+        self._models_without_thinking.add(request.model)
+        return True
+
+    def _new_history(self, model: str) -> EncodedHistory:
+        return EncodedHistory(functools.partial(_translate_group, self.identity(model)), field="contents")
+
+
+def _thinking_config(request: ModelRequest) -> Json:
+    """Return the thinking settings. Gemini 2 takes a budget of tokens, and later models take a level."""
+    effort = request.sampling.reasoning_effort
+    if effort and "gemini-2" in request.model:
+        budget = _THINKING_BUDGETS.get(effort, _MAX_THINKING_BUDGET)
+        return {"includeThoughts": effort != "none", "thinkingBudget": budget}
+    return omit_unset(includeThoughts=True, thinkingLevel=_THINKING_LEVELS.get(effort, effort).upper())
+
+
+def _translate_group(reader: ModelIdentity, group: MessageGroup) -> list[Json]:
+    """Return one content for each run of messages of one type, since tool results must be alone in theirs."""
+    contents: list[Json] = []
+    for message_type, messages in itertools.groupby(detach_result_images(group), type):
+        role = "model" if message_type is AssistantMessage else "user"
+        parts = [part for message in messages for part in _translate_message(reader, message)]
+        contents.append({"role": role, "parts": parts})
+    return contents
+
+
+def _translate_message(reader: ModelIdentity, message: Message) -> Iterator[Json]:
+    match message:
+        case UserMessage():
+            for image in message.images:
+                yield {"inlineData": {"mimeType": image.media_type, "data": to_base64(image)}}
+            yield {"text": message.text or EMPTY_TEXT}
+        case ToolMessage(call):
+            response = {"error" if message.is_error else "output": message.text}
+            yield {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
+        case AssistantMessage():
+            yield from _assistant_parts(reader, message)
+
+
+def _assistant_parts(reader: ModelIdentity, message: AssistantMessage) -> Iterator[Json]:
+    for part, fields in ordered_parts(message, reader):
+        if isinstance(part, ToolCall):
+            if not fields and part is message.calls[0]:  # A message's first call is rejected without a signature.
+                fields = {"thoughtSignature": SKIP_SIGNATURE}
+            yield {"functionCall": {"id": part.id, "name": part.name, "args": parse_arguments(part)}} | fields
+        elif part or fields:
+            yield fields if part is None else {"text": part} | fields
+
+
+class GeminiParser(OrderedReplyParser):
+    """Parses a streamed generateContent reply. Its events have no type, and none marks the end of the stream."""
+
+    def _on_json_event(self, event_type: str, data: bytes) -> None:
+        chunk = decode_or_raise(_decode_chunk, data)
+        if reason := (chunk.prompt_feedback or {}).get("blockReason"):
+            raise errors.blocked(str(reason))
+        if chunk.usage_metadata:
+            self._usage = _convert_usage(chunk.usage_metadata)
+        if not chunk.candidates:
+            return
+
+        candidate = chunk.candidates[0]
+        parts = (candidate.content or _GeminiContent()).parts or []
+        if any(part.function_call or part.thought_signature for part in parts):
+            self._buffer.add_size(len(data))
+        for part in parts:
+            self._add_part(part)
+        if candidate.finish_reason:
+            self._on_finish_reason(candidate.finish_reason)
+
+    def _add_part(self, part: _GeminiPart) -> None:
+        text = part.text or ""
+        signature = omit_unset(thoughtSignature=part.thought_signature)
+        if call := part.function_call:
+            self._calls.append(make_tool_call(call.id, call.name, lenient_json.encode(call.args or {}).decode()))
+            self._order.add_call(signature)
+        elif part.thought:
+            self._buffer.add_reasoning(text)
+            if signature:
+                self._order.add_reasoning({"text": text, "thought": True} | signature)
+        else:
+            self._buffer.add_text(text)
+            self._order.add_text(len(text), signature)
+
+    def _on_finish_reason(self, reason: str) -> None:
+        if reason.endswith(_BLOCKED_REASONS):
+            raise errors.blocked(reason)
+        if reason != "STOP" and reason not in _CUT_OFF_REASONS:  # Usually a malformed call, and the next may be good.
+            raise errors.aborted(reason)
+        self._cut_off = reason in _CUT_OFF_REASONS
+        self.reply_complete = True
+
+
+def _convert_usage(usage: Json) -> Usage:
+    return Usage(
+        input_tokens=token_count(usage.get("promptTokenCount")),
+        output_tokens=token_count(usage.get("candidatesTokenCount")) + token_count(usage.get("thoughtsTokenCount")),
+        cached_tokens=token_count(usage.get("cachedContentTokenCount")),
+    )
+
+
+class GeminiClient(HttpModelClient):
+    """The client for Gemini's own API."""
+
+    def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
+        key = ApiKey(backend, env, header_names=("x-goog-api-key",))
+        super().__init__(backend, Endpoint(backend, key, Web(env, read_timeout)))
+        self._builder = GeminiRequestBuilder(backend.name)
 
     async def models(self) -> list[ModelInfo]:
-        found: dict[str, ModelInfo] = {}
-        after = ""
-        for _ in range(MOST_PAGES):
-            page = await self._endpoint.fetch(f"models?pageSize=1000{after}", _page)
-            found |= {c.name: c.model() for c in page.models if "generateContent" in c.supported_generation_methods}
+        """Return the models that can generate content, from every page of the server's list."""
+        by_name: dict[str, ModelInfo] = {}
+        cursor = ""
+        for _ in range(MAX_PAGES):
+            page = await self._endpoint.fetch(f"models?pageSize=1000{cursor}", _decode_model_page)
+            for model in page.models:
+                if "generateContent" in model.supported_generation_methods:
+                    by_name[model.name] = model.to_info()
             if not page.next_page_token:
                 break
-            after = f"&pageToken={quote(lenient_json.mend(page.next_page_token), '')}"
-        return list(found.values())
+            cursor = f"&pageToken={quote(fix_surrogates(page.next_page_token), safe='')}"
+        return list(by_name.values())
 
-    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
-        path = f"{_path(query.model)}:streamGenerateContent?alt=sse"
-        stream = GeminiStream(self._requests.author(query.model), listener)
-        return await self._endpoint.stream(path, self._requests.body(query), stream)
+    async def _send(self, request: ModelRequest, listener: Listener) -> Reply:
+        path = f"{_model_path(request.model)}:streamGenerateContent?alt=sse"
+        parser = GeminiParser(self._builder.identity(request.model), listener)
+        return await self._endpoint.stream(path, self._builder.build_body(request), parser)
 
-    def _relent(self, words: str, query: ModelRequest) -> bool:
-        return self._requests.relent(words, query)
+    def _downgrade(self, error_detail: str, request: ModelRequest) -> bool:
+        return self._builder.downgrade(error_detail, request)
 
-    async def _describe(self, name: str) -> ModelInfo:
-        return (await self._endpoint.fetch(_path(name), _card)).model()
+    async def _fetch_model_info(self, name: str) -> ModelInfo:
+        model = await self._endpoint.fetch(_model_path(name), _decode_model)
+        return model.to_info()
 
 
-def _path(model: str) -> str:
-    return f"models/{quote(model.removeprefix('models/'), '')}"
+def _model_path(model: str) -> str:
+    return f"models/{quote(model.removeprefix('models/'), safe='')}"
 
 
 def connect(backend: Backend, env: dict[str, str], bus: Bus) -> GeminiClient:
+    """Return a client for a backend with `api = gemini`."""
     return GeminiClient(backend, env, bus.limits.model_seconds)

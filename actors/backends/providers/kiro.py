@@ -1,29 +1,39 @@
-"""Kiro, with the sign-in of its command-line program. Its API is not published."""
+"""Kiro's API, which is not published. Its sign-in is in `kiro_auth`."""
 
 import functools
 import io
 import uuid
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from actors.backends import auth, errors, lenient_json, request
-from actors.backends.client import MOST_PAGES, HttpClient
+from actors.backends import errors, lenient_json
+from actors.backends.auth import ApiKey, has_key
+from actors.backends.client import MAX_PAGES, HttpModelClient
 from actors.backends.errors import Complaint
-from actors.backends.http.aws_events import Frame, Frames
+from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup, split_last_groups
+from actors.backends.http.aws_events import AwsFrame, AwsFrameSplitter
 from actors.backends.http.endpoint import Endpoint
 from actors.backends.http.session import Web
+from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.providers.kiro_auth import KiroSignIn
-from actors.backends.request import EncodedHistory, Json, Turn, given, split
-from actors.backends.stream import Draft, parsed
+from actors.backends.reply_buffer import ReplyBuffer
+from actors.backends.reply_parser import decode_or_raise, make_tool_call
+from actors.backends.request import (
+    EMPTY_TEXT,
+    Json,
+    detach_result_images,
+    omit_unset,
+    parse_arguments,
+    to_base64,
+    tool_schema,
+)
 from actors.backends.types import (
     AssistantMessage,
     Listener,
     ModelInfo,
     ModelRequest,
     Reply,
-    ToolCall,
     ToolMessage,
     Usage,
     UserMessage,
@@ -32,102 +42,21 @@ from protocol.bus import Bus
 from protocol.config.backends import Backend
 from protocol.messages.toolhost import Tool
 
-# Turns a query into the body of a GenerateAssistantResponse request. No I/O.
+_ORIGIN = "KIRO_CLI"
+_COMMON_HEADERS = {
+    "Content-Type": "application/x-amz-json-1.0",
+    "X-Amzn-Codewhisperer-Optout": "true",  # Declines to have the user's code used to improve the service.
+}
+# Every request goes to the same path, and a header names the operation.
+_GENERATE_HEADERS = {"X-Amz-Target": "AmazonCodeWhispererStreamingService.GenerateAssistantResponse"}
+_LIST_MODELS_HEADERS = {"X-Amz-Target": "AmazonCodeWhispererService.ListAvailableModels"}
+_EXCEPTION_STATUSES = {"validationexception": 400, "accessdeniedexception": 403, "throttlingexception": 429}
+"""The HTTP status that an exception inside a stream stands for."""
 
 
-ORIGIN = "KIRO_CLI"
+class _KiroEvent(Struct, rename="camel"):
+    """The payload of any frame of a reply."""
 
-
-class Requests:
-    def __init__(self) -> None:
-        self._history = functools.lru_cache(2)(self._new_history)
-
-    def body(self, query: ModelRequest, profile: str) -> bytes:
-        earlier, last = split(query.history, 1)
-        if not last or isinstance(last[0][0], AssistantMessage):
-            earlier, last = query.history, [[UserMessage("Go on.")]]
-        tools = [
-            {
-                "name": tool.name,
-                "description": tool.description or tool.name,
-                "inputSchema": {"json": request.schema(tool)},
-            }
-            for tool in (*query.tools, *_withdrawn(query))
-        ]
-        current = _asked(query.model, last[0], [{"toolSpecification": tool} for tool in tools])
-        conversation = uuid.uuid5(uuid.NAMESPACE_OID, query.cache_key) if query.cache_key else uuid.uuid4()
-        fields = {"conversationId": str(conversation), "chatTriggerType": "MANUAL", "agentTaskType": "vibe"}
-        if query.system:
-            earlier = [*_briefing(query.system), *earlier]
-        state = self._history(query.model).body(fields, None, earlier)
-        account = b'"profileArn":%s,' % lenient_json.encode(profile) if profile else b""
-        return b'{%s"conversationState":%s,"currentMessage":%s}}' % (account, state[:-1], lenient_json.encode(current))
-
-    def _new_history(self, model: str) -> EncodedHistory:
-        return EncodedHistory(functools.partial(_translate, model), "history")
-
-
-def _withdrawn(query: ModelRequest) -> list[Tool]:
-    """A history is refused if it has a call of a tool that is not declared."""
-    called = {message.call.name for message in query.history if isinstance(message, ToolMessage)}
-    missing = called - {tool.name for tool in query.tools}
-    return [Tool(name, "Not available. Do not call it.", {}) for name in sorted(missing)]
-
-
-@functools.lru_cache(2)
-def _briefing(system: str) -> tuple[UserMessage, AssistantMessage]:
-    """There is no system role. The same objects each time keep the encoded history good."""
-    return UserMessage(system), AssistantMessage("I will follow these instructions.")
-
-
-def _translate(model: str, turn: Turn) -> list[Json]:
-    """The two sides must alternate, so each turn is one message."""
-    if not isinstance(turn[0], AssistantMessage):
-        return [_asked(model, turn, [])]
-    uses = [
-        {"toolUseId": call.id, "name": call.name, "input": request.arguments(call)}
-        for message in turn
-        if isinstance(message, AssistantMessage)
-        for call in message.calls
-    ]
-    content = "\n\n".join(message.text for message in turn if message.text)
-    return [{"assistantResponseMessage": {"content": content, **given(toolUses=uses)}}]
-
-
-def _asked(model: str, turn: Turn, tools: list[Json]) -> Json:
-    results = [
-        {
-            "toolUseId": message.call.id,
-            "content": [{"text": message.text or request.NOTHING}],
-            "status": "error" if message.is_error else "success",
-        }
-        for message in turn
-        if isinstance(message, ToolMessage)
-    ]
-    prompts = [message for message in request.with_text_results(turn) if isinstance(message, UserMessage)]
-    images = [
-        {"format": image.media_type.removeprefix("image/"), "source": {"bytes": request.encoded(image)}}
-        for prompt in prompts
-        for image in prompt.images
-    ]
-    content = "\n\n".join(prompt.text for prompt in prompts if prompt.text)
-    message = given(
-        content=content or ("Here are the results." if results else request.NOTHING),
-        origin=ORIGIN,
-        modelId=model,
-        images=images,
-        userInputMessageContext=given(toolResults=results, tools=tools),
-    )
-    return {"userInputMessage": message}
-
-
-# Parses Kiro's reply, which has no last marker: the end of the body is the end. No I/O.
-
-
-_STATUSES = {"validationexception": 400, "accessdeniedexception": 403, "throttlingexception": 429}
-
-
-class _Event(Struct, rename="camel"):
     content: str | None = None
     text: str | None = None
     tool_use_id: str | None = None
@@ -140,134 +69,246 @@ class _Event(Struct, rename="camel"):
     reason: str | None = None
 
 
-_event = lenient_json.Decoder(_Event)
+class _KiroModel(Struct, rename="camel"):
+    """A model's description."""
 
-
-class _Call:
-    def __init__(self) -> None:
-        self.name = ""
-        self.arguments = io.StringIO()
-        self.stopped = False
-
-
-class KiroStream:
-    whole = over = False
-
-    def __init__(self, listener: Listener) -> None:
-        self._frames = Frames()
-        self._draft = Draft(listener)
-        self._calls: dict[str, _Call] = {}
-        self._usage = Usage()
-        self._cut_off = False
-
-    def feed(self, data: bytes) -> None:
-        for frame in self._frames.feed(data):
-            if frame.headers.get(":message-type") != "event":
-                raise _complaint(frame)
-            self._take(frame)
-
-    def end(self) -> Reply:
-        self._frames.end()
-        if not (self._cut_off or all(call.stopped for call in self._calls.values())):
-            raise errors.broken("the stream ended in the middle of a call")
-        text, reasoning = self._draft.end()
-        calls = tuple(
-            ToolCall(*map(lenient_json.mend, (id, call.name, call.arguments.getvalue())))
-            for id, call in self._calls.items()
-        )
-        return Reply(text, reasoning, calls, None, self._usage, self._cut_off)
-
-    def _take(self, frame: Frame) -> None:
-        match frame.headers.get(":event-type"):
-            case "assistantResponseEvent":
-                self._draft.say(parsed(_event, frame.payload).content or "")
-            case "reasoningContentEvent":
-                self._draft.think(parsed(_event, frame.payload).text or "")
-            case "toolUseEvent":
-                self._draft.count(len(frame.payload))
-                self._fragment(parsed(_event, frame.payload))
-            case "metadataEvent":
-                self._account(parsed(_event, frame.payload))
-            case "invalidStateEvent":
-                raise _complaint(frame)
-
-    def _fragment(self, event: _Event) -> None:
-        call = self._calls.setdefault(event.tool_use_id or "", _Call())
-        if not call.stopped:
-            piece = event.input or ""
-            call.arguments.write(piece if isinstance(piece, str) else lenient_json.encode(piece).decode())
-            call.name, call.stopped = call.name or event.name or "", bool(event.stop)
-
-    def _account(self, event: _Event) -> None:
-        self._cut_off |= event.stop_reason == "MAX_TOKENS"
-        if usage := event.token_usage:
-            fresh, read, written, output = (
-                lenient_json.count(usage.get(f"{name}Tokens"))
-                for name in ("uncachedInput", "cacheReadInput", "cacheWriteInput", "output")
-            )
-            self._usage = Usage(fresh + read + written, output, read, cache_write_tokens=written)
-
-
-def _complaint(frame: Frame) -> Complaint:
-    headers, said = frame.headers, _event(frame.payload) or _Event()
-    name = headers.get(":exception-type") or headers.get(":error-code") or ""
-    words = said.message or headers.get(":error-message") or name
-    return Complaint(words, status=_STATUSES.get(name.lower(), 0), labels=f"{name} {said.reason or ''}")
-
-
-_HEADERS = {"Content-Type": "application/x-amz-json-1.0", "X-Amzn-Codewhisperer-Optout": "true"}
-"""The second declines to have the user's code used to improve the service."""
-_ANSWER = {"X-Amz-Target": "AmazonCodeWhispererStreamingService.GenerateAssistantResponse"}
-_LIST = {"X-Amz-Target": "AmazonCodeWhispererService.ListAvailableModels"}
-
-
-class _Card(msgspec.Struct, rename="camel"):
     model_id: str
     token_limits: Json | None = None
     supported_input_types: list[str] | None = None
 
-    def model(self) -> ModelInfo:
-        window = lenient_json.count((self.token_limits or {}).get("maxInputTokens")) or None
-        sees = "IMAGE" in self.supported_input_types if self.supported_input_types else None
-        return ModelInfo(lenient_json.mend(self.model_id), window, sees)
+    def to_info(self) -> ModelInfo:
+        """Convert to Ollie's description of a model."""
+        window = token_count((self.token_limits or {}).get("maxInputTokens")) or None
+        takes_images = "IMAGE" in self.supported_input_types if self.supported_input_types else None
+        return ModelInfo(fix_surrogates(self.model_id), window, takes_images)
 
 
-class _Page(msgspec.Struct, rename="camel"):
-    models: list[_Card]
+class _KiroModelPage(Struct, rename="camel"):
+    """One page of the list of models."""
+
+    models: list[_KiroModel]
     next_token: str | None = None
 
 
-_page = lenient_json.Decoder(_Page)
+_decode_event = LenientDecoder(_KiroEvent)
+_decode_model_page = LenientDecoder(_KiroModelPage)
 
 
-class KiroClient(HttpClient):
-    def __init__(self, backend: Backend, env: dict[str, str], silence: float) -> None:
-        self._account = None if auth.is_set(backend) else KiroSignIn(backend, env)
-        key = self._account or auth.Key(backend, env)
-        super().__init__(backend, Endpoint(backend, key, Web(env, silence), _HEADERS))
-        self._requests = Requests()
+class KiroRequestBuilder:
+    """Builds the GenerateAssistantResponse requests of one backend."""
+
+    def __init__(self) -> None:
+        self._history_for = functools.lru_cache(CACHED_MODELS)(self._new_history)
+
+    def build_body(self, request: ModelRequest, profile_arn: str) -> bytes:
+        """Return the body of a request. The newest user message stands apart from the history, and holds the tools."""
+        history, last_groups = split_last_groups(request.history, 1)
+        if last_groups and not isinstance(last_groups[0][0], AssistantMessage):
+            current_group = last_groups[0]
+        else:
+            history = request.history
+            current_group = [UserMessage("Go on.")]
+        if request.system:
+            history = [*_system_exchange(request.system), *history]
+
+        tools = [_tool_specification(tool) for tool in (*request.tools, *_placeholder_tools(request))]
+        current_message = lenient_json.encode(_user_input(request.model, current_group, tools))
+
+        conversation_id = uuid.uuid5(uuid.NAMESPACE_OID, request.cache_key) if request.cache_key else uuid.uuid4()
+        fields = {"conversationId": str(conversation_id), "chatTriggerType": "MANUAL", "agentTaskType": "vibe"}
+        # The state loses its closing brace, so that the current message can go inside it.
+        open_state = self._history_for(request.model).build_body(fields, history)[:-1]
+        profile = b'"profileArn":%s,' % lenient_json.encode(profile_arn) if profile_arn else b""
+        return b'{%s"conversationState":%s,"currentMessage":%s}}' % (profile, open_state, current_message)
+
+    def _new_history(self, model: str) -> EncodedHistory:
+        return EncodedHistory(functools.partial(_translate_group, model), field="history")
+
+
+def _tool_specification(tool: Tool) -> Json:
+    description = tool.description or tool.name
+    specification = {"name": tool.name, "description": description, "inputSchema": {"json": tool_schema(tool)}}
+    return {"toolSpecification": specification}
+
+
+def _placeholder_tools(request: ModelRequest) -> list[Tool]:
+    """Return a tool for each that the history calls and the request lacks. Kiro rejects a call of an undeclared one."""
+    called = {message.call.name for message in request.history if isinstance(message, ToolMessage)}
+    missing = called - {tool.name for tool in request.tools}
+    return [Tool(name, "Not available. Do not call it.", args={}) for name in sorted(missing)]
+
+
+@functools.lru_cache(CACHED_MODELS)
+def _system_exchange(system: str) -> tuple[UserMessage, AssistantMessage]:
+    """Return the system prompt as an opening exchange, since Kiro has no system role.
+
+    It is cached because the encoded history stays valid only while it is given the same objects.
+    """
+    return UserMessage(system), AssistantMessage("I will follow these instructions.")
+
+
+def _translate_group(model: str, group: MessageGroup) -> list[Json]:
+    """Return a group as a single message, since the two sides must alternate."""
+    if not isinstance(group[0], AssistantMessage):
+        return [_user_input(model, group, tools=[])]
+    tool_uses = [
+        {"toolUseId": call.id, "name": call.name, "input": parse_arguments(call)}
+        for message in group
+        if isinstance(message, AssistantMessage)
+        for call in message.calls
+    ]
+    content = "\n\n".join(message.text for message in group if message.text)
+    return [{"assistantResponseMessage": {"content": content, **omit_unset(toolUses=tool_uses)}}]
+
+
+def _user_input(model: str, group: MessageGroup, tools: list[Json]) -> Json:
+    """Return a group of prompts and tool results as one `userInputMessage`."""
+    results = [
+        {
+            "toolUseId": message.call.id,
+            "content": [{"text": message.text or EMPTY_TEXT}],
+            "status": "error" if message.is_error else "success",
+        }
+        for message in group
+        if isinstance(message, ToolMessage)
+    ]
+    prompts = [message for message in detach_result_images(group) if isinstance(message, UserMessage)]
+    images = [
+        {"format": image.media_type.removeprefix("image/"), "source": {"bytes": to_base64(image)}}
+        for prompt in prompts
+        for image in prompt.images
+    ]
+    content = "\n\n".join(prompt.text for prompt in prompts if prompt.text)
+    if not content:
+        content = "Here are the results." if results else EMPTY_TEXT
+
+    user_input = omit_unset(
+        content=content,
+        origin=_ORIGIN,
+        modelId=model,
+        images=images,
+        userInputMessageContext=omit_unset(toolResults=results, tools=tools),
+    )
+    return {"userInputMessage": user_input}
+
+
+class _KiroPendingCall:
+    """A tool call whose fragments are still arriving."""
+
+    def __init__(self) -> None:
+        self.name = ""
+        self.arguments = io.StringIO()
+        self.is_complete = False
+
+
+class KiroParser:
+    """Parses Kiro's reply, an AWS event stream. No event marks its end, so it is complete only when the body ends."""
+
+    reply_complete = False
+    stream_ended = False
+
+    def __init__(self, listener: Listener) -> None:
+        self._frames = AwsFrameSplitter()
+        self._buffer = ReplyBuffer(listener)
+        self._calls: dict[str, _KiroPendingCall] = {}
+        self._usage = Usage()
+        self._cut_off = False
+
+    def feed(self, data: bytes) -> None:
+        """Parse the next bytes of the response."""
+        for frame in self._frames.feed(data):
+            if frame.headers.get(":message-type") != "event":
+                raise _error_from_frame(frame)
+            self._on_event(frame)
+
+    def end(self) -> Reply:
+        """Return the reply, or raise ProviderError if the response ended inside a frame or a tool call."""
+        self._frames.end()
+        if not (self._cut_off or all(call.is_complete for call in self._calls.values())):
+            raise errors.broken("the stream ended in the middle of a call")
+
+        text, reasoning = self._buffer.end()
+        calls = [make_tool_call(call_id, call.name, call.arguments.getvalue()) for call_id, call in self._calls.items()]
+        return Reply(text=text, reasoning=reasoning, calls=tuple(calls), usage=self._usage, cut_off=self._cut_off)
+
+    def _on_event(self, frame: AwsFrame) -> None:
+        match frame.headers.get(":event-type"):
+            case "assistantResponseEvent":
+                self._buffer.add_text(decode_or_raise(_decode_event, frame.payload).content or "")
+            case "reasoningContentEvent":
+                self._buffer.add_reasoning(decode_or_raise(_decode_event, frame.payload).text or "")
+            case "toolUseEvent":
+                self._buffer.add_size(len(frame.payload))
+                self._extend_call(decode_or_raise(_decode_event, frame.payload))
+            case "metadataEvent":
+                self._on_metadata(decode_or_raise(_decode_event, frame.payload))
+            case "invalidStateEvent":
+                raise _error_from_frame(frame)
+
+    def _extend_call(self, event: _KiroEvent) -> None:
+        call = self._calls.setdefault(event.tool_use_id or "", _KiroPendingCall())
+        if not call.is_complete:
+            call.arguments.write(lenient_json.as_text(event.input or ""))
+            call.name = call.name or event.name or ""
+            call.is_complete = bool(event.stop)
+
+    def _on_metadata(self, event: _KiroEvent) -> None:
+        if event.stop_reason == "MAX_TOKENS":
+            self._cut_off = True
+        if usage := event.token_usage:
+            cache_read = token_count(usage.get("cacheReadInputTokens"))
+            cache_write = token_count(usage.get("cacheWriteInputTokens"))
+            self._usage = Usage(
+                input_tokens=token_count(usage.get("uncachedInputTokens")) + cache_read + cache_write,
+                output_tokens=token_count(usage.get("outputTokens")),
+                cached_tokens=cache_read,
+                cache_write_tokens=cache_write,
+            )
+
+
+def _error_from_frame(frame: AwsFrame) -> Complaint:
+    headers = frame.headers
+    event = _decode_event(frame.payload) or _KiroEvent()
+    name = headers.get(":exception-type") or headers.get(":error-code") or ""
+    message = event.message or headers.get(":error-message") or name
+    status = _EXCEPTION_STATUSES.get(name.lower(), 0)
+    return Complaint(message, status=status, labels=f"{name} {event.reason or ''}")
+
+
+class KiroClient(HttpModelClient):
+    """The client for Kiro. It uses the backend's key if there is one, and otherwise the Kiro CLI's sign-in."""
+
+    def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
+        self._sign_in = None if has_key(backend) else KiroSignIn(backend, env)
+        credentials = self._sign_in or ApiKey(backend, env)
+        endpoint = Endpoint(backend, credentials, Web(env, read_timeout), headers=_COMMON_HEADERS)
+        super().__init__(backend, endpoint)
+        self._builder = KiroRequestBuilder()
 
     async def models(self) -> list[ModelInfo]:
-        found: dict[str, ModelInfo] = {}
-        after = None
-        for _ in range(MOST_PAGES):
-            wish = given(origin=ORIGIN, profileArn=await self._profile(), nextToken=after)
-            page = await self._endpoint.fetch("", _page, lenient_json.encode(wish), _LIST)
-            found |= {card.model_id: card.model() for card in page.models}
-            if not (after := page.next_token):
+        """Return the models on every page of the server's list."""
+        by_id: dict[str, ModelInfo] = {}
+        cursor = None
+        for _ in range(MAX_PAGES):
+            fields = omit_unset(origin=_ORIGIN, profileArn=await self._get_profile_arn(), nextToken=cursor)
+            page = await self._endpoint.fetch("", _decode_model_page, lenient_json.encode(fields), _LIST_MODELS_HEADERS)
+            by_id |= {model.model_id: model.to_info() for model in page.models}
+            cursor = page.next_token
+            if not cursor:
                 break
-        return list(found.values())
+        return list(by_id.values())
 
-    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
-        body = self._requests.body(query, await self._profile())
-        return await self._endpoint.stream("", body, KiroStream(listener), _ANSWER)
+    async def _send(self, request: ModelRequest, listener: Listener) -> Reply:
+        body = self._builder.build_body(request, await self._get_profile_arn())
+        return await self._endpoint.stream("", body, KiroParser(listener), _GENERATE_HEADERS)
 
-    async def _profile(self) -> str:
-        if not self._account:
+    async def _get_profile_arn(self) -> str:
+        if not self._sign_in:
             return ""
-        await self._account.headers()
-        return self._account.profile
+        await self._sign_in.headers()  # The profile is read along with the token.
+        return self._sign_in.profile_arn
 
 
 def connect(backend: Backend, env: dict[str, str], bus: Bus) -> KiroClient:
+    """Return a client for a backend with `api = kiro`."""
     return KiroClient(backend, env, bus.limits.model_seconds)

@@ -1,21 +1,24 @@
-"""Ollama's own API, which unlike its Chat Completions lets a client set the window."""
+"""Ollama's native API, which unlike its Chat Completions lets a client set the context window."""
 
 import functools
 import re
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from actors.backends import client, errors, lenient_json, request
-from actors.backends.auth import Key
-from actors.backends.client import HttpClient
+from actors.backends import errors, lenient_json
+from actors.backends.auth import ApiKey
+from actors.backends.client import HttpModelClient
+from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup
 from actors.backends.http.endpoint import Endpoint
 from actors.backends.http.session import Web
-from actors.backends.http.sse import Lines
-from actors.backends.providers.ollama_show import show
-from actors.backends.request import EncodedHistory, Json, function, given
-from actors.backends.stream import Draft
+from actors.backends.http.sse import LineSplitter
+from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
+from actors.backends.model_choice import choose_default
+from actors.backends.ollama_compat import fetch_model_details
+from actors.backends.reply_buffer import ReplyBuffer
+from actors.backends.reply_parser import make_tool_call
+from actors.backends.request import Json, detach_result_images, function_tool, omit_unset, parse_arguments, to_base64
 from actors.backends.types import (
     AssistantMessage,
     Listener,
@@ -32,27 +35,44 @@ from actors.backends.types import (
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 
-# Parses the reply of Ollama's /api/chat: a JSON object to a line. No I/O.
+DEFAULT_WINDOW = 32768
+"""Ollama's own default is 4,096 tokens on most machines, which a system prompt and one file fill."""
+_THINK_VALUES = {"none": False, "minimal": "low", "xhigh": "high"}
+"""The nearest value of `think` for each effort that Ollama lacks."""
 
 
-class _Function(Struct):
+class _OllamaFunction(Struct):
+    """The name and the arguments of a tool call."""
+
     name: str | None = None
     arguments: Any = None
 
 
-class _Call(Struct):
+class _OllamaCall(Struct):
+    """A tool call, which always comes whole."""
+
     id: str | None = None
-    function: _Function | None = None
+    function: _OllamaFunction | None = None
+
+    def to_tool_call(self) -> ToolCall:
+        """Convert to Ollie's form, in which the arguments are text."""
+        function = self.function or _OllamaFunction()
+        arguments = "{}" if function.arguments is None else lenient_json.as_text(function.arguments)
+        return make_tool_call(self.id, function.name, arguments)
 
 
-class _Message(Struct):
+class _OllamaMessage(Struct):
+    """What one line adds to a reply."""
+
     content: str | None = None
     thinking: str | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[_OllamaCall] | None = None
 
 
-class _Chunk(Struct):
-    message: _Message | None = None
+class _OllamaChunk(Struct):
+    """One line of a streamed reply. The last has `done` and the token counts."""
+
+    message: _OllamaMessage | None = None
     done: bool | None = None
     done_reason: str | None = None
     prompt_eval_count: Any = None
@@ -60,156 +80,189 @@ class _Chunk(Struct):
     error: Any = None
 
 
-_decode = lenient_json.Decoder(_Chunk)
+class _OllamaModel(Struct):
+    """An entry of the list of models."""
 
-
-class OllamaStream:
-    def __init__(self, backend: str, model: str, listener: Listener) -> None:
-        self._author = ProviderState(backend, model, "{}")
-        self._lines = Lines()
-        self._draft = Draft(listener)
-        self._calls: list[ToolCall] = []
-        self._last = _Chunk()
-        self._thought = self.whole = self.over = False
-
-    def feed(self, data: bytes) -> None:
-        for line in self._lines.feed(data):
-            if self.over or not line.strip():
-                continue
-            if chunk := _decode(line):
-                self._take(chunk, line)
-            elif line.startswith(b"{"):
-                raise errors.broken(f"a line of the answer is malformed: {line.decode('utf-8', 'replace')}")
-            else:
-                raise errors.foreign(line)
-
-    def end(self) -> Reply:
-        for line in self._lines.end():
-            if not self.over and (chunk := _decode(line)):
-                self._take(chunk, line)
-        if not self.over:
-            raise errors.broken("the stream ended before the answer did")
-        text, reasoning = self._draft.end()
-        usage = Usage(lenient_json.count(self._last.prompt_eval_count), lenient_json.count(self._last.eval_count))
-        memo = self._author if self._thought else None
-        return Reply(text, reasoning, tuple(self._calls), memo, usage, self._last.done_reason == "length")
-
-    def _take(self, chunk: _Chunk, line: bytes) -> None:
-        if chunk.error:
-            raise errors.read(line)
-        if message := chunk.message:
-            if message.thinking:
-                self._thought = True
-                self._draft.think(message.thinking)
-            if message.content:
-                self._draft.say(message.content)
-            if message.tool_calls:
-                self._draft.count(len(line))
-                self._calls += map(_neutral, message.tool_calls)
-        if chunk.done:
-            self._last, self.whole, self.over = chunk, True, True
-
-
-def _neutral(call: _Call) -> ToolCall:
-    function = call.function or _Function()
-    arguments = {} if function.arguments is None else function.arguments
-    written = arguments if isinstance(arguments, str) else lenient_json.encode(arguments).decode()
-    return ToolCall(*map(lenient_json.mend, (call.id or "", function.name or "", written)))
-
-
-WINDOW = 32768
-"""Ollama's own default is 4,096 on most machines, which a system prompt and one file fill."""
-_THINK = {"none": False, "minimal": "low", "xhigh": "high"}
-
-
-class _Tag(msgspec.Struct):
     name: str
 
 
-class _Tags(msgspec.Struct):
-    models: list[_Tag] | None = None
+class _OllamaModelList(Struct):
+    """The response of /api/tags, with the newest model first."""
+
+    models: list[_OllamaModel] | None = None
 
 
-_tags = lenient_json.Decoder(_Tags)
+_decode_chunk = LenientDecoder(_OllamaChunk)
+_decode_model_list = LenientDecoder(_OllamaModelList)
 
 
-class OllamaClient(HttpClient):
-    def __init__(self, backend: Backend, env: dict[str, str], silence: float) -> None:
-        super().__init__(backend, Endpoint(backend, Key(backend, env), Web(env, silence)))
-        self._history = functools.lru_cache(2)(self._new_history)
+class OllamaRequestBuilder:
+    """Builds the /api/chat requests of one backend."""
 
-    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
-        sampling = query.sampling
-        fields = given(
-            model=query.model,
+    def __init__(self, backend_name: str) -> None:
+        self._backend_name = backend_name
+        self._history_for = functools.lru_cache(CACHED_MODELS)(self._new_history)
+
+    def build_body(self, request: ModelRequest, window: int) -> bytes:
+        """Return the body of a request that loads the model with this context window."""
+        sampling = request.sampling
+        fields = omit_unset(
+            model=request.model,
             stream=True,
-            tools=[function(tool) for tool in query.tools],
-            think=_THINK.get(sampling.reasoning_effort, sampling.reasoning_effort),
-            # Or a prompt that is too long loses its start, with no word of it.
+            tools=[function_tool(tool) for tool in request.tools],
+            think=_THINK_VALUES.get(sampling.reasoning_effort, sampling.reasoning_effort),
+            # Without these two, a prompt that is too long silently loses its start.
             truncate=False,
             shift=False,
-            options=given(
-                num_ctx=await self.window(query.model),
+            options=omit_unset(
+                num_ctx=window,
                 num_predict=sampling.max_tokens,
                 temperature=sampling.temperature,
                 top_p=sampling.top_p,
                 stop=sampling.stop,
             ),
         )
-        system = {"role": "system", "content": query.system} if query.system else None
-        body = self._history(query.model).body(fields, system, query.history)
-        stream = OllamaStream(self._backend.name, query.model, listener)
-        return await self._endpoint.stream("api/chat", body, stream)
+        system = {"role": "system", "content": request.system} if request.system else None
+        return self._history_for(request.model).build_body(fields, request.history, first=system)
+
+    def _new_history(self, model: str) -> EncodedHistory:
+        return EncodedHistory(functools.partial(self._translate_group, model))
+
+    def _translate_group(self, model: str, group: MessageGroup) -> list[Json]:
+        return [self._translate_message(model, message) for message in detach_result_images(group)]
+
+    def _translate_message(self, model: str, message: Message) -> Json:
+        match message:
+            case UserMessage():
+                images = [to_base64(image) for image in message.images]
+                return {"role": "user", "content": message.text, **omit_unset(images=images)}
+            case ToolMessage(call):
+                return {"role": "tool", "content": message.text, "tool_name": call.name, "tool_call_id": call.id}
+            case AssistantMessage(provider_state=state):
+                is_own = state is not None and (state.backend, state.model) == (self._backend_name, model)
+                calls = [
+                    {"id": call.id, "function": {"name": call.name, "arguments": parse_arguments(call)}}
+                    for call in message.calls
+                ]
+                optional = omit_unset(thinking=message.reasoning if is_own else "", tool_calls=calls)
+                return {"role": "assistant", "content": message.text, **optional}
+
+
+class OllamaParser:
+    """Parses a reply of /api/chat, which has one JSON object on each line."""
+
+    def __init__(self, backend_name: str, model: str, listener: Listener) -> None:
+        self.reply_complete = False
+        self.stream_ended = False
+        self._authorship = ProviderState(backend_name, model, data="{}")
+        """A state with no data. It records only whose reasoning this is, so that it goes back to that model alone."""
+        self._lines = LineSplitter()
+        self._buffer = ReplyBuffer(listener)
+        self._calls: list[ToolCall] = []
+        self._last_chunk = _OllamaChunk()
+        self._has_thinking = False
+
+    def feed(self, data: bytes) -> None:
+        """Parse the next bytes of the response."""
+        for line in self._lines.feed(data):
+            if self.stream_ended or not line.strip():
+                continue
+            if chunk := _decode_chunk(line):
+                self._on_chunk(chunk, line)
+            elif line.startswith(b"{"):
+                raise errors.broken(f"a line of the answer is malformed: {line.decode('utf-8', 'replace')}")
+            else:
+                raise errors.not_a_reply(line)
+
+    def end(self) -> Reply:
+        """Return the reply, or raise ProviderError if the response ended before it was complete."""
+        for line in self._lines.end():
+            if not self.stream_ended and (chunk := _decode_chunk(line)):
+                self._on_chunk(chunk, line)
+        if not self.stream_ended:
+            raise errors.incomplete_stream()
+
+        text, reasoning = self._buffer.end()
+        last = self._last_chunk
+        return Reply(
+            text=text,
+            reasoning=reasoning,
+            calls=tuple(self._calls),
+            provider_state=self._authorship if self._has_thinking else None,
+            usage=Usage(input_tokens=token_count(last.prompt_eval_count), output_tokens=token_count(last.eval_count)),
+            cut_off=last.done_reason == "length",
+        )
+
+    def _on_chunk(self, chunk: _OllamaChunk, line: bytes) -> None:
+        if chunk.error:
+            raise errors.read(line)
+        if message := chunk.message:
+            if message.thinking:
+                self._has_thinking = True
+                self._buffer.add_reasoning(message.thinking)
+            if message.content:
+                self._buffer.add_text(message.content)
+            if message.tool_calls:
+                self._buffer.add_size(len(line))
+                self._calls += [call.to_tool_call() for call in message.tool_calls]
+        if chunk.done:
+            self._last_chunk = chunk
+            self.reply_complete = True
+            self.stream_ended = True
+
+
+class OllamaClient(HttpModelClient):
+    """The client for Ollama's native API."""
+
+    def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
+        super().__init__(backend, Endpoint(backend, ApiKey(backend, env), Web(env, read_timeout)))
+        self._builder = OllamaRequestBuilder(backend.name)
 
     async def models(self) -> list[ModelInfo]:
-        tags = await self._endpoint.fetch("api/tags", _tags)
-        return [self._described.get(tag.name) or ModelInfo(lenient_json.mend(tag.name)) for tag in tags.models or ()]
+        """Return the installed models. The list has only names, so the rest is known only for models in use."""
+        listing = await self._endpoint.fetch("api/tags", _decode_model_list)
+        return [
+            self._model_info.get(model.name) or ModelInfo(fix_surrogates(model.name)) for model in listing.models or ()
+        ]
 
     async def default_model(self) -> str:
-        """The newest model that can call tools."""
-        if not self._default:
+        """Return the configured model, or else the newest that can call tools."""
+        if not self._default_model:
             models = await self.models()
-            able = await self._endpoint.glance(lambda: self._first_with_tools(models))
-            self._default = client.obvious(self._backend, [able] if able else models)
-        return self._default
+            with_tools = await self._endpoint.best_effort(lambda: self._find_first_with_tools(models))
+            self._default_model = choose_default(self._backend, [with_tools] if with_tools else models)
+        return self._default_model
 
-    async def _first_with_tools(self, models: list[ModelInfo]) -> ModelInfo | None:
+    async def window(self, model: str) -> int:
+        """Return the window that requests ask for. It never changes, since Ollama would load the model again."""
+        return await super().window(model) or DEFAULT_WINDOW
+
+    async def _send(self, request: ModelRequest, listener: Listener) -> Reply:
+        body = self._builder.build_body(request, await self.window(request.model))
+        parser = OllamaParser(self._backend.name, request.model, listener)
+        return await self._endpoint.stream("api/chat", body, parser)
+
+    async def _find_first_with_tools(self, models: list[ModelInfo]) -> ModelInfo | None:
         for model in models:
-            if "tools" in ((await show(self._endpoint, model.name)).capabilities or ()):
+            details = await fetch_model_details(self._endpoint, model.name)
+            if "tools" in (details.capabilities or ()):
                 return model
         return None
 
-    async def window(self, model: str) -> int:
-        """The window that is asked for. It never changes, since Ollama would load the model again."""
-        return await super().window(model) or WINDOW
+    async def _fetch_model_info(self, name: str) -> ModelInfo:
+        """Describe a model. Its window is the larger of ours and its own `num_ctx`, up to what it was trained for."""
+        details = await fetch_model_details(self._endpoint, name)
+        window = DEFAULT_WINDOW
+        if own_setting := re.search(r"(?m)^num_ctx\s+(\d{1,9})", details.parameters or ""):
+            window = max(window, int(own_setting[1]))
 
-    async def _describe(self, name: str) -> ModelInfo:
-        card = await show(self._endpoint, name)
-        info = card.model_info or {}
-        ceiling = lenient_json.count(info.get(f"{info.get('general.architecture')}.context_length"))
-        own = re.search(r"(?m)^num_ctx\s+(\d{1,9})", card.parameters or "")
-        wanted = max(WINDOW, int(own[1]) if own else 0)
-        return ModelInfo(name, min(wanted, ceiling or wanted), card.sees)
-
-    def _new_history(self, model: str) -> EncodedHistory:
-        return EncodedHistory(lambda turn: [self._translate(model, each) for each in request.with_text_results(turn)])
-
-    def _translate(self, model: str, message: Message) -> Json:
-        match message:
-            case UserMessage():
-                images = [request.encoded(image) for image in message.images]
-                return {"role": "user", "content": message.text, **given(images=images)}
-            case ToolMessage(call):
-                return {"role": "tool", "content": message.text, "tool_name": call.name, "tool_call_id": call.id}
-            case AssistantMessage(provider_state=memo):
-                own = memo and (memo.backend, memo.model) == (self._backend.name, model)
-                calls = [
-                    {"id": call.id, "function": {"name": call.name, "arguments": request.arguments(call)}}
-                    for call in message.calls
-                ]
-                extras = given(thinking=message.reasoning if own else "", tool_calls=calls)
-                return {"role": "assistant", "content": message.text, **extras}
+        metadata = details.model_info or {}
+        architecture = metadata.get("general.architecture")
+        if trained_window := token_count(metadata.get(f"{architecture}.context_length")):
+            window = min(window, trained_window)
+        return ModelInfo(name, window, details.takes_images)
 
 
 def connect(backend: Backend, env: dict[str, str], bus: Bus) -> OllamaClient:
+    """Return a client for a backend with `api = ollama`."""
     return OllamaClient(backend, env, bus.limits.model_seconds)

@@ -1,4 +1,7 @@
-"""The Chat Completions API: OpenAI's, and that of the many servers that copy it."""
+"""The Chat Completions API: OpenAI's, and that of the many servers that copy it.
+
+Its reply parser is in `openai_chat_parser`, and its list of models in `openai_models`.
+"""
 
 import functools
 import hashlib
@@ -6,13 +9,24 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from actors.backends import lenient_json, request
-from actors.backends.auth import Key
-from actors.backends.client import HttpClient
+from actors.backends.auth import ApiKey
+from actors.backends.client import HttpModelClient
+from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup, split_last_groups
 from actors.backends.http.endpoint import Endpoint
 from actors.backends.http.session import Web
-from actors.backends.providers.openai_chat_stream import ChatStream
-from actors.backends.request import EncodedHistory, Json, Turn, function, given, split
+from actors.backends.lenient_json import LenientDecoder
+from actors.backends.providers import openai_models
+from actors.backends.providers.openai_chat_parser import ChatParser
+from actors.backends.request import (
+    CACHE_MARKER,
+    EMPTY_TEXT,
+    SKIP_SIGNATURE,
+    Json,
+    detach_result_images,
+    function_tool,
+    omit_unset,
+    to_data_url,
+)
 from actors.backends.types import (
     AssistantMessage,
     Listener,
@@ -27,234 +41,215 @@ from actors.backends.types import (
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 
-# Turns a query into the body of a Chat Completions request. No I/O.
+MAX_CACHE_KEY_LENGTH = 64
+_STRICT_ID_LENGTH = 9
 
 
-class Dialect(NamedTuple):
-    cap: str = "max_tokens"
-    reasoning: Literal["as it came", "never", "always"] = "as it came"
-    """When a model's reasoning is sent back to it."""
-    cache_key: bool = False
-    marks_cache: tuple[str, ...] = ()
-    """The start of the names of models that cache only up to a marker."""
-    signs_calls: bool = False
-    """The first call of a message is refused without a signature."""
+class ChatDialect(NamedTuple):
+    """How one provider's Chat Completions differs from the common form."""
+
+    max_tokens_field: str = "max_tokens"
+    echo_reasoning: Literal["as received", "never", "always"] = "as received"
+    """Whether a model's reasoning is sent back to it."""
+    takes_cache_key: bool = False
+    cache_marker_models: tuple[str, ...] = ()
+    """The name prefixes of the models that cache only up to a marker."""
+    requires_call_signature: bool = False
+    """The first call of a message is rejected without a signature."""
     strict: bool = False
-    """Ids are nine letters or digits, and the user may not speak straight after a result."""
+    """A call's id must be nine letters or digits, and a user message may not directly follow a tool result."""
 
 
-DIALECTS = {
-    "openai": Dialect("max_completion_tokens", "never", cache_key=True),
-    "openrouter": Dialect(marks_cache=("anthropic/",)),
-    "deepseek": Dialect(reasoning="always"),
-    "groq": Dialect("max_completion_tokens", "never"),
-    "gemini": Dialect(signs_calls=True),
-    "mistral": Dialect(reasoning="never", strict=True),
-    "copilot": Dialect("max_completion_tokens", "never"),
+_DIALECTS = {
+    "openai": ChatDialect(max_tokens_field="max_completion_tokens", echo_reasoning="never", takes_cache_key=True),
+    "openrouter": ChatDialect(cache_marker_models=("anthropic/",)),
+    "deepseek": ChatDialect(echo_reasoning="always"),
+    "groq": ChatDialect(max_tokens_field="max_completion_tokens", echo_reasoning="never"),
+    "gemini": ChatDialect(requires_call_signature=True),
+    "mistral": ChatDialect(echo_reasoning="never", strict=True),
+    "copilot": ChatDialect(max_tokens_field="max_completion_tokens", echo_reasoning="never"),
 }
 
 
-class Keepsakes(msgspec.Struct, omit_defaults=True):
-    """The data of a Memo."""
+class ChatProviderState(msgspec.Struct, omit_defaults=True):
+    """The `data` of a ProviderState that `ChatParser` wrote. It is stored in journals."""
 
-    field: str = ""
-    """The field that the reasoning came in."""
-    details: list[Any] = []
-    """OpenRouter's `reasoning_details`."""
-    extras: list[Any] = []
-    """Each call's `extra_content`, where Gemini signs it."""
-
-
-_keepsakes = lenient_json.Decoder(Keepsakes)
+    reasoning_field: str = msgspec.field(default="", name="field")
+    """The name of the field that the reasoning came in."""
+    reasoning_details: list[Any] = msgspec.field(default_factory=list, name="details")
+    """OpenRouter's blocks of reasoning."""
+    extra_contents: list[Any] = msgspec.field(default_factory=list, name="extras")
+    """Each call's `extra_content`, where Gemini puts its signature."""
 
 
-class Requests:
+_decode_state = LenientDecoder(ChatProviderState)
+
+
+class ChatRequestBuilder:
+    """Builds the Chat Completions requests of one backend."""
+
     def __init__(self, backend: Backend) -> None:
-        self._name = backend.name
-        self._dialect = DIALECTS.get(backend.provider, Dialect())
-        self._history = functools.lru_cache(2)(self._new_history)
-        self._asks_usage = True
+        self._backend_name = backend.name
+        self._dialect = _DIALECTS.get(backend.provider, ChatDialect())
+        self._history_for = functools.lru_cache(CACHED_MODELS)(self._new_history)
+        self._asks_for_usage = True
 
-    def body(self, query: ModelRequest) -> bytes:
-        dialect, sampling, history = self._dialect, query.sampling, query.history
-        fields = given(
-            model=query.model,
+    def build_body(self, request: ModelRequest) -> bytes:
+        """Return the body of a request."""
+        dialect = self._dialect
+        sampling = request.sampling
+        fields = omit_unset(
+            model=request.model,
             stream=True,
-            stream_options={"include_usage": True} if self._asks_usage else None,
-            tools=[function(tool) for tool in query.tools],
+            stream_options={"include_usage": True} if self._asks_for_usage else None,
+            tools=[function_tool(tool) for tool in request.tools],
             temperature=sampling.temperature,
             top_p=sampling.top_p,
             stop=sampling.stop,
             reasoning_effort=sampling.reasoning_effort,
-            prompt_cache_key=query.cache_key[:64] if dialect.cache_key else None,
-            **{dialect.cap: sampling.max_tokens},
+            prompt_cache_key=request.cache_key[:MAX_CACHE_KEY_LENGTH] if dialect.takes_cache_key else None,
+            **{dialect.max_tokens_field: sampling.max_tokens},
         )
-        system = {"role": "system", "content": query.system} if query.system else None
-        last: list[Json] = []
-        if history and query.model.startswith(dialect.marks_cache):
-            system = system and _marked(_in_parts(system))
-            history, (turn,) = split(history, 1)
-            last = self._turn(query.model, turn)
-            last[-1] = _marked(last[-1])
-        return self._history(query.model).body(fields, system, history, last)
+        system = {"role": "system", "content": request.system} if request.system else None
+        encoded_history = self._history_for(request.model)
+        if not (request.history and self._needs_cache_markers(request.model)):
+            return encoded_history.build_body(fields, request.history, first=system)
 
-    def relent(self, words: str, query: ModelRequest) -> bool:
-        if refused := self._asks_usage and "stream_options" in words:
-            self._asks_usage = False
-        return refused
+        if system:
+            system = _with_cache_marker(_with_content_parts(system))
+        older, (last_group,) = split_last_groups(request.history, 1)
+        last = self._translate_group(request.model, last_group)
+        last[-1] = _with_cache_marker(last[-1])
+        return encoded_history.build_body(fields, older, first=system, last=last)
+
+    def downgrade(self, error_detail: str, request: ModelRequest) -> bool:
+        """Stop asking for usage if the server's error rejects that. Return whether anything changed."""
+        if not (self._asks_for_usage and "stream_options" in error_detail):
+            return False
+        self._asks_for_usage = False
+        return True
+
+    def _needs_cache_markers(self, model: str) -> bool:
+        return model.startswith(self._dialect.cache_marker_models)
 
     def _new_history(self, model: str) -> EncodedHistory:
-        return EncodedHistory(functools.partial(self._turn, model))
+        return EncodedHistory(functools.partial(self._translate_group, model))
 
-    def _turn(self, model: str, turn: Turn) -> list[Json]:
-        said = [self._translate(model, message) for message in request.with_text_results(turn)]
-        results = sum(message["role"] == "tool" for message in said)
-        if self._dialect.strict and 0 < results < len(said):
-            said.insert(results, {"role": "assistant", "content": "I have the results."})
-        if model.startswith(self._dialect.marks_cache) and not isinstance(turn[0], AssistantMessage):
-            return [_in_parts(message) for message in said]
-        return said
+    def _translate_group(self, model: str, group: MessageGroup) -> list[Json]:
+        messages = [self._translate_message(model, message) for message in detach_result_images(group)]
+        result_count = sum(message["role"] == "tool" for message in messages)
+        if self._dialect.strict and 0 < result_count < len(messages):
+            messages.insert(result_count, {"role": "assistant", "content": "I have the results."})
+        if self._needs_cache_markers(model) and not isinstance(group[0], AssistantMessage):
+            return [_with_content_parts(message) for message in messages]
+        return messages
 
-    def _id(self, call: ToolCall) -> str:
-        if not self._dialect.strict or (len(call.id) == 9 and call.id.isalnum()):
-            return call.id
-        return hashlib.sha256(call.id.encode()).hexdigest()[:9]
-
-    def _translate(self, model: str, message: Message) -> Json:
+    def _translate_message(self, model: str, message: Message) -> Json:
         match message:
             case UserMessage(text, images) if images:
-                shown = [{"type": "image_url", "image_url": {"url": request.data_url(each)}} for each in images]
-                return {"role": "user", "content": [*shown, {"type": "text", "text": text or request.NOTHING}]}
+                image_parts = [{"type": "image_url", "image_url": {"url": to_data_url(image)}} for image in images]
+                return {"role": "user", "content": [*image_parts, {"type": "text", "text": text or EMPTY_TEXT}]}
             case UserMessage():
                 return {"role": "user", "content": message.text}
             case ToolMessage():
-                return {"role": "tool", "tool_call_id": self._id(message.call), "content": message.text}
+                return {"role": "tool", "tool_call_id": self._call_id(message.call), "content": message.text}
             case AssistantMessage():
-                return self._assistant(model, message)
+                state = self._load_state(model, message)
+                return {
+                    "role": "assistant",
+                    "content": message.text or None,
+                    **omit_unset(tool_calls=self._translate_calls(message, state)),
+                    **self._reasoning_fields(message, state),
+                }
 
-    def _assistant(self, model: str, message: AssistantMessage) -> Json:
-        kept = Keepsakes()
-        if (memo := message.provider_state) and (memo.backend, memo.model) == (self._name, model):
-            kept = _keepsakes(memo.data.encode()) or kept
-        calls: list[Json] = [
-            {"id": self._id(call), "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in message.calls
-        ]
-        for call, extra in zip(calls, kept.extras, strict=False):
-            call |= given(extra_content=extra)
-        if calls and self._dialect.signs_calls:
-            calls[0].setdefault("extra_content", {"google": {"thought_signature": request.UNSIGNED}})
-        said = {"role": "assistant", "content": message.text or None, **given(tool_calls=calls)}
-        if self._dialect.reasoning == "always":
-            said["reasoning_content"] = message.reasoning if kept.field else ""
-        elif self._dialect.reasoning == "as it came":
-            if kept.details:
-                said["reasoning_details"] = kept.details
-            elif kept.field and message.reasoning:
-                said[kept.field] = message.reasoning
-        return said
+    def _load_state(self, model: str, message: AssistantMessage) -> ChatProviderState:
+        """Return the message's provider state if this model wrote it, and otherwise an empty one."""
+        state = message.provider_state
+        if not state or (state.backend, state.model) != (self._backend_name, model):
+            return ChatProviderState()
+        return _decode_state(state.data.encode()) or ChatProviderState()
+
+    def _translate_calls(self, message: AssistantMessage, state: ChatProviderState) -> list[Json]:
+        calls: list[Json] = []
+        for call in message.calls:
+            function = {"name": call.name, "arguments": call.arguments}
+            calls.append({"id": self._call_id(call), "type": "function", "function": function})
+        for translated, extra_content in zip(calls, state.extra_contents, strict=False):
+            translated.update(omit_unset(extra_content=extra_content))
+        if calls and self._dialect.requires_call_signature:
+            calls[0].setdefault("extra_content", {"google": {"thought_signature": SKIP_SIGNATURE}})
+        return calls
+
+    def _reasoning_fields(self, message: AssistantMessage, state: ChatProviderState) -> Json:
+        """Return the fields in which a message's reasoning goes back to the model."""
+        if self._dialect.echo_reasoning == "always":
+            return {"reasoning_content": message.reasoning if state.reasoning_field else ""}
+        if self._dialect.echo_reasoning == "as received":
+            if state.reasoning_details:
+                return {"reasoning_details": state.reasoning_details}
+            if state.reasoning_field and message.reasoning:
+                return {state.reasoning_field: message.reasoning}
+        return {}
+
+    def _call_id(self, call: ToolCall) -> str:
+        """Return a call's id, or a hash of it if the provider would reject the id."""
+        if not self._dialect.strict or (len(call.id) == _STRICT_ID_LENGTH and call.id.isalnum()):
+            return call.id
+        return hashlib.sha256(call.id.encode()).hexdigest()[:_STRICT_ID_LENGTH]
 
 
-def _in_parts(message: Json) -> Json:
-    """Only a part can hold a marker, and a message must keep its form when the marker moves on."""
-    if isinstance(content := message["content"], str) and content:
+def _with_content_parts(message: Json) -> Json:
+    """Return a message with its text as a list of parts.
+
+    Only a part can hold a cache marker, and a message must keep its form when the marker moves on.
+    """
+    content = message["content"]
+    if content and isinstance(content, str):
         return message | {"content": [{"type": "text", "text": content}]}
     return message
 
 
-def _marked(message: Json) -> Json:
+def _with_cache_marker(message: Json) -> Json:
+    """Return a message with a cache marker on its last part, if it has parts."""
     if not isinstance(message["content"], list):
         return message
     *others, last = message["content"]
-    return message | {"content": [*others, last | {"cache_control": request.EPHEMERAL}]}
+    return message | {"content": [*others, last | {"cache_control": CACHE_MARKER}]}
 
 
-# The models of a server that lists them as OpenAI does, with whatever more it tells.
+class ChatClient(HttpModelClient):
+    """The client for any server that speaks Chat Completions."""
 
-
-LOADED = {"lmstudio": "../api/v0/models", "ollama": "../api/ps"}
-"""Where a server tells the window that it loaded a model with, which is often far below the model's own."""
-_WINDOW_FIELDS = ("loaded_context_length", "context_length", "context_window", "max_model_len", "max_context_length")
-
-
-class _Listing(msgspec.Struct):
-    data: list[Json] | None = None
-    models: list[Json] | None = None
-
-
-class _Properties(msgspec.Struct):
-    default_generation_settings: Json = {}
-    modalities: Json = {}
-
-
-_listing: lenient_json.Decoder[_Listing | list[Json]]
-_listing = lenient_json.Decoder(_Listing | list[Json])  # type: ignore[arg-type]
-_properties = lenient_json.Decoder(_Properties)
-
-
-async def models(endpoint: Endpoint) -> list[ModelInfo]:
-    return [model for model, _ in await _list(endpoint, "models")]
-
-
-async def describe(endpoint: Endpoint, provider: str, name: str) -> ModelInfo:
-    listed = await _list(endpoint, LOADED.get(provider, "models"))
-    if provider == "llama.cpp" or any(owner == "llamacpp" for _, owner in listed):
-        properties = await endpoint.fetch("../props", _properties)
-        window = lenient_json.count(properties.default_generation_settings.get("n_ctx")) or None
-        return ModelInfo(name, window, False if properties.modalities.get("vision") is False else None)
-    return next((model for model, _ in listed if model.name in (name, f"{name}:latest")), ModelInfo(name))
-
-
-async def _list(endpoint: Endpoint, path: str) -> list[tuple[ModelInfo, object]]:
-    """Each model, and who the server says owns it."""
-    listing = await endpoint.fetch(path, _listing)
-    entries = listing if isinstance(listing, list) else listing.data or listing.models or []
-    return [
-        (ModelInfo(lenient_json.mend(name), _window(entry), _sees(entry)), entry.get("owned_by"))
-        for entry in entries
-        if isinstance(name := entry.get("id") or entry.get("name"), str)
-    ]
-
-
-def _window(entry: Json) -> int | None:
-    # Mistral's window is max_context_length. LM Studio, known by `state`, means the model's ceiling by it.
-    fields = _WINDOW_FIELDS[:-1] if "state" in entry else _WINDOW_FIELDS
-    return next(filter(None, (lenient_json.count(entry.get(field)) for field in fields)), None)
-
-
-def _sees(entry: Json) -> bool | None:
-    match entry:
-        case {"architecture": {"input_modalities": list(modalities)}}:  # OpenRouter
-            return "image" in modalities
-        case {"capabilities": {"vision": bool(sees)}}:  # Mistral
-            return sees
-    return None
-
-
-class ChatClient(HttpClient):
-    def __init__(self, backend: Backend, env: dict[str, str], silence: float) -> None:
-        super().__init__(backend, Endpoint(backend, Key(backend, env), Web(env, silence)))
-        self._requests = Requests(backend)
-        self._loaded: set[str] = set()
+    def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
+        url_hint = "" if "/v1" in backend.url else ", which for most servers ends in /v1"
+        endpoint = Endpoint(backend, ApiKey(backend, env), Web(env, read_timeout), url_hint=url_hint)
+        super().__init__(backend, endpoint)
+        self._builder = ChatRequestBuilder(backend)
+        self._loaded_models: set[str] = set()
 
     async def models(self) -> list[ModelInfo]:
-        return await models(self._endpoint)
+        """Return the models that the server lists."""
+        return await openai_models.list_models(self._endpoint)
 
-    async def _ask(self, query: ModelRequest, listener: Listener) -> Reply:
-        body = self._requests.body(query)
-        stream = ChatStream(self._backend.name, query.model, listener)
-        reply = await self._endpoint.stream("chat/completions", body, stream)
-        if self._backend.provider in LOADED and query.model not in self._loaded:
-            self._loaded.add(query.model)
-            self._described.pop(query.model, None)  # This request may have been what loaded it.
+    async def _send(self, request: ModelRequest, listener: Listener) -> Reply:
+        body = self._builder.build_body(request)
+        parser = ChatParser(self._backend.name, request.model, listener)
+        reply = await self._endpoint.stream("chat/completions", body, parser)
+
+        # These servers report a model's window only once it is loaded, which this request may have caused.
+        loads_on_demand = self._backend.provider in openai_models.LOADED_MODELS_PATHS
+        if loads_on_demand and request.model not in self._loaded_models:
+            self._loaded_models.add(request.model)
+            self._model_info.pop(request.model, None)
         return reply
 
-    def _relent(self, words: str, query: ModelRequest) -> bool:
-        return self._requests.relent(words, query)
+    def _downgrade(self, error_detail: str, request: ModelRequest) -> bool:
+        return self._builder.downgrade(error_detail, request)
 
-    async def _describe(self, name: str) -> ModelInfo:
-        return await describe(self._endpoint, self._backend.provider, name)
+    async def _fetch_model_info(self, name: str) -> ModelInfo:
+        return await openai_models.fetch_model_info(self._endpoint, self._backend.provider, name)
 
 
 def connect(backend: Backend, env: dict[str, str], bus: Bus) -> ChatClient:
+    """Return a client for a backend with `api = openai`."""
     return ChatClient(backend, env, bus.limits.model_seconds)

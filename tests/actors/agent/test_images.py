@@ -3,7 +3,7 @@
 import base64
 import json
 
-from actors.backends.client import PLACEHOLDER
+from actors.backends.content_filter import IMAGE_PLACEHOLDER
 from support.model import call
 
 PNG, JPEG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 400, b"\xff\xd8\xff\xe0 pixels"
@@ -35,7 +35,7 @@ def test_images_reach_a_model_that_sees_and_are_explained_to_one_that_does_not(w
 
     done = world.ollie("run", "--session", "s", "--model", "other", prompt := world.model.script("unseen"))
     assert done.stdout == "unseen\n" and "other cannot take an image (image input is not supported)" in done.stderr
-    assert json.dumps(world.model.request(prompt)).count(PLACEHOLDER) == 2
+    assert json.dumps(world.model.request(prompt)).count(IMAGE_PLACEHOLDER) == 2
 
     world.restart()
     world.ollie("run", "--session", "s", "--model", "m", prompt := world.model.script("seen again"))

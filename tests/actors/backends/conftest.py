@@ -9,6 +9,7 @@ from support.scripted_http import Scripted
 
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):
+    """Keep configuration and sign-ins in a throw-away home."""
     monkeypatch.setenv("HOME", str(tmp_path))
     for variable in XDG_DEFAULTS:
         monkeypatch.delenv(variable, raising=False)
@@ -29,6 +30,6 @@ def refusing():
 
 
 @pytest.fixture(autouse=True)
-def patient(monkeypatch):
-    """A loaded machine can take longer than a glance."""
-    monkeypatch.setattr(endpoint, "GLANCE_SECONDS", 30)
+def long_best_effort_timeout(monkeypatch):
+    """A loaded machine can take longer than the timeout for optional information."""
+    monkeypatch.setattr(endpoint, "BEST_EFFORT_SECONDS", 30)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from actors.backends.errors import Complaint
-from actors.backends.providers.ollama import OllamaStream
-from actors.backends.providers.openai_chat_stream import ChatStream
+from actors.backends.providers.ollama import OllamaParser
+from actors.backends.providers.openai_chat_parser import ChatParser
 from actors.backends.types import ErrorKind, ModelError
 from support.replies import Heard, ask
 from support.scripted_http import whole
@@ -56,7 +56,7 @@ def replay(server, case):
 
 
 def parse(case, *pieces):
-    stream = (OllamaStream if "apichat" in case else ChatStream)("test", "m", Heard())
+    stream = (OllamaParser if "apichat" in case else ChatParser)("test", "m", Heard())
     for piece in pieces:
         stream.feed(piece)
     return stream.end()
@@ -80,10 +80,10 @@ def test_reply(server, case):
 
 @pytest.mark.parametrize("case", ERRORS)
 def test_error(server, case):
-    trouble, words = ERRORS[case]
-    with pytest.raises(ModelError, match=words) as caught:
+    kind, message = ERRORS[case]
+    with pytest.raises(ModelError, match=message) as caught:
         replay(server, case)
-    assert caught.value.kind is trouble
+    assert caught.value.kind is kind
 
 
 @pytest.mark.parametrize("case", REPLIES)
@@ -93,14 +93,14 @@ def test_a_byte_at_a_time_gives_the_same(case):
 
 
 @pytest.mark.parametrize("case", ["ollama apichat.tool", "ollama chat.tool", "llama.cpp chat.text"])
-def test_cut_at_any_byte_it_is_whole_or_worth_another_try(case):
+def test_cut_at_any_byte_it_is_whole_or_a_transient_error(case):
     body = CAPTURES[case]["body"].encode()
     full, failures = parse(case, body), 0
     for length in range(len(body)):
         try:
             reply = parse(case, body[:length])
-        except Complaint as complaint:
-            assert complaint.kind is ErrorKind.TRANSIENT, body[:length]
+        except Complaint as error:
+            assert error.trouble is ErrorKind.TRANSIENT, body[:length]
             failures += 1
         else:
             assert (reply.text, reply.calls) == (full.text, full.calls)

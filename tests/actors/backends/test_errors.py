@@ -1,3 +1,5 @@
+"""How a provider's errors are classified and shown, and when a request is retried."""
+
 import email.utils
 import time
 
@@ -8,56 +10,56 @@ from actors.backends.types import ErrorKind, ModelError
 from support.replies import ask
 from support.scripted_http import whole
 
-PASSING, OVERFLOW, LASTING = ErrorKind
+TRANSIENT, OVERFLOW, PERMANENT = ErrorKind
 
 
-def said(message, **fields):
+def error_body(message, **fields):
     return {"error": {"message": message, **fields}}
 
 
 @pytest.mark.parametrize(
-    ("status", "body", "trouble", "words"),
+    ("status", "body", "kind", "message"),
     [
-        (401, said("bad key"), LASTING, "HTTP 401: bad key; check the key in backends.conf"),
-        (400, [said("API key not valid")], LASTING, "check the key"),
-        (400, said("API key expired", details=[{"reason": "API_KEY_INVALID"}]), LASTING, "check the key"),
-        (402, said("Pay up"), LASTING, "Pay up; add credit"),
-        (429, said("Over quota", code="insufficient_quota"), LASTING, "Over quota; add credit"),
-        (429, said("Too many tokens, slow down"), PASSING, "slow down; try again later"),
-        (429, said("Request too large for m on tokens per min"), OVERFLOW, "lower maxTokens"),
-        (400, said("This model's maximum context length is 8 tokens"), OVERFLOW, "larger window"),
+        (401, error_body("bad key"), PERMANENT, "HTTP 401: bad key; check the key in backends.conf"),
+        (400, [error_body("API key not valid")], PERMANENT, "check the key"),
+        (400, error_body("API key expired", details=[{"reason": "API_KEY_INVALID"}]), PERMANENT, "check the key"),
+        (402, error_body("Pay up"), PERMANENT, "Pay up; add credit"),
+        (429, error_body("Over quota", code="insufficient_quota"), PERMANENT, "Over quota; add credit"),
+        (429, error_body("Too many tokens, slow down"), TRANSIENT, "slow down; try again later"),
+        (429, error_body("Request too large for m on tokens per min"), OVERFLOW, "lower maxTokens"),
+        (400, error_body("This model's maximum context length is 8 tokens"), OVERFLOW, "larger window"),
         (400, {"object": "error", "message": "context length is only 8"}, OVERFLOW, "only 8"),
         (400, {"message": "too large for model with 8 maximum context length"}, OVERFLOW, "larger window"),
         (400, {"error": "prompt too long; exceeded max context length by 4 tokens"}, OVERFLOW, "larger window"),
-        (400, said("Input length (9) exceeds model's maximum context length (8)"), OVERFLOW, "larger window"),
-        (400, said("The input (9 tokens) is longer than the model's context length"), OVERFLOW, "larger window"),
-        (400, said("This model's maximum prompt length is 8"), OVERFLOW, "larger window"),
+        (400, error_body("Input length (9) exceeds model's maximum context length (8)"), OVERFLOW, "larger window"),
+        (400, error_body("The input (9 tokens) is longer than the model's context length"), OVERFLOW, "larger window"),
+        (400, error_body("This model's maximum prompt length is 8"), OVERFLOW, "larger window"),
         (400, b"", OVERFLOW, "HTTP 400"),
         (413, b"<h1>Too\nlarge</h1>", OVERFLOW, "Too large"),
-        (500, said("tools param requires --jinja flag"), LASTING, "start llama.cpp's server with --jinja"),
-        (404, said("No endpoints found that support tool use"), LASTING, "a model that can call tools"),
-        (400, said("Bad call", code="tool_use_failed"), PASSING, "Bad call"),
-        (502, b"<html><title>Bad Gateway</title><body>nginx</body>", PASSING, "HTTP 502: Bad Gateway;"),
-        (529, said("Provider returned error", metadata={"raw": "Busy"}), PASSING, "error (Busy)"),
-        (422, {"detail": "odd field"}, LASTING, "odd field"),
-        (404, b"404 page not found", LASTING, "ends in /v1"),
-        (500, b"\x1b[31m\xff" + b"x" * 200_000, PASSING, "HTTP 500: \ufffdxx"),
-        (200, {"status": "up"}, LASTING, "not a model's answer"),
+        (500, error_body("tools param requires --jinja flag"), PERMANENT, "start llama.cpp's server with --jinja"),
+        (404, error_body("No endpoints found that support tool use"), PERMANENT, "a model that can call tools"),
+        (400, error_body("Bad call", code="tool_use_failed"), TRANSIENT, "Bad call"),
+        (502, b"<html><title>Bad Gateway</title><body>nginx</body>", TRANSIENT, "HTTP 502: Bad Gateway;"),
+        (529, error_body("Provider returned error", metadata={"raw": "Busy"}), TRANSIENT, "error (Busy)"),
+        (422, {"detail": "odd field"}, PERMANENT, "odd field"),
+        (404, b"404 page not found", PERMANENT, "ends in /v1"),
+        (500, b"\x1b[31m\xff" + b"x" * 200_000, TRANSIENT, "HTTP 500: \ufffdxx"),
+        (200, {"status": "up"}, PERMANENT, "not a model's answer"),
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_one_line_gives_the_cause_and_the_cure(server, status, body, trouble, words):
+def test_one_line_gives_the_cause_and_the_remedy(server, status, body, kind, message):
     server.on("", whole(body, status))
     with pytest.raises(ModelError) as caught:
         ask(server.url, key="sk-secret-key")
     text = str(caught.value)
-    assert words in text and text.startswith("backend test: ") and text.isprintable() and len(text) < 600
-    assert caught.value.kind is trouble
+    assert message in text and text.startswith("backend test: ") and text.isprintable() and len(text) < 600
+    assert caught.value.kind is kind
     assert len(server.asked) == 1
 
 
 def test_an_unknown_model_gets_the_nearest_names_first(server):
-    server.on("/completions", whole(said("The model `m` does not exist"), 404))
+    server.on("/completions", whole(error_body("The model `m` does not exist"), 404))
     server.on("/models", whole({"data": [{"id": f"other-{n}"} for n in range(20)] + [{"id": "m1"}]}))
     with pytest.raises(ModelError, match=r"does not exist; .* offers: m1, other-0, .* and 13 more"):
         ask(server.url)
@@ -73,11 +75,9 @@ def test_an_unknown_model_gets_the_nearest_names_first(server):
     ],
 )
 def test_the_remedy_follows_the_code_of_an_error_and_not_its_wording(server, monkeypatch, code, ending):
-    error = errors.Complaint(
-        "retry in 7s", trouble=ErrorKind.PERMANENT, cure="other words", code=errors.ErrorCode[code]
-    )
-    monkeypatch.setattr(errors, "read", lambda *_: error)
-    server.on("/completions", whole(b"", 400))
+    diagnosis = errors.Diagnosis(PERMANENT, "other words", errors.ErrorCode[code])
+    monkeypatch.setattr(errors, "_diagnose", lambda *_: diagnosis)
+    server.on("/completions", whole(b"retry in 7s", 400))
     server.on("/models", whole({"data": [{"id": "m1"}]}))
     with pytest.raises(ModelError) as caught:
         ask(server.url, key="sk-secret-key")
@@ -94,12 +94,12 @@ def test_a_redirect_is_shown_and_not_followed(server):
 def test_a_server_that_is_down(refusing):
     with pytest.raises(ModelError, match=r"connect to 127.0.0.1:\d+: Connection refused; start the") as caught:
         ask(refusing)
-    assert caught.value.kind is PASSING
+    assert caught.value.kind is TRANSIENT
 
 
-@pytest.mark.parametrize(("status", "told", "trouble"), [(500, "false", LASTING), (400, "true", PASSING)])
-def test_the_server_may_say_whether_to_retry(status, told, trouble):
-    assert errors.read(b"no", status, {"x-should-retry": told}).kind is trouble
+@pytest.mark.parametrize(("status", "should_retry", "kind"), [(500, "false", PERMANENT), (400, "true", TRANSIENT)])
+def test_the_server_may_say_whether_to_retry(status, should_retry, kind):
+    assert errors.read(b"no", status, {"x-should-retry": should_retry}).trouble is kind
 
 
 @pytest.mark.parametrize(
@@ -126,19 +126,19 @@ def test_a_wait_until_a_date():
 
 @pytest.mark.parametrize(("attempt", "longest"), [(1, 0.5), (2, 1), (5, 8), (5000, 8)])
 def test_the_delay_doubles_up_to_a_ceiling(attempt, longest):
-    delays = {errors.delay(ModelError("", PASSING), attempt, 5000) for _ in range(20)}
+    delays = {errors.delay(ModelError("", TRANSIENT), attempt, 5000) for _ in range(20)}
     assert len(delays) > 1 and all(0.75 * longest <= delay <= longest for delay in delays)
 
 
 @pytest.mark.parametrize(
-    ("trouble", "wait", "attempt", "delay"),
+    ("kind", "wait", "attempt", "delay"),
     [
-        (PASSING, 30, 2, 30),
-        (PASSING, 121, 1, None),
-        (PASSING, 1, 3, None),
-        (LASTING, 1, 1, None),
+        (TRANSIENT, 30, 2, 30),
+        (TRANSIENT, 121, 1, None),
+        (TRANSIENT, 1, 3, None),
+        (PERMANENT, 1, 1, None),
         (OVERFLOW, None, 1, None),
     ],
 )
-def test_when_to_give_up(trouble, wait, attempt, delay):
-    assert errors.delay(ModelError("", trouble, wait), attempt, 2) == delay
+def test_when_to_give_up(kind, wait, attempt, delay):
+    assert errors.delay(ModelError("", kind, wait), attempt, 2) == delay

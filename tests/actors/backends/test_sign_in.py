@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from actors.backends.providers import copilot, kiro_auth
-from actors.backends.providers.copilot import GitHubSignIn
+from actors.backends.providers import copilot_auth, kiro_auth
+from actors.backends.providers.copilot_auth import CopilotSignIn
 from actors.backends.providers.kiro_auth import KiroSignIn
 from actors.backends.types import ErrorKind, ModelError
 from protocol.config import backends, providers
 from protocol.config.backends import Backend
 from protocol.errors import ConfigError, OllieError
-from support.accounts import ARN, PAST, SECRET, TRADE, copilot_token, github, kiro_cli
+from support.accounts import ARN, PAST, SECRET, TOKEN_EXCHANGE, copilot_token, github, kiro_cli
 from support.apis import APIS, Answer
-from support.replies import HELLO, Heard, ask, drive
+from support.replies import HELLO, Heard, ask, with_client
 from support.scripted_http import Scripted, whole
 from support.world import meanwhile
 
@@ -29,10 +29,10 @@ def issuer():
         yield issuer
 
 
-def log_in(issuer, *verdicts):
-    github(issuer, *verdicts)
-    asyncio.run(copilot.log_in(Backend(name="copilot", login_url=issuer.url), {}, (told := []).append))
-    return told
+def log_in(issuer, *error_codes):
+    github(issuer, *error_codes)
+    asyncio.run(copilot_auth.log_in(Backend(name="copilot", login_url=issuer.url), {}, (shown := []).append))
+    return shown
 
 
 def bearers(asked):
@@ -40,50 +40,50 @@ def bearers(asked):
 
 
 def test_the_device_flow_waits_for_the_user(issuer, monkeypatch):
-    monkeypatch.setattr(copilot, "SLOW_DOWN_SECONDS", 0.001)
-    told = log_in(issuer, "authorization_pending", "slow_down")
-    assert told == ["Open https://site.test/device and enter the code AB-12"]
+    monkeypatch.setattr(copilot_auth, "SLOW_DOWN_SECONDS", 0.001)
+    shown = log_in(issuer, "authorization_pending", "slow_down")
+    assert shown == ["Open https://site.test/device and enter the code AB-12"]
     assert [each.json.get("device_code") for each in issuer.asked] == [None, *[f"{SECRET}device"] * 3]
     stored = Path(providers.github_token_file(issuer.url))
     assert (stored.read_text(), stored.stat().st_mode & 0o777) == (f"{SECRET}github", 0o600)
 
 
-@pytest.mark.parametrize(("verdict", "words"), [("access_denied", "declined"), ("expired_token", "ran out")])
-def test_a_sign_in_that_fails_keeps_the_earlier_one(issuer, verdict, words):
+@pytest.mark.parametrize(("error_code", "message"), [("access_denied", "declined"), ("expired_token", "ran out")])
+def test_a_sign_in_that_fails_keeps_the_earlier_one(issuer, error_code, message):
     log_in(issuer)
-    with pytest.raises(OllieError, match=f"{words}; run `ollie login copilot` again"):
-        log_in(issuer, verdict)
+    with pytest.raises(OllieError, match=f"{message}; run `ollie login copilot` again"):
+        log_in(issuer, error_code)
     assert Path(providers.github_token_file(issuer.url)).read_text() == f"{SECRET}github"
 
 
 def test_a_site_that_has_no_sign_in(issuer):
     with pytest.raises(OllieError, match=r"refused the sign-in \(HTTP 404: not found\); check login_url"):
-        asyncio.run(copilot.log_in(Backend(login_url=issuer.url), {}, print))
+        asyncio.run(copilot_auth.log_in(Backend(login_url=issuer.url), {}, print))
 
 
 def test_copilot_renews_early_and_when_refused(server, issuer):
-    async def thrice(client):
+    async def reply_three_times(client):
         for _ in range(3):
             await client.reply(HELLO, Heard())
 
     log_in(issuer)
     issuer.asked.clear()
-    issuer.on(TRADE, copilot_token("nearly-out", time.time() + 200), copilot_token("a"), copilot_token("b"))
+    issuer.on(TOKEN_EXCHANGE, copilot_token("nearly-out", time.time() + 200), copilot_token("a"), copilot_token("b"))
     asked = COPILOT.serve(server, OK, whole(b"token expired", 401), OK)
-    drive(thrice, server.url, api="copilot", login_url=issuer.url)
+    with_client(reply_three_times, server.url, api="copilot", login_url=issuer.url)
     assert bearers(asked) == ["a", "a", "b", "b"] and bearers(issuer.asked) == ["github"] * 3
 
 
 @pytest.mark.parametrize(
-    ("status", "trouble", "cure"),
+    ("status", "kind", "remedy"),
     [(401, ErrorKind.PERMANENT, "`ollie login test`"), (503, ErrorKind.TRANSIENT, "later")],
 )
-def test_a_trade_that_fails_has_a_cure_and_no_token(server, issuer, status, trouble, cure):
+def test_a_token_exchange_that_fails_has_a_remedy_and_no_token(server, issuer, status, kind, remedy):
     log_in(issuer)
-    issuer.on(TRADE, whole({"message": f"Bad credentials {SECRET}github"}, status))
-    with pytest.raises(ModelError, match=rf"Bad credentials \[key\].*{cure}$") as caught:
+    issuer.on(TOKEN_EXCHANGE, whole({"message": f"Bad credentials {SECRET}github"}, status))
+    with pytest.raises(ModelError, match=rf"Bad credentials \[key\].*{remedy}$") as caught:
         ask(server.url, api="copilot", login_url=issuer.url)
-    assert caught.value.kind is trouble and not server.asked
+    assert caught.value.kind is kind and not server.asked
 
 
 def test_a_token_goes_to_its_own_site_alone(server, issuer):
@@ -100,11 +100,11 @@ def test_the_sign_in_names_the_host_unless_the_user_has(issuer, tmp_path):
         return account.url
 
     log_in(issuer)
-    issuer.on(TRADE, copilot_token("x;proxy-ep=proxy.business.example.test;y"))
+    issuer.on(TOKEN_EXCHANGE, copilot_token("x;proxy-ep=proxy.business.example.test;y"))
     kiro_cli(tmp_path, "kirocli:odic")
-    assert host(GitHubSignIn, providers.COPILOT.url) == "https://api.business.example.test"
+    assert host(CopilotSignIn, providers.COPILOT.url) == "https://api.business.example.test"
     assert host(KiroSignIn, providers.KIRO.url) == "https://q.eu-central-1.amazonaws.com"
-    assert host(GitHubSignIn, issuer.url) == host(KiroSignIn, issuer.url) == issuer.url
+    assert host(CopilotSignIn, issuer.url) == host(KiroSignIn, issuer.url) == issuer.url
 
 
 def test_a_stored_sign_in_is_found_with_no_configuration(refusing):
@@ -146,16 +146,16 @@ def test_kiro_renews_a_refused_token_once(server, issuer, tmp_path):
 
 
 def test_kiro_without_a_usable_sign_in(server, issuer, tmp_path):
-    def refused(words):
-        with pytest.raises(OllieError, match=f"{words}.*`kiro-cli login`$"):
+    def refused(message):
+        with pytest.raises(OllieError, match=f"{message}.*`kiro-cli login`$"):
             ask(server.url, api="kiro", login_url=issuer.url)
 
     refused("install the Kiro CLI")
     stored = kiro_cli(tmp_path, "unknown")
     refused("is not signed in")
-    Path(kiro_auth.path()).write_text("not a database, " * 9)
+    Path(kiro_auth.database_path()).write_text("not a database, " * 9)
     refused("file is not a database")
-    Path(kiro_auth.path()).unlink()
+    Path(kiro_auth.database_path()).unlink()
     kiro_cli(tmp_path, expires_at=PAST)
     issuer.on("", whole({"error": "invalid_grant"}, 400))
     refused("cannot be renewed .HTTP 400: invalid_grant")

@@ -82,5 +82,5 @@ def test_the_demo_model_is_spared_them():
     query = ModelRequest(
         "m", "", [UserMessage(f"{block}\n\nlist the files"), UserMessage(block)], [Tool("shell", "", {})]
     )
-    history = embedded.simplify(query, "smollm2.json").history
+    history = embedded.simplify_request(query, "smollm2.json").history
     assert history[-1].text == "list the files" and "tabs" not in str(history)

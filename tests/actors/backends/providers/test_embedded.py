@@ -36,7 +36,7 @@ def with_actor(work, **settings):
     return uvloop.run(run())
 
 
-def test_it_makes_a_call_and_lets_no_stranger_in(small_model, tmp_path):  # noqa: F811
+def test_it_makes_a_call_and_rejects_requests_without_the_key(small_model, tmp_path):  # noqa: F811
     install(small_model, tmp_path / ".local/share")
 
     async def work(client, bus):
@@ -75,12 +75,13 @@ def test_a_file_of_ones_own_after_a_damaged_one_and_then_with_another_window(sma
     with_actor(work)
 
 
-def test_lessons_teach_only_the_tools_on_offer():
+def test_the_few_shot_prompt_teaches_only_the_tools_on_offer():
     asked = ModelRequest(NAME, "A long prompt.", [UserMessage("go")], [WRITE, Tool("file_grep", "", {})])
-    simple = embedded.simplify(asked, "smollm2.json")
+    simple = embedded.simplify_request(asked, "smollm2.json")
     assert [list(tool.args["properties"]) for tool in simple.tools] == [["path", "content"]]
     assert {call.name for message in simple.history for call in getattr(message, "calls", ())} == {"file_write"}
     assert simple.history[-1] == UserMessage("go") and simple.system != asked.system
     assert (
-        embedded.simplify(ModelRequest(NAME, "Summarise.", [UserMessage("go")]), "smollm2.json").system == "Summarise."
+        embedded.simplify_request(ModelRequest(NAME, "Summarise.", [UserMessage("go")]), "smollm2.json").system
+        == "Summarise."
     )

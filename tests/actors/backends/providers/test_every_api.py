@@ -4,28 +4,27 @@ import itertools
 
 import pytest
 
-from actors.backends.client import PLACEHOLDER
+from actors.backends.content_filter import IMAGE_PLACEHOLDER
 from actors.backends.errors import Complaint
-from actors.backends.types import ErrorKind, Image, ModelError, UserMessage
+from actors.backends.types import ErrorKind, Image, ModelError, ToolCall, UserMessage
 from protocol.config import providers
 from protocol.errors import MissingKeyError
-from support import apis
 from support.apis import APIS, KEY, RICH, SIGNATURE, WIRES, Answer, parse
-from support.conversations import MARKER, PICTURE, PICTURE_SENT, history, query, sent
-from support.replies import Heard, ask, drive
+from support.conversations import CACHE_MARKER, IMAGE, IMAGE_BASE64, history, query, sent
+from support.replies import Heard, ask, with_client
 from support.scripted_http import chunked, whole
 
-PASSING, OVERFLOW, LASTING = ErrorKind
+TRANSIENT, OVERFLOW, PERMANENT = ErrorKind
 every_form = pytest.mark.parametrize("form", WIRES)
 every_api = pytest.mark.parametrize("api", APIS.values(), ids=APIS)
 SIGNING = ("responses", "anthropic", "gemini")
 
 
-def gist(reply):
+def as_answer(reply):
     return Answer(reply.text, reply.reasoning, reply.calls, reply.cut_off)
 
 
-def failure(server, api, answer):
+def error_from(server, api, answer):
     asked = api.serve(server, answer)
     with pytest.raises(ModelError) as caught:
         ask(server.url, **api.settings)
@@ -34,15 +33,15 @@ def failure(server, api, answer):
 
 
 def converse(server, api, *histories):
-    """Ask with each history in turn, on one client. Returns what the listener heard."""
+    """Ask with each history in turn, on one client. Return the listener."""
 
     async def work(client):
         for messages in histories:
-            await client.reply(query(messages), heard)
+            await client.reply(query(messages), listener)
 
-    heard = Heard()
-    drive(work, server.url, **api.settings)
-    return heard
+    listener = Heard()
+    with_client(work, server.url, **api.settings)
+    return listener
 
 
 def test_no_api_is_left_out():
@@ -52,9 +51,9 @@ def test_no_api_is_left_out():
 @every_api
 def test_text_reasoning_parallel_calls_and_usage(server, api):
     asked = api.serve(server, RICH)
-    reply = ask(server.url, heard=(heard := Heard()), **api.settings)
-    assert (gist(reply), reply.usage) == (RICH, api.wire.usage)
-    assert (heard.of("assistant"), heard.of("reasoning"), len(heard)) == (RICH.text, RICH.reasoning, 4)
+    reply = ask(server.url, listener=(listener := Heard()), **api.settings)
+    assert (as_answer(reply), reply.usage) == (RICH, api.wire.usage)
+    assert (listener.of("assistant"), listener.of("reasoning"), len(listener)) == (RICH.text, RICH.reasoning, 4)
     assert KEY in str(asked[0].headers) and KEY not in asked[0].path
 
 
@@ -67,22 +66,22 @@ def test_split_at_every_byte(form):
 
 
 @every_form
-def test_cut_at_any_byte_it_is_whole_or_worth_another_try(form):
+def test_cut_at_any_byte_it_is_whole_or_a_transient_error(form):
     body = WIRES[form].build(RICH)
     for length in range(len(body)):
         try:
             reply = parse(form, body[:length])
-        except Complaint as complaint:
-            assert complaint.kind is PASSING, body[:length]
+        except Complaint as error:
+            assert error.trouble is TRANSIENT, body[:length]
         else:
             # Kiro has no last marker, so only HTTP can tell that a body was cut between two frames.
-            assert reply.calls == RICH.calls[: len(reply.calls)] if form == "kiro" else gist(reply) == RICH
+            assert reply.calls == RICH.calls[: len(reply.calls)] if form == "kiro" else as_answer(reply) == RICH
 
 
 @every_api
-def test_a_dropped_connection_is_worth_another_try(server, api):
+def test_a_dropped_connection_is_transient(server, api):
     body = api.wire.build(Answer("a long enough answer"))
-    assert failure(server, api, chunked(body[: len(body) // 3], then="drop")).kind is PASSING
+    assert error_from(server, api, chunked(body[: len(body) // 3], then="drop")).kind is TRANSIENT
 
 
 @every_api
@@ -91,45 +90,45 @@ def test_an_error_inside_a_200(server, api, begun):
     body = api.wire.build(RICH)
     ending = {"ollama": b"\n", "gemini": b"\r\n\r\n"}.get(api.form, b"\n\n")
     first = body[: int.from_bytes(body[:4])] if api.form == "kiro" else body.partition(ending)[0] + ending
-    error = failure(server, api, whole(first * begun + api.wire.failure))
-    assert error.kind is PASSING and "Overloaded; try again later" in str(error)
+    error = error_from(server, api, whole(first * begun + api.wire.failure))
+    assert error.kind is TRANSIENT and "Overloaded; try again later" in str(error)
 
 
 @every_api
 def test_a_page_that_is_no_answer(server, api):
-    error = failure(server, api, whole(b"<html><title>Hotel login</title></html>\n"))
-    assert error.kind is LASTING and "Hotel login; check the backend's url" in str(error)
+    error = error_from(server, api, whole(b"<html><title>Hotel login</title></html>\n"))
+    assert error.kind is PERMANENT and "Hotel login; check the backend's url" in str(error)
 
 
 @every_api
 @pytest.mark.parametrize("answer", [Answer(), Answer(cut_off=True), Answer("half", cut_off=True)])
 def test_an_empty_or_cut_off_reply(server, api, answer):
     api.serve(server, answer)
-    assert gist(ask(server.url, **api.settings)) == answer
+    assert as_answer(ask(server.url, **api.settings)) == answer
 
 
 @pytest.mark.parametrize("name", ["openai", "responses", "anthropic", "kiro"])
 def test_a_call_cut_off_before_its_arguments_is_not_made(server, name):
-    bare = apis.Call("call_c", "shell", "")
+    bare = ToolCall("call_c", "shell", "")
     APIS[name].serve(server, Answer(calls=(*RICH.calls, bare), cut_off=True))
     assert ask(server.url, **APIS[name].settings).calls == RICH.calls
 
 
 @every_api
 @pytest.mark.parametrize(
-    ("cause", "trouble", "cure"),
+    ("cause", "kind", "remedy"),
     [
-        ("key", LASTING, "; check the key in backends.conf"),
-        ("model", LASTING, "; check the model's name. It offers: m, other"),
-        ("credit", LASTING, ", or use another backend"),
-        ("rate", PASSING, "; try again in 7 s"),
+        ("key", PERMANENT, "; check the key in backends.conf"),
+        ("model", PERMANENT, "; check the model's name. It offers: m, other"),
+        ("credit", PERMANENT, ", or use another backend"),
+        ("rate", TRANSIENT, "; try again in 7 s"),
         ("overflow", OVERFLOW, "a model with a larger window"),
     ],
 )
-def test_one_line_with_the_cure_and_without_the_key(server, api, cause, trouble, cure):
-    error = failure(server, api, api.refusals[cause])
+def test_one_line_with_the_remedy_and_without_the_key(server, api, cause, kind, remedy):
+    error = error_from(server, api, api.errors[cause])
     line = str(error)
-    assert error.kind is trouble and line.endswith(cure) and line.isprintable() and KEY not in line
+    assert error.kind is kind and line.endswith(remedy) and line.isprintable() and KEY not in line
 
 
 @every_api
@@ -141,11 +140,11 @@ def test_a_missing_key_is_named_and_nothing_is_sent(server, api):
 
 @every_api
 def test_each_request_extends_the_last_byte_for_byte(server, api):
-    asked, messages = api.serve(server, Answer("ok")), history(api.form, (PICTURE,))
+    asked, messages = api.serve(server, Answer("ok")), history(api.form, (IMAGE,))
     messages += UserMessage("more"), *history(api.form)[-2:]
     converse(server, api, *(messages[:length] for length in (1, 4, 5, 7, 8, 10)))
     # Cache markers move on with the conversation, and Kiro's newest message follows the list of the others.
-    bodies = [each.body.replace(MARKER, b"") for each in asked]
+    bodies = [each.body.replace(CACHE_MARKER, b"") for each in asked]
     for earlier, later in itertools.pairwise(bodies):
         assert later.startswith(earlier.partition(b',"currentMessage"')[0].rstrip(b"]}"))
     assert sent(server, api, query(messages)).body == asked[-1].body  # As after a restart.
@@ -154,9 +153,9 @@ def test_each_request_extends_the_last_byte_for_byte(server, api):
 @pytest.mark.parametrize("reader", APIS.values(), ids=APIS)
 @pytest.mark.parametrize("writer", SIGNING)
 def test_signed_reasoning_goes_back_to_its_own_model_only(server, writer, reader):
-    question = query(history(writer))
-    assert sent(server, reader, question).body.count(SIGNATURE.encode()) == 2 * (reader.form == writer)
-    assert SIGNATURE.encode() not in sent(server, reader, question, name="another").body
+    request = query(history(writer))
+    assert sent(server, reader, request).body.count(SIGNATURE.encode()) == 2 * (reader.form == writer)
+    assert SIGNATURE.encode() not in sent(server, reader, request, name="another").body
 
 
 @pytest.mark.parametrize("name", ["responses", "anthropic"])
@@ -165,39 +164,39 @@ def test_nor_to_another_model_of_the_same_backend(server, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"),
+    ("name", "message"),
     [
         ("anthropic", "messages.1.content.0: Invalid `signature` in `thinking` block"),
         ("responses", "The encrypted content for item rs_1 could not be verified."),
         ("gemini", "Corrupted thought signature."),
     ],
 )
-def test_reasoning_that_is_refused_is_left_out_from_then_on(server, name, words):
-    asked = APIS[name].serve(server, whole({"error": {"message": words}}, 400), Answer("ok"))
-    heard = converse(server, APIS[name], *[history(name)] * 2)
+def test_reasoning_that_is_refused_is_left_out_from_then_on(server, name, message):
+    asked = APIS[name].serve(server, whole({"error": {"message": message}}, 400), Answer("ok"))
+    listener = converse(server, APIS[name], *[history(name)] * 2)
     assert [SIGNATURE.encode() in each.body for each in asked] == [True, False, False]
-    assert "its earlier reasoning" in heard.of("info")
+    assert "its earlier reasoning" in listener.of("info")
 
 
 @every_api
 def test_images_of_the_user_and_of_tools_are_sent(server, api):
-    assert sent(server, api, query(history("openai", (PICTURE,)))).body.count(PICTURE_SENT) == 2
+    assert sent(server, api, query(history("openai", (IMAGE,)))).body.count(IMAGE_BASE64) == 2
 
 
 @every_api
 def test_a_refused_image_is_replaced_and_those_before_it_are_kept(server, api):
-    refusal = whole({"error": {"message": "Could not process image"}}, 400)
-    asked = api.serve(server, Answer("ok"), refusal, Answer("ok"))
-    before = history("openai", (PICTURE,))[:-1]
+    rejection = whole({"error": {"message": "Could not process image"}}, 400)
+    asked = api.serve(server, Answer("ok"), rejection, Answer("ok"))
+    before = history("openai", (IMAGE,))[:-1]
     after = [*before, UserMessage("look", (Image("image/png", b"bad"),))]
-    heard = converse(server, api, before[:-1], after, after)
-    assert [(b'YmFk"' in each.body, PLACEHOLDER.encode() in each.body) for each in asked[1:]] == [
+    listener = converse(server, api, before[:-1], after, after)
+    assert [(b'YmFk"' in each.body, IMAGE_PLACEHOLDER.encode() in each.body) for each in asked[1:]] == [
         (True, False),
         (False, True),
         (False, True),
     ]
-    assert asked[-1].body.count(PICTURE_SENT) == 2
-    assert heard.of("info") == "m cannot take an image (Could not process image), so it goes on without"
+    assert asked[-1].body.count(IMAGE_BASE64) == 2
+    assert listener.of("info") == "m cannot take an image (Could not process image), so it goes on without"
 
 
 @pytest.mark.parametrize(
@@ -210,12 +209,12 @@ def test_a_refused_image_is_replaced_and_those_before_it_are_kept(server, api):
         ("kiro", {"models": [{"modelId": "m", "supportedInputTypes": ["TEXT"]}]}),
     ],
 )
-def test_a_model_that_is_listed_as_blind_is_sent_no_image(server, name, listing):
+def test_a_model_that_is_listed_without_vision_is_sent_no_image(server, name, listing):
     api = APIS[name]._replace(listing=listing)
     asked = api.serve(server, Answer("ok"))
-    heard = converse(server, api, *[history("openai", (PICTURE,))] * 2)
-    assert [each.body.count(PLACEHOLDER.encode()) for each in asked] == [2, 2]
-    assert PICTURE_SENT not in asked[0].body and heard.of("info").count("m cannot see images") == 1
+    listener = converse(server, api, *[history("openai", (IMAGE,))] * 2)
+    assert [each.body.count(IMAGE_PLACEHOLDER.encode()) for each in asked] == [2, 2]
+    assert IMAGE_BASE64 not in asked[0].body and listener.of("info").count("m cannot see images") == 1
 
 
 @pytest.mark.parametrize(
@@ -243,6 +242,6 @@ def test_a_model_that_is_listed_as_blind_is_sent_no_image(server, name, listing)
 )
 def test_models_come_in_pages(server, name, first, second, cursor):
     server.on("", whole(first), whole(second))
-    models = drive(lambda client: client.models(), server.url, **APIS[name].settings)
+    models = with_client(lambda client: client.models(), server.url, **APIS[name].settings)
     assert [(model.name, model.window) for model in models] == [("a", 9), ("b", None)]
     assert cursor in server.asked[1].path + server.asked[1].body.decode()

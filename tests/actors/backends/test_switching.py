@@ -10,7 +10,7 @@ from actors.backends.types import ToolCall
 from support import accounts
 from support.accounts import SECRET
 from support.apis import APIS, KEY, SIGNATURE, Answer
-from support.conversations import MARKER
+from support.conversations import CACHE_MARKER
 from support.scripted_http import Scripted, whole
 
 NAMES = ("anthropic", "responses", "gemini", "openai", "ollama", "kiro", "copilot-messages")
@@ -69,14 +69,14 @@ def test_a_conversation_moves_through_every_api_and_back_after_a_restart(world, 
     for name, writer in itertools.product(NAMES, SIGNING):
         assert asked[name][-1].body.count(signature(writer)) == 2 * (name == writer), (name, writer)
     for name in SIGNING:
-        before, after = (each.body.replace(MARKER, b"") for each in asked[name][1:])
+        before, after = (each.body.replace(CACHE_MARKER, b"") for each in asked[name][1:])
         assert after.startswith(before.rstrip(b"]}")), name
     blocks = [block for message in asked["anthropic"][-1].json["messages"] for block in message["content"]]
     ids = [block["id"] for block in blocks if block["type"] == "tool_use"]
     assert len(set(ids)) == 2 * len(NAMES) and ids == [each["tool_use_id"] for each in blocks if "tool_use_id" in each]
 
-    # A server that repeats the key in its refusal is the likeliest way for one to be written down.
-    servers["anthropic"].on("", APIS["anthropic"].refusals["key"])
+    # A server that repeats the key in its error is the likeliest way for one to be written down.
+    servers["anthropic"].on("", APIS["anthropic"].errors["key"])
     refused = world.ollie("run", "--session", "s", "--backend", "to-anthropic", "again")
     assert refused.returncode == 1 and "[key]; check the key in backends.conf\n" in refused.stderr
     (agent,) = (f"session/s/agent/{name}" for name in world.ls("session/s/agent") if name not in ("new", "idx"))

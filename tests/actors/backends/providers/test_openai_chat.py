@@ -1,15 +1,25 @@
+"""Chat Completions requests, in each provider's dialect."""
+
+import itertools
 import json
 
 import pytest
 
-from actors.backends.providers.openai_chat import Requests
-from actors.backends.providers.openai_chat_stream import ChatStream
-from actors.backends.request import EncodedHistory
-from actors.backends.types import AssistantMessage, ModelRequest, Sampling, ToolCall, ToolMessage, UserMessage
+from actors.backends.providers.openai_chat import ChatRequestBuilder
+from actors.backends.providers.openai_chat_parser import ChatParser
+from actors.backends.types import (
+    AssistantMessage,
+    ModelRequest,
+    Sampling,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 from protocol.config.backends import Backend
 from protocol.messages.toolhost import Tool
-from support.replies import DONE, Heard, ask, delta, drive, line
-from support.scripted_http import chunked, whole
+from support.apis import APIS
+from support.conversations import CACHE_MARKER, history, query, sent
+from support.replies import DONE, Heard, delta
 
 CALL = ToolCall("c1", "shell", '{"cmd":"ls"}')
 HISTORY = (UserMessage("list"), AssistantMessage("", (CALL,)), ToolMessage(CALL, "a\udcffb"))
@@ -17,16 +27,16 @@ SHELL = Tool("shell", "Runs.", {"properties": {"cmd": {"type": "string"}}})
 
 
 def body(query, provider=""):
-    return json.loads(Requests(Backend(name="test", provider=provider)).body(query))
+    return json.loads(ChatRequestBuilder(Backend(name="test", provider=provider)).build_body(query))
 
 
 def echoed(provider, *deltas, model="m"):
     """What is sent back of a reply that model `m` streamed."""
-    stream = ChatStream("test", "m", Heard())
+    stream = ChatParser("test", "m", Heard())
     stream.feed(b"".join((*deltas, DONE)))
     reply = stream.end()
-    said = AssistantMessage("ok", reply.calls, reply.reasoning, reply.provider_state)
-    return body(ModelRequest(model, "", [UserMessage("hi"), said]), provider)["messages"][1]
+    message = AssistantMessage("ok", reply.calls, reply.reasoning, reply.provider_state)
+    return body(ModelRequest(model, "", [UserMessage("hi"), message]), provider)["messages"][1]
 
 
 def test_only_what_was_set_is_sent():
@@ -105,53 +115,23 @@ def test_claude_through_openrouter_is_told_what_to_cache(history, system):
     assert len(messages) == bool(system) + len(history)
 
 
-def test_a_turn_is_encoded_once_however_the_history_changes():
-    encoded = []
-
-    def translate(turn):
-        encoded.append("".join(message.text for message in turn))
-        return [{"content": message.text} for message in turn]
-
-    history = EncodedHistory(translate)
-    a, b, c, d, e = UserMessage("a"), AssistantMessage("b"), UserMessage("c"), AssistantMessage("d"), UserMessage("e")
-    for messages in ([a], [a, b], [a, b, c], [a, b, c, e], [a, b], [a, d], []):
-        sent = json.loads(history.body({"model": "m"}, None, messages))["messages"]
-        assert sent == [{"content": message.text} for message in messages]
-    assert encoded == ["a", "b", "c", "ce", "d"]
+def test_through_openrouter_only_the_marker_moves(server):
+    requests = (query(history("openai")[:length], model="anthropic/claude") for length in (1, 4, 7))
+    bodies = [sent(server, APIS["openai"], request, provider="openrouter").body for request in requests]
+    assert [body.count(CACHE_MARKER) for body in bodies] == [2, 2, 2]
+    for earlier, later in itertools.pairwise(body.replace(CACHE_MARKER, b"") for body in bodies):
+        assert later.startswith(earlier.rstrip(b"]}"))
 
 
-def card(ceiling, parameters="", capabilities=()):
-    info = {"general.architecture": "llama", "llama.context_length": ceiling}
-    return whole({"model_info": info, "parameters": parameters, "capabilities": capabilities})
+def test_mistral_gets_short_ids_and_no_prompt_straight_after_a_result(server):
+    messages = sent(server, APIS["openai"], query(history("anthropic")), provider="mistral").json["messages"]
+    ids = [call["id"] for call in messages[2]["tool_calls"]]
+    assert [message["role"] for message in messages[3:7]] == ["tool", "tool", "assistant", "user"]
+    assert ids == [message["tool_call_id"] for message in messages[3:5]]
+    assert all(len(id) == 9 and id.isalnum() for id in ids)
 
 
-def test_ollama_gets_objects_a_window_and_no_leave_to_truncate(server):
-    server.on("/api/chat", chunked(line(True, content="ok")))
-    query = ModelRequest("m", "", HISTORY, [SHELL], Sampling(temperature=0, max_tokens=5, reasoning_effort="none"))
-    ask(server.url, query, api="ollama", context=9000)
-    (asked,) = server.asked
-    sent = asked.json
-    assert (sent["truncate"], sent["shift"], sent["think"]) == (False, False, False)
-    assert sent["options"] == {"num_ctx": 9000, "num_predict": 5, "temperature": 0}
-    assert sent["messages"][1]["tool_calls"][0]["function"] == {"name": "shell", "arguments": {"cmd": "ls"}}
-    assert sent["messages"][2]["tool_name"] == "shell"
-
-
-@pytest.mark.parametrize(
-    ("shown", "window"),
-    [
-        (card(8192), 8192),
-        (card(262144, "num_ctx   2048"), 32768),
-        (card(262144, "stop x\nnum_ctx   65536"), 65536),
-        (whole(b"", 500), 32768),
-    ],
-)
-def test_ollama_window(server, shown, window):
-    server.on("/api/show", shown)
-    assert drive(lambda client: client.window("m"), server.url, api="ollama") == window
-
-
-def test_ollama_default_is_the_newest_model_with_tools(server):
-    server.on("/api/tags", whole({"models": [{"name": name} for name in ("plain", "handy", "old")]}))
-    server.on("/api/show", card(1), card(1, capabilities=["tools"]))
-    assert drive(lambda client: client.default_model(), server.url, api="ollama") == "handy"
+def test_gemini_by_chat_gets_a_placeholder_for_a_missing_signature(server):
+    messages = sent(server, APIS["openai"], query(history("anthropic")), provider="gemini").json["messages"]
+    signed = messages[2]["tool_calls"][0]["extra_content"]
+    assert signed == {"google": {"thought_signature": "skip_thought_signature_validator"}}

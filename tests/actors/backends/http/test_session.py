@@ -11,11 +11,9 @@ import trustme
 
 from actors.backends.types import ErrorKind, ModelError
 from protocol.errors import ConfigError
-from protocol.system import proxy as routes
-from support.replies import ask, saying
-from support.scripted_http import Scripted, chunked, whole
-
-OK = chunked(saying("ok"))
+from protocol.system.proxy import proxy_for
+from support.replies import OK, ask
+from support.scripted_http import Scripted, whole
 
 
 @pytest.fixture
@@ -111,11 +109,11 @@ def test_a_failed_tunnel_is_judged_by_its_status_however_the_library_words_it(se
     ],
 )
 def test_what_goes_round_the_proxy(url, no_proxy, direct):
-    proxy = routes.proxy_for(httpx.URL(url), {"ALL_PROXY": "proxy.test:3128", "NO_PROXY": no_proxy})
+    proxy = proxy_for(httpx.URL(url), {"ALL_PROXY": "proxy.test:3128", "NO_PROXY": no_proxy})
     assert proxy == (None if direct else "http://proxy.test:3128")
 
 
 @pytest.mark.parametrize("value", ["ftp://me:secret@proxy.test", "http://", "proxy.test:port"])
 def test_a_proxy_variable_that_is_wrong(value):
     with pytest.raises(ConfigError, match=r"^\$https_proxy must look like http://host:port"):
-        routes.proxy_for(httpx.URL("https://model.test"), {"https_proxy": value})
+        proxy_for(httpx.URL("https://model.test"), {"https_proxy": value})

@@ -12,11 +12,11 @@ import pytest
 import typing_extensions
 
 from actors.backends.errors import Complaint
-from actors.backends.http.aws_events import Frames
+from actors.backends.http.aws_events import AwsFrameSplitter
 from actors.backends.types import Sampling
 from support import apis
 from support.apis import APIS, RICH, SIGNATURE, WIRES, parse
-from support.conversations import PICTURE, history, query, sent
+from support.conversations import IMAGE, history, query, sent
 from support.scripted_http import whole
 
 every_writer = pytest.mark.parametrize("writer", WIRES)
@@ -45,9 +45,9 @@ def fits(value, kind):
     return isinstance(kind, type) and isinstance(value, kind)
 
 
-def request(server, name, writer, **settings):
-    question = query(history(writer, (PICTURE,)), sampling=SAMPLING)
-    return sent(server, APIS[name], question, **settings).json
+def request_body(server, name, writer, **settings):
+    request = query(history(writer, (IMAGE,)), sampling=SAMPLING)
+    return sent(server, APIS[name], request, **settings).json
 
 
 def ours(server, form):
@@ -68,7 +68,7 @@ def no_proxy(monkeypatch):
 def test_the_type_check_can_fail(server):
     from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
-    body = request(server, "anthropic", "anthropic")
+    body = request_body(server, "anthropic", "anthropic")
     for spoiled in ({"odd": 1}, {"max_tokens": "1"}, {"messages": [{"role": "user", "content": [{"type": "text"}]}]}):
         assert not fits(body | spoiled, MessageCreateParamsStreaming)
 
@@ -77,7 +77,7 @@ def test_the_type_check_can_fail(server):
 def test_chat_requests(server, writer):
     from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
-    body = request(server, "openai", writer, provider="openai")
+    body = request_body(server, "openai", writer, provider="openai")
     assert fits(body, CompletionCreateParamsStreaming)
     roles = [message["role"] for message in body["messages"]]
     assert roles[2:6] == ["assistant", "tool", "tool", "user"]
@@ -88,7 +88,7 @@ def test_chat_requests(server, writer):
 def test_responses_requests(server, writer, provider):
     from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
-    body = request(server, "responses", writer, provider=provider)
+    body = request_body(server, "responses", writer, provider=provider)
     assert fits(body, ResponseCreateParamsStreaming)
     ids = [item["id"] for item in body["input"] if "id" in item]
     assert ids == ["rs_1", "msg_1", "fc_call_a", "fc_call_b", "rs_1", "msg_1"] * (writer == "responses")
@@ -98,7 +98,7 @@ def test_responses_requests(server, writer, provider):
 def test_anthropic_requests(server, writer):
     from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
-    body = request(server, "anthropic", writer)
+    body = request_body(server, "anthropic", writer)
     assert fits(body, MessageCreateParamsStreaming)
     assert [message["role"] for message in body["messages"]] == ["user", "assistant"] * 2 + ["user"]
     assert [block["type"] for block in body["messages"][2]["content"]] == ["tool_result", "tool_result", "text"]
@@ -108,7 +108,7 @@ def test_anthropic_requests(server, writer):
 def test_gemini_requests(server, writer):
     from google.genai import types
 
-    body = request(server, "gemini", writer)
+    body = request_body(server, "gemini", writer)
     # These models refuse a field that they do not know.
     types.GenerateContentConfig.model_validate(body.pop("generationConfig") | {"tools": body.pop("tools")})
     types.Content.model_validate(body.pop("systemInstruction"))
@@ -117,7 +117,7 @@ def test_gemini_requests(server, writer):
     calls = [part for part in contents[1].parts if part.function_call]
     assert calls[0].thought_signature and not calls[1].thought_signature
     assert [part.function_response.id for part in contents[2].parts] == [part.function_call.id for part in calls]
-    assert contents[3].parts[0].inline_data.data == PICTURE.data
+    assert contents[3].parts[0].inline_data.data == IMAGE.data
 
 
 def test_openai_reads_a_chat_stream_as_we_do(server):
@@ -129,10 +129,10 @@ def test_openai_reads_a_chat_stream_as_we_do(server):
         client.chat.completions.stream(model="m", messages=[]) as stream,
     ):
         done = stream.get_final_completion()
-    said, usage = done.choices[0].message, done.usage
-    calls = [(call.id, call.function.name, json.loads(call.function.arguments)) for call in said.tool_calls]
+    message, usage = done.choices[0].message, done.usage
+    calls = [(call.id, call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls]
     counts = usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details.cached_tokens
-    assert (said.content, said.reasoning_content, calls, counts) == expected
+    assert (message.content, message.reasoning_content, calls, counts) == expected
 
 
 def test_openai_reads_a_responses_stream_as_we_do(server):
@@ -149,7 +149,7 @@ def test_openai_reads_a_responses_stream_as_we_do(server):
     calls = [(call.call_id, call.name, json.loads(call.arguments)) for call in made]
     counts = usage.input_tokens, usage.output_tokens, usage.input_tokens_details.cached_tokens
     assert (shown[-1], thought.summary[0].text, calls, counts) == expected
-    assert thought.to_dict() == request(server, "responses", "responses")["input"][2]
+    assert thought.to_dict() == request_body(server, "responses", "responses")["input"][2]
 
 
 def test_anthropic_reads_a_stream_as_we_do(server):
@@ -161,11 +161,11 @@ def test_anthropic_reads_a_stream_as_we_do(server):
         client.messages.stream(model="m", max_tokens=9, messages=[]) as stream,
     ):
         done = stream.get_final_message()
-    (thought, said, *made), usage = done.content, done.usage
+    (thought, message, *made), usage = done.content, done.usage
     prompt = usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens
     counts = prompt, usage.output_tokens, usage.cache_read_input_tokens
-    assert (said.text, thought.thinking, [(c.id, c.name, c.input) for c in made], counts) == expected
-    assert thought.to_dict() == request(server, "anthropic", "anthropic")["messages"][1]["content"][0]
+    assert (message.text, thought.thinking, [(c.id, c.name, c.input) for c in made], counts) == expected
+    assert thought.to_dict() == request_body(server, "anthropic", "anthropic")["messages"][1]["content"][0]
 
 
 def test_google_reads_a_stream_as_we_do(server, monkeypatch):
@@ -195,10 +195,10 @@ def test_botocore_cuts_frames_as_we_do():
     values = [b"", b"", b"1", b"12", b"1234", b"12345678", b"\0\2ab", b"\0\2cd", b"12345678", bytes(16)]
     every_type = b"".join(struct.pack("BBB", 1, 97 + kind, kind) + value for kind, value in enumerate(values))
     data = apis.frame({}, every_type, message_type="event") + apis.kiro(RICH) + WIRES["kiro"].failure
-    assert Frames().feed(data) == theirs(data) and theirs(data)[0][0]["h"] == "cd"
+    assert AwsFrameSplitter().feed(data) == theirs(data) and theirs(data)[0][0]["h"] == "cd"
     for at in (9, 20, len(data) - 1):
         damaged = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
         with pytest.raises(ChecksumMismatch):
             theirs(damaged)
         with pytest.raises(Complaint, match="damaged"):
-            Frames().feed(damaged)
+            AwsFrameSplitter().feed(damaged)

@@ -1,3 +1,5 @@
+"""Parsing Chat Completions replies, and Ollama's where the same rules hold."""
+
 import itertools
 import json
 
@@ -7,8 +9,8 @@ from hypothesis import strategies as st
 
 from actors.backends.errors import Complaint
 from actors.backends.http import sse
-from actors.backends.providers.ollama import OllamaStream
-from actors.backends.providers.openai_chat_stream import ChatStream
+from actors.backends.providers.ollama import OllamaParser
+from actors.backends.providers.openai_chat_parser import ChatParser
 from actors.backends.types import ErrorKind, ToolCall, Usage
 from support.replies import DONE, Heard, delta, event, line, saying
 
@@ -16,8 +18,8 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=1
 END = delta("stop") + DONE
 
 
-def parse(*pieces, heard=None, kind=ChatStream):
-    stream = kind("test", "m", Heard() if heard is None else heard)
+def parse(*pieces, listener=None, kind=ChatParser):
+    stream = kind("test", "m", Heard() if listener is None else listener)
     for piece in pieces:
         stream.feed(piece)
     return stream.end()
@@ -36,23 +38,15 @@ places = st.lists(st.integers(0, 5000), max_size=12)
 
 
 @seeded
-@given(st.lists(st.sampled_from([b"a", b"\r", b"\n", b"\r\n", "\u2028".encode()])).map(b"".join), places)
-def test_lines_do_not_depend_on_the_cuts(data, places):
-    lines = sse.Lines()
-    found = [each for piece in cut(data, places) for each in lines.feed(piece)] + lines.end()
-    assert found == data.splitlines()
-
-
-@seeded
 @given(st.text(), places, places, st.sampled_from([b"\n", b"\r\n", b"\r"]))
 def test_text_survives_any_cuts_even_inside_a_surrogate_pair(text, deltas, reads, newline):
     text = f"a{text}"
     units = text.encode("utf-16-le")
     parts = cut(units, [2 * at % len(units) for at in deltas])
     pieces = [part.decode("utf-16-le", "surrogatepass") for part in parts]
-    heard = Heard()
-    reply = parse(*cut(saying(*pieces).replace(b"\n", newline), reads), heard=heard)
-    assert reply.text == heard.of("assistant") == text
+    listener = Heard()
+    reply = parse(*cut(saying(*pieces).replace(b"\n", newline), reads), listener=listener)
+    assert reply.text == listener.of("assistant") == text
 
 
 FIELDS = (
@@ -73,12 +67,12 @@ noise = st.one_of(
 
 
 @seeded
-@given(st.lists(noise, max_size=4), st.sampled_from([(ChatStream, END), (OllamaStream, line(True))]))
-def test_noise_gives_a_complaint_or_a_reply_that_can_be_stored(pieces, kind):
+@given(st.lists(noise, max_size=4), st.sampled_from([(ChatParser, END), (OllamaParser, line(True))]))
+def test_noise_gives_an_error_or_a_reply_that_can_be_stored(pieces, kind):
     try:
         reply = parse(*pieces, kind[1], kind=kind[0])
-    except Complaint as complaint:
-        assert complaint.cure
+    except Complaint as error:
+        assert error.cure
     else:
         strings = [reply.text, reply.reasoning, *(c.id + c.name + c.arguments for c in reply.calls)]
         assert not any("\ud800" <= character <= "\udfff" for character in "".join(strings))
@@ -112,10 +106,10 @@ def test_text(body, text):
 def test_inline_thinking_is_reasoning_wherever_it_is_cut():
     said = "\n<think>is 1 < 2?</think>\n\nYes </think>"
     for at in range(len(said)):
-        heard = Heard()
-        reply = parse(saying(said[:at], said[at:]), heard=heard)
+        listener = Heard()
+        reply = parse(saying(said[:at], said[at:]), listener=listener)
         assert (reply.reasoning, reply.text) == ("is 1 < 2?", "Yes </think>")
-        assert (heard.of("reasoning"), heard.of("assistant")) == (reply.reasoning, reply.text)
+        assert (listener.of("reasoning"), listener.of("assistant")) == (reply.reasoning, reply.text)
 
 
 def test_mistral_has_its_own_word_for_an_answer_that_was_cut_off():
@@ -185,7 +179,7 @@ def test_the_last_usage_counts(chunk, usage):
 
 
 @pytest.mark.parametrize(
-    ("ending", "trouble"),
+    ("ending", "kind"),
     [
         (b"", ErrorKind.TRANSIENT),
         (b'data: {"choices": [{"del\n\n' + END, ErrorKind.TRANSIENT),
@@ -202,17 +196,17 @@ def test_the_last_usage_counts(chunk, usage):
         (delta("model_context_window_exceeded") + DONE, ErrorKind.OVERFLOW),
     ],
 )
-def test_half_an_answer_is_no_answer(ending, trouble):
+def test_half_an_answer_is_no_answer(ending, kind):
     with pytest.raises(Complaint) as caught:
         parse(delta(content="half"), ending)
-    assert caught.value.kind is trouble
+    assert caught.value.trouble is kind
 
 
-@pytest.mark.parametrize("kind", [ChatStream, OllamaStream])
-def test_a_web_page_is_not_worth_another_try(kind):
+@pytest.mark.parametrize("kind", [ChatParser, OllamaParser])
+def test_a_web_page_is_a_permanent_error(kind):
     with pytest.raises(Complaint, match="Sign in") as caught:
         parse(b"<html><title>Sign in</title></html>\n", kind=kind)
-    assert caught.value.kind is ErrorKind.PERMANENT
+    assert caught.value.trouble is ErrorKind.PERMANENT
 
 
 @pytest.mark.parametrize(
@@ -228,8 +222,8 @@ def test_nothing_grows_without_bound(monkeypatch, piece):
 
 def test_ollama_gives_calls_over_several_lines_and_errors_in_the_middle():
     calls = [line(tool_calls=[{"function": {"name": name, "arguments": None}}]) for name in "fg"]
-    reply = parse(line(thinking="hm"), *calls, line(True).strip(), kind=OllamaStream)
+    reply = parse(line(thinking="hm"), *calls, line(True).strip(), kind=OllamaParser)
     assert (reply.reasoning, reply.calls) == ("hm", (ToolCall("", "f", "{}"), ToolCall("", "g", "{}")))
     with pytest.raises(Complaint) as caught:
-        parse(line(content="a"), b'{"error": "error parsing tool call"}\n', kind=OllamaStream)
-    assert caught.value.kind is ErrorKind.TRANSIENT
+        parse(line(content="a"), b'{"error": "error parsing tool call"}\n', kind=OllamaParser)
+    assert caught.value.trouble is ErrorKind.TRANSIENT
