@@ -1,1 +1,1 @@
-"""The supervisor, sessions, agents and their helpers."""
+"""The supervisor and most of the actors that it runs, with the backends and the journal that they use."""

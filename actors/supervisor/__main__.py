@@ -12,32 +12,40 @@ from protocol.errors import ConfigError, OllieError
 from protocol.system import paths, service, tool_marker
 
 PR_SET_PDEATHSIG = 1
-STARTING_SECONDS = 2
-DYING_SECONDS = 5
+STARTUP_SECONDS = 2
+"""A crash this soon after the start counts as a failure to start."""
+DATA_LOCK_TIMEOUT = 5
 
 
-def await_our_turn() -> None:
-    """If supervisord alone was killed, its supervisor is still at work. This one then stands by.
+def acquire_supervisor_lock() -> None:
+    """Block until this process is the only supervisor of its runtime directory.
 
-    It does so only while its own supervisord lives, since the next one brings another.
+    If supervisord alone was killed, the supervisor that it started is still running, and this one waits as a standby.
+    A standby dies with its own supervisord, because the next supervisord starts another.
     """
-    lock, prctl = service.open_lock(service.SUPERVISOR), ctypes.CDLL(None).prctl
+    lock = service.open_lock(service.SUPERVISOR)
+    prctl = ctypes.CDLL(None).prctl
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     if "SUPERVISOR_ENABLED" in os.environ and service.lock_holder(service.SUPERVISORD) != os.getppid():
-        sys.exit(0)
+        sys.exit(0)  # Our supervisord died before the prctl.
     fcntl.lockf(lock, fcntl.LOCK_EX)
     prctl(PR_SET_PDEATHSIG, 0, 0, 0, 0)
 
 
-def claim_stored_data() -> None:
-    """Two runtime directories can share one home, as with cron or ssh, but not its journals."""
+def lock_data_directory() -> None:
+    """Lock the data directory until this process ends.
+
+    One home can have two runtime directories, as under cron or ssh, but two services must not share the journals.
+    """
     try:
-        stored = os.open(paths.make_private_dir(paths.data()), os.O_RDONLY)
-        # One that is dying lets go of this lock later than of the other. A stranded one must first notice us.
-        deadline = time.monotonic() + DYING_SECONDS
+        directory = os.open(paths.make_private_dir(paths.data()), os.O_RDONLY)
+        # Retry for a while. A dying supervisor releases this lock later than the supervisor lock, and one whose
+        # runtime directory was deleted must first notice this one.
+        deadline = time.monotonic() + DATA_LOCK_TIMEOUT
         while time.monotonic() < deadline:
             with contextlib.suppress(BlockingIOError):
-                return fcntl.flock(stored, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
             time.sleep(0.01)
     except OSError as error:
         raise ConfigError(
@@ -50,47 +58,52 @@ def claim_stored_data() -> None:
 
 
 def run() -> None:
-    await_our_turn()
-    claim_stored_data()
+    """Take the locks, kill the tools that an earlier service left running, and supervise until told to stop."""
+    acquire_supervisor_lock()
+    lock_data_directory()
     tool_marker.kill_marked()
 
-    from actors.supervisor.spawner import ForkServer
+    # The imports are late so that a standby stays small, and so that the fork server's imports run beside ours.
+    from actors.supervisor.forkserver_client import ForkServerClient
 
-    forks = ForkServer()  # First, so that its imports and ours run side by side.
+    fork_server = ForkServerClient()
 
     import uvloop
 
     from actors.supervisor.actor import supervise
 
-    began = time.monotonic()
+    started_at = time.monotonic()
     try:
-        uvloop.run(supervise(forks))
+        uvloop.run(supervise(fork_server))
     except Exception as error:
-        # A later crash is worth a restart. This one would only come again, while `ollie run` waited.
-        if isinstance(error, OllieError) or time.monotonic() - began > STARTING_SECONDS:
+        if isinstance(error, OllieError) or time.monotonic() - started_at > STARTUP_SECONDS:
             raise
+        # supervisord restarts us after a crash, but one at start-up would only recur while `ollie run` waited.
         raise OllieError(f"{type(error).__name__}: {error}; remove {paths.runtime()} and try again") from None
 
 
 def main() -> int:
+    """Run `olliesrv`, and return its exit code."""
     if sys.argv[1:]:
         print(__doc__)
         return 0 if sys.argv[1] in ("-h", "--help") else 2
     if "SUPERVISOR_ENABLED" not in os.environ and service.lock_holder(service.SUPERVISOR):
         print("olliesrv: the service is already running; `ollie stop` ends it", file=sys.stderr)
         return 1
-    status = 0
+
+    exit_code = 0
     try:
         run()
     except (OllieError, ImportError) as error:
         print(f"olliesrv: {error}", file=sys.stderr)
         service.write_note(service.FAILURE, str(error))
-        status = 2
-    # This is no crash, so supervisord should end too and not try again.
-    if supervisord := service.lock_holder(service.SUPERVISORD):
+        exit_code = 2
+
+    # This exit is not a crash, so supervisord should end too, and not restart us.
+    if supervisord_pid := service.lock_holder(service.SUPERVISORD):
         with contextlib.suppress(ProcessLookupError):
-            os.kill(supervisord, signal.SIGTERM)
-    return status
+            os.kill(supervisord_pid, signal.SIGTERM)
+    return exit_code
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Puts the supervisor together, and answers the requests that are addressed to it."""
+"""The supervisor actor: its main coroutine, its background tasks, and the requests that are addressed to it."""
 
 import asyncio
 import contextlib
@@ -7,189 +7,230 @@ import os
 import resource
 import signal
 
-from actors.supervisor import cleanup
+from actors.supervisor import orphans, runtime_dir
 from actors.supervisor.children import Child, Children
 from actors.supervisor.events import EventLog
-from actors.supervisor.roles import ROLES, role_of
+from actors.supervisor.forkserver_client import ForkServerClient
+from actors.supervisor.roles import ROLES, role_name, role_of
 from actors.supervisor.router import Router
-from actors.supervisor.spawner import ForkServer
 from protocol import __version__
 from protocol.bus import Bus, handles
 from protocol.config import limits
 from protocol.errors import OllieError
 from protocol.messages import SUPERVISOR
-from protocol.messages.remote import Disconnect
 from protocol.messages.supervisor import ActorInfo, ListActors, LoadEnvironment, Shutdown, StopActors, StoreEnvironment
 from protocol.system import linux, logs, paths, service
 from protocol.text import replace_surrogates
 from protocol.wire import EnvelopeKind
 
 log = logging.getLogger(__name__)
-FAREWELL_SECONDS = 4
+
+FORK_SERVER = "forkserver"
+"""The fork server's name in listings and events. It is not on the bus."""
+MAX_FORK_SERVER_FAILURES = 4
+SHUTDOWN_REQUEST_TIMEOUT = 4
 
 
 class Supervisor:
-    def __init__(self, forks: ForkServer) -> None:
+    """Owns the bus and the actors on it, and keeps the fork server and supervisord running."""
+
+    def __init__(self, fork_server: ForkServerClient) -> None:
         self._loop = asyncio.get_running_loop()
-        self._forks = forks
-        self.ended: asyncio.Future[None] = self._loop.create_future()
-        self._kept = {
-            "": {name: value for name, value in os.environ.items() if name + value == replace_surrogates(name + value)}
-        }
-        self._sweep: asyncio.TimerHandle | None = None
-        self._supervisord: int | None = None
-        settings = limits.load()
-        self._router = router = Router(f"ipc://{paths.socket('bus')}")
-        self.children = Children(router, forks, settings, self._restarted, self.end)
-        # The supervisor is on the bus like any actor, only with no socket in between.
-        me = self.children.by_address[SUPERVISOR] = Child(SUPERVISOR)
-        self.bus = Bus(SUPERVISOR, settings, lambda envelope: self.children.dispatch(me, envelope))
-        me.mailbox.attach(self.bus.receive)
+        self._fork_server = fork_server
+        self.stopped: asyncio.Future[None] = self._loop.create_future()
+        """Done when the service should stop. It holds the error, if the service could not start."""
+        self._environments = {"": _own_environment()}
+        """Callers' environments by name, and the service's own under the empty name."""
+        self._orphan_sweep: asyncio.TimerHandle | None = None
+        self._supervisord_pid: int | None = None
+
+        config = limits.load()
+        self._router = Router(f"ipc://{paths.socket('bus')}")
+        self.children = Children(
+            self._router, fork_server, config, on_restart=self._on_restart, on_start_failure=self.stop
+        )
+        # The supervisor is on the bus like any actor, but with no socket in between.
+        itself = Child(SUPERVISOR)
+        self.children.by_address[SUPERVISOR] = itself
+        self.bus = Bus(SUPERVISOR, config, lambda envelope: self.children.dispatch(itself, envelope))
+        itself.mailbox.attach(self.bus.receive)
 
     @handles
     async def list_actors(self, request: ListActors) -> list[ActorInfo]:
-        running = [
-            ActorInfo(SUPERVISOR, os.getpid(), 0),
-            ActorInfo("forkserver", self._forks.pid, self._forks.restarts),
+        """List the actors under a prefix that are running, or are about to be restarted."""
+        actors = [
+            ActorInfo(SUPERVISOR, pid=os.getpid(), restarts=0),
+            ActorInfo(FORK_SERVER, pid=self._fork_server.pid, restarts=self._fork_server.restarts),
         ]
-        for child in self.children.by_address.values():
-            if child.life or (child.timer and not child.aside):
-                running.append(ActorInfo(child.address, child.life.pid if child.life else None, child.restarts))
-        return [actor for actor in running if actor.address.startswith(request.prefix)]
+        for child in self.children.active():
+            pid = child.process.pid if child.process else None
+            actors.append(ActorInfo(child.address, pid=pid, restarts=child.restarts))
+        return [actor for actor in actors if actor.address.startswith(request.prefix)]
 
     @handles
-    async def retire(self, request: StopActors) -> None:
+    async def stop_actors(self, request: StopActors) -> None:
+        """End actors for good, and fail the requests that they had not answered."""
         for address in request.addresses:
-            self.children.retire(address)
+            self.children.remove(address)
 
     @handles
-    async def keep(self, request: StoreEnvironment) -> None:
+    async def store_environment(self, request: StoreEnvironment) -> None:
+        """Hold an environment in memory, or forget it."""
         if request.environment is None:
-            self._kept.pop(request.name, None)
-        else:
-            # Every run leaves one here, and it is mostly the same as the last.
-            last = next(reversed(self._kept.values()))
-            self._kept[request.name] = {k: last[k] if last.get(k) == v else v for k, v in request.environment.items()}
+            self._environments.pop(request.name, None)
+            return
+        # Every `ollie run` stores one, mostly the same as the last. Equal values share one string, to save memory.
+        previous = next(reversed(self._environments.values()))
+        self._environments[request.name] = {
+            name: previous[name] if previous.get(name) == value else value
+            for name, value in request.environment.items()
+        }
 
     @handles
-    async def recall(self, request: LoadEnvironment) -> dict[str, str] | None:
-        return self._kept.get(request.name)
+    async def load_environment(self, request: LoadEnvironment) -> dict[str, str] | None:
+        """Return a stored environment, or None if there is none of that name."""
+        return self._environments.get(request.name)
 
     @handles
     async def shutdown(self, request: Shutdown) -> None:
-        self.end()
+        """Stop the service, at a client's request."""
+        self.stop()
 
-    def end(self, error: OllieError | None = None) -> None:
-        if self.ended.done():
+    def stop(self, error: OllieError | None = None) -> None:
+        """Make `supervise` return, or raise the error. Only the first call counts."""
+        if self.stopped.done():
             return
         if error:
-            self.ended.set_exception(error)
+            self.stopped.set_exception(error)
         else:
-            self.ended.set_result(None)
+            self.stopped.set_result(None)
 
-    async def bid_farewell(self) -> None:
-        """A remote tool host would take its link's death for a cut, and go on with its calls."""
-        links = [
-            self.bus.ask(child.address, Disconnect(), EnvelopeKind.ASK_ONCE)
-            for child in self.children.by_address.values()
-            if role_of(child.address) == "link" and child.life
-        ]
-        if links:
+    async def send_shutdown_requests(self) -> None:
+        """Send each running actor its role's shutdown request, if it has one, and wait briefly for the answers."""
+        answers = []
+        for child in self.children.active():
+            request = role_of(child.address).shutdown_request
+            if request and child.process:
+                answers.append(self.bus.ask(child.address, request, EnvelopeKind.ASK_ONCE))
+        if answers:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*links, return_exceptions=True), FAREWELL_SECONDS)
+                await asyncio.wait_for(asyncio.gather(*answers, return_exceptions=True), SHUTDOWN_REQUEST_TIMEOUT)
 
-    def child_exited(self) -> None:
-        if not self._sweep:
-            self._sweep = self._loop.call_later(0.01, self._sweep_strays)
+    def schedule_orphan_sweep(self) -> None:
+        """Kill orphaned tools in a moment. One sweep serves a whole burst of exits."""
+        if not self._orphan_sweep:
+            self._orphan_sweep = self._loop.call_later(0.01, self._sweep_orphans)
 
-    def _sweep_strays(self) -> None:
-        self._sweep = None
-        cleanup.kill_stray_tools()
+    def _sweep_orphans(self) -> None:
+        self._orphan_sweep = None
+        orphans.kill_orphaned_tools()
 
-    def _restarted(self, address: str) -> None:
-        self.bus.publish(f"actor.{role_of(address)}.restart", address.rpartition("/")[2])
-        self.child_exited()
+    def _on_restart(self, address: str) -> None:
+        self.bus.publish(f"actor.{role_name(address)}.restart", address.rpartition("/")[2])
+        self.schedule_orphan_sweep()
 
-    async def keep_fork_server(self) -> None:
+    async def watch_fork_server(self) -> None:
+        """Restart the fork server whenever it dies. Stop the service if it keeps dying before any actor has run."""
         failures = 0
         while True:
-            await readable(self._forks.link.fileno())
-            self._forks.link.close()
-            served = any(child.ever_ready for child in self.children.by_address.values() if child.address in ROLES)
-            failures += not served
-            if failures >= 4:
-                return self.end(OllieError(f"the fork server cannot start; see {paths.state('log', 'stderr.log')}"))
-            log.warning("the fork server (pid %d) died", self._forks.pid)
-            await asyncio.sleep(0.05)
-            self._forks.start()
-            self._restarted("forkserver")
+            await _wait_readable(self._fork_server.connection.fileno())  # It never writes, so this is EOF.
+            self._fork_server.connection.close()
 
-    async def keep_supervisord(self) -> None:
-        """Work goes on when supervisord is killed, and a new one stands by to restart this process."""
-        while "SUPERVISOR_ENABLED" in os.environ:
-            self._supervisord = pid = service.lock_holder(service.SUPERVISORD) or self._relaunch()
-            with contextlib.suppress(ProcessLookupError), open(linux.pidfd_open(pid)) as process:
-                await readable(process.fileno())
-            self._supervisord = None
-            await asyncio.sleep(0.2)
-            if service.read_note(service.STOPPED) is not None:
-                self.end()
+            children = self.children.by_address.values()
+            if not any(child.was_ever_ready for child in children if child.address in ROLES):
+                failures += 1
+            if failures >= MAX_FORK_SERVER_FAILURES:
+                self.stop(OllieError(f"the fork server cannot start; see {paths.state('log', 'stderr.log')}"))
                 return
 
-    async def leave_if_stranded(self) -> None:
-        def at_work() -> bool:
-            awake = (child for child in self.children.by_address.values() if child.life or child.timer)
-            return any(role_of(child.address) in ("session", "agent") for child in awake)
+            log.warning("the fork server (pid %d) died", self._fork_server.pid)
+            await asyncio.sleep(0.05)
+            self._fork_server.start()
+            self._on_restart(FORK_SERVER)
 
-        await cleanup.outlast(self._router, at_work)
-        if self._supervisord:
+    async def watch_supervisord(self) -> None:
+        """Start a new supervisord whenever it is killed, so that there is always one to restart this process."""
+        while "SUPERVISOR_ENABLED" in os.environ:
+            pid = service.lock_holder(service.SUPERVISORD)
+            if not pid:
+                log.warning("supervisord died; starting another")
+                pid = service.launch().pid
+
+            self._supervisord_pid = pid
+            with contextlib.suppress(ProcessLookupError), open(linux.pidfd_open(pid)) as pidfd:
+                await _wait_readable(pidfd.fileno())
+            self._supervisord_pid = None
+
+            await asyncio.sleep(0.2)
+            if service.read_note(service.STOPPED) is not None:
+                self.stop()
+                return
+
+    async def watch_runtime_dir(self) -> None:
+        """If the runtime directory is deleted, let the work finish, and then exit."""
+        await runtime_dir.wait_deleted()
+        await runtime_dir.finish_work(self._router, self._has_work)
+        if self._supervisord_pid:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self._supervisord, signal.SIGKILL)
-        cleanup.kill_all(spare=None)
-        os._exit(1)  # With no tidying: what is there now is the next service's.
+                os.kill(self._supervisord_pid, signal.SIGKILL)
+        orphans.kill_descendants(spare=None)
+        os._exit(1)  # Skip the clean-up: any sockets that are there now belong to the next service.
 
-    def _relaunch(self) -> int:
-        log.warning("supervisord died; starting another")
-        return service.launch().pid
-
-
-async def readable(fd: int) -> None:
-    loop, event = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(fd, event.set)
-    try:
-        await event.wait()
-    finally:
-        loop.remove_reader(fd)
+    def _has_work(self) -> bool:
+        return any(role_of(child.address).carries_work for child in self.children.active())
 
 
-async def supervise(forks: ForkServer) -> None:
+async def supervise(fork_server: ForkServerClient) -> None:
+    """Run the service until it is stopped, and then kill all its processes."""
     logs.setup(SUPERVISOR)
-    cleanup.adopt()
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    orphans.become_subreaper()
+    _, max_open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_open_files, max_open_files))
     try:
-        supervisor = Supervisor(forks)
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            loop.add_signal_handler(number, supervisor.end)
-        # uvloop keeps add_signal_handler(SIGCHLD) for itself.
-        signal.signal(signal.SIGCHLD, lambda *_: loop.call_soon_threadsafe(supervisor.child_exited))
-        supervisor.bus.spawn(supervisor.leave_if_stranded())
+        supervisor = Supervisor(fork_server)
+        _handle_signals(supervisor)
+        supervisor.bus.spawn(supervisor.watch_runtime_dir())
         for address, role in ROLES.items():
             if role.permanent:
                 supervisor.children.wake(address)
-        supervisor.bus.spawn(supervisor.keep_fork_server())
-        supervisor.bus.spawn(supervisor.keep_supervisord())
+        supervisor.bus.spawn(supervisor.watch_fork_server())
+        supervisor.bus.spawn(supervisor.watch_supervisord())
+
         events = EventLog(f"ipc://{paths.socket('events')}")
         serving: asyncio.Future[None] = asyncio.ensure_future(supervisor.bus.serve(supervisor, events))
         log.info("Ollie %s started", __version__)
-        ended, _ = await asyncio.wait([serving, supervisor.ended], return_when=asyncio.FIRST_COMPLETED)
-        ended.pop().result()
-        service.write_note(service.STOPPED)  # Before the gateway goes, or its clients would take this for a crash.
-        await supervisor.bid_farewell()
+        done, _ = await asyncio.wait([serving, supervisor.stopped], return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+
+        # Write the note before any connection closes, or clients would take the stop for a crash.
+        service.write_note(service.STOPPED)
+        await supervisor.send_shutdown_requests()
         log.info("stopped")
     finally:
-        # Actors need no goodbye: each is built to be killed at any moment.
+        # Every actor is built to be killed at any moment.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        cleanup.kill_all(spare=service.lock_holder(service.SUPERVISORD))
+        orphans.kill_descendants(spare=service.lock_holder(service.SUPERVISORD))
         service.remove_sockets()
+
+
+def _handle_signals(supervisor: Supervisor) -> None:
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(number, supervisor.stop)
+    # uvloop reserves add_signal_handler(SIGCHLD) for itself.
+    signal.signal(signal.SIGCHLD, lambda *_: loop.call_soon_threadsafe(supervisor.schedule_orphan_sweep))
+
+
+def _own_environment() -> dict[str, str]:
+    """Return this process's variables, without those that are not UTF-8, which the bus cannot carry."""
+    return {name: value for name, value in os.environ.items() if name + value == replace_surrogates(name + value)}
+
+
+async def _wait_readable(fd: int) -> None:
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
+    loop.add_reader(fd, readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(fd)

@@ -1,202 +1,235 @@
-"""Starts actors when they are wanted, passes their mail, and restarts those that die."""
+"""The supervised actors: starts each on demand, routes its messages, and restarts it when it dies."""
 
 import asyncio
 import functools
 import logging
 import os
 import socket
-from collections import deque
 from collections.abc import Callable
 
 from actors.supervisor import lifeline
+from actors.supervisor.budget import RestartBudget
+from actors.supervisor.forkserver_client import ForkServerClient
 from actors.supervisor.mailbox import Mailbox
-from actors.supervisor.roles import ROLES, role_of
+from actors.supervisor.roles import ROLES, role_name, role_of
 from actors.supervisor.router import Router
-from actors.supervisor.spawner import ForkServer
 from protocol import errors, wire
 from protocol.config.limits import Limits
 from protocol.errors import NotFound, OllieError
 from protocol.wire import Envelope, EnvelopeKind
 
-# When to restart an actor that died, and when to give up on it.
-
-
-BARREN_LIVES = 10
-CRASHES = 5
-WINDOW = 60.0
-FRUITFUL_SECONDS = 5.0
-
-
-class Budget:
-    """Deaths are not all alike. An actor that is killed from outside and works in between is not at fault."""
-
-    def __init__(self) -> None:
-        self._deaths: deque[float] = deque(maxlen=16)
-        self._crashes: deque[float] = deque(maxlen=CRASHES)
-        self._barren = 0
-
-    def spend(self, now: float, crashed: bool, fruitful: bool) -> float | None:
-        """Count a death. Return how long to wait before the restart, or None to give up."""
-        self._deaths.append(now)
-        self._barren = 0 if fruitful else self._barren + 1
-        if crashed:
-            self._crashes.append(now)
-        if self._barren >= BARREN_LIVES or sum(now - time < WINDOW for time in self._crashes) >= CRASHES:
-            return None
-        recent = sum(now - time < 10 for time in self._deaths)
-        return 0 if recent <= 2 else min(0.0125 * (1 << recent - 2), 1)
-
-
 log = logging.getLogger(__name__)
-ASIDE_SECONDS = 30
+
+SUSPEND_SECONDS = 30
+"""How long an actor that has used up its restart budget is suspended."""
+PERMANENT_SUSPEND_SECONDS = 2
+"""The same, for an actor of a permanent role."""
+PROGRESS_SECONDS = 5.0
+"""A process that has run this long counts as having made progress, even if it sent nothing."""
+_FORK_RETRY_SECONDS = 0.02
 
 
-class Life:
-    """One process of an actor."""
+class ActorProcess:
+    """One process of an actor, from the request to fork it until its death."""
 
-    def __init__(self, line: socket.socket, secret: bytes, born: float) -> None:
-        self.line, self.secret, self.born = line, secret, born
+    def __init__(self, lifeline_socket: socket.socket, secret: bytes, started_at: float) -> None:
+        self.lifeline = lifeline_socket
+        self.secret = secret
+        self.started_at = started_at
         self.pid: int | None = None
-        self.last_word: lifeline.Refused | lifeline.Crashed | None = None
-        self.fruitful = False
+        """None until the process has reported it."""
+        self.exit_report: lifeline.ActorFailed | lifeline.ActorCrashed | None = None
+        """Why it is about to exit. A process that is killed sends no report."""
+        self.made_progress = False
+        """Whether it has sent more than start-up needs: an answer or a TELL, say, and not only READY and questions."""
 
 
 class Child:
+    """One supervised actor. This outlasts the actor's processes, of which there is at most one at a time."""
+
     def __init__(self, address: str) -> None:
         self.address = address
         self.mailbox = Mailbox(address)
-        self.budget = Budget()
-        self.life: Life | None = None
+        self.budget = RestartBudget()
+        self.process: ActorProcess | None = None
         self.timer: asyncio.TimerHandle | None = None
-        self.aside: OllieError | None = None
+        """The pending restart, or the end of a suspension."""
+        self.suspension: OllieError | None = None
+        """The error that every request gets while the actor is suspended."""
         self.restarts = 0
-        self.ever_ready = False
+        self.was_ever_ready = False
+
+    @property
+    def is_active(self) -> bool:
+        """Whether the actor is running, or is about to be restarted."""
+        return self.process is not None or (self.timer is not None and self.suspension is None)
 
 
 class Children:
+    """All supervised actors, by address."""
+
     def __init__(
         self,
         router: Router,
-        forks: ForkServer,
+        fork_server: ForkServerClient,
         limits: Limits,
-        restarted: Callable[[str], None],
-        cannot_start: Callable[[OllieError], None],
+        on_restart: Callable[[str], None],
+        on_start_failure: Callable[[OllieError], None],
     ) -> None:
-        self._router, self._forks, self._limits = router, forks, limits
-        self._restarted, self._cannot_start = restarted, cannot_start
+        """`on_start_failure` is called when a permanent actor is given up before it has ever run."""
+        self._router = router
+        self._fork_server = fork_server
+        self._limits = limits
+        self._on_restart = on_restart
+        self._on_start_failure = on_start_failure
         self._loop = asyncio.get_running_loop()
         self.by_address: dict[str, Child] = {}
 
+    def active(self) -> list[Child]:
+        """Return the actors that are running, or are about to be restarted."""
+        return [child for child in self.by_address.values() if child.is_active]
+
     def wake(self, address: str) -> Child:
+        """Return the actor at an address. Start it, unless it is running or waits for its timer."""
         if address not in self.by_address:
             self.by_address[address] = Child(address)
         child = self.by_address[address]
-        if not child.life and not child.timer and role_of(address) in ROLES:
+        if not child.process and not child.timer and role_name(address) in ROLES:
             self._start(child)
         return child
 
-    def retire(self, address: str) -> None:
+    def remove(self, address: str) -> None:
+        """End an actor for good, and fail the requests that it had not answered."""
         if child := self.by_address.pop(address, None):
-            self._end(child)
-            child.mailbox.refuse_all(NotFound(f"file not found: the {role_of(address)} has been removed"))
+            self._stop(child)
+            child.mailbox.fail_all(NotFound(f"file not found: the {role_name(address)} has been removed"))
 
     def dispatch(self, sender: Child, envelope: Envelope) -> None:
+        """Act on one envelope that an actor has sent."""
         match envelope.kind:
             case EnvelopeKind.ANSWER | EnvelopeKind.ERROR:
-                sender.mailbox.answer(envelope)
+                sender.mailbox.forward_answer(envelope)
             case EnvelopeKind.CANCEL:
                 sender.mailbox.cancel(envelope.ref)
+            case EnvelopeKind.IDLE:
+                # Its offer to exit is stale if it had not yet received all that was sent to it.
+                if envelope.ref == sender.mailbox.delivered and not sender.mailbox.needs_actor:
+                    self._stop(sender)
+                    self._forget(sender)
+            case EnvelopeKind.TELL:
+                self._route(sender, envelope)
+            # The last two cases are no sign of progress, since an actor sends them while it starts.
             case EnvelopeKind.READY:
-                sender.ever_ready = True
+                sender.was_ever_ready = True
                 sender.mailbox.open()
                 return
-            case EnvelopeKind.IDLE:
-                if envelope.ref == sender.mailbox.sent and not sender.mailbox.wanted:
-                    self._end(sender)
-                    self._forget(sender)
             case _:
-                receiver = self.wake(envelope.peer)
-                receiver.mailbox.post(sender.mailbox, envelope)
-                if receiver.aside:
-                    receiver.mailbox.refuse_all(receiver.aside)
-                if envelope.kind is not EnvelopeKind.TELL:
-                    return
-        if sender.life:
-            sender.life.fruitful = True
+                self._route(sender, envelope)
+                return
+        if sender.process:
+            sender.process.made_progress = True
 
-    def _forget(self, child: Child) -> None:
-        child.timer = child.aside = None
-        if child.mailbox.empty:
-            del self.by_address[child.address]
+    def _route(self, sender: Child, request: Envelope) -> None:
+        """Put a request in its receiver's mailbox, and start the receiver if need be."""
+        receiver = self.wake(request.peer)
+        receiver.mailbox.post(sender.mailbox, request)
+        if receiver.suspension:
+            receiver.mailbox.fail_all(receiver.suspension)
 
     def _start(self, child: Child) -> None:
-        child.timer = child.aside = None
+        child.timer = None
+        child.suspension = None
         secret = os.urandom(16).hex().encode()
-        order = lifeline.Order(child.address, self._limits, self._router.endpoint, secret)
+        request = lifeline.ForkRequest(
+            address=child.address, limits=self._limits, endpoint=self._router.endpoint, secret=secret
+        )
         try:
-            line = self._forks.fork(wire.encode(order))
-        except OSError:
-            child.timer = self._loop.call_later(0.02, self._start, child)
+            lifeline_socket = self._fork_server.fork(wire.encode(request))
+        except OSError:  # The fork server is behind, or is being restarted.
+            child.timer = self._loop.call_later(_FORK_RETRY_SECONDS, self._start, child)
             return
-        child.life = Life(line, secret, self._loop.time())
-        self._router.admitted[secret] = functools.partial(self.dispatch, child)
-        child.mailbox.attach(functools.partial(self._router.send, secret))
-        self._loop.add_reader(line.fileno(), self._listen, child, child.life)
 
-    def _listen(self, child: Child, life: Life) -> None:
+        child.process = ActorProcess(lifeline_socket, secret, started_at=self._loop.time())
+        self._router.admit(secret, functools.partial(self.dispatch, child))
+        child.mailbox.attach(functools.partial(self._router.send, secret))
+        self._loop.add_reader(lifeline_socket.fileno(), self._read_lifeline, child, child.process)
+
+    def _stop(self, child: Child) -> None:
+        """Cancel the actor's timer, and close its lifeline, which kills its process."""
+        if child.timer:
+            child.timer.cancel()
+        if process := child.process:
+            self._loop.remove_reader(process.lifeline.fileno())
+            process.lifeline.close()
+            self._router.revoke(process.secret)
+        child.process = None
+        child.timer = None
+        child.mailbox.detach()
+
+    def _forget(self, child: Child) -> None:
+        """Drop a stopped actor's entry, unless its mailbox holds watches for the next process."""
+        child.timer = None
+        child.suspension = None
+        if child.mailbox.is_empty:
+            del self.by_address[child.address]
+
+    def _read_lifeline(self, child: Child, process: ActorProcess) -> None:
         try:
-            data = life.line.recv(1 << 16)
+            data = process.lifeline.recv(lifeline.MAX_PACKET_BYTES)
         except BlockingIOError:
             return
         except ConnectionError:
             data = b""
         if not data:
-            self._end(child)
-            self._mourn(child, life)
-        elif isinstance(word := lifeline.hear(data), lifeline.Born):
-            life.pid = word.pid
+            self._stop(child)
+            self._on_exit(child, process)
+            return
+
+        report = lifeline.decode_report(data)
+        if isinstance(report, lifeline.ActorStarted):
+            process.pid = report.pid
         else:
-            life.last_word = word
+            process.exit_report = report
 
-    def _end(self, child: Child) -> None:
-        if child.timer:
-            child.timer.cancel()
-        if life := child.life:
-            self._loop.remove_reader(life.line.fileno())
-            life.line.close()
-            del self._router.admitted[life.secret]
-        child.life = child.timer = None
-        child.mailbox.detach()
+    def _on_exit(self, child: Child, process: ActorProcess) -> None:
+        """Restart an actor whose process has died, or give up on it."""
+        report = process.exit_report
+        if isinstance(report, lifeline.ActorFailed):
+            error_class = getattr(errors, report.error_class, OllieError)
+            self._give_up(child, error_class(report.text), suspend=False)
+            return
 
-    def _mourn(self, child: Child, life: Life) -> None:
-        word, now, role = life.last_word, self._loop.time(), role_of(child.address)
-        if isinstance(word, lifeline.Refused):
-            return self._give_up(child, getattr(errors, word.kind, OllieError)(word.text), 0)
-        cause = word.text if word else "it was killed, or ran out of memory"
-        log.warning("%s (pid %s) died: %s", child.address, life.pid, cause)
-        delay = child.budget.spend(now, bool(word), life.fruitful or now - life.born > FRUITFUL_SECONDS)
+        cause = report.text if report else "it was killed, or ran out of memory"
+        log.warning("%s (pid %s) died: %s", child.address, process.pid, cause)
+        now = self._loop.time()
+        made_progress = process.made_progress or now - process.started_at > PROGRESS_SECONDS
+        delay = child.budget.record_death(now, crashed=report is not None, made_progress=made_progress)
         if delay is None:
             error = OllieError(
-                f"the {role} keeps dying ({cause}), and is set aside for {ASIDE_SECONDS} seconds; "
-                "`ollie logs` has the details"
+                f"the {role_name(child.address)} keeps dying ({cause}), "
+                f"and is set aside for {SUSPEND_SECONDS} seconds; `ollie logs` has the details"
             )
             log.error("%s: %s", child.address, error)
-            return self._give_up(child, error, ASIDE_SECONDS)
-        child.restarts += 1
-        self._restarted(child.address)
-        child.timer = self._loop.call_later(delay, self._start, child)
-        return None
+            self._give_up(child, error, suspend=True)
+            return
 
-    def _give_up(self, child: Child, error: OllieError, seconds: float) -> None:
-        child.mailbox.refuse_all(error)
-        child.budget = Budget()
-        if not ROLES[role_of(child.address)].permanent:
-            if seconds:
-                child.aside, child.timer = error, self._loop.call_later(seconds, self._forget, child)
+        child.restarts += 1
+        self._on_restart(child.address)
+        child.timer = self._loop.call_later(delay, self._start, child)
+
+    def _give_up(self, child: Child, error: OllieError, suspend: bool) -> None:
+        """Fail the actor's requests. With `suspend`, fail new ones for a while too, without starting it."""
+        child.mailbox.fail_all(error)
+        child.budget = RestartBudget()
+        if role_of(child.address).permanent:
+            if child.was_ever_ready:
+                # Always try again: nothing works without this actor, and no message might come to wake it.
+                child.suspension = error
+                child.timer = self._loop.call_later(PERMANENT_SUSPEND_SECONDS, self._start, child)
             else:
-                self._forget(child)
-        elif child.ever_ready:
-            # Nothing works without it, and nothing would ask for it again.
-            child.aside, child.timer = error, self._loop.call_later(2, self._start, child)
+                self._on_start_failure(error)
+        elif suspend:
+            child.suspension = error
+            child.timer = self._loop.call_later(SUSPEND_SECONDS, self._forget, child)
         else:
-            self._cannot_start(error)
+            self._forget(child)

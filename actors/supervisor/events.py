@@ -1,4 +1,4 @@
-"""Numbers events, keeps the recent ones for readers of `event`, and publishes all to observers."""
+"""The event log. It publishes events to ZeroMQ subscribers, and keeps recent ones for readers of the `event` file."""
 
 import asyncio
 import itertools
@@ -13,46 +13,57 @@ from protocol.bus import handles
 from protocol.messages.supervisor import EventPage, Publish, PublishBlock, ReadEvents
 from protocol.text import format_row
 
-KEPT = 10_000
+MAX_EVENTS = 10_000
+"""How far a reader or a subscriber may fall behind before it misses events."""
 
 
 class EventLog:
+    """The recent events and the PUB socket. A reader's cursor is the number of events published before it."""
+
     def __init__(self, endpoint: str) -> None:
-        self._observers: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PUB)
-        self._observers.set(zmq.SNDHWM, KEPT)
-        self._observers.bind(endpoint)
+        self._pub_socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PUB)
+        self._pub_socket.set(zmq.SNDHWM, MAX_EVENTS)
+        self._pub_socket.bind(endpoint)
+        # With these two, a subscriber can tell a restart of the service from a gap.
         self._epoch = os.urandom(8).hex()
-        self._seq = itertools.count(1)
-        self._recent: deque[Publish] = deque(maxlen=KEPT)
-        self._count = 0
-        self._news = asyncio.Event()
+        self._sequence = itertools.count(1)
+
+        self._recent: deque[Publish] = deque(maxlen=MAX_EVENTS)
+        self._total = 0
+        self._published = asyncio.Event()
 
     @handles
     async def publish(self, event: Publish) -> None:
+        """Keep an event, wake the waiting readers, and send it to subscribers."""
         self._recent.append(event)
-        self._count += 1
-        self._news.set()
-        self._news.clear()
-        self._broadcast(event.topic, format_row(*event.fields)[:-1])
+        self._total += 1
+        self._published.set()
+        self._published.clear()
+        self._broadcast(event.topic, format_row(*event.fields).removesuffix("\n"))
 
     @handles
     async def publish_block(self, event: PublishBlock) -> None:
+        """Send a block of a conversation to subscribers, without keeping it."""
         self._broadcast(event.topic, event.block)
 
     @handles
     async def read(self, request: ReadEvents) -> EventPage:
+        """Wait until there are matching events past the cursor, or some have been missed, and return them."""
         cursor = request.cursor
-        while cursor is not None:
-            behind = self._count - cursor
-            fresh = list(itertools.islice(reversed(self._recent), behind))[::-1]
-            wanted = [event for event in fresh if events.matches_any(request.filters, event.topic)]
-            if wanted or behind > len(fresh):
-                return EventPage(wanted, behind - len(fresh), self._count)
-            cursor = self._count
-            await self._news.wait()
-        return EventPage([], 0, self._count)
+        if cursor is None:
+            return EventPage(events=[], missed=0, cursor=self._total)
+        while True:
+            behind = self._total - cursor
+            unread = list(itertools.islice(reversed(self._recent), behind))
+            unread.reverse()
+            missed = behind - len(unread)
+            matching = [event for event in unread if events.matches_any(request.filters, event.topic)]
+            if matching or missed:
+                return EventPage(events=matching, missed=missed, cursor=self._total)
+            cursor = self._total
+            await self._published.wait()
 
     def _broadcast(self, topic: str, payload: object) -> None:
-        body = {"epoch": self._epoch, "seq": next(self._seq), "time": time.time(), "payload": payload}
-        self._observers.send(topic.encode(), zmq.SNDMORE)
-        self._observers.send(wire.encode(body))
+        body = {"epoch": self._epoch, "seq": next(self._sequence), "time": time.time(), "payload": payload}
+        self._pub_socket.send(topic.encode(), zmq.SNDMORE)
+        self._pub_socket.send(wire.encode(body))

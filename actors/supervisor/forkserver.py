@@ -1,6 +1,7 @@
-"""Imports everything once, then forks actors: far quicker than new interpreters, and they share its pages.
+"""The fork server: a process that imports the actors' code once, and then forks each actor.
 
-It stays single-threaded, so there is no ZeroMQ context and no event loop here before the fork.
+A fork is far quicker than a new interpreter, and the actors share this process's pages. It must stay single-threaded,
+so it has no ZeroMQ context and no running event loop when it forks.
 """
 
 import contextlib
@@ -17,99 +18,106 @@ from typing import Never
 import msgspec
 import uvloop
 
-from actors import backends
 from actors.supervisor import lifeline
-from actors.supervisor.roles import ROLES, role_of
-from protocol import bus
-from protocol.bus import Bus
-from protocol.config import backends as backends_conf
-from protocol.config import files, profiles, sandbox
+from actors.supervisor.roles import ROLES, role_name, role_of
+from protocol.bus import Bus, answer_decoder
+from protocol.config import backends, files, profiles, sandbox
 from protocol.errors import OllieError
 from protocol.messages import Request
 from protocol.system import logs, paths
 
-# Work that every actor would otherwise do for itself. Done before the fork, its memory is shared.
-#
-# None of it reads the user's configuration: the tool host is a copy of this process, and must hold no key.
+log = logging.getLogger("actors.supervisor.forkserver")  # `__name__` is "__main__" here.
+
+_MAX_REPORT_CHARS = 2000
+
+
+def main() -> None:
+    """Fork an actor for each request on standard input, until the supervisor closes that socket."""
+    os.setsid()  # Done here, because not every build of Python can ask posix_spawn for it.
+    gc.disable()
+    warm_up()
+    logs.setup("forkserver")
+
+    decode_request = msgspec.msgpack.Decoder(lifeline.ForkRequest).decode
+    supervisor = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the actors.
+    gc.freeze()  # Otherwise each actor's collector would write to, and so copy, every shared page.
+
+    while True:
+        data, fds, _, _ = socket.recv_fds(supervisor, lifeline.MAX_PACKET_BYTES, maxfds=1)
+        if not data:
+            return
+        with socket.socket(fileno=fds[0]) as lifeline_socket:
+            lifeline_socket.set_inheritable(False)
+            if os.fork() == 0:
+                supervisor.close()
+                _run_actor(decode_request(data), lifeline_socket)
 
 
 def warm_up() -> None:
+    """Do the work that each actor would otherwise repeat, so that they share the memory that it takes.
+
+    Nothing here may read the user's configuration: the tool host is a copy of this process, and must hold no key.
+    """
     for role in ROLES.values():
-        if role.common:
+        if role.preload:
             importlib.import_module(role.module)
-    backends.warm_up()
+    for role in ROLES.values():
+        for module in role.warm_up:
+            importlib.import_module(module).warm_up()
     _build_decoders()
-    _rehearse_configuration()
+    _warm_up_config_parsers()
 
 
 def _build_decoders() -> None:
-    """msgspec studies a struct's annotations at its first decoding, and keeps the outcome on the class."""
-    for struct in _descendants(msgspec.Struct):
-        with contextlib.suppress(TypeError, NameError):  # Some are never decoded, and cannot be.
+    """Build a decoder for every struct. msgspec reads a struct's annotations once, and caches that on the class."""
+    for struct in _all_subclasses(msgspec.Struct):
+        with contextlib.suppress(TypeError, NameError):  # Some structs are never decoded, and cannot be.
             msgspec.msgpack.Decoder(struct)
     for request in Request.__subclasses__():
-        bus.answer_decoder(request)
+        answer_decoder(request)
 
 
-def _descendants(kind: type[msgspec.Struct]) -> Iterator[type[msgspec.Struct]]:
-    for child in kind.__subclasses__():
-        yield child
-        yield from _descendants(child)
+def _all_subclasses(base: type[msgspec.Struct]) -> Iterator[type[msgspec.Struct]]:
+    for subclass in base.__subclasses__():
+        yield subclass
+        yield from _all_subclasses(subclass)
 
 
-def _rehearse_configuration() -> None:
-    """This parses what is shipped, loads a codec and compiles regular expressions."""
+def _warm_up_config_parsers() -> None:
+    """Parse shipped and made-up configuration, which fills caches, loads a codec and compiles regular expressions."""
     sandbox.matching_names(["LC_ALL"], sandbox.shipped().env)
     files.load(paths.shipped("data", "agents", "default.json"), profiles.parse)
-    backends_conf.with_setting("", "[x]\nurl = http://localhost/v1\nkey = x\n", "x", "context", "8192")
+    backends.with_setting("", "[x]\nurl = http://localhost/v1\nkey = x\n", "x", "context", "8192")
 
 
-log = logging.getLogger("actors.supervisor.forkserver")
-
-
-async def act(order: lifeline.Order) -> None:
-    bus = Bus.connect(order.address, order.limits, order.endpoint, order.secret)
-    await importlib.import_module(ROLES[role_of(order.address)].module).main(bus)
-
-
-def become(order: lifeline.Order, line: socket.socket) -> Never:
+def _run_actor(request: lifeline.ForkRequest, lifeline_socket: socket.socket) -> Never:
+    """Run an actor in the forked process. If it raises, report that to the supervisor before exiting."""
     try:
-        lifeline.tie(line)
+        lifeline.attach(lifeline_socket)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        with open("/proc/self/comm", "w") as name:
-            name.write(f"ollie-{role_of(order.address)}")
-        logs.set_actor(order.address)
+        with open("/proc/self/comm", "w") as process_name:
+            process_name.write(f"ollie-{role_name(request.address)}")
+        logs.set_actor(request.address)
         gc.enable()
-        uvloop.new_event_loop().run_until_complete(act(order))
+        uvloop.new_event_loop().run_until_complete(_actor_main(request))
     except OllieError as error:
-        lifeline.say(line, lifeline.Refused(type(error).__name__, str(error)[:2000]))
+        text = str(error)[:_MAX_REPORT_CHARS]
+        lifeline.send_report(lifeline_socket, lifeline.ActorFailed(type(error).__name__, text))
     except BaseException as error:
         traceback.clear_frames(error.__traceback__)  # After a MemoryError they hold the memory that a report needs.
         log.exception("crashed")
-        lifeline.say(line, lifeline.Crashed(f"{type(error).__name__}: {error}"[:2000]))
+        text = f"{type(error).__name__}: {error}"[:_MAX_REPORT_CHARS]
+        lifeline.send_report(lifeline_socket, lifeline.ActorCrashed(text))
     finally:
         os._exit(1)
 
 
-def main() -> None:
-    os.setsid()  # Here, since not every build of Python can ask posix_spawn for it.
-    gc.disable()
-    warm_up()
-    logs.setup("forkserver")
-    decode = msgspec.msgpack.Decoder(lifeline.Order).decode
-    link = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    gc.freeze()  # Or each actor's collector would write to, and so copy, every shared page.
-    while True:
-        order, fds, _, _ = socket.recv_fds(link, 1 << 16, 1)
-        if not order:
-            return
-        with socket.socket(fileno=fds[0]) as line:
-            line.set_inheritable(False)
-            if os.fork() == 0:
-                link.close()
-                become(decode(order), line)
+async def _actor_main(request: lifeline.ForkRequest) -> None:
+    bus = Bus.connect(request.address, request.limits, request.endpoint, request.secret)
+    module = importlib.import_module(role_of(request.address).module)
+    await module.main(bus)
 
 
 if __name__ == "__main__":

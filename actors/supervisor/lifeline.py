@@ -1,7 +1,8 @@
-"""A socket between the supervisor and each actor, on which only the actor ever writes.
+"""The lifeline: a socket pair between the supervisor and one process of an actor. Only the actor writes to it.
 
-The supervisor sees it close when the actor dies, whoever its parent is by then. The kernel kills the
-actor when the supervisor's end closes, so no actor outlives the supervisor, even a hung one.
+EOF tells the supervisor that the actor has died, whichever process is its parent by then. An actor that raises sends
+its error first. In the other direction, the kernel kills the actor when the supervisor's end closes, so that not even
+a hung actor outlives the supervisor.
 """
 
 import contextlib
@@ -15,46 +16,59 @@ import msgspec
 
 from protocol.config.limits import Limits
 
+MAX_PACKET_BYTES = 1 << 16
 
-class Order(msgspec.Struct):
-    """What the fork server needs to make an actor."""
+
+class ForkRequest(msgspec.Struct):
+    """What the fork server needs to start an actor. The actor's end of the lifeline is sent with it."""
 
     address: str
     limits: Limits
     endpoint: str
+    """Where the bus listens."""
     secret: bytes
+    """This process's password and routing id on the bus."""
 
 
-class Born(msgspec.Struct, tag=True):
+class ActorStarted(msgspec.Struct, tag=True):
+    """The first report of every process."""
+
     pid: int
 
 
-class Refused(msgspec.Struct, tag=True):
-    """The actor cannot run, and starting it again would not help."""
+class ActorFailed(msgspec.Struct, tag=True):
+    """The actor raised an OllieError. It cannot run, and a restart would not help."""
 
-    kind: str
+    error_class: str
     text: str
 
 
-class Crashed(msgspec.Struct, tag=True):
+class ActorCrashed(msgspec.Struct, tag=True):
+    """The actor raised any other exception."""
+
     text: str
 
 
-Word = Born | Refused | Crashed
-hear = msgspec.msgpack.Decoder(Word).decode
+Report = ActorStarted | ActorFailed | ActorCrashed
+decode_report = msgspec.msgpack.Decoder(Report).decode
 
 
-def say(tether: socket.socket, word: Word) -> None:
+def send_report(lifeline: socket.socket, report: Report) -> None:
+    """Send a report to the supervisor, if it is still there."""
     with contextlib.suppress(OSError):
-        tether.send(msgspec.msgpack.encode(word))
+        lifeline.send(msgspec.msgpack.encode(report))
 
 
-def tie(tether: socket.socket) -> None:
-    fcntl.fcntl(tether, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(tether, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(tether, fcntl.F_SETFL, os.O_ASYNC)
-    already_closed = select.poll()
-    already_closed.register(tether, select.POLLIN)
-    if already_closed.poll(0):
+def attach(lifeline: socket.socket) -> None:
+    """Have the kernel kill this process when the supervisor's end closes, and report this process's pid."""
+    # The supervisor never writes, so the only event that can raise this signal is EOF.
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    # No signal comes if the other end was closed already.
+    poller = select.poll()
+    poller.register(lifeline, select.POLLIN)
+    if poller.poll(0):
         os._exit(0)
-    say(tether, Born(os.getpid()))
+    send_report(lifeline, ActorStarted(os.getpid()))

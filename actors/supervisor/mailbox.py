@@ -1,4 +1,10 @@
-"""Holds each request until it is answered, because ZeroMQ loses what was queued for a killed peer."""
+"""The mailbox, which holds each request to an actor until it is answered.
+
+ZeroMQ loses what was queued for a killed peer, so the mailbox sends the requests again to the actor's next process.
+
+An asker numbers its requests with refs, which are unique only within its own process. The receiver sees a ticket in
+place of the ref. Tickets are unique in the whole service, and the answer is given its ref back.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -11,84 +17,109 @@ from protocol.wire import Envelope, EnvelopeKind
 _tickets = itertools.count(1)
 
 
-class Pending(NamedTuple):
+class UnansweredRequest(NamedTuple):
+    """A request in its receiver's mailbox."""
+
     asker: "Mailbox"
-    ref: int
+    asker_ref: int
     envelope: Envelope
 
 
 class Mailbox:
-    """The mail of one address, through all its lives."""
+    """The messages to and from one address, across all the processes of its actor."""
 
     def __init__(self, address: str) -> None:
         self.address = address
+        self.delivered = 0
+        """The number of envelopes sent to the current process."""
         self._send: Callable[[Envelope], None] | None = None
         self._ready = False
-        self.sent = 0
-        self._pending: dict[int, Pending] = {}
-        self._asked: dict[int, tuple[Mailbox, int]] = {}
-        self._told: list[Envelope] = []
+        self._incoming: dict[int, UnansweredRequest] = {}
+        """Requests to this actor, by ticket."""
+        self._outgoing: dict[int, tuple[Mailbox, int]] = {}
+        """The receiver and the ticket of each request from this actor, by ref."""
+        self._queued_tells: list[Envelope] = []
+        """TELLs that wait for the actor to be ready."""
 
     @property
-    def wanted(self) -> bool:
-        """Whether there is mail that should wake the actor, or keep it awake."""
-        return bool(self._told) or any(p.envelope.kind is not EnvelopeKind.WATCH for p in self._pending.values())
+    def needs_actor(self) -> bool:
+        """Whether any message should keep the actor awake. A WATCH does not."""
+        if self._queued_tells:
+            return True
+        return any(request.envelope.kind is not EnvelopeKind.WATCH for request in self._incoming.values())
 
     @property
-    def empty(self) -> bool:
-        return not self._pending and not self._told
+    def is_empty(self) -> bool:
+        """Whether no message at all waits for the actor."""
+        return not self._incoming and not self._queued_tells
 
     def attach(self, send: Callable[[Envelope], None]) -> None:
-        """A new life begins. It gets answers at once, and requests when it is ready."""
-        self._send, self.sent = send, 0
+        """Connect a new process. It gets answers from now on, and requests after `open`."""
+        self._send = send
+        self.delivered = 0
 
     def open(self) -> None:
+        """Deliver all waiting messages to the process, which has said that it is ready."""
         self._ready = True
-        told, self._told = self._told, []
-        for envelope in (*told, *(pending.envelope for pending in self._pending.values())):
+        waiting = self._queued_tells + [request.envelope for request in self._incoming.values()]
+        self._queued_tells = []
+        for envelope in waiting:
             self._deliver(envelope)
 
     def detach(self) -> None:
-        """A life has ended: withdraw its questions, and keep those put to it for the next."""
-        was_ready, self._send, self._ready = self._ready, None, False
-        for ref in list(self._asked):
+        """Disconnect a process that has ended, and cancel its own requests.
+
+        Requests to it stay for the next process, except each ASK_ONCE that it may have received, which fails.
+        """
+        was_ready = self._ready
+        self._send = None
+        self._ready = False
+        for ref in list(self._outgoing):
             self.cancel(ref)
-        for ticket, pending in list(self._pending.items()):
-            if was_ready and pending.envelope.kind is EnvelopeKind.ASK_ONCE:
-                self.answer(wire.error_envelope("", ticket, ActorDied(f"the {self.address} died")))
+        for ticket, request in list(self._incoming.items()):
+            if was_ready and request.envelope.kind is EnvelopeKind.ASK_ONCE:
+                self._fail(ticket, ActorDied(f"the {self.address} died"))
 
     def post(self, asker: "Mailbox", envelope: Envelope) -> None:
-        ref, envelope.peer = envelope.ref, asker.address
+        """Accept a request to this actor, and deliver it if the actor is ready."""
+        envelope.peer = asker.address
         if envelope.kind is not EnvelopeKind.TELL:
-            envelope.ref = ticket = next(_tickets)
-            self._pending[ticket] = Pending(asker, ref, envelope)
-            asker._asked[ref] = self, ticket
+            ticket = next(_tickets)
+            self._incoming[ticket] = UnansweredRequest(asker, envelope.ref, envelope)
+            asker._outgoing[envelope.ref] = (self, ticket)
+            envelope.ref = ticket
+
         if self._ready:
             self._deliver(envelope)
         elif envelope.kind is EnvelopeKind.TELL:
-            self._told.append(envelope)
+            self._queued_tells.append(envelope)
 
-    def answer(self, envelope: Envelope) -> None:
-        """Pass this actor's answer on to whoever still waits for it."""
-        if pending := self._pending.pop(envelope.ref, None):
-            del pending.asker._asked[pending.ref]
-            envelope.peer, envelope.ref = self.address, pending.ref
-            pending.asker._deliver(envelope)
+    def forward_answer(self, envelope: Envelope) -> None:
+        """Pass this actor's answer on to the asker, if that still waits for it."""
+        if request := self._incoming.pop(envelope.ref, None):
+            del request.asker._outgoing[request.asker_ref]
+            envelope.peer = self.address
+            envelope.ref = request.asker_ref
+            request.asker._deliver(envelope)
 
     def cancel(self, ref: int) -> None:
-        """Withdraw one of this actor's questions."""
-        if ref in self._asked:
-            receiver, ticket = self._asked.pop(ref)
-            del receiver._pending[ticket]
+        """Withdraw a request that this actor has made."""
+        if ref in self._outgoing:
+            receiver, ticket = self._outgoing.pop(ref)
+            del receiver._incoming[ticket]
             if receiver._ready:
                 receiver._deliver(Envelope(EnvelopeKind.CANCEL, self.address, ticket))
 
-    def refuse_all(self, error: Exception) -> None:
-        self._told.clear()
-        for ticket in list(self._pending):
-            self.answer(wire.error_envelope("", ticket, error))
+    def fail_all(self, error: Exception) -> None:
+        """Answer every request to this actor with an error, and drop the waiting TELLs."""
+        self._queued_tells.clear()
+        for ticket in list(self._incoming):
+            self._fail(ticket, error)
+
+    def _fail(self, ticket: int, error: Exception) -> None:
+        self.forward_answer(wire.error_envelope(self.address, ticket, error))
 
     def _deliver(self, envelope: Envelope) -> None:
         if self._send:
-            self.sent += 1
+            self.delivered += 1
             self._send(envelope)

@@ -1,4 +1,4 @@
-"""The ROUTER socket. It admits only actors that show the secret of their present life."""
+"""The supervisor's ROUTER socket, to which every actor connects."""
 
 import contextlib
 from collections.abc import Callable
@@ -11,34 +11,54 @@ from protocol.wire import Envelope
 
 
 class Router:
-    """A secret is also its actor's routing id. ZeroMQ lets a peer claim any id, so ids must be unguessable."""
+    """Sends and receives envelopes, and admits only peers that give the secret of a running process.
+
+    A secret is both the process's password and its routing id. ZeroMQ lets a peer claim any routing id, so the ids
+    must be impossible to guess.
+    """
 
     def __init__(self, endpoint: str) -> None:
-        self.admitted: dict[bytes, Callable[[Envelope], None]] = {}
+        self._receivers: dict[bytes, Callable[[Envelope], None]] = {}
+        """The callback for each admitted process, by secret."""
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
-        doorman = context.socket(zmq.ROUTER)
-        doorman.bind("inproc://zeromq.zap.01")
-        self._doorman = wire.AsyncSocket(doorman, self._authenticate)
+
+        zap_socket = context.socket(zmq.ROUTER)
+        zap_socket.bind("inproc://zeromq.zap.01")
+        self._zap_socket = wire.AsyncSocket(zap_socket, self._authenticate)
+
         socket = context.socket(zmq.ROUTER)
-        socket.plain_server = socket.router_mandatory = socket.router_handover = True
+        socket.plain_server = True
+        socket.router_mandatory = True
+        socket.router_handover = True
         socket.zap_domain = b"ollie"
-        socket.sndhwm = socket.rcvhwm = 0
+        # With no high-water marks, no send blocks or drops.
+        socket.sndhwm = 0
+        socket.rcvhwm = 0
         socket.backlog = 1024
-        self._port = wire.AsyncSocket(socket, self._receive)
+        self._socket = wire.AsyncSocket(socket, self._receive)
         self.bind(endpoint)
 
     def bind(self, endpoint: str) -> None:
-        """Where actors connect from now on."""
-        self._port.bind(endpoint)
+        """Listen on an endpoint, and make it the one that new actors are given."""
+        self._socket.bind(endpoint)
         self.endpoint = endpoint
 
+    def admit(self, secret: bytes, receive: Callable[[Envelope], None]) -> None:
+        """Let the process with this secret connect, and pass its envelopes to `receive`."""
+        self._receivers[secret] = receive
+
+    def revoke(self, secret: bytes) -> None:
+        """Ignore whatever else comes from the process with this secret."""
+        del self._receivers[secret]
+
     def send(self, secret: bytes, envelope: Envelope) -> None:
-        # Unreachable means dead. Its tether is about to say so, and its mailbox has kept the request.
+        """Send an envelope to the process with this secret."""
+        # A process that cannot be reached is dead. Its lifeline is about to say so, and its mailbox has the request.
         with contextlib.suppress(zmq.ZMQError):
-            self._port.send(secret, wire.encode(envelope))
+            self._socket.send(secret, wire.encode(envelope))
 
     def _receive(self, frames: list[bytes]) -> None:
-        if receive := self.admitted.get(frames[0]):
+        if receive := self._receivers.get(frames[0]):
             try:
                 envelope = wire.decode_envelope(frames[1])
             except msgspec.DecodeError:
@@ -46,7 +66,9 @@ class Router:
             receive(envelope)
 
     def _authenticate(self, frames: list[bytes]) -> None:
-        """Answer a ZAP request (ZeroMQ RFC 27). PLAIN's password comes last."""
-        *route, version, request = frames[: frames.index(b"") + 3]
-        status = b"200" if frames[-1] in self.admitted else b"400"
-        self._doorman.send(*route, version, request, status, b"", b"", b"")
+        """Answer a ZAP request (ZeroMQ RFC 27)."""
+        # The reply repeats the route with its empty delimiter, the version and the request's id.
+        header = frames[: frames.index(b"") + 3]
+        password = frames[-1]
+        status = b"200" if password in self._receivers else b"400"
+        self._zap_socket.send(*header, status, b"", b"", b"")  # No status text, user id or metadata.

@@ -8,7 +8,7 @@ from pathlib import Path
 import py9p
 import pytest
 
-from actors.supervisor.events import KEPT, EventLog
+from actors.supervisor.events import MAX_EVENTS, EventLog
 from gateway9p.client.ninep import NinePClient
 from gateway9p.tree import service
 from gateway9p.tree.nodes import RequestContext
@@ -117,7 +117,7 @@ def test_an_event_reader_that_falls_behind_is_told_how_far():
         async with joined(lambda bus: bus.serve(log)) as bus:
             context = RequestContext(bus, "/")
             stream = service.follow_events(context, "", await service.get_event_cursor(context))
-            for number in range(KEPT + 4):
+            for number in range(MAX_EVENTS + 4):
                 await log.publish(Publish("topic", [str(number)]))
             return (await anext(stream)).split(b"\n")[:2]
 
