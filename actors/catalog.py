@@ -1,4 +1,7 @@
-"""Knows every stored session, so that listing and naming them wakes none."""
+"""The catalog actor, which creates, names, lists and deletes sessions.
+
+It holds every session's info in memory, so that finding or listing sessions wakes none of them.
+"""
 
 import asyncio
 import contextlib
@@ -33,151 +36,188 @@ from protocol.system import disk, paths
 from protocol.text import truncate_line
 
 log = logging.getLogger(__name__)
-TRASH = ".removed"
+
+REMOVED_SUFFIX = ".removed"
+"""Marks the directory of a session that has been killed, until it is deleted."""
 ABANDONED_SECONDS = 60
+"""An ephemeral session that has been idle this long is removed."""
 
 
-class Catalog:
+class SessionCatalog:
+    """The index of all stored sessions. It keeps their names, and their agents' ids, unique."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._cards: dict[str, SessionInfo] = {}
-        self._ids: dict[str, str] = {}
-        self._homes: dict[str, str] = {}
-        """The session of each agent, by id."""
-        self._naming = asyncio.Lock()
+        self._sessions: dict[str, SessionInfo] = {}
+        self._id_by_name: dict[str, str] = {}
+        self._session_by_agent: dict[str, str] = {}
+        self._naming_lock = asyncio.Lock()
 
-    async def scan(self) -> None:
+    async def load(self) -> None:
+        """Index the stored sessions, and finish the removals and resume the work that were interrupted."""
         root = paths.data("sessions")
-        cards = []
-        for entry in os.listdir(root) if os.path.isdir(root) else ():
-            if entry.endswith(TRASH):
-                self._bus.spawn(self._clear_away(entry.removesuffix(TRASH)))
-            elif names.ID.fullmatch(entry) and (card := store.card(entry)):
-                cards.append(card)
-                self._homes |= dict.fromkeys(journal_file.listing(store.directory(entry)), entry)
-        for card in sorted(cards, key=lambda card: card.used):
-            self._enter(card)
-        # Before any request is taken, or a client could wake an agent whose work is to come back paused.
-        for card in cards:
-            if not card.paused and ((unfinished := store.unfinished(card.id)) or store.has_running_goal(card.id)):
-                await self._resume(card, unfinished)
+        entries = os.listdir(root) if os.path.isdir(root) else []
+        sessions = []
+        for entry in entries:
+            if entry.endswith(REMOVED_SUFFIX):
+                self._bus.spawn(self._finish_removal(entry.removesuffix(REMOVED_SUFFIX)))
+            elif names.ID.fullmatch(entry):
+                journals = store.list_journals(entry)
+                if info := store.read_info(entry, journals):
+                    sessions.append(info)
+                    self._session_by_agent |= dict.fromkeys(journals, entry)
+        for info in sorted(sessions, key=lambda info: info.used):
+            self._index(info)
 
-    async def _resume(self, card: SessionInfo, agents: list[str]) -> None:
-        """Work that was cut off goes on with no client attached, unless that was long ago."""
-        stale = time.time() - card.used > self._bus.limits.resume_minutes * 60
-        try:
-            if stale and not await self._bus.ask(SUPERVISOR, ListActors(f"agent/{card.id}/")):
-                await self._bus.ask(session_address(card.id), Pause(True))
-                return
-        except OllieError as error:
-            log.warning("cannot resume session %s: %s", card.name, error)
-            return
-        self._bus.tell(session_address(card.id), Broadcast("wake"))  # For its goal, if it has one.
-        for agent in agents:
-            self._bus.tell(agent_address(card.id, agent), SessionChanged())
-
-    def _enter(self, card: SessionInfo) -> None:
-        if old := self._cards.get(card.id):
-            del self._ids[old.name]
-        if card.name in self._ids:  # A directory that was copied in from elsewhere.
-            card.name = card.id
-        self._cards[card.id], self._ids[card.name] = card, card.id
-        if card.ephemeral and not old:
-            self._bus.spawn(self._remove_when_abandoned(card.id))
-
-    def _find(self, name_or_id: str) -> SessionInfo:
-        if card := self._cards.get(self._ids.get(name_or_id, name_or_id)):
-            return card
-        raise NotFound(f"file not found: no session {truncate_line(name_or_id, 60)!r}; `ollie sessions` lists them")
+        # This precedes all requests. Otherwise a client could wake an agent whose session is about to be paused.
+        for info in sessions:
+            if info.paused:
+                continue
+            agent_ids = store.unfinished_agents(info.id)
+            if agent_ids or store.has_running_goal(info.id):
+                await self._resume(info, agent_ids)
 
     @handles
-    async def find(self, request: FindSession) -> SessionInfo:
+    async def find_session(self, request: FindSession) -> SessionInfo:
+        """Return the session with a name or an id, or raise NotFound."""
         return self._find(request.name_or_id)
 
     @handles
-    async def list_all(self, request: ListSessions) -> list[SessionInfo]:
-        return list(self._cards.values())
+    async def list_sessions(self, request: ListSessions) -> list[SessionInfo]:
+        """Return the info of every session."""
+        return list(self._sessions.values())
 
     @handles
-    async def changed(self, message: SessionInfoChanged) -> None:
-        if old := self._cards.get(message.card.id):
-            message.card.used = max(message.card.used, old.used)
-            self._enter(message.card)
+    async def session_changed(self, message: SessionInfoChanged) -> None:
+        """Take a session's new info from its actor, unless the session has been killed."""
+        info = message.card
+        if old := self._sessions.get(info.id):
+            info.used = max(info.used, old.used)
+            self._index(info)
 
     @handles
-    async def new(self, request: NewSession) -> None:
-        card = request.card
-        async with self._naming:
-            if card.id in self._cards:
+    async def new_session(self, request: NewSession) -> None:
+        """Store a new session. A repeated request does nothing."""
+        info = request.card
+        async with self._naming_lock:
+            if info.id in self._sessions:
                 return
-            names.check_id(card.id)
-            if len(self._cards) >= self._bus.limits.sessions:
+            names.check_id(info.id)
+            if len(self._sessions) >= self._bus.limits.sessions:
                 raise OllieError(
-                    f"too many sessions ({len(self._cards)}); delete some with `ollie sessions --prune AGE`, "
+                    f"too many sessions ({len(self._sessions)}); delete some with `ollie sessions --prune AGE`, "
                     "or raise `sessions` in ollie.conf"
                 )
-            card.name = card.name or names.first_name(card.id, self._ids)
-            names.check_name(card.name, self._ids, card.id)
-            card.cwd, card.used = card.cwd if card.remote else paths.resolve_cwd(card.cwd), time.time()
-            store.create(card)
-            self._enter(card)
-        self._bus.publish(f"session.{card.id}.new", card.name)
+
+            info.name = info.name or names.default_name(info.id, self._id_by_name)
+            names.check_name(info.name, self._id_by_name, info.id)
+            if not info.remote:
+                info.cwd = paths.resolve_cwd(info.cwd)
+            info.used = time.time()
+            store.create(info)
+            self._index(info)
+        self._bus.publish(f"session.{info.id}.new", info.name)
 
     @handles
     async def claim_agent(self, request: ClaimAgent) -> None:
-        home = self._cards.get(self._homes.get(request.agent, ""))
-        if home and home.id != request.session:
-            raise OllieError(f"file already exists: that id belongs to the session {home.name}; choose a new one")
-        self._homes[request.agent] = request.session
+        """Reserve an agent's id for a session, unless another session has it."""
+        holder = self._sessions.get(self._session_by_agent.get(request.agent, ""))
+        if holder and holder.id != request.session:
+            raise OllieError(f"file already exists: that id belongs to the session {holder.name}; choose a new one")
+        self._session_by_agent[request.agent] = request.session
 
     @handles
-    async def rename(self, request: RenameSession) -> None:
-        async with self._naming:
-            old = self._find(request.id).name
-            if request.name != old:
-                names.check_name(request.name, self._ids, request.id)
+    async def rename_session(self, request: RenameSession) -> None:
+        """Check that a name is free, and have the session store it. The session reports the change back."""
+        async with self._naming_lock:
+            old_name = self._find(request.id).name
+            if request.name != old_name:
+                names.check_name(request.name, self._id_by_name, request.id)
                 await self._bus.ask(session_address(request.id), SetSessionName(request.name))
-                self._bus.publish(f"session.{request.id}.rename", old, request.name)
+                self._bus.publish(f"session.{request.id}.rename", old_name, request.name)
 
     @handles
-    async def kill(self, request: KillSession) -> None:
-        if not (card := self._cards.get(request.id)):
+    async def kill_session(self, request: KillSession) -> None:
+        """Delete a session with all its agents."""
+        info = self._sessions.get(request.id)
+        if not info:
             return
-        store.check_all_formats(card.id)
-        directory = store.directory(card.id)
+        store.check_formats(info.id)
+
+        directory = store.directory(info.id)
         try:
-            # One step decides it. If we die after this, the next scan clears the rest away.
+            # The rename commits the removal. If this process dies after it, the next `load` does the rest.
             with contextlib.suppress(FileNotFoundError):
-                os.rename(directory, directory + TRASH)
+                os.rename(directory, directory + REMOVED_SUFFIX)
                 disk.fsync(os.path.dirname(directory))
         except OSError as error:
             raise disk.DiskError(directory, error) from None
-        del self._cards[card.id], self._ids[card.name]
-        await self._bus.shielded(self._clear_away(card.id, card.remote))
 
-    async def _clear_away(self, session: str, remote: str = "") -> None:
-        bus, trash = self._bus, store.directory(session) + TRASH
-        agents = list(journal_file.listing(trash))
-        await bus.ask(SUPERVISOR, StopActors([session_address(session), *(agent_address(session, a) for a in agents)]))
-        bus.tell(SUPERVISOR, StoreEnvironment(session, None))
-        await hosts.notify(bus, remote, ForgetSession(session))
-        shutil.rmtree(trash, ignore_errors=True)
-        for agent in agents:
-            self._homes.pop(agent, None)
-            bus.publish(f"session.{session}.agent.{agent}.kill")
-        bus.publish(f"session.{session}.kill")
+        del self._sessions[info.id]
+        del self._id_by_name[info.name]
+        await self._bus.shielded(self._finish_removal(info.id, info.remote))
 
-    async def _remove_when_abandoned(self, session: str) -> None:
-        """`ollie run --ephemeral` removes its own session, unless it is killed first."""
-        while session in self._cards:
+    def _find(self, name_or_id: str) -> SessionInfo:
+        session_id = self._id_by_name.get(name_or_id, name_or_id)
+        if info := self._sessions.get(session_id):
+            return info
+        raise NotFound(f"file not found: no session {truncate_line(name_or_id, 60)!r}; `ollie sessions` lists them")
+
+    def _index(self, info: SessionInfo) -> None:
+        """Add a session to the index, or replace its entry."""
+        old = self._sessions.get(info.id)
+        if old:
+            del self._id_by_name[old.name]
+        if info.name in self._id_by_name:  # Its directory was copied in from elsewhere.
+            info.name = info.id
+        self._sessions[info.id] = info
+        self._id_by_name[info.name] = info.id
+        if info.ephemeral and not old:
+            self._bus.spawn(self._remove_when_abandoned(info.id))
+
+    async def _resume(self, info: SessionInfo, agent_ids: list[str]) -> None:
+        """Wake a session whose work was interrupted, so that it goes on with no client. Pause it if it is too old."""
+        is_stale = time.time() - info.used > self._bus.limits.resume_minutes * 60
+        try:
+            # If any of its agents is running, it was only the catalog that restarted.
+            if is_stale and not await self._bus.ask(SUPERVISOR, ListActors(f"agent/{info.id}/")):
+                await self._bus.ask(session_address(info.id), Pause(paused=True))
+                return
+        except OllieError as error:
+            log.warning("cannot resume session %s: %s", info.name, error)
+            return
+
+        self._bus.tell(session_address(info.id), Broadcast("wake"))  # It resumes its goal, if it has one.
+        for agent_id in agent_ids:
+            self._bus.tell(agent_address(info.id, agent_id), SessionChanged())
+
+    async def _finish_removal(self, session_id: str, remote: str = "") -> None:
+        """End the actors and the tools of a session whose directory has been renamed, and delete that directory."""
+        directory = store.directory(session_id) + REMOVED_SUFFIX
+        agent_ids = list(journal_file.listing(directory))
+        agent_addresses = [agent_address(session_id, agent_id) for agent_id in agent_ids]
+        await self._bus.ask(SUPERVISOR, StopActors([session_address(session_id), *agent_addresses]))
+        self._bus.tell(SUPERVISOR, StoreEnvironment(session_id, environment=None))
+        await hosts.notify(self._bus, remote, ForgetSession(session_id))
+        shutil.rmtree(directory, ignore_errors=True)
+
+        for agent_id in agent_ids:
+            self._session_by_agent.pop(agent_id, None)
+            self._bus.publish(f"session.{session_id}.agent.{agent_id}.kill")
+        self._bus.publish(f"session.{session_id}.kill")
+
+    async def _remove_when_abandoned(self, session_id: str) -> None:
+        """Remove an idle ephemeral session. `ollie run --ephemeral` does that itself, unless it is killed first."""
+        while session_id in self._sessions:
             await asyncio.sleep(ABANDONED_SECONDS)
-            card = store.card(session)
-            if card and time.time() - card.used > ABANDONED_SECONDS and not store.unfinished(session):
+            info = store.read_info(session_id, store.list_journals(session_id))
+            if info and time.time() - info.used > ABANDONED_SECONDS and not store.unfinished_agents(session_id):
                 with contextlib.suppress(OllieError):
-                    await self.kill(KillSession(session))
+                    await self.kill_session(KillSession(session_id))
 
 
 async def main(bus: Bus) -> None:
-    catalog = Catalog(bus)
-    await catalog.scan()
+    """Run the catalog actor."""
+    catalog = SessionCatalog(bus)
+    await catalog.load()
     await bus.serve(catalog)

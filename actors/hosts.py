@@ -1,4 +1,7 @@
-"""Dealings with a session's tool host that depend on whether it is remote."""
+"""Requests to a session's tool host that differ with whether it is local or remote.
+
+In each, `remote` is the session's SSH destination, and is empty for a local session.
+"""
 
 import asyncio
 import contextlib
@@ -10,30 +13,37 @@ from protocol.messages.remote import SSH_VARIABLES, Connect
 from protocol.messages.toolhost import ResolveCwd
 from protocol.system import paths
 
+_REMOTE_NOTIFY_TIMEOUT = 3
+
 
 async def reach(bus: Bus, remote: str, environment: dict[str, str]) -> str:
-    """The host's address, once it answers."""
+    """Return the tool host's address. For a remote one, first wait until its link is connected."""
+    address = host_address(remote)
     if remote:
-        await bus.ask(host_address(remote), Connect({n: environment[n] for n in SSH_VARIABLES if n in environment}))
-    return host_address(remote)
+        ssh_variables = {name: environment[name] for name in SSH_VARIABLES if name in environment}
+        await bus.ask(address, Connect(ssh_variables))
+    return address
 
 
 async def with_real_cwd(
-    bus: Bus, remote: str, environment: dict[str, str], wanted: dict[str, str], start: str
+    bus: Bus, remote: str, environment: dict[str, str], settings: dict[str, str], base: str
 ) -> dict[str, str]:
-    """Settings, with their `cwd` as the machine that it is on resolves it."""
-    if "cwd" not in wanted:
-        return wanted
-    if not remote:
-        return wanted | {"cwd": paths.resolve_cwd(wanted["cwd"], start)}
-    return wanted | {"cwd": await bus.ask(await reach(bus, remote, environment), ResolveCwd(wanted["cwd"], start))}
+    """Return the settings with their `cwd`, if they have one, resolved against `base` on the tool host's machine."""
+    if "cwd" not in settings:
+        return settings
+    if remote:
+        address = await reach(bus, remote, environment)
+        cwd = await bus.ask(address, ResolveCwd(settings["cwd"], base))
+    else:
+        cwd = paths.resolve_cwd(settings["cwd"], base)
+    return settings | {"cwd": cwd}
 
 
 async def notify(bus: Bus, remote: str, request: Request[None]) -> None:
-    """Have the host clear something away. One that is far off and slow to answer is not waited for."""
+    """Ask the tool host to clean something up, and never fail. A slow remote host gets the request, but no wait."""
 
     async def deliver() -> None:
         with contextlib.suppress(OllieError):
             await bus.ask(host_address(remote), request)
 
-    await asyncio.wait([bus.spawn(deliver())], timeout=3 if remote else None)
+    await asyncio.wait([bus.spawn(deliver())], timeout=_REMOTE_NOTIFY_TIMEOUT if remote else None)

@@ -1,4 +1,4 @@
-"""A lock that processes share, and whose wait holds up no other task."""
+"""A file lock between processes, which can be waited for without blocking the event loop."""
 
 import asyncio
 import contextlib
@@ -6,17 +6,28 @@ import fcntl
 import os
 from collections.abc import AsyncIterator
 
+_POLL_SECONDS = 0.05
+
 
 @contextlib.asynccontextmanager
 async def held(path: str) -> AsyncIterator[None]:
-    """The path is a folder, or a file that is made if need be. The lock ends with the process."""
-    fd = os.open(path, os.O_RDONLY if os.path.isdir(path) else os.O_CREAT | os.O_RDWR, 0o600)
+    """Hold an exclusive lock on a directory, or on a file that is created if need be.
+
+    The kernel releases the lock if the process dies.
+    """
+    flags = os.O_RDONLY if os.path.isdir(path) else os.O_CREAT | os.O_RDWR
+    fd = os.open(path, flags, 0o600)
     try:
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            await asyncio.sleep(0.05)
+        while not _try_lock(fd):
+            await asyncio.sleep(_POLL_SECONDS)
         yield
     finally:
         os.close(fd)
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

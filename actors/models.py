@@ -1,12 +1,12 @@
-"""The actor for all that concerns models and belongs to no agent."""
+"""The models actor, for work with models that belongs to no agent: listings, one-shot requests and metrics."""
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import re
 import time
 from collections import defaultdict
+from typing import NamedTuple
 
 from actors import backends
 from actors.backends import errors
@@ -22,64 +22,94 @@ from protocol.messages.agent import ListModels, Totals
 from protocol.messages.models import Complete, Generate, InvalidateModels, ListBackends, ReadMetrics, RouteTask
 from protocol.messages.supervisor import LoadEnvironment
 
-# The backends and their models, cached so that a dead backend delays no other.
-
-
 log = logging.getLogger(__name__)
-PATIENCE = 3
-MOMENT = 0.7
-FRESH_SECONDS = 600
-RETRY_SECONDS = 30
+
+FIRST_LISTING_TIMEOUT = 3
+"""How long a request for the models waits for any backend to list some."""
+GRACE_SECONDS = 0.7
+"""How much longer it then waits for the others."""
+FETCH_TIMEOUT = 30
+CACHE_SECONDS = 600
+FAILURE_CACHE_SECONDS = 30
+
+MAX_PREFIX_CHARS = 12_000
+MAX_SUFFIX_CHARS = 4000
+MAX_TASK_CHARS = 8000
+MAX_ROUTE_CHOICES = 500
+_CODE_FENCE = re.compile(r"\s*```[^\n`]*\n(.*?)\n?```\s*", re.DOTALL)
 
 
-class Listings:
+class _ModelFetch(NamedTuple):
+    """A request for one backend's models. The task's result is empty if it failed."""
+
+    started_at: float
+    task: asyncio.Task[list[ModelInfo]]
+
+
+class ModelListCache:
+    """Lists the backends and their models. Each backend is fetched and cached apart, so a dead one delays no other."""
+
     def __init__(self, bus: Bus, environment: dict[str, str]) -> None:
-        self._bus, self._environment = bus, environment
-        self._listings: dict[Backend, tuple[float, asyncio.Task[list[ModelInfo]]]] = {}
+        self._bus = bus
+        self._environment = environment
+        self._fetches: dict[Backend, _ModelFetch] = {}
 
     @handles
     async def list_backends(self, request: ListBackends) -> list[tuple[str, str, str, str]]:
-        return [
-            (b.name, b.api, b.url, f"broken: {b.error}" if b.error else b.model) for b in available(self._environment)
-        ]
+        """Return each backend's name, API, URL and model. A misconfigured one shows its error as the model."""
+        rows = []
+        for backend in available(self._environment):
+            model = f"broken: {backend.error}" if backend.error else backend.model
+            rows.append((backend.name, backend.api, backend.url, model))
+        return rows
 
     @handles
     async def list_models(self, request: ListModels) -> list[tuple[str, str, int | None]]:
-        """A slow backend is waited for once, and shows its configured model until it has answered."""
-        now, wanted = time.monotonic(), available(self._environment)
-        stale = [backend for backend in wanted if self._stale(backend, now)]
-        for backend in stale:
-            self._listings[backend] = now, self._bus.spawn(self._fetch(backend))
-        # Once one backend has answered, the others get only a moment more.
-        waiting = [task for asked, task in self._listings.values() if now - asked < MOMENT]
-        if waiting:
-            for finished in asyncio.as_completed(waiting, timeout=PATIENCE):
+        """Return each model's name, backend and context window.
+
+        A slow backend is waited for only once, and shows its configured model until it has answered.
+        """
+        now = time.monotonic()
+        configured = available(self._environment)
+        for backend in configured:
+            if self._is_stale(backend, now):
+                self._fetches[backend] = _ModelFetch(now, self._bus.spawn(self._fetch(backend)))
+
+        just_started = [fetch.task for fetch in self._fetches.values() if now - fetch.started_at < GRACE_SECONDS]
+        if just_started:
+            for next_result in asyncio.as_completed(just_started, timeout=FIRST_LISTING_TIMEOUT):
                 with contextlib.suppress(TimeoutError):
-                    if await finished:
+                    if await next_result:
                         break
-            await asyncio.wait(waiting, timeout=MOMENT)
-        return [(model.name, backend.name, model.window) for backend in wanted for model in self._known(backend)]
+            await asyncio.wait(just_started, timeout=GRACE_SECONDS)
+        return [(model.name, backend.name, model.window) for backend in configured for model in self._models(backend)]
 
     @handles
     async def invalidate(self, request: InvalidateModels) -> None:
-        self._listings.clear()
+        """Empty the cache."""
+        self._fetches.clear()
 
-    def _stale(self, backend: Backend, now: float) -> bool:
-        if backend not in self._listings:
+    def _is_stale(self, backend: Backend, now: float) -> bool:
+        fetch = self._fetches.get(backend)
+        if not fetch:
             return True
-        asked, task = self._listings[backend]
-        return task.done() and now - asked > (FRESH_SECONDS if task.result() else RETRY_SECONDS)
+        if not fetch.task.done():
+            return False
+        max_age = CACHE_SECONDS if fetch.task.result() else FAILURE_CACHE_SECONDS
+        return now - fetch.started_at > max_age
 
-    def _known(self, backend: Backend) -> list[ModelInfo]:
-        listing = self._listings.get(backend)
-        found = listing[1].result() if listing and listing[1].done() else []
-        return found or ([ModelInfo(backend.model, backend.context)] if backend.model else [])
+    def _models(self, backend: Backend) -> list[ModelInfo]:
+        """Return the models that a backend has listed, or else the one that is configured for it."""
+        fetch = self._fetches.get(backend)
+        if fetch and fetch.task.done() and fetch.task.result():
+            return fetch.task.result()
+        return [ModelInfo(backend.model, backend.context)] if backend.model else []
 
     async def _fetch(self, backend: Backend) -> list[ModelInfo]:
         try:
             client = backends.connect(backend, self._environment, self._bus)
             try:
-                return await asyncio.wait_for(client.models(), RETRY_SECONDS)
+                return await asyncio.wait_for(client.models(), FETCH_TIMEOUT)
             finally:
                 await client.close()
         except (OllieError, TimeoutError) as error:
@@ -87,93 +117,130 @@ class Listings:
             return []
 
 
-# One question and one answer, with no agent and no tools. Cancelling a request hangs up on the model.
+class _OneShotAnswer(NamedTuple):
+    """A model's answer, and which model gave it."""
+
+    text: str
+    backend: str
+    model: str
 
 
-PREFIX_CHARS, SUFFIX_CHARS, TASK_CHARS = 12_000, 4000, 8000
-MOST_CHOICES = 500
-_FENCED = re.compile(r"\s*```[^\n`]*\n(.*?)\n?```\s*", re.DOTALL)
+class OneShotRequests:
+    """Asks a model one question, with no agent and no tools. Cancelling a request closes its connection."""
 
-
-class OneShot:
-    def __init__(self, bus: Bus, environment: dict[str, str], listings: Listings) -> None:
-        self._bus, self._environment, self._listings = bus, environment, listings
+    def __init__(self, bus: Bus, environment: dict[str, str], model_lists: ModelListCache) -> None:
+        self._bus = bus
+        self._environment = environment
+        self._model_lists = model_lists
 
     @handles
     async def generate(self, request: Generate) -> str:
-        return (await self._ask("generate.md", request.prompt, request.backend, request.model, insist=True))[0]
+        """Return the answer to a prompt."""
+        answer = await self._ask("generate.md", request.prompt, request.backend, request.model, allow_empty=False)
+        return answer.text
 
     @handles
     async def complete(self, request: Complete) -> str:
-        code = f"{request.prefix[-PREFIX_CHARS:]}<|cursor|>{request.suffix[:SUFFIX_CHARS]}"
+        """Return the code to insert at an editor's cursor."""
+        code = f"{request.prefix[-MAX_PREFIX_CHARS:]}<|cursor|>{request.suffix[:MAX_SUFFIX_CHARS]}"
         question = f"File: {request.path[-300:] or 'unnamed'}\n\n{code}"
-        # No retry: by then the person has typed on.
-        text, _, _ = await self._ask("complete.md", question, request.backend, request.model, retries=0)
-        text = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
-        # Chat models like to begin the line again.
-        line = request.prefix.rpartition("\n")[2]
-        return text.removeprefix(line) if len(line.strip()) > 3 else text
+        # A retry would come too late: the user has typed on by then.
+        answer = await self._ask("complete.md", question, request.backend, request.model, retries=0)
+
+        fenced = _CODE_FENCE.fullmatch(answer.text)
+        completion = fenced[1] if fenced else answer.text
+        # Chat models often repeat the start of the line. A very short start could match by chance.
+        line_start = request.prefix.rpartition("\n")[2]
+        return completion.removeprefix(line_start) if len(line_start.strip()) > 3 else completion
 
     @handles
     async def route(self, request: RouteTask) -> tuple[str, str]:
-        """An answer that names nothing on offer gets the model that gave it."""
-        offered = [(backend, model) for model, backend, _ in await self._listings.list_models(ListModels())]
-        if len(offered) == 1:
-            return offered[0]
-        menu = "\n".join(f"backend={backend} model={model}" for backend, model in offered[:MOST_CHOICES])
-        text, backend, model = await self._ask("route.md", f"{menu}\n\n<task>\n{request.task[:TASK_CHARS]}\n</task>")
-        verdict = "".join(text.rpartition("backend=")[1:])  # What comes before may name those that it passed over.
-        words = {word.rstrip(".:") for word in re.split(r"""[\s=`'",*]+""", verdict)}
-        named = [choice for choice in offered if choice[1] in words]
-        return next((choice for choice in named if choice[0] in words), named[0] if named else (backend, model))
+        """Have the default model choose a backend and a model for a task. If it names none, it is chosen itself."""
+        rows = await self._model_lists.list_models(ListModels())
+        choices = [(backend, model) for model, backend, _ in rows]
+        if len(choices) == 1:
+            return choices[0]
+        menu = "\n".join(f"backend={backend} model={model}" for backend, model in choices[:MAX_ROUTE_CHOICES])
+        answer = await self._ask("route.md", f"{menu}\n\n<task>\n{request.task[:MAX_TASK_CHARS]}\n</task>")
+        return _parse_choice(answer.text, choices) or (answer.backend, answer.model)
 
     async def _ask(
-        self, prompt: str, text: str, name: str = "", model: str = "", retries: int = 2, insist: bool = False
-    ) -> tuple[str, str, str]:
-        """The answer, and the backend and the model that gave it. To `insist` is to take no empty answer."""
-        backend, system = choose(name, self._environment), profiles.system_prompt(profiles.Profile(prompt=prompt))
+        self,
+        prompt_file: str,
+        question: str,
+        backend_name: str = "",
+        model: str = "",
+        *,
+        retries: int = 2,
+        allow_empty: bool = True,
+    ) -> _OneShotAnswer:
+        """Ask a question under the system prompt in `prompt_file`. Empty names choose the default backend and model."""
+        backend = choose(backend_name, self._environment)
+        system_prompt = profiles.system_prompt(profiles.Profile(prompt=prompt_file))
         client = backends.connect(backend, self._environment, self._bus)
-        async with contextlib.AsyncExitStack() as stack:
-            stack.push_async_callback(client.close)
+        try:
             model = model or await client.default_model()
             prices.look_up(backend, model)
-            for attempt in itertools.count(1):
+            attempt = 1
+            while True:
                 try:
-                    reply = await client.reply(
-                        ModelRequest(model, system, [UserMessage(text)]), lambda role, piece: None
-                    )
-                    usage_log.enter("", backend.name, model, await prices.priced(reply.usage, backend, model))
-                    if reply.text.strip() or not (insist or reply.cut_off):
-                        return reply.text, backend.name, model
+                    request = ModelRequest(model, system_prompt, [UserMessage(question)])
+                    reply = await client.reply(request, lambda role, text: None)
+                    usage = await prices.priced(reply.usage, backend, model)
+                    usage_log.enter("", backend.name, model, usage)
+                    if reply.text.strip() or (allow_empty and not reply.cut_off):
+                        return _OneShotAnswer(reply.text, backend.name, model)
                     raise errors.empty(model, reply, "ask for less")
                 except ModelError as error:
-                    if (delay := errors.delay(error, attempt, retries)) is None:
+                    delay = errors.delay(error, attempt, retries)
+                    if delay is None:
                         raise
                     await asyncio.sleep(delay)
-        raise AssertionError
+                attempt += 1
+        finally:
+            await client.close()
 
 
-class Metrics:
+def _parse_choice(answer: str, choices: list[tuple[str, str]]) -> tuple[str, str] | None:
+    """Return the choice whose model an answer names, preferring one whose backend it names too."""
+    # Text before the last `backend=` may name models that were considered and rejected.
+    _, marker, rest = answer.rpartition("backend=")
+    words = {word.rstrip(".:") for word in re.split(r"""[\s=`'",*]+""", marker + rest)}
+    named = [(backend, model) for backend, model in choices if model in words]
+    for backend, model in named:
+        if backend in words:
+            return backend, model
+    return named[0] if named else None
+
+
+class UsageMetrics:
+    """Answers reads of the `metrics` file from the usage log."""
+
     @handles
-    async def read(self, request: ReadMetrics) -> dict[str, Totals]:
-        return await asyncio.to_thread(add_up, request)
+    async def read_metrics(self, request: ReadMetrics) -> dict[str, Totals]:
+        """Return the totals of each group. The log may be long, so a thread reads it."""
+        return await asyncio.to_thread(_sum_usage, request)
 
 
-def add_up(request: ReadMetrics) -> dict[str, Totals]:
+def _sum_usage(request: ReadMetrics) -> dict[str, Totals]:
     groups: dict[str, Totals] = defaultdict(Totals)
-    for entry in usage_log.entries(request.since):
+    for entry in usage_log.read_entries(request.since):
         match request.by:
+            case "":
+                group = ""
             case "day":
                 group = time.strftime("%Y-%m-%d", time.localtime(entry.time))
             case "model":
                 group = f"{entry.backend}/{entry.model}"
             case _:
-                group = entry.session if request.by else ""
+                group = entry.session
         groups[group] += usage_log.totals(entry.usage)
     return groups
 
 
 async def main(bus: Bus) -> None:
+    """Run the models actor, with the service's own environment."""
     environment = await bus.ask(SUPERVISOR, LoadEnvironment()) or {}
-    listings = Listings(bus, environment)
-    await bus.serve(listings, OneShot(bus, environment, listings), Metrics(), busy=lambda: False)
+    model_lists = ModelListCache(bus, environment)
+    one_shot = OneShotRequests(bus, environment, model_lists)
+    await bus.serve(model_lists, one_shot, UsageMetrics(), busy=lambda: False)

@@ -1,4 +1,4 @@
-"""The rules for names that sessions and agents share."""
+"""The rules for the ids and names of sessions and agents. Both are directory names in the file tree."""
 
 import re
 from collections.abc import Container
@@ -6,26 +6,31 @@ from collections.abc import Container
 from protocol.errors import OllieError
 from protocol.text import strip_ansi, truncate_line
 
-MAX_BYTES = 200
-_SEPARATOR = re.compile(r"[/\s]")
 ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+MAX_NAME_BYTES = 200
+_RESERVED_NAMES = ("", ".", "..", "new", "idx")
+_SEPARATOR = re.compile(r"[/\s]")
 
 
 def check_id(id: str) -> None:
+    """Raise OllieError unless the id is a UUID in lower case."""
     if not ID.fullmatch(id):
         raise OllieError(f"invalid id {truncate_line(id, 40)!r}: expected a UUID in lower case")
 
 
-def first_name(id: str, taken: Container[str]) -> str:
-    return id if id[:8] in taken else id[:8]
+def default_name(id: str, taken: Container[str]) -> str:
+    """Return the start of an id as a name, or the whole id if that name is taken."""
+    short = id[:8]
+    return id if short in taken else short
 
 
 def check_name(name: str, taken: Container[str], own_id: str) -> None:
-    if name in ("", ".", "..", "new", "idx"):
+    """Raise OllieError unless the name is valid and free. It may look like an id only if it is `own_id`."""
+    if name in _RESERVED_NAMES:
         raise OllieError(f"invalid name {name!r}: `.`, `..`, `new`, `idx` and the empty name are reserved")
-    if _SEPARATOR.search(name) or strip_ansi(name) != name or len(name.encode()) > MAX_BYTES:
+    if _SEPARATOR.search(name) or strip_ansi(name) != name or len(name.encode()) > MAX_NAME_BYTES:
         raise OllieError(
-            f"invalid name {truncate_line(name, 40)!r}: use at most {MAX_BYTES} bytes, "
+            f"invalid name {truncate_line(name, 40)!r}: use at most {MAX_NAME_BYTES} bytes, "
             "and no `/`, white space or control character"
         )
     if ID.fullmatch(name) and name != own_id:

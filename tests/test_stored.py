@@ -25,7 +25,7 @@ def stored(tmp_path, monkeypatch):
 
 
 def test_usage():
-    assert [(entry.backend, entry.model, entry.usage) for entry in usage_log.entries(0)] == [
+    assert [(entry.backend, entry.model, entry.usage) for entry in usage_log.read_entries(0)] == [
         ("work", "m", Usage(2781, 5)),
         ("work", "m", Usage(2803, 5)),
         ("work", "m", Usage(900, 40, cached_tokens=600, cost=0.25, cache_write_tokens=100)),

@@ -8,13 +8,13 @@ import pytest
 from actors.backends.part_order import StoredPartOrder
 from actors.backends.providers.openai_chat import ChatProviderState
 from actors.journal.records import AnyRecord
-from actors.session.store import Stored
-from actors.usage.log import Entry
+from actors.session.store import StoredSession
+from actors.usage.log import UsageEntry
 
 FORMATS = {
     "journal": AnyRecord,
-    "session": Stored,
-    "usage": Entry,
+    "session": StoredSession,
+    "usage": UsageEntry,
     "outline": StoredPartOrder,
     "reasoning": ChatProviderState,
 }

@@ -1,1 +1,1 @@
-"""A model that needs no key and no server: llama.cpp, in an actor of its own."""
+"""Embedded models, which need no key and no server: they are downloaded, and run by llama.cpp in an actor."""

@@ -1,178 +1,122 @@
-"""The actor that downloads and runs embedded models, for all agents."""
+"""The embedded actor, which downloads and runs embedded models for all agents.
+
+A client holds a model for as long as it needs it. A download goes on, and a loaded model stays loaded, while any
+client holds that model.
+"""
 
 import asyncio
 import collections
-import importlib
-import math
-import os
-import secrets
-from types import ModuleType
 from typing import NamedTuple, Never
 
 from actors.embedded import catalogue
 from actors.embedded.download import Download
+from actors.embedded.server import LlamaServer
 from protocol.bus import Bus, handles
-from protocol.config import files
-from protocol.errors import ConfigError, OllieError
+from protocol.errors import OllieError
 from protocol.messages.models import DownloadModel, HoldModel, LoadModel, ModelEndpoint
-
-# llama.cpp's server, inside this process. Starting and stopping it both block.
-
-
-_NEVER_SECONDS = 1_000_000
-"""For llama.cpp's own timeouts. The client has the only one."""
-
-
-class Server:
-    def __init__(self, entry: catalogue.Entry, context: int) -> None:
-        _check(entry.path)
-        xllamacpp = _library()
-        key = secrets.token_urlsafe(24)
-        params = xllamacpp.CommonParams()
-        params.model.path = entry.path
-        params.n_ctx = context
-        if entry.template:
-            params.chat_template = files.decode_config(files.read_bytes(catalogue.resource(entry.template)))
-        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = _cores()
-        # Left alone it takes requests from any user and any web page, and shows them others' prompts.
-        params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [key]
-        params.cors_origins, params.cors_origins_explicit = "https://ollie.invalid", True
-        params.cors_credentials = params.ui = params.endpoint_slots = False
-        params.offline = True
-        params.timeout_read = params.timeout_write = _NEVER_SECONDS
-        params.cache_ram_mib = 1024
-        params.warmup = False
-        params.verbosity = 1  # Errors alone.
-        try:
-            self._running = xllamacpp.Server(params)
-        except RuntimeError as error:
-            raise ConfigError(
-                f"llama.cpp cannot load {entry.path} ({error}); if the file is damaged, delete it, "
-                "and if memory is short, set a smaller context"
-            ) from None
-        self.served = ModelEndpoint(f"{self._running.listening_address}/v1", key)
-
-    def stop(self) -> None:
-        self._running = None  # Its destructor is the only way.
-
-
-def _library() -> ModuleType:
-    # By default a thread spins 300,000 times for another. On a busy machine that makes replies eight times slower.
-    os.environ["GOMP_SPINCOUNT"] = "1000"
-    try:
-        return importlib.import_module("xllamacpp")
-    except ImportError as error:
-        cure = "install OpenMP's library (on Debian, the package libgomp1)" if "libgomp" in str(error) else ""
-        raise ConfigError(f"cannot load llama.cpp: {error}; {cure or 'install xllamacpp again'}") from None
-
-
-def _check(path: str) -> None:
-    try:
-        with open(path, "rb") as file:
-            if file.read(4) != b"GGUF":
-                raise ConfigError(f"{path} is not a GGUF file; delete it, or name another model")
-    except OSError as error:
-        raise ConfigError(f"cannot read the model {path}: {error.strerror}") from None
-
-
-def _cores() -> int:
-    """The physical cores that this process may use. Threads spin, so one too many slows all the rest."""
-    cpus = os.sched_getaffinity(0)
-    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    cores = len({_read(topology.format(cpu)) or cpu for cpu in cpus})
-    match _read("/sys/fs/cgroup/cpu.max").split():
-        case [quota, period] if quota.isdigit():
-            return min(cores, math.ceil(int(quota) / int(period)))
-    return cores
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path) as file:
-            return file.read()
-    except OSError:
-        return ""
-
 
 _PROGRESS_SECONDS = 0.5
 
 
-class Setup(NamedTuple):
+class _ModelSpec(NamedTuple):
+    """A model and its context size. A change to either needs a new server."""
+
     model: str
     context: int
 
 
-class Embedded:
+class _LoadedModel(NamedTuple):
+    """The model that is in memory."""
+
+    spec: _ModelSpec
+    server: LlamaServer
+
+
+class EmbeddedActor:
+    """Shares downloads among its clients, and one llama.cpp server, which has one model at a time."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._holds: collections.Counter[Setup] = collections.Counter()
-        self._released = asyncio.Event()
+        self._holds: collections.Counter[_ModelSpec] = collections.Counter()
+        self._hold_released = asyncio.Event()
         self._downloads: dict[str, tuple[Download, asyncio.Task[OllieError | None]]] = {}
-        self._loading = asyncio.Lock()
-        self._loaded: tuple[Setup, Server] | None = None
+        self._load_lock = asyncio.Lock()
+        self._loaded: _LoadedModel | None = None
 
     def busy(self) -> bool:
-        return bool(self._holds) or self._loading.locked()
+        """Return whether any model is held, or is being loaded."""
+        return bool(self._holds) or self._load_lock.locked()
 
     @handles
-    async def hold(self, message: HoldModel) -> None:
-        held = Setup(message.model, message.context)
-        self._holds[held] += 1
+    async def hold(self, request: HoldModel) -> None:
+        """Hold a model until the request is cancelled. The end of a model's last hold cancels its download."""
+        spec = _ModelSpec(request.model, request.context)
+        self._holds[spec] += 1
         try:
             await asyncio.Future()
         finally:
-            self._holds -= collections.Counter([held])
-            self._released.set()
-            if all(other.model != held.model for other in self._holds) and held.model in self._downloads:
-                self._downloads.pop(held.model)[1].cancel()
+            self._holds[spec] -= 1
+            if not self._holds[spec]:
+                del self._holds[spec]
+            self._hold_released.set()
+            is_still_held = any(other.model == spec.model for other in self._holds)
+            if not is_still_held and spec.model in self._downloads:
+                _, task = self._downloads.pop(spec.model)
+                task.cancel()
 
     @handles
-    async def fetch(self, message: DownloadModel) -> str | None:
-        if message.model not in self._downloads:
-            download = Download(catalogue.find(message.model), message.environment)
-            self._downloads[message.model] = download, self._bus.spawn(_outcome(download))
-        download, task = self._downloads[message.model]
+    async def download(self, request: DownloadModel) -> str | None:
+        """Start or join a download. After a short wait, return its progress in words, or None if it is complete."""
+        if request.model not in self._downloads:
+            download = Download(catalogue.find(request.model), request.environment)
+            self._downloads[request.model] = (download, self._bus.spawn(_run_download(download)))
+        download, task = self._downloads[request.model]
+
         await asyncio.wait([task], timeout=_PROGRESS_SECONDS)
         if not task.done() or task.cancelled():
             return download.progress()
-        self._downloads.pop(message.model, None)
-        if failure := task.result():
-            raise failure
+        self._downloads.pop(request.model, None)
+        if error := task.result():
+            raise error
         return None
 
     @handles
-    async def open(self, message: LoadModel) -> ModelEndpoint:
-        wanted = Setup(message.model, message.context)
+    async def load(self, request: LoadModel) -> ModelEndpoint:
+        """Return where a model is served. If another is loaded, wait until nobody holds that, and replace it."""
+        spec = _ModelSpec(request.model, request.context)
         while True:
-            async with self._loading:
-                if self._loaded and self._loaded[0] == wanted:
-                    return self._loaded[1].served
-                if not (self._loaded and self._holds[self._loaded[0]]):
-                    loading = asyncio.get_running_loop().run_in_executor(None, self._load, wanted)
+            async with self._load_lock:
+                if self._loaded and self._loaded.spec == spec:
+                    return self._loaded.server.endpoint
+                if not self._loaded or self._loaded.spec not in self._holds:
+                    loading = asyncio.get_running_loop().run_in_executor(None, self._replace_server, spec)
                     try:
                         return await asyncio.shield(loading)
                     finally:
-                        await loading  # A thread cannot be cancelled, and the lock must outlast it.
-            self._released.clear()
-            await self._released.wait()
+                        await loading  # A thread cannot be cancelled, so hold the lock until it ends.
+            self._hold_released.clear()
+            await self._hold_released.wait()
 
-    def _load(self, wanted: Setup) -> ModelEndpoint:
-        entry = catalogue.find(wanted.model)
+    def _replace_server(self, spec: _ModelSpec) -> ModelEndpoint:
+        entry = catalogue.find(spec.model)
         if self._loaded:
-            (_, old), self._loaded = self._loaded, None
-            old.stop()
-        self._loaded = wanted, Server(entry, wanted.context)
-        return self._loaded[1].served
+            old_server = self._loaded.server
+            self._loaded = None
+            old_server.stop()
+        self._loaded = _LoadedModel(spec, LlamaServer(entry, spec.context))
+        return self._loaded.server.endpoint
 
 
-async def _outcome(download: Download) -> OllieError | None:
+async def _run_download(download: Download) -> OllieError | None:
+    """Run a download, and return its error. An error raised in a spawned task would end the actor."""
     try:
         await download.run()
-    except OllieError as failure:
-        return failure
+    except OllieError as error:
+        return error
     return None
 
 
 async def main(bus: Bus) -> Never:
-    actor = Embedded(bus)
+    """Run the embedded actor."""
+    actor = EmbeddedActor(bus)
     await bus.serve(actor, busy=actor.busy)

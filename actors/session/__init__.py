@@ -1,1 +1,1 @@
-"""A session: its agents, its plan and its environment."""
+"""The session actor, which owns a session's agents, plan, goal, policy and environment."""

@@ -1,147 +1,203 @@
-"""A session's actor: its plan, policy and environment, and what its agents need to know of it."""
+"""The session actor's entry point, and the requests about the session as a whole."""
 
 import asyncio
 import contextlib
 import time
 
-from actors.session import store
-from actors.session.agents import Roster
-from actors.session.goal import Goals
-from actors.session.store import Keeper
+from actors.session import environment, store
+from actors.session.agents import SessionAgents
+from actors.session.goal import GoalRunner
+from actors.session.store import SessionStore
 from protocol.bus import Bus, handles
 from protocol.config import backends
 from protocol.errors import ConfigError, NotFound, OllieError
-from protocol.messages import CATALOG, SUPERVISOR, agent_address, session
+from protocol.messages import CATALOG, SUPERVISOR, agent_address
 from protocol.messages.agent import ReadPlan, SessionChanged, WritePlan
-from protocol.messages.session import SessionInfoChanged
+from protocol.messages.session import (
+    Broadcast,
+    ChangeEnvironment,
+    GetSessionStatus,
+    GetTurnEnvironment,
+    Pause,
+    ReadEnvironment,
+    ReadPolicy,
+    SessionInfoChanged,
+    SessionStatus,
+    SetCallerEnvironment,
+    SetSessionName,
+    TurnEnvironment,
+    WritePolicy,
+)
 from protocol.messages.supervisor import ListActors, LoadEnvironment, StoreEnvironment
 
 
-class Session:
-    def __init__(self, bus: Bus, keeper: Keeper, roster: Roster) -> None:
-        self._bus, self._keeper, self._roster, self._id = bus, keeper, roster, keeper.id
+class SessionActor:
+    """Handles a session's name, plan, policy, pause and environment, and tells its agents when they change."""
+
+    def __init__(self, bus: Bus, session: SessionStore, agents: SessionAgents) -> None:
+        self._bus = bus
+        self._session = session
+        self._agents = agents
         self._keys_lost = False
+        """Whether the service has restarted since a caller gave its environment, whose keys were only in memory."""
 
-    async def recall(self) -> None:
-        self._bus.tell(CATALOG, SessionInfoChanged(self._keeper.card))  # An earlier life may have died before telling.
-        kept = await self._bus.ask(SUPERVISOR, LoadEnvironment(self._id))
-        if kept is None:
-            kept = (await self._bus.ask(SUPERVISOR, LoadEnvironment()) or {}) | (self._keeper.stored.handed or {})
-            self._keys_lost = self._keeper.stored.handed is not None
-        self._keeper.environment = kept
+    async def load(self) -> None:
+        """Bring the catalog up to date, and fetch the session's environment from the supervisor."""
+        # An earlier process may have died between storing a change and telling the catalog.
+        self._bus.tell(CATALOG, SessionInfoChanged(self._session.info))
 
-    async def catch_up(self) -> None:
-        """Finish what an earlier life stored but never told its agents. Whoever asked may have died too."""
-        if await self._bus.was_restarted():
-            for awake in await self._bus.ask(SUPERVISOR, ListActors(f"agent/{self._id}/")):
-                agent = awake.address.rpartition("/")[2]
-                if all(member.id != agent for member in self._keeper.stored.agents):
-                    await self._roster.clear_away([agent])
-                else:
-                    self._bus.tell(awake.address, SessionChanged())
-            self._wake_unfinished()
+        variables = await self._bus.ask(SUPERVISOR, LoadEnvironment(self._session.id))
+        if variables is None:
+            service_variables = await self._bus.ask(SUPERVISOR, LoadEnvironment()) or {}
+            variables = service_variables | (self._session.stored.caller_variables or {})
+            self._keys_lost = self._session.has_caller
+        self._session.environment = variables
 
-    def _wake_unfinished(self) -> None:
-        for agent in () if self._keeper.card.paused else store.unfinished(self._id):
-            self._bus.tell(agent_address(self._id, agent), SessionChanged())
+    async def recover(self) -> None:
+        """After a crash, tell the agents of changes that the dead process may have stored but not passed on.
 
-    async def _refresh_agents(self, verb: str = "") -> None:
-        awake = await self._bus.ask(SUPERVISOR, ListActors(f"agent/{self._id}/"))
-        asks = (self._bus.ask(agent.address, SessionChanged(verb)) for agent in awake)
-        for answer in await asyncio.gather(*asks, return_exceptions=True):
-            if verb == "save" and isinstance(answer, OllieError) and not isinstance(answer, NotFound):
-                raise answer
+        The request might not come again, because its asker may have died too.
+        """
+        if not await self._bus.was_restarted():
+            return
+        for address in await self._running_agents():
+            agent_id = address.rpartition("/")[2]
+            if any(agent.id == agent_id for agent in self._session.stored.agents):
+                self._bus.tell(address, SessionChanged())
+            else:
+                await self._agents.finish_removal([agent_id])
+        self._wake_unfinished_agents()
 
     @handles
-    async def take_name(self, request: session.SetSessionName) -> None:
-        self._keeper.change_card(name=request.name)
+    async def set_name(self, request: SetSessionName) -> None:
+        """Store a name that the catalog has found to be free."""
+        self._session.update_info(name=request.name)
 
     @handles
     async def read_plan(self, request: ReadPlan) -> str:
-        return self._keeper.stored.plan
+        """Return the plan that the session's agents share."""
+        return self._session.stored.plan
 
     @handles
     async def write_plan(self, request: WritePlan) -> None:
-        self._keeper.change(plan=request.text)
+        """Replace the plan that the session's agents share."""
+        self._session.update(plan=request.text)
 
     @handles
-    async def pause(self, request: session.Pause) -> None:
-        if request.paused != self._keeper.card.paused:
-            self._keeper.change_card(paused=request.paused)
-            self._keeper.publish("pause" if request.paused else "resume")
-        await self._refresh_agents()
-        self._wake_unfinished()
+    async def read_policy(self, request: ReadPolicy) -> str:
+        """Return the text of the session's bypass policy."""
+        return self._session.stored.policy
 
     @handles
-    async def relay(self, request: session.Broadcast) -> None:
-        await self._refresh_agents(request.verb)
+    async def write_policy(self, request: WritePolicy) -> None:
+        """Replace the session's bypass policy."""
+        self._session.update(policy=request.text)
 
     @handles
-    async def read_environment(self, request: session.ReadEnvironment) -> dict[str, str]:
-        return self._for_tools(self._keeper.card.cwd)
-
-    def _for_tools(self, cwd: str) -> dict[str, str]:
-        if self._keeper.card.remote:  # This machine's PATH and the like mean nothing there.
-            return store.for_tools({}, self._keeper.stored.changed)
-        return store.for_tools(self._keeper.environment, self._keeper.stored.changed, cwd or None)
-
-    @handles
-    async def read_policy(self, request: session.ReadPolicy) -> str:
-        return self._keeper.stored.policy
+    async def pause(self, request: Pause) -> None:
+        """Pause or resume the session. The running agents know of it before this returns."""
+        if request.paused != self._session.info.paused:
+            self._session.update_info(paused=request.paused)
+            self._session.publish("pause" if request.paused else "resume")
+        await self._notify_running_agents()
+        self._wake_unfinished_agents()
 
     @handles
-    async def write_policy(self, request: session.WritePolicy) -> None:
-        self._keeper.change(policy=request.text)
+    async def broadcast(self, request: Broadcast) -> None:
+        """Pass a verb on to the running agents."""
+        await self._notify_running_agents(request.verb)
 
     @handles
-    async def change_environment(self, request: session.ChangeEnvironment) -> None:
-        store.check(request.variables)
-        keys = {name: request.variables[name] for name in backends.key_variables() & request.variables.keys()}
-        others = {name: value for name, value in request.variables.items() if name not in keys}
-        self._keeper.change(changed=self._keeper.stored.changed | others)
+    async def read_environment(self, request: ReadEnvironment) -> dict[str, str]:
+        """Return the variables that tools get, which include no keys."""
+        return self._tool_environment(self._session.info.cwd)
+
+    @handles
+    async def change_environment(self, request: ChangeEnvironment) -> None:
+        """Set or remove variables. Backends' keys are held in memory, and the rest are stored."""
+        environment.validate(request.variables)
+        key_names = backends.key_variables()
+        keys = {name: value for name, value in request.variables.items() if name in key_names}
+        others = {name: value for name, value in request.variables.items() if name not in key_names}
+        self._session.update(overrides=self._session.stored.overrides | others)
         if keys:
-            await self._adopt(self._keeper.environment | keys)
+            await self._set_environment(self._session.environment | keys)
 
     @handles
-    async def hand_over(self, request: session.SetCallerEnvironment) -> None:
-        store.check(request.environment)
-        self._keeper.change(handed=store.storable(request.environment))
-        await self._adopt(request.environment)
-
-    async def _adopt(self, variables: dict[str, str]) -> None:
-        self._bus.tell(SUPERVISOR, StoreEnvironment(self._id, variables))
-        self._keeper.environment, were_lost, self._keys_lost = variables, self._keys_lost, False
-        if were_lost:
-            await self._refresh_agents()
+    async def set_caller_environment(self, request: SetCallerEnvironment) -> None:
+        """Use a caller's environment in place of the service's, and store the part of it that has no secrets."""
+        environment.validate(request.environment)
+        self._session.update(caller_variables=environment.storable(request.environment))
+        await self._set_environment(request.environment)
 
     @handles
-    async def standing(self, request: session.GetSessionStatus) -> session.SessionStatus:
-        card = self._keeper.card
-        return session.SessionStatus(card.cwd, card.paused, card.remote, self._keeper.stored.handed is not None)
+    async def get_status(self, request: GetSessionStatus) -> SessionStatus:
+        """Return what an agent needs to know of its session between turns."""
+        info = self._session.info
+        return SessionStatus(cwd=info.cwd, paused=info.paused, remote=info.remote, has_caller=self._session.has_caller)
 
     @handles
-    async def brief(self, request: session.GetTurnEnvironment) -> session.TurnEnvironment:
+    async def get_turn_environment(self, request: GetTurnEnvironment) -> TurnEnvironment:
+        """Return what an agent needs to run a turn. The first turn also gives the session its title."""
         if request.title:
-            self._keeper.card.used = time.time()
-            with contextlib.suppress(OllieError):  # A full disk can cost a title, but not a turn.
-                self._keeper.change_card(title=self._keeper.card.title or request.title)
+            self._session.info.used = time.time()
+            with contextlib.suppress(OllieError):  # A full disk may cost the title, but not the turn.
+                self._session.update_info(title=self._session.info.title or request.title)
         try:
-            for_tools = self._for_tools(request.cwd)
+            tool_environment = self._tool_environment(request.cwd)
         except ConfigError:
-            for_tools = {}  # The tool host reports the broken file, to turns that need a tool.
-        card = self._keeper.card
-        return session.TurnEnvironment(
-            self._keeper.environment, for_tools, self._keys_lost, card.yolo, card.remote, card.ephemeral
+            tool_environment = {}  # The tool host reports the broken file, to the turns that need a tool.
+
+        info = self._session.info
+        return TurnEnvironment(
+            environment=self._session.environment,
+            tool_environment=tool_environment,
+            keys_lost=self._keys_lost,
+            yolo=info.yolo,
+            remote=info.remote,
+            ephemeral=info.ephemeral,
         )
+
+    def _tool_environment(self, cwd: str) -> dict[str, str]:
+        overrides = self._session.stored.overrides
+        if self._session.info.remote:  # This machine's PATH and the like mean nothing there.
+            return environment.for_tools({}, overrides)
+        return environment.for_tools(self._session.environment, overrides, cwd or None)
+
+    async def _set_environment(self, variables: dict[str, str]) -> None:
+        """Replace the environment in memory, here and in the supervisor, which holds it while this actor sleeps."""
+        self._bus.tell(SUPERVISOR, StoreEnvironment(self._session.id, variables))
+        self._session.environment = variables
+        if self._keys_lost:
+            self._keys_lost = False
+            await self._notify_running_agents()  # Some may be waiting for their keys.
+
+    async def _running_agents(self) -> list[str]:
+        """Return the addresses of this session's agents that are awake."""
+        actors = await self._bus.ask(SUPERVISOR, ListActors(f"agent/{self._session.id}/"))
+        return [actor.address for actor in actors]
+
+    async def _notify_running_agents(self, verb: str = "") -> None:
+        """Tell the running agents that the session has changed, and wait for them. Only a failed `save` raises."""
+        addresses = await self._running_agents()
+        requests = [self._bus.ask(address, SessionChanged(verb)) for address in addresses]
+        for answer in await asyncio.gather(*requests, return_exceptions=True):
+            if verb == "save" and isinstance(answer, OllieError) and not isinstance(answer, NotFound):
+                raise answer
+
+    def _wake_unfinished_agents(self) -> None:
+        if self._session.info.paused:
+            return
+        for agent_id in store.unfinished_agents(self._session.id):
+            self._bus.tell(agent_address(self._session.id, agent_id), SessionChanged())
 
 
 async def main(bus: Bus) -> None:
-    keeper = Keeper(bus, bus.address.partition("/")[2])
-    roster = Roster(bus, keeper)
-    session = Session(bus, keeper, roster)
-    await session.recall()
-    goals = Goals(bus, keeper)
-    bus.spawn(session.catch_up())
-    await bus.serve(
-        session, roster, goals, busy=lambda: goals.busy, short_lived=lambda: keeper.stored.handed is not None
-    )
+    """Run the actor at `session/ID`."""
+    session = SessionStore(bus, session_id=bus.address.partition("/")[2])
+    agents = SessionAgents(bus, session)
+    actor = SessionActor(bus, session, agents)
+    await actor.load()
+    goal_runner = GoalRunner(bus, session)  # After the load, because it may start a workflow in that environment.
+    bus.spawn(actor.recover())
+    await bus.serve(actor, agents, goal_runner, busy=lambda: goal_runner.busy, short_lived=lambda: session.has_caller)

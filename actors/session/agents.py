@@ -1,4 +1,4 @@
-"""A session's agents, and the links between them."""
+"""A session's agents: making, naming and killing them, and the links over which peers send each other prompts."""
 
 from collections.abc import Callable
 
@@ -9,152 +9,208 @@ from actors.journal import file as journal_file
 from actors.journal import settings
 from actors.journal.records import Rest
 from actors.session import store
-from actors.session.store import Keeper
+from actors.session.store import PeerLink, SessionStore
 from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError
-from protocol.messages import CATALOG, SUPERVISOR, agent_address, session
+from protocol.messages import CATALOG, SUPERVISOR, agent_address
 from protocol.messages.agent import IsUnattended, QueuePrompt
-from protocol.messages.session import ClaimAgent
+from protocol.messages.session import (
+    AgentInfo,
+    ClaimAgent,
+    CreateSubagent,
+    FindAgent,
+    KillAgent,
+    LinkPeers,
+    ListAgents,
+    ListPeers,
+    NewAgent,
+    OwnerPrompted,
+    RenameAgent,
+    TellPeer,
+)
 from protocol.messages.supervisor import StopActors
 from protocol.messages.toolhost import ReleaseCalls
 from protocol.messages.undo import Fork
 from protocol.system import disk
 from protocol.text import truncate_line
 
-PREFACE = (
+PEER_PREFACE = (
     "<context>This message is from your peer {name}, not from the user. Your answer here does not reach it. If it "
     "needs one, write to session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME/peer/{name}; send no mere thanks.</context>"
 )
 
 
-class Roster:
-    def __init__(self, bus: Bus, keeper: Keeper) -> None:
-        self._bus, self._keeper = bus, keeper
+class SessionAgents:
+    """Handles the requests about a session's agents and their peers."""
+
+    def __init__(self, bus: Bus, session: SessionStore) -> None:
+        self._bus = bus
+        self._session = session
 
     @property
-    def _members(self) -> list[session.AgentInfo]:
-        return self._keeper.stored.agents
-
-    def _member(self, name_or_id: str) -> session.AgentInfo:
-        for member in self._members:
-            if name_or_id in (member.id, member.name):
-                return member
-        raise NotFound(f"file not found: no agent {truncate_line(name_or_id, 60)!r}; agent/idx lists them")
+    def _agents(self) -> list[AgentInfo]:
+        return self._session.stored.agents
 
     @handles
-    async def new(self, request: session.NewAgent) -> None:
-        card, environment = self._keeper.card, self._keeper.environment
+    async def new_agent(self, request: NewAgent) -> None:
+        """Make a top-level agent, with an empty journal or with a copy of another agent's."""
+        info = self._session.info
+        environment = self._session.environment
         names.check_id(request.id)
-        await self._bus.ask(CATALOG, ClaimAgent(card.id, request.id))
-        wanted = await hosts.with_real_cwd(self._bus, card.remote, environment, request.settings, card.cwd)
+        await self._bus.ask(CATALOG, ClaimAgent(info.id, request.id))
+        changes = await hosts.with_real_cwd(self._bus, info.remote, environment, request.settings, info.cwd)
+
         if request.fork:
-            draft = await self._bus.ask(agent_address(card.id, self._member(request.fork).id), Fork(wanted))
+            original = self._find(request.fork)
+            draft = await self._bus.ask(self._address(original.id), Fork(changes))
         else:
-            chosen = settings.changed(settings.Settings(cwd=card.cwd), wanted, environment)
-            draft = journal_file.draft(card.id, chosen, [Rest()])
+            initial_settings = settings.changed(settings.Settings(cwd=info.cwd), changes, environment)
+            draft = journal_file.draft(info.id, initial_settings, [Rest()])
+
         try:
-            self._enrol(
-                session.AgentInfo(request.id, request.name, once=request.once),
-                lambda path: disk.commit_temp(draft, path),
-            )
+            agent = AgentInfo(request.id, request.name, once=request.once)
+            self._add(agent, write_journal=lambda path: disk.commit_temp(draft, path))
         finally:
             disk.discard_temp(draft)
 
     @handles
-    async def adopt(self, request: session.CreateSubagent) -> None:
-        self._member(request.agent.parent)
-        self._enrol(request.agent, lambda path: disk.write_atomic(path, request.journal))
-
-    def _enrol(self, new: session.AgentInfo, put_journal: Callable[[str], None]) -> None:
-        members = self._members
-        if known := next((member for member in members if member.id == new.id), None):
-            if (known.parent, known.once) != (new.parent, new.once):
-                raise OllieError("file already exists: another agent has that id; choose a new one, or leave id= out")
-            return
-        if len(members) >= self._bus.limits.agents:
-            raise OllieError(
-                f"too many agents in this session ({len(members)}); kill some, or raise `agents` in ollie.conf"
-            )
-        taken = {member.name for member in members}
-        new.name = new.name or names.first_name(new.id, taken)
-        names.check_name(new.name, taken, new.id)
-        # The name first: an entry with no journal is dropped at the next load, and this request comes again.
-        self._keeper.change(agents=[*members, new], links=self._links())
-        try:
-            put_journal(journal_file.path(self._keeper.id, new.id))
-        except OllieError:
-            self._keeper.stored.agents = members
-            raise
-        self._keeper.publish(f"agent.{new.id}.new")
+    async def create_subagent(self, request: CreateSubagent) -> None:
+        """Make a sub-agent, with the journal that its parent has prepared."""
+        self._find(request.agent.parent)  # Raises if the parent has been killed meanwhile.
+        self._add(request.agent, write_journal=lambda path: disk.write_atomic(path, request.journal))
 
     @handles
-    async def find(self, request: session.FindAgent) -> session.AgentInfo:
-        return self._member(request.name_or_id)
+    async def find_agent(self, request: FindAgent) -> AgentInfo:
+        """Return the agent with a name or an id, or raise NotFound."""
+        return self._find(request.name_or_id)
 
     @handles
-    async def list_all(self, request: session.ListAgents) -> list[session.AgentInfo]:
-        return self._members
+    async def list_agents(self, request: ListAgents) -> list[AgentInfo]:
+        """Return all agents, oldest first."""
+        return self._agents
 
     @handles
-    async def rename(self, request: session.RenameAgent) -> None:
-        renamed = self._member(request.id)
-        names.check_name(request.name, {each.name for each in self._members if each is not renamed}, renamed.id)
-        self._keeper.change(agents=[replace(a, name=request.name) if a is renamed else a for a in self._members])
+    async def rename_agent(self, request: RenameAgent) -> None:
+        """Give an agent a name that no other in the session has."""
+        target = self._find(request.id)
+        taken = {agent.name for agent in self._agents if agent is not target}
+        names.check_name(request.name, taken, target.id)
+        renamed = replace(target, name=request.name)
+        self._session.update(agents=[renamed if agent is target else agent for agent in self._agents])
 
     @handles
-    async def kill(self, request: session.KillAgent) -> None:
-        doomed = [request.id]
-        for member in self._members:  # A parent is always listed before its children.
-            doomed += [member.id] * (member.parent in doomed)
-        journal_file.check_file_format(journal_file.path(self._keeper.id, request.id))
-        for agent in reversed(doomed):
-            store.remove_journal(self._keeper.id, agent)
-        self._keeper.stored.agents = [member for member in self._members if member.id not in doomed]
-        await self._bus.shielded(self.clear_away(doomed))
+    async def kill_agent(self, request: KillAgent) -> None:
+        """Delete an agent and all its descendants."""
+        agent_ids = [request.id]
+        for agent in self._agents:  # One pass is enough, since a parent is always listed before its children.
+            if agent.parent in agent_ids:
+                agent_ids.append(agent.id)
 
-    async def clear_away(self, agents: list[str]) -> None:
-        await self._bus.ask(SUPERVISOR, StopActors([agent_address(self._keeper.id, agent) for agent in agents]))
-        for agent in agents:
-            await hosts.notify(self._bus, self._keeper.card.remote, ReleaseCalls(agent, gone=True))
-            self._keeper.publish(f"agent.{agent}.kill")
+        journal_file.check_file_format(journal_file.path(self._session.id, request.id))
+        for agent_id in reversed(agent_ids):
+            store.remove_journal(self._session.id, agent_id)
+        # session.json need not be written: an entry with no journal is dropped at the next load.
+        self._session.stored.agents = [agent for agent in self._agents if agent.id not in agent_ids]
+        await self._bus.shielded(self.finish_removal(agent_ids))
 
-    def _links(self) -> list[store.Link]:
-        """A link ends with either agent. The dead ones are dropped before another can take the id."""
-        ids = {member.id for member in self._members}
-        return [link for link in self._keeper.stored.links if ids.issuperset(link.ends)]
-
-    @handles
-    async def list_peers(self, request: session.ListPeers) -> list[session.AgentInfo]:
-        linked = {end for link in self._links() if request.agent in link.ends for end in link.ends}
-        return [member for member in self._members if member.id in linked - {request.agent}]
+    async def finish_removal(self, agent_ids: list[str]) -> None:
+        """End the processes and the tool calls of agents whose journals have been deleted."""
+        await self._bus.ask(SUPERVISOR, StopActors([self._address(agent_id) for agent_id in agent_ids]))
+        for agent_id in agent_ids:
+            await hosts.notify(self._bus, self._session.info.remote, ReleaseCalls(agent_id, gone=True))
+            self._session.publish(f"agent.{agent_id}.kill")
 
     @handles
-    async def link(self, request: session.LinkPeers) -> None:
-        ends = sorted({self._member(request.agent).id, self._member(request.peer).id})
-        if len(ends) < 2:
+    async def list_peers(self, request: ListPeers) -> list[AgentInfo]:
+        """Return the agents that are linked to one."""
+        peer_ids: set[str] = set()
+        for link in self._live_links():
+            if request.agent in link.agent_ids:
+                peer_ids.update(link.agent_ids)
+        peer_ids.discard(request.agent)
+        return [agent for agent in self._agents if agent.id in peer_ids]
+
+    @handles
+    async def link_peers(self, request: LinkPeers) -> None:
+        """Add or remove the link between two agents."""
+        agent_ids = sorted({self._find(request.agent).id, self._find(request.peer).id})
+        if len(agent_ids) < 2:
             raise OllieError("invalid peer: an agent cannot be its own; name another agent of this session")
-        others = [link for link in self._links() if link.ends != ends]
-        self._keeper.change(links=others + [store.Link(ends)] * request.linked)
+        links = [link for link in self._live_links() if link.agent_ids != agent_ids]
+        if request.linked:
+            links.append(PeerLink(agent_ids))
+        self._session.update(links=links)
 
     @handles
-    async def send(self, request: session.TellPeer) -> None:
-        sender, ends, links = self._member(request.sender), sorted([request.sender, request.peer]), self._links()
-        if not (link := next((link for link in links if link.ends == ends), None)):
+    async def tell_peer(self, request: TellPeer) -> None:
+        """Queue a prompt for a linked agent. Those that tools write are counted, so that no two talk for ever."""
+        sender = self._find(request.sender)
+        agent_ids = sorted([request.sender, request.peer])
+        links = self._live_links()
+        link = next((link for link in links if link.agent_ids == agent_ids), None)
+        if not link:
             raise OllieError("permission denied: that agent is not a peer; the owner links two with `peeradd`")
         if request.call and link.messages >= self._bus.limits.peer_messages:
             raise OllieError(
                 f"these two agents have exchanged {link.messages} messages with no word from the owner "
                 "(`peer_messages` in ollie.conf); stop here, and sum up in your answer"
             )
-        counted = store.Link(ends, link.messages + 1 if request.call else 0)
-        self._keeper.change(links=[counted if each is link else each for each in links])
-        prompt = QueuePrompt(request.id, request.text, sender=sender.name, preface=PREFACE.format(name=sender.name))
+
+        counted = PeerLink(agent_ids, messages=link.messages + 1 if request.call else 0)
+        self._session.update(links=[counted if other is link else other for other in links])
+
+        preface = PEER_PREFACE.format(name=sender.name)
+        prompt = QueuePrompt(request.id, request.text, sender=sender.name, preface=preface)
         if request.call:
-            address = agent_address(self._keeper.id, sender.id)
-            prompt.unattended = await self._bus.ask(address, IsUnattended(request.call))
-        await self._bus.ask(agent_address(self._keeper.id, request.peer), prompt)
+            prompt.unattended = await self._bus.ask(self._address(sender.id), IsUnattended(request.call))
+        await self._bus.ask(self._address(request.peer), prompt)
 
     @handles
-    async def prompted(self, message: session.OwnerPrompted) -> None:
-        links = self._keeper.stored.links
-        self._keeper.change(links=[store.Link(link.ends) if message.agent in link.ends else link for link in links])
+    async def owner_prompted(self, message: OwnerPrompted) -> None:
+        """Reset the count of messages on each link of an agent that the owner has prompted."""
+        links = [
+            replace(link, messages=0) if message.agent in link.agent_ids else link
+            for link in self._session.stored.links
+        ]
+        self._session.update(links=links)
+
+    def _address(self, agent_id: str) -> str:
+        return agent_address(self._session.id, agent_id)
+
+    def _find(self, name_or_id: str) -> AgentInfo:
+        for agent in self._agents:
+            if name_or_id in (agent.id, agent.name):
+                return agent
+        raise NotFound(f"file not found: no agent {truncate_line(name_or_id, 60)!r}; agent/idx lists them")
+
+    def _add(self, new: AgentInfo, write_journal: Callable[[str], None]) -> None:
+        """Store an agent's entry, and have `write_journal` put its journal at a path. A repeat does nothing."""
+        agents = self._agents
+        existing = next((agent for agent in agents if agent.id == new.id), None)
+        if existing:
+            if existing.parent != new.parent or existing.once != new.once:
+                raise OllieError("file already exists: another agent has that id; choose a new one, or leave id= out")
+            return
+        if len(agents) >= self._bus.limits.agents:
+            raise OllieError(
+                f"too many agents in this session ({len(agents)}); kill some, or raise `agents` in ollie.conf"
+            )
+
+        taken = {agent.name for agent in agents}
+        new.name = new.name or names.default_name(new.id, taken)
+        names.check_name(new.name, taken, new.id)
+
+        # The entry goes first. After a crash, one with no journal is dropped, and the request comes again.
+        # Dead links are dropped with the same write, or an agent that reuses an id would inherit them.
+        self._session.update(agents=[*agents, new], links=self._live_links())
+        try:
+            write_journal(journal_file.path(self._session.id, new.id))
+        except OllieError:
+            self._session.stored.agents = agents
+            raise
+        self._session.publish(f"agent.{new.id}.new")
+
+    def _live_links(self) -> list[PeerLink]:
+        """Return the links of which both agents still exist."""
+        agent_ids = {agent.id for agent in self._agents}
+        return [link for link in self._session.stored.links if agent_ids.issuperset(link.agent_ids)]

@@ -1,9 +1,11 @@
-"""`session.json`. The catalog makes it, and from then on only the session's actor writes it."""
+"""A session's directory on disk, which holds `session.json` and a journal for each agent.
+
+The catalog creates `session.json`, and reads it to list sessions. After that only the session's actor writes it.
+"""
 
 import contextlib
 import logging
 import os
-import re
 from typing import Any
 
 import msgspec
@@ -11,195 +13,220 @@ from msgspec.structs import replace
 
 from actors.journal import file as journal_file
 from protocol.bus import Bus
-from protocol.config import backends, sandbox
-from protocol.errors import ConfigError, NotFound, OllieError
+from protocol.errors import NotFound, OllieError
 from protocol.messages import CATALOG
 from protocol.messages.session import AgentInfo, Goal, SessionInfo, SessionInfoChanged
 from protocol.system import disk, paths
 
 log = logging.getLogger(__name__)
+
 FORMAT = 1
 
 
-class Link(msgspec.Struct):
-    ends: list[str]
+class PeerLink(msgspec.Struct):
+    """Two agents that may send each other prompts."""
+
+    agent_ids: list[str] = msgspec.field(name="ends")
+    """Sorted, so that a pair has one spelling."""
     messages: int = 0
-    """Since the owner last spoke to either."""
+    """How many they have exchanged since the owner last prompted either."""
 
 
-class Stored(msgspec.Struct, kw_only=True):
+class StoredSession(msgspec.Struct, kw_only=True):
+    """The contents of `session.json`."""
+
     format: int = FORMAT
-    card: SessionInfo
+    info: SessionInfo = msgspec.field(name="card")
     agents: list[AgentInfo] = []
-    links: list[Link] = []
+    links: list[PeerLink] = []
     goal: Goal = msgspec.field(default_factory=Goal)
     plan: str = ""
     policy: str = ""
-    handed: dict[str, str] | None = None
-    """The last caller's variables for tools, without secrets."""
-    changed: dict[str, str] = {}
-    """What the owner wrote to `env`."""
+    caller_variables: dict[str, str] | None = msgspec.field(name="handed", default=None)
+    """The last caller's variables for tools, without secrets. None if no caller has given its environment."""
+    overrides: dict[str, str] = msgspec.field(name="changed", default_factory=dict)
+    """The variables that the owner wrote to `env`."""
 
 
-class _Head(msgspec.Struct):
-    card: SessionInfo
+class _SessionSummary(msgspec.Struct):
+    """The fields of `session.json` that the catalog decodes."""
+
+    info: SessionInfo = msgspec.field(name="card")
     goal: Goal = msgspec.field(default_factory=Goal)
 
 
-def directory(session: str) -> str:
-    return paths.data("sessions", session)
+class SessionStore:
+    """One session's state in memory, which all parts of its actor share. Changes are written through to disk."""
+
+    def __init__(self, bus: Bus, session_id: str) -> None:
+        self._bus = bus
+        self.id = session_id
+        self.stored = _load(session_id)
+        self.environment: dict[str, str] = {}
+        """The whole environment. It holds keys, so it is never written."""
+
+    @property
+    def info(self) -> SessionInfo:
+        """The part of the state that the catalog lists."""
+        return self.stored.info
+
+    @property
+    def has_caller(self) -> bool:
+        """Whether a front end such as `ollie run` has ever given this session its environment."""
+        return self.stored.caller_variables is not None
+
+    def update(self, **fields: Any) -> None:
+        """Change fields of `stored`. The disk comes first, so a failed write leaves memory as it was."""
+        updated = replace(self.stored, **fields)
+        if updated != self.stored:
+            _save(updated)
+            self.stored = updated
+
+    def update_info(self, **fields: Any) -> None:
+        """Change fields of `info`, and tell the catalog."""
+        self.update(info=replace(self.info, **fields))
+        self._bus.tell(CATALOG, SessionInfoChanged(self.info))
+
+    def publish(self, topic: str, *fields: str) -> None:
+        """Publish the event `session.ID.TOPIC`."""
+        self._bus.publish(f"session.{self.id}.{topic}", *fields)
 
 
-def _path(session: str) -> str:
-    return os.path.join(directory(session), "session.json")
+def directory(session_id: str) -> str:
+    """Return the path of a session's directory."""
+    return paths.data("sessions", session_id)
 
 
-def _bytes(session: str) -> bytes:
+def list_journals(session_id: str) -> dict[str, str]:
+    """Return the path of each agent's journal, by the agent's id."""
+    return journal_file.listing(directory(session_id))
+
+
+def create(info: SessionInfo) -> None:
+    """Make a new session's directory and its `session.json`."""
+    path = directory(info.id)
     try:
-        with open(_path(session), "rb") as file:
+        paths.make_private_dir(path)
+        disk.fsync(os.path.dirname(path))
+    except OSError as error:
+        raise disk.DiskError(path, error) from None
+    try:
+        _save(StoredSession(info=info))
+    except disk.DiskError:
+        with contextlib.suppress(OSError):
+            os.rmdir(path)
+        raise
+
+
+def read_info(session_id: str, journals: dict[str, str]) -> SessionInfo | None:
+    """Return a session's info, or None if nothing was ever stored for it. `journals` is from `list_journals`.
+
+    If `session.json` is damaged, the info is made up from the id and the journals.
+    """
+    data = _read_file(session_id)
+    try:
+        info = msgspec.json.decode(data, type=_SessionSummary).info
+    except journal_file.UNREADABLE:
+        if not data and not journals:
+            return None
+        log.warning("%s cannot be read; the session is listed as %s", _file_path(session_id), session_id[:8])
+        info = SessionInfo(id=session_id, name=session_id[:8], cwd=_cwd_from_journals(journals))
+
+    info.id = session_id
+    with contextlib.suppress(OSError):
+        info.used = max(map(os.path.getmtime, journals.values()), default=info.used)
+    return info
+
+
+def has_running_goal(session_id: str) -> bool:
+    """Return whether the stored goal's status is `running`."""
+    try:
+        summary = msgspec.json.decode(_read_file(session_id), type=_SessionSummary)
+    except journal_file.UNREADABLE:
+        return False
+    return summary.goal.status == "running"
+
+
+def unfinished_agents(session_id: str) -> list[str]:
+    """Return the ids of the agents whose journals show work still to do."""
+    return [agent_id for agent_id, path in list_journals(session_id).items() if not journal_file.at_rest(path)]
+
+
+def check_formats(session_id: str) -> None:
+    """Raise an error if `session.json` or any journal was written by a newer Ollie."""
+    _check_file_format(session_id)
+    for path in list_journals(session_id).values():
+        journal_file.check_file_format(path)
+
+
+def remove_journal(session_id: str, agent_id: str) -> None:
+    """Delete an agent's journal, if it is there, and sync the directory."""
+    path = journal_file.path(session_id, agent_id)
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        disk.fsync(directory(session_id))
+    except OSError as error:
+        raise OllieError(f"cannot remove {path}: {error.strerror}; make that disk writable") from None
+
+
+def _load(session_id: str) -> StoredSession:
+    """Read `session.json`, and make its list of agents agree with the journals.
+
+    The journals decide which agents exist. The file only names them, so damage to it loses no conversation.
+    """
+    if not os.path.isdir(directory(session_id)):
+        raise NotFound("file not found: the session has been removed")
+    _check_file_format(session_id)
+    journal_file.discard_drafts(directory(session_id))  # The request that made a draft will be sent again.
+
+    try:
+        stored = msgspec.json.decode(_read_file(session_id), type=StoredSession)
+    except journal_file.UNREADABLE:
+        info = read_info(session_id, list_journals(session_id))
+        stored = StoredSession(info=info or SessionInfo(id=session_id, name=session_id[:8]))
+        _back_up_damaged_file(session_id)
+    stored.info.id = session_id
+
+    journals = list_journals(session_id)
+    named = {agent.id for agent in stored.agents}
+    stored.agents = [agent for agent in stored.agents if agent.id in journals]
+    stored.agents += [AgentInfo(agent_id, name=agent_id[:8]) for agent_id in journals if agent_id not in named]
+    return stored
+
+
+def _save(stored: StoredSession) -> None:
+    disk.write_atomic(_file_path(stored.info.id), msgspec.json.encode(stored))
+
+
+def _file_path(session_id: str) -> str:
+    return os.path.join(directory(session_id), "session.json")
+
+
+def _read_file(session_id: str) -> bytes:
+    """Return the bytes of `session.json`, or none if it cannot be read."""
+    try:
+        with open(_file_path(session_id), "rb") as file:
             return file.read()
     except OSError:
         return b""
 
 
-def create(card: SessionInfo) -> None:
-    try:
-        disk.fsync(os.path.dirname(paths.make_private_dir(directory(card.id))))
-    except OSError as error:
-        raise disk.DiskError(directory(card.id), error) from None
-    try:
-        save(Stored(card=card))
-    except disk.DiskError:
-        with contextlib.suppress(OSError):
-            os.rmdir(directory(card.id))
-        raise
+def _check_file_format(session_id: str) -> None:
+    journal_file.check_format(_file_path(session_id), _read_file(session_id), FORMAT)
 
 
-def save(stored: Stored) -> None:
-    disk.write_atomic(_path(stored.card.id), msgspec.json.encode(stored))
-
-
-def check_format(session: str) -> None:
-    journal_file.check_format(_path(session), _bytes(session), FORMAT)
-
-
-def check_all_formats(session: str) -> None:
-    check_format(session)
-    for path in journal_file.listing(directory(session)).values():
-        journal_file.check_file_format(path)
-
-
-def card(session: str) -> SessionInfo | None:
-    """A session's card, whatever state its file is in. None if nothing was ever stored for it."""
-    data, journals = _bytes(session), journal_file.listing(directory(session))
-    try:
-        found = msgspec.json.decode(data, type=_Head).card
-    except journal_file.UNREADABLE:
-        if not data and not journals:
-            return None
-        log.warning("%s cannot be read; the session is listed as %s", _path(session), session[:8])
-        cwd = next(filter(None, map(journal_file.first_cwd, journals.values())), "")
-        found = SessionInfo(id=session, name=session[:8], cwd=cwd)
-    found.id = session
+def _back_up_damaged_file(session_id: str) -> None:
+    """Give `session.json` a second name, since the next change replaces it."""
+    path = _file_path(session_id)
     with contextlib.suppress(OSError):
-        found.used = max(map(os.path.getmtime, journals.values()), default=found.used)
-    return found
+        backup = f"{path}.damaged-{os.stat(path).st_mtime_ns}"
+        os.link(path, backup)
+        log.warning("%s is damaged; its bytes are kept in %s", path, backup)
 
 
-def has_running_goal(session: str) -> bool:
-    with contextlib.suppress(*journal_file.UNREADABLE):
-        return msgspec.json.decode(_bytes(session), type=_Head).goal.status == "running"
-    return False
-
-
-def unfinished(session: str) -> list[str]:
-    """The agents that have work to do."""
-    return [agent for agent, path in journal_file.listing(directory(session)).items() if not journal_file.at_rest(path)]
-
-
-def load(session: str) -> Stored:
-    """The journals say which agents exist. This file only names them, so its ruin loses no conversation."""
-    if not os.path.isdir(directory(session)):
-        raise NotFound("file not found: the session has been removed")
-    check_format(session)
-    journal_file.discard_drafts(directory(session))  # Whoever asked for one asks again.
-    try:
-        stored = msgspec.json.decode(_bytes(session), type=Stored)
-    except journal_file.UNREADABLE:
-        stored = Stored(card=card(session) or SessionInfo(id=session, name=session[:8]))
-        with contextlib.suppress(OSError):
-            os.link(_path(session), kept := f"{_path(session)}.damaged-{os.stat(_path(session)).st_mtime_ns}")
-            log.warning("%s is damaged; its bytes are kept in %s", _path(session), kept)
-    stored.card.id = session
-    journals, named = journal_file.listing(directory(session)), {member.id for member in stored.agents}
-    stored.agents = [member for member in stored.agents if member.id in journals]
-    stored.agents += [AgentInfo(agent, agent[:8]) for agent in journals if agent not in named]
-    return stored
-
-
-def remove_journal(session: str, agent: str) -> None:
-    path = journal_file.path(session, agent)
-    try:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-        disk.fsync(directory(session))
-    except OSError as error:
-        raise OllieError(f"cannot remove {path}: {error.strerror}; make that disk writable") from None
-
-
-# A session's stored state and its environment, which all parts of its actor share.
-
-
-class Keeper:
-    def __init__(self, bus: Bus, id: str) -> None:
-        self._bus, self.id = bus, id
-        self.stored = load(id)
-        self.environment: dict[str, str] = {}
-        """In memory only, since it holds keys."""
-
-    @property
-    def card(self) -> SessionInfo:
-        return self.stored.card
-
-    def change(self, **fields: Any) -> None:
-        """Disk first: a refused write leaves memory as it was."""
-        stored = replace(self.stored, **fields)
-        if stored != self.stored:
-            save(stored)
-            self.stored = stored
-
-    def change_card(self, **fields: Any) -> None:
-        self.change(card=replace(self.card, **fields))
-        self._bus.tell(CATALOG, SessionInfoChanged(self.card))
-
-    def publish(self, topic: str, *fields: str) -> None:
-        self._bus.publish(f"session.{self.id}.{topic}", *fields)
-
-
-# Which variables go to the backend, which to tools, and which may touch the disk.
-
-
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
-_LOGIN_IN_URL = re.compile(r"(^|://)[^/@\s:]*:[^/@\s]*@")
-MAX_BYTES = 128 << 10
-
-
-def for_tools(environment: dict[str, str], changed: dict[str, str], cwd: str | None = None) -> dict[str, str]:
-    keys = backends.key_variables()
-    passed = sandbox.tool_environment(environment, cwd) | {name: value for name, value in changed.items() if value}
-    return {name: value for name, value in passed.items() if name not in keys and changed.get(name) != ""}
-
-
-def storable(environment: dict[str, str]) -> dict[str, str]:
-    """Enough for work to go on with the caller's PATH after a restart."""
-    try:
-        passed = for_tools(environment, {})
-    except ConfigError:
-        return {}  # No tool runs until sandbox.yaml is mended, and the turn says so.
-    return {n: value for n, value in passed.items() if not _SECRET_NAME.search(n) and not _LOGIN_IN_URL.search(value)}
-
-
-def check(variables: dict[str, str]) -> None:
-    for name, value in variables.items():
-        if not name or "=" in name or "\0" in name + value or len(name + value) >= MAX_BYTES:
-            raise OllieError(f"invalid variable {name[:40]!r}: it must be under 128 KiB and hold no NUL")
+def _cwd_from_journals(journals: dict[str, str]) -> str:
+    for path in journals.values():
+        if cwd := journal_file.first_cwd(path):
+            return cwd
+    return ""

@@ -1,1 +1,1 @@
-"""Matches prompts to skills and tools: by meaning in an actor of its own, or else by keywords."""
+"""Matches prompts to skills and tools: by meaning, with an embedding model in an actor, or else by keywords."""

@@ -1,4 +1,4 @@
-"""The embedding actor. The model takes some 100 MB, so all agents share this one copy, while they use it."""
+"""The embedding actor. The model takes some 100 MB, so all agents share this one copy, which exits when idle."""
 
 import asyncio
 import os
@@ -11,30 +11,42 @@ from protocol.errors import OllieError
 from protocol.messages.instructions import ScoreSimilarity
 
 if TYPE_CHECKING:
-    from actors.skills.vectors import Vectors
+    from actors.skills.vectors import VectorCache
 
 
-class Embedder:
+class EmbeddingActor:
+    """Scores the similarity of texts, with the model that the request names."""
+
     def __init__(self) -> None:
-        # Work that has begun goes on when its asker gives up, so the next prompt finds it done.
-        self._thread = ThreadPoolExecutor(1)
-        self._loaded: tuple[object, Vectors] | None = None
+        # Work in the thread goes on when its asker gives up, so the next prompt finds the model and the vectors ready.
+        self._executor = ThreadPoolExecutor(max_workers=1)
+        self._vectors: VectorCache | None = None
+        self._model_version: list[tuple[str, int]] = []
+        """The path and the ctime of each file of the loaded model."""
 
     @handles
-    async def compare(self, request: ScoreSimilarity) -> list[float]:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._compare, request)
+    async def score_similarity(self, request: ScoreSimilarity) -> list[float]:
+        """Return each text's cosine similarity to the prompt."""
+        return await asyncio.get_running_loop().run_in_executor(self._executor, self._score, request)
 
-    def _compare(self, request: ScoreSimilarity) -> list[float]:
-        stamp = [(path, os.stat(path).st_ctime_ns) for path in model.files(request.folder)]
-        if not self._loaded or self._loaded[0] != stamp:
-            try:
-                from actors.skills.encoder import Encoder
-                from actors.skills.vectors import Vectors
-            except ImportError as error:
-                raise OllieError(f"{error}; install Ollie again") from None
-            self._loaded = stamp, Vectors(Encoder(request.folder))
-        return self._loaded[1].compare(request.prompt, request.texts)
+    def _score(self, request: ScoreSimilarity) -> list[float]:
+        version = [(path, os.stat(path).st_ctime_ns) for path in model.find_files(request.folder)]
+        if self._vectors is None or version != self._model_version:
+            self._vectors = _load_model(request.folder)
+            self._model_version = version
+        return self._vectors.score(request.prompt, request.texts)
+
+
+def _load_model(folder: str) -> "VectorCache":
+    # The imports are here so that they block only the thread, and a broken library fails only the request.
+    try:
+        from actors.skills.encoder import TextEncoder
+        from actors.skills.vectors import VectorCache
+    except ImportError as error:
+        raise OllieError(f"{error}; install Ollie again") from None
+    return VectorCache(TextEncoder(folder))
 
 
 async def main(bus: Bus) -> Never:
-    await bus.serve(Embedder(), busy=lambda: False)
+    """Run the embedding actor."""
+    await bus.serve(EmbeddingActor(), busy=lambda: False)

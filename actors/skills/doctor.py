@@ -1,4 +1,4 @@
-"""Says how skills are matched, for `ollie doctor`."""
+"""The part of `ollie doctor` that reports how skills are matched. It runs as a program, and prints rows."""
 
 import os
 from collections.abc import Iterator
@@ -10,29 +10,36 @@ from protocol.errors import OllieError
 from protocol.text import format_row, replace_surrogates
 
 
-def findings() -> Iterator[tuple[str, str]]:
-    settings = embedding.load()
-    for folder in settings.skill_dirs:
+def check_matching() -> Iterator[tuple[str, str]]:
+    """Yield a status and a detail for each finding. Raise an error if the configured model cannot be loaded."""
+    config = embedding.load()
+    for folder in config.skill_dirs:
         if not os.path.isdir(folder):
             yield "warn", f"there is no folder {folder}; correct skill_dirs in {embedding.path()}"
-    if not settings.folder:
+
+    if not config.folder:
         yield "ok", "by keywords, as embedding.conf says"
-    elif settings.model == embedding.MODEL and not os.path.isdir(settings.folder):
-        size = amount(model.entry().size)
+    elif config.model == embedding.MODEL and not os.path.isdir(config.folder):
+        size = amount(model.catalogue_entry().size)
         yield "ok", f"by keywords; `ollie install-models` fetches {size} to match by meaning"
     else:
-        from actors.skills.encoder import Encoder
+        from actors.skills.encoder import TextEncoder  # It is slow to import, and needed only with a model.
 
-        Encoder(settings.folder)
-        yield "ok", f"by meaning, with {settings.model}"
+        TextEncoder(config.folder)
+        yield "ok", f"by meaning, with {config.model}"
 
 
 def main() -> None:
+    """Print a row for each finding."""
     try:
-        for verdict, detail in findings():
-            print(replace_surrogates(format_row(verdict, "skill matching", detail)), end="")
+        for status, detail in check_matching():
+            _print_row(status, detail)
     except (OllieError, ImportError) as error:
-        print(replace_surrogates(format_row("fail", "skill matching", error)), end="")
+        _print_row("fail", str(error))
+
+
+def _print_row(status: str, detail: str) -> None:
+    print(replace_surrogates(format_row(status, "skill matching", detail)), end="")
 
 
 if __name__ == "__main__":

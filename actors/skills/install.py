@@ -1,4 +1,7 @@
-"""`ollie install-models`, as a program of its own: the commands import no actor's code."""
+"""`ollie install-models`, which downloads the embedding model.
+
+It is a program of its own, because the commands may not import the actors' code.
+"""
 
 import asyncio
 import hashlib
@@ -13,49 +16,63 @@ from actors.skills import model
 from protocol.errors import ConfigError, OllieError
 from protocol.text import strip_ansi
 
+_ERASE_LINE = "\r\x1b[K"
 
-def is_intact(entry: Entry) -> bool:
+
+def main() -> int:
+    """Install the model, and return the exit code."""
+    # Ctrl-C needs no clean-up: what has arrived is on disk, for the next try.
+    signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
     try:
-        for each in entry.files:
-            with open(os.path.join(entry.path, os.path.basename(each.name)), "rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != each.sha256:
+        asyncio.run(install(model.catalogue_entry()))
+    except (OllieError, OSError) as error:
+        print(f"ollie: {strip_ansi(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    return 0
+
+
+async def install(entry: Entry) -> None:
+    """Download a model, unless an intact copy is installed."""
+    if entry.ready and not _is_intact(entry):
+        print(f"The copy in {entry.path} is damaged, and will be replaced.", file=sys.stderr)
+        if os.path.islink(entry.path):
+            os.unlink(entry.path)
+        else:
+            shutil.rmtree(entry.path)
+
+    if not entry.ready:
+        downloaded = entry.fetched()
+        remaining = f", of which {amount(entry.size - downloaded)} is left" if downloaded else ""
+        print(f"Downloading {entry.title}: {amount(entry.size)}{remaining}, from {entry.repository}", file=sys.stderr)
+        await _run_with_progress(Download(entry, dict(os.environ)))
+    print(f"{entry.name} is installed in {entry.path}")
+
+
+def _is_intact(entry: Entry) -> bool:
+    try:
+        for model_file in entry.files:
+            with open(os.path.join(entry.path, os.path.basename(model_file.name)), "rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != model_file.sha256:
                     return False
     except OSError:
         return False
     return True
 
 
-async def install(entry: Entry) -> None:
-    if entry.ready and not is_intact(entry):
-        print(f"The copy in {entry.path} is damaged, and will be replaced.", file=sys.stderr)
-        os.unlink(entry.path) if os.path.islink(entry.path) else shutil.rmtree(entry.path)
-    if not entry.ready:
-        left = f", of which {amount(entry.size - had)} is left" if (had := entry.fetched()) else ""
-        print(f"Downloading {entry.title}: {amount(entry.size)}{left}, from {entry.repository}", file=sys.stderr)
-        await _watch(Download(entry, dict(os.environ)))
-    print(f"{entry.name} is installed in {entry.path}")
-
-
-async def _watch(download: Download) -> None:
-    terminal = sys.stderr.isatty()
-    erase, end = ("\r\x1b[K", "") if terminal else ("", "\n")
+async def _run_with_progress(download: Download) -> None:
+    """Run a download. Show its progress in one line on a terminal, and elsewhere in a new line now and then."""
+    is_terminal = sys.stderr.isatty()
+    erase = _ERASE_LINE if is_terminal else ""
     task = asyncio.create_task(download.run())
     try:
-        while not (await asyncio.wait([task], timeout=0.2 if terminal else 2))[0]:
-            print(erase + download.progress(), end=end, file=sys.stderr, flush=True)
+        while True:
+            done, _ = await asyncio.wait([task], timeout=0.2 if is_terminal else 2)
+            if done:
+                break
+            print(erase + download.progress(), end="" if is_terminal else "\n", file=sys.stderr, flush=True)
         await task
     finally:
         print(erase, end="", file=sys.stderr)
-
-
-def main() -> int:
-    signal.signal(signal.SIGINT, lambda *_: os._exit(130))  # What has arrived is on disk, for the next try.
-    try:
-        asyncio.run(install(model.entry()))
-    except (OllieError, OSError) as error:
-        print(f"ollie: {strip_ansi(str(error))}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigError) else 1
-    return 0
 
 
 if __name__ == "__main__":

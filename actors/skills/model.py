@@ -1,26 +1,29 @@
-"""The embedding model's files."""
+"""The embedding model's files: which to download, and where they are in a model's folder."""
 
 import os
 
 from actors.embedded import catalogue
 from actors.embedded.catalogue import Entry
-from protocol.config import files as source
+from protocol.config import files
 from protocol.config.embedding import MODEL
 from protocol.errors import OllieError
 
-_WEIGHTS = ("model_quantized.onnx", "model.onnx", "onnx/model_quantized.onnx", "onnx/model.onnx")
+_WEIGHTS_NAMES = ("model_quantized.onnx", "model.onnx", "onnx/model_quantized.onnx", "onnx/model.onnx")
 
 
-def entry() -> Entry:
+def catalogue_entry() -> Entry:
+    """Return the entry for downloading the default embedding model."""
     path = catalogue.resource(f"{MODEL}.json")
-    return source.parse_json(path, source.decode_config(source.read_bytes(path)), Entry)
+    text = files.decode_config(files.read_bytes(path))
+    return files.parse_json(path, text, Entry)
 
 
-def files(folder: str) -> tuple[str, str]:
-    """The tokenizer and the weights."""
-    vocabulary = os.path.join(folder, "tokenizer.json")
-    weights = next(filter(os.path.isfile, (os.path.join(folder, name) for name in _WEIGHTS)), None)
-    if not weights or not os.path.isfile(vocabulary):
-        cure = "correct `model` in embedding.conf, or run `ollie install-models`"
-        raise OllieError(f"{folder} lacks tokenizer.json or model.onnx; {cure}")
-    return vocabulary, weights
+def find_files(folder: str) -> tuple[str, str]:
+    """Return the paths of the tokenizer and the weights in a model's folder."""
+    tokenizer_path = os.path.join(folder, "tokenizer.json")
+    for name in _WEIGHTS_NAMES:
+        weights_path = os.path.join(folder, name)
+        if os.path.isfile(weights_path) and os.path.isfile(tokenizer_path):
+            return tokenizer_path, weights_path
+    remedy = "correct `model` in embedding.conf, or run `ollie install-models`"
+    raise OllieError(f"{folder} lacks tokenizer.json or model.onnx; {remedy}")

@@ -1,1 +1,1 @@
-"""What requests to models cost, and the record of them."""
+"""The prices of requests to models, and the log of their usage."""

@@ -1,4 +1,7 @@
-"""What a request cost. Where that cannot be known it is None, and never zero."""
+"""Works out the cost of a request to a model. A cost that cannot be known is None, and never zero.
+
+The rates come from the program in `rates`. It runs once a day for each model, and its output is cached on disk.
+"""
 
 import asyncio
 import contextlib
@@ -18,83 +21,127 @@ from protocol.errors import OllieError
 from protocol.system import disk, paths
 
 log = logging.getLogger(__name__)
-PERIODS = 48
-"""Some providers charge by the time of day, which they cut at half hours."""
-_DAY = 86400
-_LIBRARY_NAMES = {"gemini": "google", **{n: n for n in ("openai", "anthropic", "openrouter", "deepseek", "groq")}}
-_NOT_BY_THE_TOKEN = ("copilot", "kiro", "ollama", "vllm", "llama.cpp", "lmstudio")
-_BEHIND_A_PROXY = re.compile(r"(gpt-\d|o\d|claude-|gemini-)")
+
+PERIODS_PER_DAY = 48
+"""Some providers charge by the time of day, and change their rates on the half hour."""
+_DAY_SECONDS = 86400
+
+_LIBRARY_PROVIDER_IDS = {
+    "anthropic": "anthropic",
+    "deepseek": "deepseek",
+    "gemini": "google",
+    "groq": "groq",
+    "openai": "openai",
+    "openrouter": "openrouter",
+}
+"""What the genai-prices library calls each of our providers."""
+_NOT_BILLED_BY_TOKEN = ("copilot", "kiro", "ollama", "vllm", "llama.cpp", "lmstudio")
+_PROPRIETARY_MODEL = re.compile(r"(gpt-\d|o\d|claude-|gemini-)")
 
 
 class Rate(msgspec.Struct, array_like=True):
-    """Dollars for each token, in a request whose prompt has more tokens than `above`."""
+    """One tier of a model's prices, in dollars."""
 
-    above: int
-    fresh: float
-    cache_read: float
-    cache_write: float
-    output: float
-    request: float
-
-
-_decode = msgspec.json.Decoder(list[list[Rate]]).decode
-_known: dict[tuple[object, ...], asyncio.Task[list[list[Rate]]]] = {}
+    above_tokens: int
+    """The tier applies to a request with more input tokens than this."""
+    per_uncached_token: float
+    per_cache_read_token: float
+    per_cache_write_token: float
+    per_output_token: float
+    per_request: float
 
 
-def look_up(backend: Backend, model: str) -> asyncio.Task[list[list[Rate]]] | None:
-    """Begin to find today's rates. Call it before a request, so that they are there by its end."""
-    provider = _LIBRARY_NAMES.get(backend.provider, "")
-    if backend.provider in _NOT_BY_THE_TOKEN or backend.api in (*_NOT_BY_THE_TOKEN, "embedded"):
+DayRates = list[list[Rate]]
+"""The tiers, lowest first, for each period of a UTC day. It is empty for a model whose prices are not known."""
+
+_decode_rates = msgspec.json.Decoder(DayRates).decode
+_lookups: dict[tuple[object, ...], asyncio.Task[DayRates]] = {}
+
+
+def look_up(backend: Backend, model: str) -> asyncio.Task[DayRates] | None:
+    """Start to fetch today's rates, and return the task, or None if the model has no price for tokens.
+
+    Call this before a request, so that the rates are there when it ends.
+    """
+    if backend.provider in _NOT_BILLED_BY_TOKEN or backend.api in (*_NOT_BILLED_BY_TOKEN, "embedded"):
         return None
-    # Open models go by one name wherever they run, so a server of unknown make is priced only for closed ones.
-    if not (provider or backend.url.startswith("https:") or _BEHIND_A_PROXY.match(model)):
+    # An open model has the same name wherever it runs, and is free on the user's own server. So an unknown server
+    # without HTTPS is priced only for a proprietary model, for which it must be a proxy.
+    provider_id = _LIBRARY_PROVIDER_IDS.get(backend.provider, "")
+    if not (provider_id or backend.url.startswith("https:") or _PROPRIETARY_MODEL.match(model)):
         return None
-    key = provider, backend.url, model.replace("\0", ""), int(time.time() // _DAY)
-    if key not in _known:
-        _known[key] = asyncio.create_task(_fetch(*key))
-    return _known[key]
+
+    model = model.replace("\0", "")  # It becomes an argument of a program.
+    today = int(time.time() // _DAY_SECONDS)
+    key = (provider_id, backend.url, model, today)
+    if key not in _lookups:
+        _lookups[key] = asyncio.create_task(_fetch_rates(provider_id, backend.url, model, today))
+    return _lookups[key]
 
 
 async def priced(usage: Usage, backend: Backend, model: str) -> Usage:
-    if usage.cost is not None:  # The provider has said so itself.
+    """Return the usage with its cost filled in, if that can be known."""
+    if usage.cost is not None:  # The provider reported it.
         return usage
     if backend.api == "embedded":
         return msgspec.structs.replace(usage, cost=0)
-    task = look_up(backend, model)
-    if not usage.input_tokens or not task or not (day := await asyncio.shield(task)):
+
+    lookup = look_up(backend, model)
+    if not usage.input_tokens or not lookup:
         return usage
-    tiers = [rate for rate in day[int(time.time() % _DAY * PERIODS / _DAY)] if usage.input_tokens > rate.above]
+    day_rates = await asyncio.shield(lookup)  # Other requests share the task.
+    if not day_rates:
+        return usage
+
+    period = int(time.time() % _DAY_SECONDS * PERIODS_PER_DAY / _DAY_SECONDS)
+    tiers = [rate for rate in day_rates[period] if usage.input_tokens > rate.above_tokens]
     if not tiers:
         return usage
-    rate, fresh = tiers[-1], max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
-    prompt = fresh * rate.fresh + usage.cached_tokens * rate.cache_read + usage.cache_write_tokens * rate.cache_write
-    return msgspec.structs.replace(usage, cost=round(prompt + usage.output_tokens * rate.output + rate.request, 12))
+    return msgspec.structs.replace(usage, cost=_compute_cost(usage, tiers[-1]))
 
 
-def _cached(path: str, today: int) -> list[list[Rate]] | None:
-    with contextlib.suppress(OSError, msgspec.DecodeError), open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_mtime // _DAY == today:
-            return _decode(file.read())
-    return None
+def _compute_cost(usage: Usage, rate: Rate) -> float:
+    uncached_tokens = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+    cost = (
+        uncached_tokens * rate.per_uncached_token
+        + usage.cached_tokens * rate.per_cache_read_token
+        + usage.cache_write_tokens * rate.per_cache_write_token
+        + usage.output_tokens * rate.per_output_token
+        + rate.per_request
+    )
+    return round(cost, 12)
 
 
-async def _fetch(provider: str, url: str, model: str, today: int) -> list[list[Rate]]:
-    path = paths.cache("prices", hashlib.sha256(f"{provider} {url} {model}".encode()).hexdigest()[:16])
-    if (day := _cached(path, today)) is not None:
-        return day
+async def _fetch_rates(provider_id: str, url: str, model: str, today: int) -> DayRates:
+    """Return today's rates from the cache, or else run the program and cache its output."""
+    path = paths.cache("prices", hashlib.sha256(f"{provider_id} {url} {model}".encode()).hexdigest()[:16])
+    if (cached := _read_cache(path, today)) is not None:
+        return cached
+
     async with contextlib.AsyncExitStack() as stack:
-        with contextlib.suppress(OSError, OllieError):  # Or each agent of a team would load the library at once.
+        # The lock keeps all the agents of a team from loading the library at once. Go on without it if need be.
+        with contextlib.suppress(OSError, OllieError):
             paths.make_private_dir(os.path.dirname(path))
             await stack.enter_async_context(locks.held(f"{path}.lock"))
-        if (day := _cached(path, today)) is not None:
-            return day
+        if (cached := _read_cache(path, today)) is not None:
+            return cached
+
         try:
-            command = sys.executable, "-I", "-m", "actors.usage.rates", provider, url, model
+            command = [sys.executable, "-I", "-m", "actors.usage.rates", provider_id, url, model]
             process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
-            day = _decode(data := (await process.communicate())[0])
+            output, _ = await process.communicate()
+            day_rates = _decode_rates(output)
         except (OSError, msgspec.DecodeError) as error:
             log.warning("cannot look up the price of %s: %s", model, error)
             return []
         with contextlib.suppress(OllieError):
-            disk.write_atomic(path, data)
-        return day
+            disk.write_atomic(path, output)
+        return day_rates
+
+
+def _read_cache(path: str, today: int) -> DayRates | None:
+    """Return the cached rates, or None unless they were written today."""
+    with contextlib.suppress(OSError, msgspec.DecodeError), open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_mtime // _DAY_SECONDS == today:
+            return _decode_rates(file.read())
+    return None

@@ -15,8 +15,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from actors.skills import matching
-from actors.skills.encoder import Encoder
-from actors.skills.vectors import Vectors
+from actors.skills.encoder import TextEncoder
+from actors.skills.vectors import VectorCache
 from protocol.config.embedding import THRESHOLD
 from protocol.messages.instructions import Skill
 from support import embedding_model
@@ -74,7 +74,7 @@ def main():
     folder = embedding_model.fetch()
     with tempfile.TemporaryDirectory() as home:
         os.environ |= {"XDG_CONFIG_HOME": home, "XDG_CACHE_HOME": home}
-        ways = {"embeddings": Vectors(Encoder(str(folder))).compare, "keywords": matching.compare}
+        ways = {"embeddings": VectorCache(TextEncoder(str(folder))).score, "keywords": matching.compare}
         for way, compare in ways.items():
             if "--tune" in sys.argv:
                 for threshold in (n / 100 for n in range(20, 52, 2)):

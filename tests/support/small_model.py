@@ -12,23 +12,23 @@ from protocol.system import paths
 
 NAME = "smollm2-360m"
 CACHE = Path(paths.installation(), ".models_cache")
-_MACHINE = dict(os.environ)
+_REAL_ENVIRONMENT = dict(os.environ)
 """With this machine's proxy and certificate variables, from before any test changes them."""
-_NEEDS = "needs the package libgomp1, and the `local` extra: pip install -e '.[local]'"
-_FROM_DEMO = Path(paths.data("models", f"{NAME}.gguf"))
+_SKIP_REASON = "needs the package libgomp1, and the `local` extra: pip install -e '.[local]'"
+_DEMO_COPY = Path(paths.data("models", f"{NAME}.gguf"))
 
 
 @pytest.fixture(scope="session")
 def small_model() -> Path:
     """The converted GGUF. Unless `make demo` has it, 726 MB are downloaded once, under a lock."""
     for package in ("xllamacpp", "gguf"):
-        pytest.importorskip(package, reason=_NEEDS, exc_type=ImportError)
-    if _FROM_DEMO.is_file():
-        return _FROM_DEMO
+        pytest.importorskip(package, reason=_SKIP_REASON, exc_type=ImportError)
+    if _DEMO_COPY.is_file():
+        return _DEMO_COPY
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(CACHE))
         entry = catalogue.find(NAME)
-        asyncio.run(Download(entry, _MACHINE).run())
+        asyncio.run(Download(entry, _REAL_ENVIRONMENT).run())
         return Path(entry.path)
 
 

@@ -9,8 +9,8 @@ from actors.agent import instructions
 from actors.backends.providers import embedded
 from actors.backends.types import ModelRequest, UserMessage
 from actors.skills import matching
-from actors.skills.encoder import Encoder
-from actors.skills.vectors import Vectors
+from actors.skills.encoder import TextEncoder
+from actors.skills.vectors import VectorCache
 from protocol.config.embedding import THRESHOLD
 from protocol.messages.instructions import Rules, Skill
 from protocol.messages.toolhost import Tool
@@ -24,7 +24,7 @@ SHIPPED = SHELF.skills([paths.shipped("data", "skills")])
 
 @pytest.fixture(scope="module")
 def encoder():
-    return Encoder(str(embedding_model.fetch()))
+    return TextEncoder(str(embedding_model.fetch()))
 
 
 @pytest.fixture(autouse=True)
@@ -33,31 +33,31 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "ollie/vectors"
 
 
-def chosen(compare, known, prompt):
+def matched_skills(compare, known, prompt):
     prompt = matching.request(prompt)
     scores = compare(prompt, [*map(matching.gist, known)])
     return [skill.name for skill in matching.skills(prompt, known, scores, THRESHOLD)]
 
 
-@pytest.mark.parametrize(("way", "least"), [("meaning", 0.9), ("keywords", 0.65)])
-def test_the_right_skill_is_found_and_no_shipped_one_intrudes(encoder, way, least):
-    compare = Vectors(encoder).compare if way == "meaning" else matching.compare
+@pytest.mark.parametrize(("method", "min_recall"), [("meaning", 0.9), ("keywords", 0.65)])
+def test_the_right_skill_is_found_and_no_shipped_one_intrudes(encoder, method, min_recall):
+    compare = VectorCache(encoder).score if method == "meaning" else matching.compare
     known = SHIPPED + [Skill(name, "", name, about) for name, about in DATA["skills"].items()]
     labelled = [(name, p) for name, prompts in DATA["tuning"].items() if name != "none" for p in prompts]
-    assert sum(name in chosen(compare, known, p) for name, p in labelled) >= least * len(labelled)
-    assert [p for p in DATA["tuning"]["none"] if chosen(compare, SHIPPED, p)] == []
+    assert sum(name in matched_skills(compare, known, p) for name, p in labelled) >= min_recall * len(labelled)
+    assert [p for p in DATA["tuning"]["none"] if matched_skills(compare, SHIPPED, p)] == []
 
 
 def test_three_at_most_and_named_ones_first():
     known = [Skill(f"s{n}", "", "", "merge pdf documents") for n in range(5)]
     known += [Skill("deploy", "", "", "merge pdf documents and deploy", manual=True)]
-    assert chosen(matching.compare, known, "Merging PDFs: deploy the document") == ["s0", "s1", "s2"]
-    assert chosen(matching.compare, known, "use the S4 skill, then $deploy") == ["s4", "deploy"]
+    assert matched_skills(matching.compare, known, "Merging PDFs: deploy the document") == ["s0", "s1", "s2"]
+    assert matched_skills(matching.compare, known, "use the S4 skill, then $deploy") == ["s4", "deploy"]
 
 
 def test_vectors_are_kept_and_damage_costs_only_time(encoder, cache, monkeypatch):
     texts = ["cats and dogs", "sorting algorithms", "tax law"]
-    first = Vectors(encoder).compare("a kitten", texts)
+    first = VectorCache(encoder).score("a kitten", texts)
     assert first[0] > 0.4 > max(first[1:])
     encoded, encode = [], encoder.encode
     monkeypatch.setattr(encoder, "encode", lambda text: encoded.append(text) or encode(text))
@@ -66,7 +66,7 @@ def test_vectors_are_kept_and_damage_costs_only_time(encoder, cache, monkeypatch
     for stored, again in [(whole, []), (whole[:-9], texts[2:]), (whole[:2000] + b"oops" + whole[2004:], texts[1:])]:
         file.write_bytes(stored)
         encoded.clear()
-        assert Vectors(encoder).compare("a kitten", texts) == first
+        assert VectorCache(encoder).score("a kitten", texts) == first
         assert encoded == [*again, "a kitten"] and file.read_bytes() == whole
 
 

@@ -7,7 +7,7 @@ from protocol.system import paths
 from support.model import call, shell
 
 
-def examples(world, name):
+def load_examples(world, name):
     """Save the blocks that are named as files, and return the others."""
     text = Path(paths.shipped("data", "skills", name, "SKILL.md")).read_text()
     blocks = re.findall(r"(?:^`([\w.]+)`:\n\n)?```\w+\n(.*?)```", text, re.DOTALL | re.MULTILINE)
@@ -24,21 +24,21 @@ def run(world, *scripts):
 
 
 def test_the_examples_work(world):
-    as_tool, as_user = examples(world, "ollie-tree")
+    as_tool, as_user = load_examples(world, "ollie-tree")
     assert "[user] Review the last commit." in run(world, as_user)
     agent = world.agent()
-    (shown,) = world.results(agent, shell(f"set -e\n{as_tool}"))
-    assert "input_tokens=" in shown and shown.strip().endswith("ok")
+    (output,) = world.results(agent, shell(f"set -e\n{as_tool}"))
+    assert "input_tokens=" in output and output.strip().endswith("ok")
     assert "mend it" in world.read(f"{agent}/plan")
 
-    assert run(world, *examples(world, "ollie-tool")).startswith("9\n")
+    assert run(world, *load_examples(world, "ollie-tool")).startswith("9\n")
     world.write(f"{agent}/ctl", "tool_load count_lines\n")
     assert world.results(agent, call("count_lines", path="count_lines.meta"))[0].strip() == "9"
 
     world.model.brain = lambda exchange: "audited" * ("untrusted input" in exchange.messages[0]["content"])
-    assert run(world, *examples(world, "ollie-profile")) == "audited\n"
+    assert run(world, *load_examples(world, "ollie-profile")) == "audited\n"
 
     asked = []
     world.model.brain = lambda exchange: asked.append(exchange.messages[-1]["content"]) or f"reply {len(asked)}"
-    assert run(world, *examples(world, "ollie-workflow")) == "reply 3\n"
+    assert run(world, *load_examples(world, "ollie-workflow")) == "reply 3\n"
     assert "--verbose" in asked[1] and asked[2].endswith("reply 2")

@@ -43,7 +43,7 @@ def test_the_first_format_opens_whole(world, sample):
 
 def test_bad_lines_are_kept_and_reported_once_and_nothing_runs_again(world):
     agent = world.agent()
-    prompts = [world.model.script(shell(f"echo {word} >> ledger"), word) for word in ("one", "two", "three")]
+    prompts = [world.model.script(shell(f"echo {word} >> effects"), word) for word in ("one", "two", "three")]
     for prompt in prompts:
         world.ask(agent, prompt)
     file = world.journal(agent)
@@ -59,32 +59,32 @@ def test_bad_lines_are_kept_and_reported_once_and_nothing_runs_again(world):
     assert world.texts(agent) == ["one", "two", "three", "four", "five"]
     assert [text[:20] for text in warnings(world, agent)] == ["warning: 5 damaged l"]
     assert file.read_bytes().startswith(damaged)
-    assert (world.project / "ledger").read_text().split() == ["one", "two", "three"]
+    assert (world.project / "effects").read_text().split() == ["one", "two", "three"]
     assert [world.model.count(prompt) for prompt in prompts] == [2, 2, 2]
 
 
 def test_a_call_is_not_run_again_when_all_after_it_is_damaged(world):
     agent = world.agent()
-    world.ask(agent, prompt := world.model.script(shell("echo ran >> ledger"), "done"))
+    world.ask(agent, prompt := world.model.script(shell("echo ran >> effects"), "done"))
     file = world.journal(agent)
     data = file.read_bytes()
     file.write_bytes(data[: data.index(b'{"type":"returned"')].ljust(len(data), b"\0"))
     world.kill(*world.pids("agent"))  # The tool host lives on, and has let go of the result.
     eventually(lambda: world.model.count(prompt) == 3)
-    assert (world.project / "ledger").read_text() == "ran\n"
+    assert (world.project / "effects").read_text() == "ran\n"
 
 
-@pytest.mark.parametrize("ruin", [b"", b'{"format":1,"card":{"id":', b"[" * 100_000])
-def test_a_ruined_session_file_loses_no_conversation_and_hides_no_other(world, sample, ruin):
-    (sample / "session.json").write_bytes(ruin)
-    world.put(sample.with_name("stray"), "not a session")
+@pytest.mark.parametrize("damage", [b"", b'{"format":1,"card":{"id":', b"[" * 100_000])
+def test_a_damaged_session_file_loses_no_conversation_and_hides_no_other(world, sample, damage):
+    (sample / "session.json").write_bytes(damage)
+    world.put(sample.with_name("unrelated"), "not a session")
     assert world.ask(world.agent(), world.model.script("unharmed")) == "unharmed"
     name = sample.name[:8]
     assert sorted(world.ls("session")) == sorted(["new", "idx", name, "s"])
     assert world.ollie("run", "--session", name, world.model.script("found")).stdout == "found\n"
     assert world.texts(f"session/{name}/agent/{SAMPLE_JOURNAL.stem}")[-2:] == ["Done.", "found"]
     assert world.pairs(f"{world.agent('more', name)}/cfg")["cwd"] == str(world.project)
-    assert [file.read_bytes() for file in sample.glob("session.json.damaged-*")] == [ruin]
+    assert [file.read_bytes() for file in sample.glob("session.json.damaged-*")] == [damage]
 
 
 @pytest.mark.parametrize("name", ["session.json", SAMPLE_JOURNAL.name], ids=["session", "journal"])

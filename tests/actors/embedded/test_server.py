@@ -13,8 +13,8 @@ from support.small_model import NAME, install, small_model  # noqa: F401
 LISTENING = "0A"
 
 
-def listening(pid):
-    """The addresses, in the kernel's hexadecimal, on which a process takes TCP connections."""
+def listening_addresses(pid):
+    """Return the addresses, in the kernel's hexadecimal, on which a process takes TCP connections."""
     sockets = set()
     for link in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(OSError):
@@ -33,7 +33,7 @@ def test_the_embedded_model_calls_a_tool_and_serves_nobody_else(world, small_mod
     assert run.returncode == 0 and answer.strip(), activity
     assert "Hello from Ollie" in (world.project / "hello.txt").read_text()
 
-    (address,) = listening(*world.pids("embedded"))
+    (address,) = listening_addresses(*world.pids("embedded"))
     host, port = address.split(":")
     assert host == "0100007F"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

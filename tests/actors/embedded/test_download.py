@@ -1,4 +1,4 @@
-"""The embedded backend's downloads, from a hub of the test's own, of a model that is no real one."""
+"""The embedded backend's downloads, of a made-up model from a scripted hub."""
 
 import asyncio
 import hashlib
@@ -29,13 +29,26 @@ WEIGHTS = b"GGUF" + bytes(range(256)) * 8000
 EMBEDDED = Backend(name="embedded", api="embedded")
 
 
+@pytest.fixture
+def server():
+    with Scripted() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for variable in paths.XDG_DEFAULTS:
+        monkeypatch.delenv(variable, raising=False)
+
+
 @pytest.fixture(autouse=True)
 def entry(own_home, monkeypatch):
-    def described(name):
+    def describe(name):
         file = {"name": f"{name}.gguf", "size": len(WEIGHTS), "sha256": hashlib.sha256(WEIGHTS).hexdigest()}
         return {"name": name, "title": name.title(), "repository": f"maker/{name}", "files": [file]}
 
-    models = [described("big"), described("small") | {"lessons": "smollm2.json"}]
+    models = [describe("big"), describe("small") | {"lessons": "smollm2.json"}]
     path = Path(paths.make_private_dir(paths.config("models")), "catalogue.json")
     path.write_text(json.dumps({"default": "big", "fallback": "small", "models": models}))
     monkeypatch.setattr(errors, "FIRST_SECONDS", 0)
@@ -48,15 +61,15 @@ def loads(server, monkeypatch):
     """Puts the scripted server in llama.cpp's place, and lists what is loaded and stopped."""
     seen = []
 
-    class Server:
+    class FakeServer:
         def __init__(self, entry, context):
             seen.append(entry.name)
-            self.served = ModelEndpoint(f"{server.url}/{entry.name}", "key")
+            self.endpoint = ModelEndpoint(f"{server.url}/{entry.name}", "key")
 
         def stop(self):
             seen.append("stop")
 
-    monkeypatch.setattr(actor, "Server", Server)
+    monkeypatch.setattr(actor, "LlamaServer", FakeServer)
     server.on("/completions", chunked(saying("ok")))
     return seen
 
@@ -66,12 +79,12 @@ def fetch(entry, server, **env):
     return Path(entry.path).read_bytes()
 
 
-def leave(entry, data):
-    paths.make_private_dir(entry.part())
-    Path(entry.part(entry.files[0])).write_bytes(data)
+def stage(entry, data):
+    paths.make_private_dir(entry.staging_dir)
+    Path(entry.staging_path(entry.files[0])).write_bytes(data)
 
 
-def rest(start):
+def partial_response(start):
     return whole(WEIGHTS[start:], 206, {"Content-Range": f"bytes {start}-{len(WEIGHTS) - 1}/{len(WEIGHTS)}"})
 
 
@@ -95,16 +108,18 @@ def test_the_model_is_private_and_nothing_else_is_left(entry, server):
     assert os.listdir(folder) == ["big.gguf"]
 
 
-@pytest.mark.parametrize("answer", [rest(1000), rest(400), whole(WEIGHTS)], ids=["range", "earlier", "all"])
+@pytest.mark.parametrize(
+    "answer", [partial_response(1000), partial_response(400), whole(WEIGHTS)], ids=["range", "earlier", "all"]
+)
 def test_it_resumes_whatever_the_server_makes_of_the_range(entry, server, answer):
-    leave(entry, WEIGHTS[:1000])
+    stage(entry, WEIGHTS[:1000])
     server.on("", answer)
     assert fetch(entry, server) == WEIGHTS
     assert server.asked[0].headers["Range"] == "bytes=1000-"
 
 
 def test_a_cut_download_goes_on_by_itself(entry, server):
-    server.on("", chunked(WEIGHTS[:1000], then="drop"), whole(b"", 503), rest(1000))
+    server.on("", chunked(WEIGHTS[:1000], then="drop"), whole(b"", 503), partial_response(1000))
     assert fetch(entry, server) == WEIGHTS
 
 
@@ -142,14 +157,14 @@ def test_a_full_disk_is_noticed_first(entry, server, monkeypatch):
 
 
 def test_the_size_is_said_before_a_byte_is_asked_for(server, loads):
-    heard = []
+    notices = []
     server.on(".gguf", whole(WEIGHTS))
 
     def listen(role, text):
-        heard.append((role, text, len(server.asked)))
+        notices.append((role, text, len(server.asked)))
 
     assert through_actor(lambda connect: connect().reply(hello("big"), listen), server.url).text == "ok"
-    role, text, requests = heard[0]
+    role, text, requests = notices[0]
     assert (role, requests) == ("info", 0) and text.startswith("Downloading Big: 2 MB, from maker/big")
 
 
@@ -221,10 +236,10 @@ def test_a_model_that_was_asked_for_is_never_swapped(server):
 
 
 @pytest.mark.parametrize(
-    ("model", "words"), [("bigg", "did you mean big"), ("/none.gguf", "does not exist"), (__file__, "not a GGUF")]
+    ("model", "message"), [("bigg", "did you mean big"), ("/none.gguf", "does not exist"), (__file__, "not a GGUF")]
 )
-def test_a_wrong_model(server, model, words):
-    with pytest.raises(ConfigError, match=words):
+def test_a_wrong_model(server, model, message):
+    with pytest.raises(ConfigError, match=message):
         through_actor(lambda connect: connect().reply(hello(model), Heard()), server.url)
 
 
