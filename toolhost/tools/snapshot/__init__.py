@@ -1,4 +1,16 @@
-"""Snapshots of a project, for undo. No model calls this: the tool host runs it, in the project's sandbox."""
+"""The snapshot tool, which records what each turn changes in a project, and can undo it.
+
+No model calls it. The tool host runs it in the project's sandbox, with the project as its working directory, and with
+one of these steps:
+
+    begin       take a snapshot before a turn's first write
+    keep        add files that the snapshot left out, before a tool writes them
+    end         take another snapshot, and store the difference as the turn's checkpoint
+    diff        show a checkpoint as a patch
+    undo, redo  put a checkpoint's files back as they were before the turn, or after it
+
+Any step may be repeated, because its asker may have died before the answer.
+"""
 
 import json
 import os
@@ -7,81 +19,107 @@ from collections.abc import Iterable
 
 from protocol.system.linux import coarse_time_ns
 from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.snapshot import idle_periods, patch, restore, scan
-from toolhost.tools.snapshot.scan import Scan, TooLarge
-from toolhost.tools.snapshot.store import Store, Turn, capture, is_saved
+from toolhost.tools.snapshot import file_times, patch, restore, tracked
+from toolhost.tools.snapshot.entries import DIGEST, is_saved
+from toolhost.tools.snapshot.file_times import IdlePeriod
+from toolhost.tools.snapshot.scan import ProjectScan, ProjectTooLargeError
+from toolhost.tools.snapshot.store import SnapshotStore, StoredCheckpoint, database_path
 
 
 def run(arguments: Arguments) -> str:
-    """Any step may be repeated, since whoever asked for it may have died before the answer."""
+    """Run one step in one transaction, and return its answer as JSON."""
     os.umask(0o077)
-    folder, key, step = arguments.word("store"), arguments.word("key"), arguments.word("step")
-    paths = list(filter(None, arguments.text("paths", "").split("\0")))
+    folder = arguments.word("store")
+    key = arguments.word("key")
+    step = arguments.word("step")
+    paths = [path for path in arguments.text("paths", "").split("\0") if path]
     try:
-        with Store(folder) as store:
+        with SnapshotStore(folder) as store:
             if step == "begin":
-                return json.dumps(_begin(store, key, arguments.number("kept_since", 0)))
-            if not (turn := store.turn(key)):
+                return json.dumps(_begin(store, key, kept_since=arguments.number("kept_since", 0)))
+            checkpoint = store.find_checkpoint(key)
+            if not checkpoint:
                 raise ToolError("its snapshot has been pruned")
             if step == "keep":
-                _keep(store, turn, paths)
-                return "null"
+                _keep(store, checkpoint, paths)
+                return json.dumps(None)
             if step == "end":
-                return json.dumps(_end(store, turn, paths, json.loads(arguments.text("lulls", "[]"))))
+                idle_periods = json.loads(arguments.text("lulls", "[]"))
+                return json.dumps(_end(store, checkpoint, paths, idle_periods))
             if step == "diff":
-                return json.dumps(patch.of(store, turn.changes))
-            return json.dumps(restore.apply(store, turn, step == "undo", arguments.flag("partly")))
+                return json.dumps(patch.format_patch(store, checkpoint.changes))
+            report = restore.restore(store, checkpoint, undo=step == "undo", skip_conflicts=arguments.flag("partly"))
+            return json.dumps(report)
     except sqlite3.Error as error:
-        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            os.replace(Store.file(folder), f"{folder}/damaged")  # So that the next turn starts afresh.
+        primary_code = error.sqlite_errorcode & 0xFF
+        if primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            os.replace(database_path(folder), f"{folder}/damaged")  # The next turn then starts a new database.
         raise ToolError(f"the snapshots in {folder} cannot be used ({error})") from None
 
 
-def _begin(store: Store, key: str, kept_since: int) -> list[str]:
-    """Answers with the paths that the snapshot leaves out."""
-    if turn := store.turn(key):
-        return turn.skipped
+def _begin(store: SnapshotStore, key: str, kept_since: int) -> list[str]:
+    """Take a snapshot and open a checkpoint. Return the paths that the snapshot leaves out, which may be `["."]`."""
+    if checkpoint := store.find_checkpoint(key):
+        return checkpoint.skipped
     try:
-        turn = Turn(key, Scan(store, forgetting=True).run())
-    except TooLarge as error:
-        turn = Turn(key, ["."], caveat=f"{error}, so only the file tools' changes were recorded")
-    turn.start = coarse_time_ns()
-    store.add(turn, kept_since)
-    _keep(store, turn, scan.among(turn.skipped, store.folder))
-    return turn.skipped
+        skipped = ProjectScan(store, drop_newly_ignored=True).run()
+        checkpoint = StoredCheckpoint(key, skipped)
+    except ProjectTooLargeError as error:
+        caveat = f"{error}, so only the file tools' changes were recorded"
+        checkpoint = StoredCheckpoint(key, skipped=["."], caveat=caveat)
+    checkpoint.started_ns = coarse_time_ns()
+    store.add_checkpoint(checkpoint, kept_since)
+    _keep(store, checkpoint, tracked.find_tracked(checkpoint.skipped, store.folder))
+    return checkpoint.skipped
 
 
-def _keep(store: Store, turn: Turn, paths: Iterable[str]) -> None:
-    """Add files that were left out, with the folders that were, before a tool writes them."""
-    skipped = set(turn.skipped)
-    for path in paths if turn.open else ():
-        while path and path not in turn.named:
-            turn.named[path] = capture(store, path)
-            path = "" if path in skipped else os.path.dirname(path)
-    store.update(turn)
+def _keep(store: SnapshotStore, checkpoint: StoredCheckpoint, paths: Iterable[str]) -> None:
+    """Capture files that the snapshot left out, and the folders above them that it left out too."""
+    if checkpoint.is_open:
+        skipped = set(checkpoint.skipped)
+        for path in paths:
+            while path and path not in checkpoint.kept:
+                checkpoint.kept[path] = store.capture(path)
+                if path in skipped:  # The snapshot has the folders above this.
+                    break
+                path = os.path.dirname(path)
+    store.update_checkpoint(checkpoint)
 
 
-def _end(store: Store, turn: Turn, written: list[str], quiet: list[idle_periods.Lull]) -> bool:
-    """Answers whether there is anything to undo."""
-    if turn.open:
-        scan = Scan(store, forgetting=False)
-        if not turn.caveat:
-            scan.run()
-        # What a tool wrote and the scan passed over is new, or it would have been kept first.
-        new = {path: None for path in written if not scan.follows(path)}
-        for path, old in (new | turn.named).items():
-            turn.note(path, old, capture(store, path))
-        turn.others = idle_periods.changed_in(quiet, sorted(turn.changes))
-        turn.brought = idle_periods.older_than(turn.start, sorted(_fresh(turn).difference(turn.others)))
-        for path in (*turn.others, *turn.brought):
-            del turn.changes[path]
-        turn.open, turn.skipped, turn.named = False, [], {}
-        store.update(turn)
-    return turn.has_news
+def _end(
+    store: SnapshotStore, checkpoint: StoredCheckpoint, written: list[str], idle_periods: list[IdlePeriod]
+) -> bool:
+    """Close a checkpoint, and return whether undo has anything to do or to report.
+
+    `written` has the paths that the turn's file tools said that they would write.
+    """
+    if not checkpoint.is_open:
+        return checkpoint.is_worth_keeping
+
+    scan = ProjectScan(store, drop_newly_ignored=False)
+    if not checkpoint.caveat:
+        scan.run()
+
+    # A written file that the scan does not cover is new. Had it existed, it would have been kept first.
+    created = {path: None for path in written if not scan.covers(path)}
+    for path, old in (created | checkpoint.kept).items():
+        checkpoint.add_change(path, old, store.capture(path))
+
+    checkpoint.changed_by_others = file_times.changed_during(idle_periods, sorted(checkpoint.changes))
+    only_copies = _files_undo_would_destroy(checkpoint).difference(checkpoint.changed_by_others)
+    checkpoint.moved_in = file_times.created_before(checkpoint.started_ns, sorted(only_copies))
+    for path in (*checkpoint.changed_by_others, *checkpoint.moved_in):
+        del checkpoint.changes[path]
+
+    checkpoint.is_open = False
+    checkpoint.skipped = []
+    checkpoint.kept = {}
+    store.update_checkpoint(checkpoint)
+    return checkpoint.is_worth_keeping
 
 
-def _fresh(turn: Turn) -> set[str]:
-    """The new paths whose content undo would put nowhere else."""
-    restored = {old[2] for old, _ in turn.changes.values() if old}
-    made = {path: new for path, (old, new) in turn.changes.items() if new and not old}
-    return {path for path, new in made.items() if is_saved(new) and new[2] not in restored}
+def _files_undo_would_destroy(checkpoint: StoredCheckpoint) -> set[str]:
+    """Return the paths that undo would delete, without putting their content back under another name."""
+    restored_digests = {old[DIGEST] for old, _ in checkpoint.changes.values() if old}
+    created = {path: new for path, (old, new) in checkpoint.changes.items() if new and not old}
+    return {path for path, new in created.items() if is_saved(new) and new[DIGEST] not in restored_digests}

@@ -1,4 +1,4 @@
-"""A turn's changes as a unified diff that `patch -p1` and `git apply` take."""
+"""Formats a checkpoint's changes as a unified diff that `patch -p1` and `git apply` accept."""
 
 import os
 import re
@@ -8,73 +8,108 @@ from collections.abc import Iterator
 from protocol.text import pluralize
 from toolhost.tools.common import diff
 from toolhost.tools.common.display import printable
-from toolhost.tools.snapshot.store import Change, Entry, Store, is_saved
+from toolhost.tools.snapshot.entries import DIGEST, MODE, Change, Entry, file_type, is_saved
+from toolhost.tools.snapshot.store import SnapshotStore
 
-_MOST_BYTES = 2 << 20
-_CONTEXT = 3
-_KINDS = (stat.S_IFREG, stat.S_IFLNK)
-_CONTROL = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
+_MAX_PATCH_CHARS = 2 << 20
+_CONTEXT_LINES = 3
+_CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 
-def of(store: Store, changes: dict[str, Change]) -> str:
-    parts, room, omitted = [], _MOST_BYTES, 0
-    for path, pair in sorted(changes.items()):
-        old, new = (entry if entry and stat.S_IFMT(entry[0]) in _KINDS else None for entry in pair)
+def format_patch(store: SnapshotStore, changes: dict[str, Change]) -> str:
+    """Return the diffs of all the files and links that fit in the size limit, and a count of those that do not."""
+    parts = []
+    room = _MAX_PATCH_CHARS
+    omitted = 0
+    for path, change in sorted(changes.items()):
+        old, new = map(_if_file_or_link, change)
         if not old and not new:
             continue
-        if room > 0 and len(part := "".join(_file(store, path, old, new))) <= room:
+        part = "".join(_diff_file(store, path, old, new)) if room > 0 else None
+        if part is not None and len(part) <= room:
             parts.append(part)
             room -= len(part)
         else:
             omitted += 1
-    return "".join(parts) + f"[{pluralize(omitted, 'more file')} did not fit.]\n" * bool(omitted)
+    if omitted:
+        parts.append(f"[{pluralize(omitted, 'more file')} did not fit.]\n")
+    return "".join(parts)
 
 
-def _file(store: Store, path: str, old: Entry | None, new: Entry | None) -> Iterator[str]:
-    if old and new and stat.S_IFMT(old[0]) != stat.S_IFMT(new[0]):  # Git changes no file's kind in one step.
-        yield from (*_file(store, path, old, None), *_file(store, path, None, new))
+def _if_file_or_link(entry: Entry | None) -> Entry | None:
+    return entry if entry and file_type(entry) in (stat.S_IFREG, stat.S_IFLNK) else None
+
+
+def _diff_file(store: SnapshotStore, path: str, old: Entry | None, new: Entry | None) -> Iterator[str]:
+    if old and new and file_type(old) != file_type(new):  # Git shows a change of kind as a deletion and a creation.
+        yield from _diff_file(store, path, old, None)
+        yield from _diff_file(store, path, None, new)
         return
-    a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
-    yield f"diff --git {a} {b}\n"
+
+    old_name = _quote_path(f"a/{path}")
+    new_name = _quote_path(f"b/{path}")
+    yield f"diff --git {old_name} {new_name}\n"
     if old and new:
-        yield f"old mode {_mode(old)}\nnew mode {_mode(new)}\n" * (_mode(old) != _mode(new))
-    else:
-        yield f"{'deleted' if old else 'new'} file mode {_mode(old or new)}\n"
-    a, b = a if old else "/dev/null", b if new else "/dev/null"
-    before, after = _lines(store, old), _lines(store, new)
-    if before is None or after is None:
-        yield f"Binary files {a} and {b} differ\n" * (not old or not new or old[2] != new[2])
-    elif before != after:
-        end = "\t" * (" " in path)  # Or `patch` would take the name to end at the space.
-        yield f"--- {a}{end}\n+++ {b}{end}\n"
-        yield from _hunks(before, after)
+        if _git_mode(old) != _git_mode(new):
+            yield f"old mode {_git_mode(old)}\nnew mode {_git_mode(new)}\n"
+    elif old:
+        yield f"deleted file mode {_git_mode(old)}\n"
+        new_name = "/dev/null"
+    elif new:
+        yield f"new file mode {_git_mode(new)}\n"
+        old_name = "/dev/null"
+
+    old_lines = _read_lines(store, old)
+    new_lines = _read_lines(store, new)
+    if old_lines is None or new_lines is None:
+        if not old or not new or old[DIGEST] != new[DIGEST]:
+            yield f"Binary files {old_name} and {new_name} differ\n"
+    elif old_lines != new_lines:
+        terminator = "\t" if " " in path else ""  # Otherwise `patch` would end the name at the space.
+        yield f"--- {old_name}{terminator}\n+++ {new_name}{terminator}\n"
+        yield from _format_hunks(old_lines, new_lines)
 
 
-def _mode(entry: Entry | None) -> str:
-    mode = entry[0] if entry else 0
-    return "120000" if stat.S_ISLNK(mode) else "100755" if mode & stat.S_IXUSR else "100644"
+def _git_mode(entry: Entry) -> str:
+    if stat.S_ISLNK(entry[MODE]):
+        return "120000"
+    return "100755" if entry[MODE] & stat.S_IXUSR else "100644"
 
 
-def _quoted(path: str) -> str:
+def _quote_path(path: str) -> str:
+    """Quote a path as git does, with octal escapes, if it has any unusual character."""
     if printable(path) == path and not re.search(r'[\t\n"\\]', path):
         return path
-    spelled = (chr(b) if 0x20 <= b < 0x7F and b not in b'"\\' else f"\\{b:03o}" for b in os.fsencode(path))
-    return f'"{"".join(spelled)}"'
+    escaped = "".join(map(_escape_byte, os.fsencode(path)))
+    return f'"{escaped}"'
 
 
-def _lines(store: Store, entry: Entry | None) -> list[str] | None:
-    """None for what is not text, or would not stay text in a terminal."""
+def _escape_byte(byte: int) -> str:
+    is_plain = 0x20 <= byte < 0x7F and byte not in b'"\\'
+    return chr(byte) if is_plain else f"\\{byte:03o}"
+
+
+def _read_lines(store: SnapshotStore, entry: Entry | None) -> list[str] | None:
+    """Return an entry's lines with their ends, or None if it is unsaved, not UTF-8, or not safe for a terminal."""
+    if not entry:
+        return []
+    if not is_saved(entry):
+        return None
     try:
-        text = (store.get(entry[2]).decode() if is_saved(entry) else "\0") if entry else ""
+        text = store.read_content(entry[DIGEST]).decode()
     except UnicodeDecodeError:
         return None
-    return None if _CONTROL.search(text) else re.findall(r"[^\n]*\n|[^\n]+", text)
+    if _CONTROL_CHARACTER.search(text):
+        return None
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
-def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    for hunk in diff.hunks(old, new, _CONTEXT):
-        header, runs = diff.laid_out(hunk, old, new, _CONTEXT)
+def _format_hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    for hunk in diff.hunks(old, new, _CONTEXT_LINES):
+        header, runs = diff.laid_out(hunk, old, new, _CONTEXT_LINES)
         yield header + "\n"
         for sign, lines in runs:
             for line in lines:
-                yield sign + line + "\n\\ No newline at end of file\n" * (not line.endswith("\n"))
+                yield sign + line
+                if not line.endswith("\n"):
+                    yield "\n\\ No newline at end of file\n"

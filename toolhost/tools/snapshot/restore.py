@@ -1,142 +1,196 @@
-"""Puts a turn's files back as they were before it, or after it: all of them, or none."""
+"""Undo and redo: puts a checkpoint's files back as they were before its turn, or after it.
+
+A restore that fails is rolled back, and one that is killed can be finished by running it again.
+"""
 
 import contextlib
 import errno
 import os
 import signal
 import stat
+from typing import NamedTuple
 
 from protocol.text import pluralize
 from toolhost.tools.common import save
 from toolhost.tools.common.call import ToolError, explain
 from toolhost.tools.common.display import quoted
-from toolhost.tools.snapshot.store import Change, Entry, Store, Turn, capture, is_folder, is_saved
+from toolhost.tools.snapshot.entries import DIGEST, MODE, Change, Entry, file_type, is_folder, is_saved
+from toolhost.tools.snapshot.store import SnapshotStore, StoredCheckpoint
 
-_NAMED = 20
-Move = tuple[str, Entry | None, Entry | None]
+_MAX_LISTED_PATHS = 20
 
 
-def apply(store: Store, turn: Turn, backwards: bool, partly: bool) -> str:
-    """`partly` leaves conflicting files alone. Answers with an account of what was done."""
-    wanted = {path: pair[::-1] if backwards else pair for path, pair in turn.changes.items()}
-    unsaved = sorted(path for path, pair in wanted.items() if not all(map(is_saved, pair)))
-    steps: dict[str, Change] = {}
+class _RestoreStep(NamedTuple):
+    """One operation on one path. Swapping `old` and `new` reverses it."""
+
+    path: str
+    old: Entry | None
+    new: Entry | None
+
+
+def restore(store: SnapshotStore, checkpoint: StoredCheckpoint, undo: bool, skip_conflicts: bool) -> str:
+    """Undo or redo a checkpoint, and return a report for the owner.
+
+    A file that has changed since is a conflict. Then nothing is restored, unless `skip_conflicts` is set.
+    """
+    changes = {path: (new, old) if undo else (old, new) for path, (old, new) in checkpoint.changes.items()}
+    unsaved = sorted(path for path, (old, new) in changes.items() if not is_saved(old) or not is_saved(new))
+    to_apply, conflicts = _compare_with_disk(store, changes, sorted(changes.keys() - unsaved))
+    if conflicts and not skip_conflicts:
+        raise ToolError(f"{_list_paths(conflicts)} changed since")
+    _apply_steps(store, _plan_steps(to_apply))
+
+    lines = []
+    files = [path for path, change in to_apply.items() if any(entry and not is_folder(entry) for entry in change)]
+    if files:
+        lines.append(f"Put back {pluralize(len(files), 'file')}: {_list_paths(files)}.")
+    left_alone = {
+        "changed since": conflicts,
+        "changed by others during the turn": checkpoint.changed_by_others,
+        "moved from a place that undo misses": checkpoint.moved_in,
+        "too large or not readable": unsaved,
+    }
+    lines += [f"Left alone, as {reason}: {_list_paths(paths)}." for reason, paths in left_alone.items() if paths]
+    if checkpoint.caveat:
+        lines.append(f"Note that {checkpoint.caveat}.")
+    return "\n".join(lines)
+
+
+def _list_paths(paths: list[str]) -> str:
+    listed = ", ".join(map(quoted, paths[:_MAX_LISTED_PATHS]))
+    unlisted = len(paths) - _MAX_LISTED_PATHS
+    return f"{listed} and {unlisted:,} more" if unlisted > 0 else listed
+
+
+def _compare_with_disk(
+    store: SnapshotStore, changes: dict[str, Change], paths: list[str]
+) -> tuple[dict[str, Change], list[str]]:
+    """Return the changes that are still to be made, starting from what is on disk now, and the paths in conflict.
+
+    `paths` is sorted, so a folder is judged before the paths in it.
+    """
+    to_apply: dict[str, Change] = {}
     conflicts = []
-    for path in sorted(wanted.keys() - unsaved):
-        (expected, target), blocker = wanted[path], _blocker(path)
-        present = None if blocker else capture(store, path)
-        if present == target:
+    for path in paths:
+        expected, target = changes[path]
+        blocker = _find_blocker(path)
+        current = None if blocker else store.capture(path)
+        if current == target:
             continue
-        is_ours = present == expected or _is_half_way(present, expected, target)
-        if not is_ours or (blocker and blocker not in steps) or _is_occupied(path, wanted):
-            conflicts += [path] * (not is_folder(present) or target is not None)
-        else:
-            steps[path] = present, target
-    if conflicts and not partly:
-        raise ToolError(f"{_names(conflicts)} changed since")
-    _take_all(store, steps)
-    files = [path for path, pair in steps.items() if not all(is_folder(each) or not each for each in pair)]
-    lines = [f"Put back {pluralize(len(files), 'file')}: {_names(files)}."] if files else []
-    lines += [f"Left alone, as changed since: {_names(conflicts)}."] * bool(conflicts)
-    lines += [f"Left alone, as changed by others during the turn: {_names(turn.others)}."] * bool(turn.others)
-    lines += [f"Left alone, as moved from a place that undo misses: {_names(turn.brought)}."] * bool(turn.brought)
-    lines += [f"Left alone, as too large or not readable: {_names(unsaved)}."] * bool(unsaved)
-    return "\n".join([*lines, *[f"Note that {turn.caveat}."] * bool(turn.caveat)])
+
+        is_as_expected = current == expected or _is_half_restored(current, expected, target)
+        stays_blocked = blocker and blocker not in to_apply
+        if is_as_expected and not stays_blocked and not _would_displace_other_files(path, changes):
+            to_apply[path] = (current, target)
+        elif target is not None or not is_folder(current):  # A changed folder that was to be removed just stays.
+            conflicts.append(path)
+    return to_apply, conflicts
 
 
-def _names(paths: list[str]) -> str:
-    more = f" and {len(paths) - _NAMED:,} more" * (len(paths) > _NAMED)
-    return ", ".join(map(quoted, paths[:_NAMED])) + more
-
-
-def _is_half_way(present: Entry | None, old: Entry | None, new: Entry | None) -> bool:
-    """Whether an earlier try was killed here: after opening or clearing the place, or before setting the mode."""
-    if not present:
-        return bool(old and _must_go(old, new))
-    return bool(old and present == _opened(old)) or _substance(present) == _substance(new) != _substance(old)
-
-
-def _substance(entry: Entry | None) -> tuple[int, bytes] | None:
-    return (stat.S_IFMT(entry[0]), entry[2]) if entry else None
-
-
-def _must_go(old: Entry, new: Entry | None) -> bool:
-    return not (new and stat.S_IFMT(old[0]) == stat.S_IFMT(new[0]) != stat.S_IFLNK)
-
-
-def _opened(entry: Entry) -> Entry:
-    return (entry[0] | stat.S_IRWXU, *entry[1:]) if is_folder(entry) else entry
-
-
-def _blocker(path: str) -> str:
-    """The file or link that stands where one of the path's folders should. No link is ever followed."""
-    for end in (index for index, char in enumerate(path) if char == "/" and index):
-        if os.path.islink(path[:end]) or (os.path.exists(path[:end]) and not os.path.isdir(path[:end])):
-            return path[:end]
+def _find_blocker(path: str) -> str:
+    """Return the file or link that stands where one of the path's folders should be. No link is ever followed."""
+    parents = [path[:index] for index, char in enumerate(path) if char == "/" and index > 0]
+    for parent in parents:
+        if os.path.islink(parent) or (os.path.exists(parent) and not os.path.isdir(parent)):
+            return parent
     return ""
 
 
-def _is_occupied(path: str, wanted: dict[str, Change]) -> bool:
-    """Whether a folder that has to make way for a file holds something that is to stay."""
-    old, new = wanted[path]
-    if not (is_folder(old) and new and not is_folder(new)):
+def _is_half_restored(current: Entry | None, old: Entry | None, new: Entry | None) -> bool:
+    """Return whether a path is in a state between `old` and `new`, in which a killed restore may have left it."""
+    if not current:  # The old one was removed, and the new one is not yet there.
+        return old is not None and _needs_removal(old, new)
+    if old and current == _writable(old):
+        return True
+    # The new content was written, and its mode is not yet set.
+    return _type_and_digest(current) == _type_and_digest(new) != _type_and_digest(old)
+
+
+def _type_and_digest(entry: Entry | None) -> tuple[int, bytes] | None:
+    return (file_type(entry), entry[DIGEST]) if entry else None
+
+
+def _needs_removal(old: Entry, new: Entry | None) -> bool:
+    """Return whether `old` must be removed. Only a file or a folder that stays one can be changed in place."""
+    return not new or file_type(old) != file_type(new) or file_type(new) == stat.S_IFLNK
+
+
+def _writable(entry: Entry) -> Entry:
+    """Return a folder's entry with all its owner's permissions, and any other entry as it is."""
+    mode, size, digest = entry
+    return (mode | stat.S_IRWXU, size, digest) if is_folder(entry) else entry
+
+
+def _would_displace_other_files(path: str, changes: dict[str, Change]) -> bool:
+    """Return whether a folder that is to become a file holds anything that the checkpoint does not know."""
+    old, new = changes[path]
+    if not is_folder(old) or not new or is_folder(new):
         return False
-    return any(f"{top}/{name}" not in wanted for top, *lists in os.walk(path) for each in lists for name in each)
+    for parent, folders, files in os.walk(path):
+        if any(f"{parent}/{name}" not in changes for name in folders + files):
+            return True
+    return False
 
 
-def _moves(steps: dict[str, Change]) -> list[Move]:
-    """Clear away from the leaves up, then build from the top down. Read-only folders are open meanwhile."""
-    opening: list[Move] = []
-    clearing: list[Move] = []
-    building: list[Move] = []
-    closing: list[Move] = []
-    for path, (old, new) in sorted(steps.items()):
-        if old and old != _opened(old):
-            opening.append((path, old, _opened(old)))
-            old = _opened(old)
-        if old and _must_go(old, new):
-            clearing.append((path, old, None))
+def _plan_steps(changes: dict[str, Change]) -> list[_RestoreStep]:
+    """Order the work: remove from the leaves up, then write from the top down. Folders are writable meanwhile."""
+    unlock = []
+    remove = []
+    write = []
+    relock = []
+    for path, (old, new) in sorted(changes.items()):
+        if old and old != _writable(old):
+            unlock.append(_RestoreStep(path, old, _writable(old)))
+            old = _writable(old)
+        if old and _needs_removal(old, new):
+            remove.append(_RestoreStep(path, old, None))
             old = None
         if new:
-            building.append((path, old, _opened(new)))
-            closing += [(path, _opened(new), new)] * (new != _opened(new))
-    return [*opening, *clearing[::-1], *building, *closing[::-1]]
+            write.append(_RestoreStep(path, old, _writable(new)))
+            if new != _writable(new):
+                relock.append(_RestoreStep(path, _writable(new), new))
+    return [*unlock, *reversed(remove), *write, *reversed(relock)]
 
 
-def _take_all(store: Store, steps: dict[str, Change]) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-    for done, (path, old, new) in enumerate(moves := _moves(steps)):
+def _apply_steps(store: SnapshotStore, steps: list[_RestoreStep]) -> None:
+    """Apply all the steps. If one fails, reverse those before it."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # A stop must not leave the project half restored.
+    for index, step in enumerate(steps):
         try:
-            _move(store, path, old, new)
+            _apply_step(store, step)
         except OSError as error:
-            for earlier, before, after in reversed(moves[:done]):
+            for done in reversed(steps[:index]):
                 with contextlib.suppress(OSError):
-                    _move(store, earlier, after, before)
-            raise explain(f"put {quoted(path)} back", error) from None
+                    _apply_step(store, _RestoreStep(done.path, old=done.new, new=done.old))
+            raise explain(f"put {quoted(step.path)} back", error) from None
 
 
-def _move(store: Store, path: str, old: Entry | None, new: Entry | None) -> None:
-    if new:
-        _put(store, path, old, new)
+def _apply_step(store: SnapshotStore, step: _RestoreStep) -> None:
+    if step.new:
+        _write_entry(store, step.path, step.old, step.new)
         return
     try:
-        (os.rmdir if is_folder(old) else os.unlink)(path)
+        if is_folder(step.old):
+            os.rmdir(step.path)
+        else:
+            os.unlink(step.path)
     except OSError as error:
-        if error.errno != errno.ENOTEMPTY:  # What is in it is the user's, or ignored.
+        if error.errno != errno.ENOTEMPTY:  # Such a folder stays: what is in it is the owner's, or is ignored.
             raise
 
 
-def _put(store: Store, path: str, old: Entry | None, new: Entry) -> None:
-    mode, _, digest = new
+def _write_entry(store: SnapshotStore, path: str, old: Entry | None, new: Entry) -> None:
+    mode = new[MODE]
+    digest = new[DIGEST]
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     if stat.S_ISLNK(mode):
-        os.symlink(store.get(digest), os.fsencode(path))
+        os.symlink(store.read_content(digest), os.fsencode(path))
     elif stat.S_ISDIR(mode):
         os.makedirs(path, exist_ok=True)
-    elif not old or (old[2] != digest and not os.access(path, os.W_OK)):
-        save.create(path, store.get(digest))
-    elif old[2] != digest:
+    elif not old or (old[DIGEST] != digest and not os.access(path, os.W_OK)):
+        save.create(path, store.read_content(digest))
+    elif old[DIGEST] != digest:
         with open(path, "r+b", buffering=0) as file:
-            save.overwrite(path, file.fileno(), store.get(digest))
+            save.overwrite(path, file.fileno(), store.read_content(digest))
     if os.lstat(path).st_mode != mode:
         os.chmod(path, stat.S_IMODE(mode))

@@ -1,4 +1,8 @@
-"""One project's snapshots, in SQLite: each content once, the folders as last seen, and what turns changed."""
+"""One project's snapshots, in an SQLite database with three tables.
+
+`contents` has each file's content once, by digest. `folders` has every folder as the last scan saw it, which is the
+latest snapshot. `turns` has the checkpoints. Python values are stored with `marshal`.
+"""
 
 import contextlib
 import hashlib
@@ -9,13 +13,15 @@ import stat
 import time
 from typing import Any, Self
 
-Entry = tuple[int, int, bytes]
-"""A mode, a size, and the digest of the content or of a link's target."""
-Change = tuple[Entry | None, Entry | None]
+from toolhost.tools.snapshot.entries import DIGEST, SIZE, UNSAVED_PREFIX, Change, Entry
 
-KEPT_TURNS = 100
-KEPT_BYTES = 1 << 30
+MAX_FILE_BYTES = 16 << 20
+"""The content of a larger file is not saved."""
+MAX_CHECKPOINTS = 100
+MAX_CHECKPOINT_BYTES = 1 << 30
+"""The limit on the contents of all checkpoints together."""
 _PRUNE_EVERY = 10
+
 _SCHEMA = """
 PRAGMA temp_store = MEMORY;
 BEGIN IMMEDIATE;
@@ -24,154 +30,194 @@ CREATE TABLE IF NOT EXISTS folders (path BLOB PRIMARY KEY, listing BLOB, entries
 CREATE TABLE IF NOT EXISTS turns (number INTEGER PRIMARY KEY, key TEXT UNIQUE, time REAL, open INT, fields BLOB);
 """
 
+# Each attribute of a checkpoint, and the name under which it is stored. The stored names must never change.
+_STORED_NAMES = {
+    "key": "key",
+    "skipped": "skipped",
+    "caveat": "caveat",
+    "is_open": "open",
+    "changes": "changes",
+    "kept": "named",
+    "changed_by_others": "others",
+    "started_ns": "start",
+    "moved_in": "brought",
+}
 
-class Turn:
+
+class StoredCheckpoint:
+    """What one turn has changed. While it is open, every scan adds the changes that it finds."""
+
     def __init__(self, key: str, skipped: list[str], caveat: str = "") -> None:
-        self.key, self.skipped, self.caveat, self.open = key, skipped, caveat, True
+        self.key = key
+        self.skipped = skipped
+        """The paths that the turn's first snapshot left out."""
+        self.caveat = caveat
+        """Why the changes are incomplete, if they are."""
+        self.is_open = True
         self.changes: dict[str, Change] = {}
-        self.named: dict[str, Entry | None] = {}
-        """Files that scans leave out, as they were before a tool wrote them."""
-        self.others: list[str] = []
+        self.kept: dict[str, Entry | None] = {}
+        """Paths that scans leave out, as they were before a tool wrote them."""
+        self.changed_by_others: list[str] = []
         """Files that somebody else was the last to change."""
-        self.start = 0
-        self.brought: list[str] = []
-        """Files that it moved in from where no snapshot reaches. To take them back would delete the only copy."""
+        self.started_ns = 0
+        self.moved_in: list[str] = []
+        """Files that the turn moved from where no snapshot reaches. Undo would delete their only copy."""
+
+    @classmethod
+    def decode(cls, key: str, data: bytes) -> Self:
+        """Read a checkpoint from its row. A field that the row lacks has its default."""
+        checkpoint = cls(key, skipped=[])
+        fields = marshal.loads(data)
+        for attribute, stored_name in _STORED_NAMES.items():
+            if stored_name in fields:
+                setattr(checkpoint, attribute, fields[stored_name])
+        return checkpoint
+
+    def encode(self) -> bytes:
+        """Return the bytes for the `fields` column."""
+        return marshal.dumps({_STORED_NAMES[attribute]: value for attribute, value in vars(self).items()})
 
     @property
-    def has_news(self) -> bool:
-        return bool(self.changes or self.others or self.brought or self.caveat)
+    def is_worth_keeping(self) -> bool:
+        """Whether undo would have anything to do, or to report."""
+        return bool(self.changes or self.changed_by_others or self.moved_in or self.caveat)
 
-    def note(self, path: str, old: Entry | None, new: Entry | None) -> None:
-        first = self.changes.pop(path, (old, None))[0]
-        if first != new:
-            self.changes[path] = first, new
+    def add_change(self, path: str, old: Entry | None, new: Entry | None) -> None:
+        """Merge a change with any earlier one to the same path. Two that cancel out leave none."""
+        original, _ = self.changes.pop(path, (old, None))
+        if original != new:
+            self.changes[path] = (original, new)
 
-    def entries(self) -> list[Entry]:
-        return [entry for some in (*self.changes.values(), self.named.values()) for entry in some if entry]
+    def all_entries(self) -> list[Entry]:
+        """Return every entry whose content this checkpoint needs."""
+        changed = [entry for change in self.changes.values() for entry in change]
+        return [entry for entry in (*changed, *self.kept.values()) if entry]
 
 
-class Store:
-    """All that is done inside `with` is one transaction."""
+class SnapshotStore:
+    """A connection to the database. As a context manager it is one transaction, which commits unless it raises."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self._db = sqlite3.connect(self.file(folder), timeout=60, isolation_level=None)
-        self._turns: dict[str, Turn] = {}
-
-    @staticmethod
-    def file(folder: str) -> str:
-        return f"{folder}/snapshots-1.sqlite"
+        self._db = sqlite3.connect(database_path(folder), timeout=60, isolation_level=None)
+        self._checkpoints: dict[str, StoredCheckpoint] = {}
+        """Those read so far, so that a scan and its caller change the same object."""
 
     def __enter__(self) -> Self:
-        if not os.path.getsize(self.file(self.folder)):  # It is a write, and undo must work on a full disk.
+        # This pragma is a write, and undo must work on a full disk. So only a new database gets it.
+        if not os.path.getsize(database_path(self.folder)):
             self._db.execute("PRAGMA auto_vacuum = FULL")
         self._db.executescript(_SCHEMA)
         return self
 
-    def __exit__(self, failure: object, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         with contextlib.closing(self._db):
-            if not failure:
+            if not error_type:
                 self._db.commit()
 
-    def put(self, data: bytes) -> bytes:
+    def capture(self, path: str, info: os.stat_result | None = None) -> Entry | None:
+        """Return the entry for what is at a path now, and save its content if possible. `info` spares an `lstat`."""
+        try:
+            info = info or os.lstat(path)
+            mode = info.st_mode
+            if stat.S_ISDIR(mode):
+                return mode, 0, b""
+            if stat.S_ISLNK(mode):
+                return mode, 0, self._save_content(os.fsencode(os.readlink(path)))
+            if stat.S_ISREG(mode) and info.st_size <= MAX_FILE_BYTES:
+                # The flags guard against a file that has just been replaced with a link or a FIFO.
+                with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
+                    data = file.readall()
+                return mode, len(data), self._save_content(data)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError:
+            if not info:
+                return 0, 0, UNSAVED_PREFIX
+        # With the mtime in its digest, a change to an unsaved file is still noticed.
+        return info.st_mode, 0, UNSAVED_PREFIX + b"%d" % info.st_mtime_ns
+
+    def read_content(self, digest: bytes) -> bytes:
+        """Return the saved content with this digest."""
+        data: bytes = self._db.execute("SELECT data FROM contents WHERE digest = ?", (digest,)).fetchone()[0]
+        return data
+
+    def _save_content(self, data: bytes) -> bytes:
         digest = hashlib.sha256(data).digest()
         self._db.execute("INSERT OR IGNORE INTO contents VALUES (?, ?)", (digest, data))
         return digest
 
-    def get(self, digest: bytes) -> bytes:
-        data: bytes = self._db.execute("SELECT data FROM contents WHERE digest = ?", (digest,)).fetchone()[0]
-        return data
-
-    def listings(self) -> dict[str, Any]:
+    def read_listings(self) -> dict[str, tuple[Any, ...]]:
+        """Return the fields of every folder's `FolderListing`, by the folder's path."""
         rows = self._db.execute("SELECT path, listing FROM folders")
         return {os.fsdecode(path): marshal.loads(listing) for path, listing in rows}
 
-    def entries(self, folder: str) -> dict[str, Entry]:
+    def read_entries(self, folder: str) -> dict[str, Entry]:
+        """Return the entries in a folder, by name."""
         row = self._db.execute("SELECT entries FROM folders WHERE path = ?", (os.fsencode(folder),)).fetchone()
         return marshal.loads(row[0]) if row else {}
 
-    def set_folder(self, folder: str, listing: Any, entries: dict[str, Entry]) -> None:
-        row = os.fsencode(folder), marshal.dumps(listing), marshal.dumps(entries)
+    def write_folder(self, folder: str, listing: tuple[Any, ...], entries: dict[str, Entry]) -> None:
+        """Replace what is known of a folder."""
+        row = (os.fsencode(folder), marshal.dumps(listing), marshal.dumps(entries))
         self._db.execute("REPLACE INTO folders VALUES (?, ?, ?)", row)
 
-    def drop_folder(self, folder: str) -> None:
+    def delete_folder(self, folder: str) -> None:
+        """Forget a folder, but not the folders in it."""
         self._db.execute("DELETE FROM folders WHERE path = ?", (os.fsencode(folder),))
 
-    def turn(self, key: str) -> Turn | None:
-        return next(iter(self._select("key = ?", key)), None)
+    def find_checkpoint(self, key: str) -> StoredCheckpoint | None:
+        """Return a checkpoint, or None if it was never begun or has been pruned."""
+        found = self._select_checkpoints("key = ?", key)
+        return found[0] if found else None
 
-    def open_turns(self) -> list[Turn]:
-        return self._select("open")
+    def open_checkpoints(self) -> list[StoredCheckpoint]:
+        """Return the checkpoints of the turns that have not ended."""
+        return self._select_checkpoints("open")
 
-    def add(self, turn: Turn, kept_since: float) -> None:
-        row = turn.key, time.time(), marshal.dumps(vars(turn))
+    def add_checkpoint(self, checkpoint: StoredCheckpoint, kept_since: float) -> None:
+        """Store a new checkpoint. Now and then, prune those from before `kept_since` and those over the limits."""
+        row = (checkpoint.key, time.time(), checkpoint.encode())
         number = self._db.execute("INSERT INTO turns VALUES (NULL, ?, ?, 1, ?)", row).lastrowid or 0
         if number % _PRUNE_EVERY == 0:
             self._prune(kept_since)
 
-    def update(self, turn: Turn) -> None:
-        row = turn.open, marshal.dumps(vars(turn)), turn.key
+    def update_checkpoint(self, checkpoint: StoredCheckpoint) -> None:
+        """Store a checkpoint's present state."""
+        row = (checkpoint.is_open, checkpoint.encode(), checkpoint.key)
         self._db.execute("UPDATE turns SET open = ?, fields = ? WHERE key = ?", row)
 
-    def _select(self, condition: str, *values: object) -> list[Turn]:
-        """Newest first, and one object for each turn."""
+    def _select_checkpoints(self, condition: str, *values: object) -> list[StoredCheckpoint]:
+        """Return the checkpoints that meet an SQL condition, newest first."""
         query = f"SELECT key, fields FROM turns WHERE {condition} ORDER BY number DESC"
         rows = self._db.execute(query, values).fetchall()
         for key, fields in rows:
-            if key not in self._turns:
-                self._turns[key] = Turn(key, [])
-                vars(self._turns[key]).update(marshal.loads(fields))
-        return [self._turns[key] for key, _ in rows]
+            if key not in self._checkpoints:
+                self._checkpoints[key] = StoredCheckpoint.decode(key, fields)
+        return [self._checkpoints[key] for key, _ in rows]
 
     def _prune(self, kept_since: float) -> None:
-        kept: set[str] = set()
-        wanted: set[bytes] = set()
-        room = KEPT_BYTES
-        for turn in self._select("time > ?", kept_since):
-            if turn.open or (turn.has_news and len(kept) < KEPT_TURNS and room > 0):
-                kept.add(turn.key)
-                wanted |= {digest for _, _, digest in turn.entries()}
-                room -= sum(size for _, size, _ in turn.entries())
+        """Delete old and empty checkpoints, and then the contents that nothing refers to."""
+        kept_keys: set[str] = set()
+        used_digests: set[bytes] = set()
+        room = MAX_CHECKPOINT_BYTES
+        for checkpoint in self._select_checkpoints("time > ?", kept_since):
+            fits = len(kept_keys) < MAX_CHECKPOINTS and room > 0
+            if checkpoint.is_open or (checkpoint.is_worth_keeping and fits):
+                entries = checkpoint.all_entries()
+                kept_keys.add(checkpoint.key)
+                used_digests.update(entry[DIGEST] for entry in entries)
+                room -= sum(entry[SIZE] for entry in entries)
         for (key,) in self._db.execute("SELECT key FROM turns").fetchall():
-            if key not in kept:
+            if key not in kept_keys:
                 self._db.execute("DELETE FROM turns WHERE key = ?", (key,))
-        for (entries,) in self._db.execute("SELECT entries FROM folders"):
-            wanted.update([entry[2] for entry in marshal.loads(entries).values()])
-        unwanted = [row for row in self._db.execute("SELECT digest FROM contents") if row[0] not in wanted]
-        self._db.executemany("DELETE FROM contents WHERE digest = ?", unwanted)
+
+        for (encoded,) in self._db.execute("SELECT entries FROM folders"):
+            used_digests.update([entry[DIGEST] for entry in marshal.loads(encoded).values()])
+        unused = [row for row in self._db.execute("SELECT digest FROM contents") if row[0] not in used_digests]
+        self._db.executemany("DELETE FROM contents WHERE digest = ?", unused)
 
 
-# What lies at one path, as far as undo cares: its kind, its mode and its content.
-
-
-LARGEST = 16 << 20
-_UNSAVED = b"unsaved "
-
-
-def capture(store: Store, path: str, found: os.stat_result | None = None) -> Entry | None:
-    """Saves the content too, if it can."""
-    try:
-        found = found or os.lstat(path)
-        mode = found.st_mode
-        if stat.S_ISDIR(mode):
-            return mode, 0, b""
-        if stat.S_ISLNK(mode):
-            return mode, 0, store.put(os.fsencode(os.readlink(path)))
-        if stat.S_ISREG(mode) and found.st_size <= LARGEST:
-            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:
-                data = file.readall()
-            return mode, len(data), store.put(data)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError:
-        if not found:
-            return 0, 0, _UNSAVED
-    return found.st_mode, 0, _UNSAVED + b"%d" % found.st_mtime_ns
-
-
-def is_saved(entry: Entry | None) -> bool:
-    return not (entry and entry[2].startswith(_UNSAVED))
-
-
-def is_folder(entry: Entry | None) -> bool:
-    return bool(entry and stat.S_ISDIR(entry[0]))
+def database_path(folder: str) -> str:
+    """Return the database's path in a project's store. The number in its name is the format."""
+    return f"{folder}/snapshots-1.sqlite"

@@ -1,0 +1,35 @@
+"""An entry is what undo knows about one path: its kind and mode, its size and its content.
+
+Entries are plain tuples, because they are stored with `marshal`. None stands for a path at which there is nothing.
+"""
+
+import stat
+from typing import Final
+
+Entry = tuple[int, int, bytes]
+MODE: Final = 0
+"""The index of `st_mode`."""
+SIZE: Final = 1
+DIGEST: Final = 2
+"""The index of the key under which the store has a file's content or a link's target. A folder's is empty."""
+
+Change = tuple[Entry | None, Entry | None]
+"""A path's entries before and after."""
+
+UNSAVED_PREFIX = b"unsaved "
+"""Starts the digest of a file whose content is not in the store: it is too large, unreadable or not a regular file."""
+
+
+def file_type(entry: Entry) -> int:
+    """Return the entry's kind, as one of the `stat.S_IF*` constants."""
+    return stat.S_IFMT(entry[MODE])
+
+
+def is_folder(entry: Entry | None) -> bool:
+    """Return whether there is an entry, and it is a folder's."""
+    return entry is not None and stat.S_ISDIR(entry[MODE])
+
+
+def is_saved(entry: Entry | None) -> bool:
+    """Return whether the store has all that is needed to put a path back in this state."""
+    return entry is None or not entry[DIGEST].startswith(UNSAVED_PREFIX)
