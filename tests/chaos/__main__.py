@@ -5,8 +5,8 @@ import contextlib
 import shutil
 import tempfile
 
-from chaos.faults import CUTS, GENTLE, HARSH
-from chaos.storm import Storm
+from chaos.faults import GENTLE_FAULTS, HARSH_FAULTS, LINK_FAULTS
+from chaos.runner import ChaosRunner
 from support.sshd import Sshd
 from support.world import World
 
@@ -15,16 +15,17 @@ parser.add_argument("--kills", type=int, default=1000, help="at least this many,
 parser.add_argument("--seed", type=int, default=1)
 options = parser.parse_args()
 
-gentle = options.kills // 3
+gentle_kills = options.kills // 3
 for title, faults, kills in (
-    ("Sparing the tool host, its launcher and the supervisor", GENTLE, gentle),
-    ("Sparing nothing", HARSH, options.kills - gentle),
-    ("Cutting the link of remote sessions", CUTS, options.kills // 4),
+    ("Sparing the tool host, its launcher and the supervisor", GENTLE_FAULTS, gentle_kills),
+    ("Sparing nothing", HARSH_FAULTS, options.kills - gentle_kills),
+    ("Cutting the link of remote sessions", LINK_FAULTS, options.kills // 4),
 ):
     print(f"{title} (seed {options.seed})", flush=True)
     with contextlib.closing(World()) as world:
         try:
-            figures = Storm(world, options.seed, faults, Sshd(world) if faults is CUTS else None).rage(kills)
+            sshd = Sshd(world) if faults is LINK_FAULTS else None
+            figures = ChaosRunner(world, options.seed, faults, sshd).run(kills)
         except Exception:
             kept = shutil.copytree(world.home / ".local", tempfile.mkdtemp(prefix="ollie-chaos-") + "/kept")
             print(f"The logs and journals are kept in {kept}")

@@ -1,46 +1,63 @@
-"""What can go wrong. A fault is a function of the dice and the living processes, and returns its victims."""
+"""The faults to inject. Each is a function of a random generator and the live processes, and returns those it hit."""
 
 import signal
 
-HOLDS_RESULTS = {"toolhost", "launcher", "supervisor"}
-"""A call's result may be lost with one of these, and with nothing else."""
-BYSTANDERS = {"agent", "session", "gateway", "catalog", "forkserver", "supervisord"}
+RESULT_HOLDERS = {"toolhost", "launcher", "supervisor"}
+"""A tool call's result may be lost when one of these dies, and in no other way."""
+OTHER_ROLES = {"agent", "session", "gateway", "catalog", "forkserver", "supervisord"}
 
 
 def _kill(processes):
     return [process for process in processes if process.send()]
 
 
-def one_of(roles):
-    """The role is drawn first, or the many agents would draw most of the fire."""
-    return several_of(roles, 1, 1)
+def kill_one_of(roles):
+    """Make a fault that kills one process."""
+    return kill_several_of(roles, min_roles=1, max_roles=1)
 
 
-def several_of(roles, least=2, most=4):
-    def fault(dice, living):
-        chosen = dice.sample(sorted(roles), dice.randint(least, most))
-        groups = [[process for process in living if process.role == role] for role in chosen]
-        return _kill([dice.choice(group) for group in groups if group])
+def kill_several_of(roles, min_roles=2, max_roles=4):
+    """Make a fault that kills one process each of some roles. Roles are drawn first, or agents would be hit most."""
+
+    def fault(rng, processes):
+        drawn_roles = rng.sample(sorted(roles), rng.randint(min_roles, max_roles))
+        groups = [[process for process in processes if process.role == role] for role in drawn_roles]
+        return _kill([rng.choice(group) for group in groups if group])
 
     return fault
 
 
-def all_of(roles):
-    return lambda dice, living: _kill([process for process in living if process.role in roles])
+def kill_all_of(roles):
+    """Make a fault that kills every process of some roles."""
+    return lambda rng, processes: _kill([process for process in processes if process.role in roles])
 
 
-def everything(dice, living):
-    """Frozen first, so that none sees another die."""
-    return _kill([process for process in living if process.send(signal.SIGSTOP)])
+def kill_everything(rng, processes):
+    """Kill all processes, as a power cut would. They are stopped first, so that none sees another die."""
+    return _kill([process for process in processes if process.send(signal.SIGSTOP)])
 
 
-def freeze_ssh(dice, living):
-    """A network that drops every packet. Only the heartbeats can tell."""
-    return [process for process in living if process.role == "ssh" and process.send(signal.SIGSTOP)]
+def freeze_ssh(rng, processes):
+    """Act as a network that drops every packet, which only the heartbeats can detect."""
+    return [process for process in processes if process.role == "ssh" and process.send(signal.SIGSTOP)]
 
 
-# Each fault, and its weight.
-GENTLE = {one_of(BYSTANDERS): 4, one_of({"agent"}): 3, several_of(BYSTANDERS): 3, all_of({"agent"}): 1}
-HARSH = GENTLE | {one_of(HOLDS_RESULTS): 5, several_of(BYSTANDERS | HOLDS_RESULTS): 3, everything: 0.7}
-CUTS = {all_of({"ssh"}): 6, freeze_ssh: 0.5, one_of({"link"}): 3, several_of({"ssh", "link", "agent", "gateway"}): 3}
+# Each table maps a fault to its weight.
+GENTLE_FAULTS = {
+    kill_one_of(OTHER_ROLES): 4,
+    kill_one_of({"agent"}): 3,
+    kill_several_of(OTHER_ROLES): 3,
+    kill_all_of({"agent"}): 1,
+}
+HARSH_FAULTS = GENTLE_FAULTS | {
+    kill_one_of(RESULT_HOLDERS): 5,
+    kill_several_of(OTHER_ROLES | RESULT_HOLDERS): 3,
+    kill_everything: 0.7,
+}
+LINK_FAULTS = {
+    kill_all_of({"ssh"}): 6,
+    freeze_ssh: 0.5,
+    kill_one_of({"link"}): 3,
+    kill_several_of({"ssh", "link", "agent", "gateway"}): 3,
+}
 """For remote sessions. None of these may lose a result."""
