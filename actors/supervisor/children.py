@@ -94,7 +94,8 @@ class Children:
         if address not in self.by_address:
             self.by_address[address] = Child(address)
         child = self.by_address[address]
-        if not child.process and not child.timer and role_name(address) in ROLES:
+        is_forked = role_name(address) in ROLES  # The supervisor itself has a mailbox too, but no role.
+        if is_forked and not child.process and not child.timer:
             self._start(child)
         return child
 
@@ -131,10 +132,21 @@ class Children:
 
     def _route(self, sender: Child, request: Envelope) -> None:
         """Put a request in its receiver's mailbox, and start the receiver if need be."""
+        if request.peer not in self.by_address and role_name(request.peer) not in ROLES:
+            self._reject_unknown_role(sender, request)
+            return
         receiver = self.wake(request.peer)
         receiver.mailbox.post(sender.mailbox, request)
         if receiver.suspension:
             receiver.mailbox.fail_all(receiver.suspension)
+
+    def _reject_unknown_role(self, sender: Child, request: Envelope) -> None:
+        error = OllieError(
+            f"a fault in Ollie (no actor has the address {request.peer!r}); `ollie logs` has the details"
+        )
+        log.error("%s sent %s to %r, which is of no known role", sender.address, request.name, request.peer)
+        if request.kind is not EnvelopeKind.TELL:
+            sender.mailbox.reject(request, error)
 
     def _start(self, child: Child) -> None:
         child.timer = None

@@ -110,6 +110,10 @@ class Mailbox:
             if receiver._ready:
                 receiver._deliver(Envelope(EnvelopeKind.CANCEL, self.address, ticket))
 
+    def reject(self, request: Envelope, error: Exception) -> None:
+        """Answer a request that this actor has made, and that no mailbox can take, with an error."""
+        self._deliver(wire.error_envelope(request.peer, request.ref, error))
+
     def fail_all(self, error: Exception) -> None:
         """Answer every request to this actor with an error, and drop the waiting TELLs."""
         self._queued_tells.clear()
