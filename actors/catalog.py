@@ -212,8 +212,10 @@ class SessionCatalog:
             await asyncio.sleep(ABANDONED_SECONDS)
             info = store.read_info(session_id, store.list_journals(session_id))
             if info and time.time() - info.used > ABANDONED_SECONDS and not store.unfinished_agents(session_id):
-                with contextlib.suppress(OllieError):
+                try:
                     await self.kill_session(KillSession(session_id))
+                except OllieError as error:
+                    log.warning("cannot remove the abandoned session %s: %s", info.name, error)
 
 
 async def main(bus: Bus) -> None:

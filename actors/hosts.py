@@ -4,7 +4,7 @@ In each, `remote` is the session's SSH destination, and is empty for a local ses
 """
 
 import asyncio
-import contextlib
+import logging
 
 from protocol.bus import Bus
 from protocol.errors import OllieError
@@ -12,6 +12,8 @@ from protocol.messages import Request, host_address
 from protocol.messages.remote import SSH_VARIABLES, Connect
 from protocol.messages.toolhost import ResolveCwd
 from protocol.system import paths
+
+log = logging.getLogger(__name__)
 
 _REMOTE_NOTIFY_TIMEOUT = 3
 
@@ -40,10 +42,13 @@ async def with_real_cwd(
 
 
 async def notify(bus: Bus, remote: str, request: Request[None]) -> None:
-    """Ask the tool host to clean something up, and never fail. A slow remote host gets the request, but no wait."""
+    """Ask the tool host to clean something up, and only log a failure. A remote host is waited for briefly."""
 
     async def deliver() -> None:
-        with contextlib.suppress(OllieError):
-            await bus.ask(host_address(remote), request)
+        address = host_address(remote)
+        try:
+            await bus.ask(address, request)
+        except OllieError as error:
+            log.warning("%s to %s failed: %s", type(request).__name__, address, error)
 
     await asyncio.wait([bus.spawn(deliver())], timeout=_REMOTE_NOTIFY_TIMEOUT if remote else None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 
 from actors.session import environment, store
@@ -29,6 +30,8 @@ from protocol.messages.session import (
     WritePolicy,
 )
 from protocol.messages.supervisor import ListActors, LoadEnvironment, StoreEnvironment
+
+log = logging.getLogger(__name__)
 
 
 class SessionActor:
@@ -181,9 +184,12 @@ class SessionActor:
         """Tell the running agents that the session has changed, and wait for them. Only a failed `save` raises."""
         addresses = await self._running_agents()
         requests = [self._bus.ask(address, SessionChanged(verb)) for address in addresses]
-        for answer in await asyncio.gather(*requests, return_exceptions=True):
-            if verb == "save" and isinstance(answer, OllieError) and not isinstance(answer, NotFound):
-                raise answer
+        answers = await asyncio.gather(*requests, return_exceptions=True)
+        for address, answer in zip(addresses, answers, strict=True):
+            if isinstance(answer, OllieError) and not isinstance(answer, NotFound):
+                if verb == "save":
+                    raise answer
+                log.warning("cannot tell %s that its session has changed: %s", address, answer)
 
     def _wake_unfinished_agents(self) -> None:
         if self._session.info.paused:

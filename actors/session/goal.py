@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from actors.session import store, workflow
 from actors.session.store import SessionStore
 from protocol.bus import Bus, handles
-from protocol.errors import ConfigError, OllieError
+from protocol.errors import ConfigError, NotFound, OllieError
 from protocol.messages import agent_address
 from protocol.messages.agent import ReadState, StopTurn
 from protocol.messages.session import ChooseWorkflow, Goal, ReadGoal, SetGoal, SetGoalStatus, StopWork
@@ -118,8 +118,10 @@ class GoalRunner:
             for agent_id in store.unfinished_agents(self._session.id)
             if agent_id in top_level
         ]
-        # An agent that has just been killed answers with an error, but it has stopped all the same.
-        await asyncio.gather(*requests, return_exceptions=True)
+        for answer in await asyncio.gather(*requests, return_exceptions=True):
+            # NotFound means that the agent has just been killed, which has stopped it too.
+            if isinstance(answer, OllieError) and not isinstance(answer, NotFound):
+                log.warning("cannot stop an agent: %s", answer)
 
     def _update(self, **fields: Any) -> None:
         """Store changes to the goal, publish a new status, and wake the waiting readers."""

@@ -207,6 +207,8 @@ class Children:
         """Restart an actor whose process has died, or give up on it."""
         report = process.exit_report
         if isinstance(report, lifeline.ActorFailed):
+            # Log it too, since there may be no asker to get the error: a TELL can start an actor.
+            log.warning("%s cannot run: %s", child.address, report.text)
             error_class = getattr(errors, report.error_class, OllieError)
             self._give_up(child, error_class(report.text), suspend=False)
             return

@@ -1,6 +1,7 @@
 """The supervisor's ROUTER socket, to which every actor connects."""
 
 import contextlib
+import logging
 from collections.abc import Callable
 
 import msgspec
@@ -8,6 +9,8 @@ import zmq
 
 from protocol import wire
 from protocol.wire import Envelope
+
+log = logging.getLogger(__name__)
 
 
 class Router:
@@ -61,7 +64,8 @@ class Router:
         if receive := self._receivers.get(frames[0]):
             try:
                 envelope = wire.decode_envelope(frames[1])
-            except msgspec.DecodeError:
+            except msgspec.DecodeError as error:
+                log.error("dropped an envelope that cannot be decoded: %s", error)
                 return
             receive(envelope)
 

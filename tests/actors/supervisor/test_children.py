@@ -1,10 +1,12 @@
 """The routing of requests, with no processes: the test plays the router and the fork server."""
 
 import asyncio
+import socket
 from unittest.mock import Mock
 
 import pytest
 
+from actors.supervisor import lifeline
 from actors.supervisor.children import Child, Children
 from protocol.bus import Bus
 from protocol.config.limits import Limits
@@ -43,3 +45,17 @@ def test_a_tell_to_an_unknown_role_is_logged_and_not_kept(caplog):
 
     asyncio.run(tell())
     assert caplog.messages == ["gateway sent SessionChanged to 'agnet/s/a', which is of no known role"]
+
+
+def test_an_actor_that_cannot_run_is_logged_although_nobody_waits_for_it(caplog):
+    async def tell():
+        supervisor_end, actor_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        children, bus = connect(Mock(fork=lambda request: supervisor_end))
+        bus.tell("agent/s/a", SessionChanged())
+        with actor_end:
+            lifeline.send_report(actor_end, lifeline.ActorFailed("OllieError", "its journal is too new"))
+        while "agent/s/a" in children.by_address:
+            await asyncio.sleep(0.01)
+
+    asyncio.run(tell())
+    assert caplog.messages == ["agent/s/a cannot run: its journal is too new"]
