@@ -1,7 +1,9 @@
-"""Finds tools, and runs each call in a sandboxed process.
+"""The tool host: it finds tools, and runs each tool call in a sandboxed process.
 
-The `actor` makes a `call` of each request. That finds its tool in the `registry`, checks its `arguments` and
-waits for its `locks`. The `runner` gets a cell from `sandbox`, and has the `launcher` fork into it. The process
-reaches the file tree through its `door`, and its `output` becomes a result in `verdict`. `procs`, `residents`
-and `snapshots` hold what outlasts a call. `tools` is the shipped tools' own code.
+The `actor` makes a `call` of each request. The call finds its tool in the `registry`, checks its `arguments` and waits
+for its `locks`. The `runner` gets a `sandbox` and has the `launcher` fork a process into it. That process reaches the
+file tree through a `tree_relay`, and its `output` is turned into one of the `results` that a model sees.
+
+`procs`, `residents` and `snapshots` hold what outlasts a call. `instructions` reads the rules and skills on this host,
+`remote` runs a tool host on another machine, and `tools` is the code of the shipped tools.
 """

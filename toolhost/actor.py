@@ -27,136 +27,173 @@ from protocol.messages.toolhost import (
 )
 from protocol.system import paths
 from protocol.text import replace_surrogates, strip_ansi
-from toolhost import installation, instructions, registry, scratch
-from toolhost.call import Call
-from toolhost.instructions import Projects
-from toolhost.locks import Locks
-from toolhost.procs import Procs
-from toolhost.residents import Residents
+from toolhost import installation, registry, scratch
+from toolhost.call import Call, CallServices
+from toolhost.instructions.sources import OWNER_READER, ProjectInstructions, load_owner_instructions
+from toolhost.locks import LockTable
+from toolhost.procs import ProcessTable
+from toolhost.residents import ResidentPool
 from toolhost.runner import Runner
-from toolhost.snapshots import Snapshots
+from toolhost.snapshots import SnapshotManager
 
 log = logging.getLogger(__name__)
-_OPEN_FILES = 8192
+
+_OPEN_FILES_LIMIT = 8192
+"""Each cached sandbox and each running call holds several descriptors, so the usual 1024 are too few."""
 
 
-class Held(NamedTuple):
+class HeldCall(NamedTuple):
+    """A call that is running, or whose result the agent may still ask for."""
+
     caller: Caller
     batch: str
     call: Call | None
-    """None if it was answered without being run."""
+    """None if the request was answered without running anything."""
     result: asyncio.Future[ToolResult]
 
 
 class ToolHost:
+    """Handles the requests about tools and their calls. `processes` and `snapshots` handle their own."""
+
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._epoch = uuid.uuid4().hex
-        self._locks, self._projects = Locks(), Projects()
-        self._held: dict[str, dict[str, Held]] = {}
+        """Identifies this process, so that an agent can tell whether a call that it sent earlier may have been lost."""
+        self._held: dict[str, dict[str, HeldCall]] = {}
         """By agent, then by call id."""
+        self._project_instructions = ProjectInstructions()
         self.runner = Runner()
-        self.procs = Procs(bus)
-        self._residents = Residents(bus, self.runner)
-        self.snapshots = Snapshots(bus, self.runner)
+        self.processes = ProcessTable(bus)
+        self.snapshots = SnapshotManager(bus, self.runner)
+        self._services = CallServices(
+            bus=bus,
+            runner=self.runner,
+            locks=LockTable(),
+            processes=self.processes,
+            residents=ResidentPool(bus, self.runner),
+            snapshots=self.snapshots,
+        )
+
+    async def warm_up(self) -> None:
+        """Start the launcher, probe the kernel and compile the shipped tools, ahead of the first call."""
+        with contextlib.suppress(OllieError, OSError):  # The first call meets the same error, and reports it.
+            if reason := await self.runner.sandboxes.probe_namespaces():
+                log.info("the sandbox does without user namespaces: %s", reason)
+            installation.compile_tools()
 
     @handles
-    async def locate(self, request: ResolveCwd) -> str:
+    async def resolve_cwd(self, request: ResolveCwd) -> str:
+        """Return the real path of a directory on this machine."""
         return paths.resolve_cwd(request.path, request.start)
 
     @handles
     async def list_tools(self, request: ListTools) -> ToolList:
-        usable, broken = registry.survey(request.environment)
-        guidance = instructions.guidance() if request.include_owner else Instructions()
+        """Return the tools on this machine, with the rules and skills that apply."""
+        usable, broken = registry.list_tools(request.environment)
+        instructions = load_owner_instructions() if request.include_owner else Instructions()
         if request.workspace:
-            guidance += self._projects.guidance(request.workspace, request.yolo, request.environment)
-        return ToolList(self._epoch, usable, {name: replace_surrogates(why) for name, why in broken.items()}, guidance)
+            instructions += self._project_instructions.load(request.workspace, request.yolo, request.environment)
+        return ToolList(
+            epoch=self._epoch,
+            tools=usable,
+            broken={name: replace_surrogates(reason) for name, reason in broken.items()},
+            instructions=instructions,
+        )
 
     @handles
     async def read_skill(self, request: ReadSkill) -> str:
-        shelf = instructions.SHELF
+        """Return the text of a project's skill or, if the request names no workspace, of one of the owner's."""
         if request.workspace:
-            shelf = self._projects.find(request.workspace, request.yolo, request.environment).shelf
-        return shelf.document(request.path).instructions
+            reader = self._project_instructions.reader_for(request.workspace, request.yolo, request.environment)
+        else:
+            reader = OWNER_READER
+        return reader.read_skill(request.path).instructions
 
     @handles
     async def run_tool(self, request: RunTool) -> ToolResult:
-        # Nothing is awaited until the call is in the queue, so calls queue in the order of their arrival.
-        held = self._held.setdefault(request.caller.agent, {})
-        if request.id not in held:
-            _stop([held.pop(id) for id, each in list(held.items()) if each.batch != request.batch])
-            held[request.id] = self._begin(request)
-        return await asyncio.shield(held[request.id].result)
+        """Start a call, unless it has been started already, and wait for its result."""
+        # Nothing is awaited until the call has queued for its lock, so calls queue in the order of their arrival.
+        calls = self._held.setdefault(request.caller.agent, {})
+        if request.id not in calls:
+            # A new batch means that the agent is done with the earlier ones.
+            outdated = [call_id for call_id, held in calls.items() if held.batch != request.batch]
+            _stop_calls([calls.pop(call_id) for call_id in outdated])
+            calls[request.id] = self._start_call(request)
+        return await asyncio.shield(calls[request.id].result)
 
     @handles
     async def stop_tools(self, request: StopTools) -> dict[str, ToolResult]:
-        held = dict(self._held.get(request.agent, {}))
-        await _stop(held.values())
-        return {id: each.result.result() for id, each in held.items()}
+        """Stop an agent's calls, and return every result that is held for it."""
+        calls = dict(self._held.get(request.agent, {}))
+        await _stop_calls(calls.values())
+        return {call_id: held.result.result() for call_id, held in calls.items()}
 
     @handles
-    async def release(self, request: ReleaseCalls) -> None:
-        await _stop(self._held.pop(request.agent, {}).values())
+    async def release_calls(self, request: ReleaseCalls) -> None:
+        """Stop and forget an agent's calls, and also its background processes if the agent is gone."""
+        await _stop_calls(self._held.pop(request.agent, {}).values())
         if request.gone:
-            await self.procs.end(agent=request.agent)
+            await self.processes.remove_all(agent=request.agent)
 
     @handles
     async def forget_session(self, request: ForgetSession) -> None:
-        agents = [
-            agent
-            for agent, held in self._held.items()
-            if any(h.caller.session == request.session for h in held.values())
-        ]
-        await _stop([each for agent in agents for each in self._held.pop(agent).values()])
-        await self.procs.end(session=request.session)
-        self.runner.forget(request.session)
+        """End everything that a session runs here, and delete its temporary files."""
+        session_calls: list[HeldCall] = []
+        for agent, calls in list(self._held.items()):
+            if any(held.caller.session == request.session for held in calls.values()):
+                session_calls += self._held.pop(agent).values()
+        await _stop_calls(session_calls)
+        await self.processes.remove_all(session=request.session)
+        self.runner.forget_session(request.session)
         await asyncio.to_thread(scratch.delete, request.session)
 
-    async def warm_up(self) -> None:
-        """Start the launcher and probe the kernel. Whatever fails here is told to the first call."""
-        with contextlib.suppress(OllieError, OSError):
-            if obstacle := await self.runner.cells.obstacle():
-                log.info("the sandbox does without user namespaces: %s", obstacle)
-            installation.compile_tools()
-
-    def _begin(self, request: RunTool) -> Held:
-        if request.epoch not in (None, self._epoch):
-            return self._answered(request, ToolResult(INTERRUPTED, is_error=True))
-        elders = self._elders(request.caller)
+    def _start_call(self, request: RunTool) -> HeldCall:
+        if request.epoch not in (None, self._epoch):  # An earlier tool host may have run it.
+            return self._answer_without_running(request, ToolResult(INTERRUPTED, is_error=True))
+        ancestors = self._find_ancestors(request.caller)
         try:
-            call = Call(request, elders, self._bus, self.runner, self._locks, self.procs, self._residents)
+            call = Call(request, ancestors, self._services)
         except OllieError as error:
-            return self._answered(request, ToolResult(str(error), is_error=True, rejected=True))
-        return Held(request.caller, request.batch, call, self._bus.spawn(self._finish(call)))
+            return self._answer_without_running(request, ToolResult(str(error), is_error=True, rejected=True))
+        result = self._bus.spawn(self._run_call(call))
+        return HeldCall(caller=request.caller, batch=request.batch, call=call, result=result)
 
-    def _elders(self, caller: Caller) -> set[str]:
-        """The agents above a sub-agent. Each has a call or a process here that waits for the next."""
-        found = set()
-        while caller.parent_call and caller.parent_call[0] not in found:
-            agent, id = caller.parent_call
-            found.add(agent)
-            if waiting := self._held.get(agent, {}).get(id) or self.procs.get(agent, id):
-                caller = waiting.caller
-        return found
+    def _find_ancestors(self, caller: Caller) -> set[str]:
+        """Return the agents above a sub-agent. Each has a call or a background process here that waits for the next."""
+        ancestors = set()
+        while caller.parent_call:
+            agent, call_id = caller.parent_call
+            if agent in ancestors:
+                break
+            ancestors.add(agent)
+            parent = self._held.get(agent, {}).get(call_id) or self.processes.get(agent, call_id)
+            if parent:
+                caller = parent.caller
+        return ancestors
 
-    def _answered(self, request: RunTool, result: ToolResult) -> Held:
+    def _answer_without_running(self, request: RunTool, result: ToolResult) -> HeldCall:
         future = asyncio.get_running_loop().create_future()
-        future.set_result(self._stamp(result))
-        return Held(request.caller, request.batch, None, future)
+        future.set_result(self._finalize(result))
+        return HeldCall(caller=request.caller, batch=request.batch, call=None, result=future)
 
-    async def _finish(self, call: Call) -> ToolResult:
+    async def _run_call(self, call: Call) -> ToolResult:
         try:
-            return self._stamp(await call.run(self.snapshots))
-        except Exception as error:  # A crash would interrupt every other agent's calls too.
+            return self._finalize(await call.run())
+        except Exception as error:  # Letting the actor crash would interrupt every other agent's calls too.
             log.exception("a call failed")
-            return self._stamp(ToolResult(f"a fault in Ollie ({error!r:.300}); `ollie logs` has the details", True))
+            text = f"a fault in Ollie ({error!r:.300}); `ollie logs` has the details"
+            return self._finalize(ToolResult(text, is_error=True))
 
-    def _stamp(self, result: ToolResult) -> ToolResult:
+    def _finalize(self, result: ToolResult) -> ToolResult:
+        """Make a result's text safe to send and to show, and add this host's epoch."""
         return replace(result, text=strip_ansi(replace_surrogates(result.text)), epoch=self._epoch)
 
 
-def _stop(calls: Iterable[Held]) -> Awaitable[object]:
-    """Stop them all at once, so that none takes the lock that another lets go."""
+def _stop_calls(calls: Iterable[HeldCall]) -> Awaitable[object]:
+    """Stop calls, and return a future for their results.
+
+    They are all stopped before any is awaited, so that none starts with the lock that another has just released.
+    """
     results = []
     for held in calls:
         if held.call and not held.result.done():
@@ -166,12 +203,14 @@ def _stop(calls: Iterable[Held]) -> Awaitable[object]:
 
 
 async def main(bus: Bus) -> None:
-    # Each cell and each running call holds some descriptors.
-    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _OPEN_FILES)), most))
+    """Run the tool host."""
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft_limit = max(soft_limit, min(hard_limit, _OPEN_FILES_LIMIT))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft_limit, hard_limit))
+
     host = ToolHost(bus)
     bus.spawn(host.warm_up())
     try:
-        await bus.serve(host, host.procs, host.snapshots)
+        await bus.serve(host, host.processes, host.snapshots)
     finally:
         host.runner.launcher.close()

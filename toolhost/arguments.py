@@ -1,4 +1,4 @@
-"""Checks a call's arguments against the top level of its tool's schema, and mends what is harmless."""
+"""Checks a call's arguments against the top level of its tool's JSON Schema, and fixes harmless mistakes of type."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from protocol.errors import OllieError
 from protocol.text import replace_surrogates, truncate_line
 
-_TYPES: dict[str, tuple[type, ...]] = {
+_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
     "number": (int, float),
@@ -17,87 +17,107 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "null": (type(None),),
 }
-_MAX_SECONDS = 1e7
+_RUNTIME_ARGUMENTS = {"timeout", "background", "bypass"}
+"""Every tool takes these, and Ollie acts on them. The tool itself sees one only if its schema declares it."""
+_MAX_TIMEOUT_SECONDS = 1e7
+_MAX_COERCED_CHARS = 1 << 16
+_MAX_QUOTED_CHARS = 60
 
 
-class Arguments(NamedTuple):
+class CheckedArguments(NamedTuple):
+    """A call's arguments: the values for the tool, and those for the tool host."""
+
     values: dict[str, Any]
     timeout: float | None
     background: bool = False
 
     def encode(self) -> bytes:
+        """Return the line of JSON that the tool gets on its standard input."""
         return replace_surrogates(json.dumps(self.values, ensure_ascii=False)).encode() + b"\n"
 
 
-def check(text: str, schema: dict[str, Any]) -> Arguments:
-    """Raises Refusal, in words for the model."""
+def check(text: str, schema: dict[str, Any]) -> CheckedArguments:
+    """Parse and check the JSON arguments of a call. Raise OllieError, in words for the model."""
     try:
-        given = _decode(text.strip() or "{}")
+        given = _parse_json(text.strip() or "{}")
     except ValueError as error:
         raise OllieError(f"the arguments are not valid JSON ({error}); send one complete JSON object") from None
     if not isinstance(given, dict):
         raise OllieError("the arguments must be a JSON object")
-    properties, required = schema.get("properties", {}), schema.get("required", [])
-    values = {
-        name: _conform(name, value, properties.get(name))
-        for name, value in given.items()
-        if value is not None or (name in required and "null" in _kinds(properties.get(name)))
-    }
+
+    properties = schema.get("properties", {})
+    required = schema.get("required", [])
+    values = {}
+    for name, value in given.items():
+        # Models write null for an argument that they leave out. It is a value only where one is required and may be.
+        if value is not None or (name in required and "null" in _declared_types(properties.get(name))):
+            values[name] = _coerce(name, value, properties.get(name))
+
     if missing := [name for name in required if name not in values]:
-        takes = ", ".join(name if name in required else f"{name} (optional)" for name in properties)
-        raise OllieError(f"missing argument: {', '.join(missing)}. This tool takes: {takes or ', '.join(required)}")
-    timeout = _conform("timeout", values.get("timeout", 0), {"type": "number"})
+        usage = ", ".join(name if name in required else f"{name} (optional)" for name in properties)
+        raise OllieError(f"missing argument: {', '.join(missing)}. This tool takes: {usage or ', '.join(required)}")
+
+    timeout = _coerce("timeout", values.get("timeout", 0), {"type": "number"})
     if timeout < 0:
         raise OllieError("`timeout` must be a positive number of seconds")
-    background = _conform("background", values.get("background", False), {"type": "boolean"})
-    for name in {"timeout", "background", "bypass"} - properties.keys():
+    background = _coerce("background", values.get("background", False), {"type": "boolean"})
+    for name in _RUNTIME_ARGUMENTS - properties.keys():
         values.pop(name, None)
-    return Arguments(values, min(timeout, _MAX_SECONDS) or None, background)
+    return CheckedArguments(values=values, timeout=min(timeout, _MAX_TIMEOUT_SECONDS) or None, background=background)
 
 
-def _decode(text: str) -> Any:
+def _parse_json(text: str) -> Any:
+    """Parse JSON in which strings may hold raw control characters, and numbers must be finite. Raise ValueError."""
     try:
-        return json.loads(text, strict=False, parse_float=_finite, parse_constant=_finite)
+        return json.loads(text, strict=False, parse_float=_parse_finite, parse_constant=_parse_finite)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+def _parse_finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text[:20]} is out of range")
     return number
 
 
-def _kinds(schema: object) -> list[str]:
+def _declared_types(schema: object) -> list[str]:
+    """Return the JSON types that a property's schema allows, or none if it does not say."""
     declared = schema.get("type") if isinstance(schema, dict) else None
-    kinds = declared if isinstance(declared, list) else [declared]
-    return [kind for kind in kinds if isinstance(kind, str) and kind in _TYPES]
+    names = declared if isinstance(declared, list) else [declared]
+    return [name for name in names if isinstance(name, str) and name in _PYTHON_TYPES]
 
 
-def _conform(name: str, value: Any, schema: Any) -> Any:
-    if kinds := _kinds(schema):
-        types = [each for kind in kinds for each in _TYPES[kind]]
-        # Models that write 0.5 for whole seconds, or "5" for 5, have made themselves clear.
-        fitting = [each for each in _readings(value) if type(each) in types or (name, type(each)) == ("timeout", float)]
-        if not fitting:
-            raise OllieError(
-                f"`{name}` must be of type {' or '.join(kinds)}, not {truncate_line(json.dumps(value), 60)}"
-            )
-        value = fitting[0]
+def _coerce(name: str, value: Any, schema: Any) -> Any:
+    """Return an argument's value in a type that its schema allows. Raise OllieError if it has none, or fails `enum`."""
+    if json_types := _declared_types(schema):
+        allowed = [python_type for json_type in json_types for python_type in _PYTHON_TYPES[json_type]]
+        if name == "timeout":
+            allowed.append(float)  # Half a second is clear enough, even where the schema asks for an integer.
+        candidates = [candidate for candidate in _interpretations(value) if type(candidate) in allowed]
+        if not candidates:
+            raise OllieError(f"`{name}` must be of type {' or '.join(json_types)}, not {_quote(value)}")
+        value = candidates[0]
+
     choices = schema.get("enum") if isinstance(schema, dict) else None
     if isinstance(choices, list) and value not in choices:
-        raise OllieError(f"`{name}` must be one of {json.dumps(choices)}, not {truncate_line(json.dumps(value), 60)}")
+        raise OllieError(f"`{name}` must be one of {json.dumps(choices)}, not {_quote(value)}")
     return value
 
 
-def _readings(value: Any) -> list[Any]:
-    """The value, and what else it can only have meant."""
-    readings = [value]
-    if isinstance(value, str) and len(value) < 1 << 16:
+def _interpretations(value: Any) -> list[Any]:
+    """Return the value, and then what it unambiguously means in other types, such as 5 for "5" or for 5.0."""
+    candidates = [value]
+    if isinstance(value, str) and len(value) < _MAX_COERCED_CHARS:
         with contextlib.suppress(ValueError):
-            readings.append(_decode(value.lower() if value in ("True", "False") else value))
+            candidates.append(_parse_json(value.lower() if value in ("True", "False") else value))
     elif type(value) is int:
-        readings.append(str(value))
-    if isinstance(readings[-1], float) and readings[-1].is_integer():
-        readings.append(int(readings[-1]))
-    return readings
+        candidates.append(str(value))
+    last = candidates[-1]
+    if isinstance(last, float) and last.is_integer():
+        candidates.append(int(last))
+    return candidates
+
+
+def _quote(value: Any) -> str:
+    return truncate_line(json.dumps(value), _MAX_QUOTED_CHARS)

@@ -1,10 +1,8 @@
-"""One call, from its place in the queue to its result."""
+"""One tool call, from its place in the lock queue to its result."""
 
 import asyncio
-import os
-import shutil
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,187 +10,222 @@ from protocol.bus import Bus
 from protocol.errors import ActorDied, ConfigError, OllieError
 from protocol.messages.toolhost import INTERRUPTED, RunTool, ToolResult
 from protocol.text import truncate_line
-from toolhost import arguments, registry
-from toolhost import output as verdict
-from toolhost.launcher.client import Job, NotStarted
-from toolhost.locks import Claim, Locks
-from toolhost.output import Output
-from toolhost.paths import overlap
-from toolhost.procs import MOST_RUNNING, Process, Procs
-from toolhost.registry import Runnable
-from toolhost.residents import Line, Residents
-from toolhost.runner import Runner, Setting
-from toolhost.snapshots import Snapshots
-from toolhost.tree_relay import Door
-
-# Runs a tool as root. sudo gets the password from the owner's askpass program, so Ollie never holds it.
-
-
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
-# We may not signal root's processes. So an ordinary shell stays on top, and root's side ends when that does.
-_ON_TOP = 'sudo=$1 watch=$2; shift 2; "$sudo" -A -k -- /bin/sh -c "$watch" sh "$$" "$@"; exit'
-_WATCH = """top=$1; shift; exec 3<&0
-setsid env "$@" <&3 3<&- & job=$!
-(while kill -0 "$top"; do sleep 0.1; done; kill -s KILL -- "-$job") >/dev/null 2>&1 &
-wait "$job"; status=$?; kill -s KILL -- "$!" "-$job" 2>/dev/null; exit "$status\""""
-
-
-def wrap(tool: Runnable, setting: Setting, project: str) -> Runnable:
-    # Tools can write the project, so neither sudo nor anything that root runs is looked for there.
-    folders = [os.path.realpath(entry) for entry in setting.environment["PATH"].split(":") if entry.startswith("/")]
-    outside = [folder for folder in folders if not overlap(folder, project)]
-    if not (sudo := shutil.which("sudo", path=":".join([*outside, _SYSTEM_PATH]))):
-        raise OllieError(f"{tool.name} needs sudo, which is not installed; install the package sudo")
-    variables = [f"{name}={setting.environment[name]}" for name in ("OLLIE_SESSION_ID", "OLLIE_UNAME")]
-    path = "PATH=" + ":".join([*registry.directories(), _SYSTEM_PATH])
-    return tool._replace(argv=["/bin/sh", "-c", _ON_TOP, "sh", sudo, _WATCH, path, *variables, *tool.argv], warm="")
-
+from toolhost import arguments, registry, results, sudo
+from toolhost.launcher.client import Job, NotStartedError
+from toolhost.locks import LockRequest, LockTable
+from toolhost.output import OutputBuffer
+from toolhost.procs import MAX_RUNNING, HostedProcess, ProcessTable
+from toolhost.residents import ResidentConnection, ResidentPool
+from toolhost.runner import ExecContext, Runner
+from toolhost.snapshots import SnapshotManager
+from toolhost.tree_relay import TreeRelay
 
 _NOT_STARTED = "stopped: this call was cancelled before it began, and nothing ran."
 _STOPPED = "[stopped before it finished; the output so far is above]"
+_MAX_COMMAND_CHARS = 500
+
+
+class CallServices(NamedTuple):
+    """The parts of the tool host that all calls share."""
+
+    bus: Bus
+    runner: Runner
+    locks: LockTable
+    processes: ProcessTable
+    residents: ResidentPool
+    snapshots: SnapshotManager
 
 
 class Call:
-    def __init__(
-        self,
-        request: RunTool,
-        elders: set[str],
-        bus: Bus,
-        runner: Runner,
-        locks: Locks,
-        procs: Procs,
-        residents: Residents,
-    ) -> None:
-        """Checks the call and takes its place in the queue. Raises Refusal if it is malformed."""
-        self._id, self._bus, self._runner, self._locks, self._procs = request.id, bus, runner, locks, procs
-        self._caller = self._unapproved = caller = request.caller
-        self._residents = residents
-        self._line: Line | None = None
+    """A tool call. Creating it queues it for its lock, and `run` must then be awaited, which releases the lock."""
+
+    def __init__(self, request: RunTool, ancestors: set[str], services: CallServices) -> None:
+        """Check the call and queue it. Raise OllieError, in words for the model, if it is malformed."""
+        caller = request.caller
+        self._id = request.id
+        self._services = services
         self._tool = registry.find(request.name, caller.environment)
-        self._arguments = arguments.check(request.arguments, self._tool.meta.args)
-        self._confined = not caller.yolo and request.approved is None
-        if request.approved:
-            self._caller = replace(caller, environment=caller.environment | request.approved)
-        if self._tool.meta.sudo and request.approved is None:
+        meta = self._tool.meta
+        self._arguments = arguments.check(request.arguments, meta.args)
+        if meta.sudo and request.approved is None:
             raise OllieError(
                 f"{request.name} has become a sudo tool during this turn; it needs a new turn, and approval"
             )
-        usual = self._tool.meta.timeout or bus.limits.tool_seconds
-        self._seconds = self._arguments.timeout or (None if self._arguments.background else usual)
-        self._evicted: list[str] = []
-        self._job: Job | None = None
-        self._cut_short = ""
-        self._stopped = asyncio.get_running_loop().create_future()
-        meta, path = self._tool.meta, self._arguments.values.get("path")
-        self._claim = Claim(meta.scope, caller.workspace.cwd, path, (caller.agent, request.batch), meta.granted())
-        self._claim.elders = elders
-        locks.enqueue(self._claim)
 
-    async def run(self, snapshots: Snapshots) -> ToolResult:
+        self._is_confined = not caller.yolo and request.approved is None
+        self._caller = caller
+        self._caller_without_approval = caller
+        if request.approved:
+            self._caller = replace(caller, environment=caller.environment | request.approved)
+
+        self._timeout = self._arguments.timeout
+        if not self._timeout and not self._arguments.background:
+            self._timeout = meta.timeout or services.bus.limits.tool_seconds
+
+        self._job: Job | None = None
+        self._resident: ResidentConnection | None = None
+        """Held here only until the process has started. From then on it is released when the process ends."""
+        self._quarantined: list[str] = []
+        self._stop_note = ""
+        """Why the call was stopped, for the model. It is empty until then."""
+        self._stopped = asyncio.get_running_loop().create_future()
+        """Cancelled by `stop`, which ends the wait for a snapshot."""
+
+        self._lock = LockRequest(
+            scope=meta.scope,
+            cwd=caller.workspace.cwd,
+            path=self._arguments.values.get("path"),
+            batch=(caller.agent, request.batch),
+            grants=meta.parse_grants(),
+            ancestors=ancestors,
+        )
+        services.locks.enqueue(self._lock)
+
+    async def run(self) -> ToolResult:
+        """Wait for the lock and for the snapshot that undo needs, and then run the tool."""
         try:
-            await self._claim.granted.wait()
-            if not self._cut_short:
-                with snapshots.around(self._caller, self._claim, self._arguments.background) as recorded:
-                    if recorded:
-                        await asyncio.wait([recorded, self._stopped], return_when=asyncio.FIRST_COMPLETED)
-                    return await self._start()
-            return ToolResult(_NOT_STARTED, is_error=True)
+            await self._lock.granted.wait()
+            if self._stop_note:
+                return ToolResult(_NOT_STARTED, is_error=True)
+            with self._services.snapshots.track_call(self._caller, self._lock, self._arguments.background) as snapshot:
+                if snapshot:
+                    await asyncio.wait([snapshot, self._stopped], return_when=asyncio.FIRST_COMPLETED)
+                return await self._prepare_and_run()
         except ActorDied:
             return ToolResult(INTERRUPTED, is_error=True)
         except ConfigError as error:
-            return _fatal(f"no tool can run until this is mended: {error}")
-        except (NotStarted, OSError) as error:
-            cure = ", and --yolo does without the sandbox" if self._confined else ""
-            return _fatal(f"cannot start a tool: {error}; `ollie doctor` says what works here{cure}")
+            return _fatal_result(f"no tool can run until this is mended: {error}")
+        except (NotStartedError, OSError) as error:
+            remedy = ", and --yolo does without the sandbox" if self._is_confined else ""
+            return _fatal_result(f"cannot start a tool: {error}; `ollie doctor` says what works here{remedy}")
         except OllieError as error:
-            return _fatal(f"no tool can run: {error}")
+            return _fatal_result(f"no tool can run: {error}")
         finally:
-            self._locks.release(self._claim)
-            if self._line:
-                self._line.release()
-                self._line = None
-
-    async def _start(self) -> ToolResult:
-        if not self._cut_short:
-            setting = await self._runner.prepare(self._caller, self._tool, self._confined)
-            # An approval is for one call, and a resident outlasts it.
-            self._line = await self._residents.connect(self._unapproved, self._tool)
-            if not self._cut_short:
-                return self._detach(setting) if self._arguments.background else await self._execute(setting)
-        return ToolResult(_NOT_STARTED, is_error=True)
+            self._services.locks.release(self._lock)
+            if self._resident:
+                self._resident.release()
+                self._resident = None
 
     def stop(self, note: str = _STOPPED) -> None:
-        self._cut_short = self._cut_short or note
-        self._claim.granted.set()
+        """End the call's processes, or keep it from starting. The first note given ends its result."""
+        self._stop_note = self._stop_note or note
+        self._lock.granted.set()  # This only wakes `run`, which then starts nothing.
         self._stopped.cancel()
         if self._job:
             self._job.stop()
 
-    def _uses_tree(self) -> None:
-        self._claim.waits_as = self._caller.agent
-        self._locks.make_way()
+    async def _prepare_and_run(self) -> ToolResult:
+        if self._stop_note:
+            return ToolResult(_NOT_STARTED, is_error=True)
+        context = await self._services.runner.prepare(self._caller, self._tool, self._is_confined)
+        # An approval is for one call, so a resident, which outlasts the call, gets nothing from it.
+        self._resident = await self._services.residents.connect(self._caller_without_approval, self._tool)
 
-    def _launch(self, setting: Setting, take: Callable[[bytes], None]) -> tuple[Job, Coroutine[Any, Any, int]]:
-        """Start the process. Await the second result for its status, and to tidy up after it."""
-        project = self._caller.workspace.root
-        tool = wrap(self._tool, setting, project) if self._tool.meta.sudo else self._tool
-        door = Door(self._bus, self._caller, self._id, self._uses_tree)
-        inherit = [door.handle, self._line.handle] if self._line else [door.handle]
+        if self._stop_note:
+            return ToolResult(_NOT_STARTED, is_error=True)
+        if self._arguments.background:
+            return self._run_in_background(context)
+        return await self._run_in_foreground(context)
+
+    async def _run_in_foreground(self, context: ExecContext) -> ToolResult:
+        output = OutputBuffer(context.tmp)
+        _, exit_status = self._start_process(context, output.append)
+        return self._build_result(output, await exit_status, context)
+
+    def _run_in_background(self, context: ExecContext) -> ToolResult:
+        processes = self._services.processes
+        if not processes.has_room(self._caller.agent):
+            return ToolResult(f"{MAX_RUNNING} background processes are running already; end one first", is_error=True)
+
+        process = HostedProcess(id=self._id, command=self._describe_command(), caller=self._caller, tmp=context.tmp)
+        process.job, exit_status = self._start_process(context, process.append_output)
+        processes.add(process, exit_status, lambda status: self._build_result(process.output, status, context).text)
+
+        directory = f"session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME/proc/{self._id}"
+        return ToolResult(
+            f"id={self._id}\nYou will be prompted when it ends. Its output so far: "
+            f"`timeout 1 ollie-9p read {directory}/out`. To end it: `echo term | ollie-9p write {directory}/ctl`.",
+            proc=process.info,
+        )
+
+    def _describe_command(self) -> str:
+        """Return the line by which a background process is listed: its `cmd` argument, or else the whole call."""
+        command = self._arguments.values.get("cmd") or f"{self._tool.name} {self._arguments.encode().decode()}"
+        return truncate_line(str(command), _MAX_COMMAND_CHARS)
+
+    def _start_process(
+        self, context: ExecContext, on_output: Callable[[bytes], None]
+    ) -> tuple[Job, Coroutine[Any, Any, int]]:
+        """Start the tool. Return its job, and a coroutine that enforces the timeout, cleans up and gives the status."""
+        tool = self._tool
+        if tool.meta.sudo:
+            tool = sudo.wrap_command(tool, context.environment, self._caller.workspace.root)
+
+        relay = TreeRelay(self._services.bus, self._caller, self._id, on_connect=self._note_tree_use)
+        inherit = [relay.tool_end]
+        if self._resident:
+            inherit.append(self._resident.tool_end)
         try:
-            job, pipe = self._runner.start(tool, setting, self._arguments.encode(), take, inherit)
+            job, pipe = self._services.runner.start(tool, context, self._arguments.encode(), on_output, inherit)
         except OSError:
-            door.close()
+            relay.close()
             raise
-        self._job, release, self._line = job, self._line and self._line.release, None
+        self._job = job
+        # Keep only the callback. Dropping the connection closes our copy of the socket, which the tool now has.
+        release_resident = self._resident.release if self._resident else None
+        self._resident = None
 
-        async def ending() -> int:
-            late = f"[timed out after {self._seconds or 0:g} s; pass a larger `timeout` if it needs longer]"
-            timer = self._seconds and asyncio.get_running_loop().call_later(self._seconds, self.stop, late)
+        async def wait_and_clean_up() -> int:
+            timer = self._start_timer()
             try:
                 return await job.wait()
             finally:
                 if timer:
                     timer.cancel()
-                door.close()
+                relay.close()
                 pipe.close()
-                if release:
-                    release()
-                self._evicted = setting.cell.evict_unwanted() if setting.cell else []
+                if release_resident:
+                    release_resident()
+                if context.sandbox:
+                    self._quarantined = context.sandbox.quarantine_forbidden()
 
-        return job, ending()
+        return job, wait_and_clean_up()
 
-    def _detach(self, setting: Setting) -> ToolResult:
-        if not self._procs.has_room(self._caller.agent):
-            return ToolResult(f"{MOST_RUNNING} background processes are running already; end one first", is_error=True)
-        command = self._arguments.values.get("cmd") or f"{self._tool.name} {self._arguments.encode().decode()}"
-        process = Process(self._id, truncate_line(str(command), 500), self._caller, setting.tmp)
-        process.job, ending = self._launch(setting, process.take)
-        self._procs.add(process, ending, lambda status: self._judge(process.output, status, setting).text)
-        files = f"session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME/proc/{self._id}"
+    def _start_timer(self) -> asyncio.TimerHandle | None:
+        if not self._timeout:
+            return None
+        note = f"[timed out after {self._timeout:g} s; pass a larger `timeout` if it needs longer]"
+        return asyncio.get_running_loop().call_later(self._timeout, self.stop, note)
+
+    def _note_tree_use(self) -> None:
+        """Record that the call has used the file tree, through which it may now be waiting for a sub-agent."""
+        self._lock.waiting_agent = self._caller.agent
+        self._services.locks.avoid_deadlock()
+
+    def _build_result(self, output: OutputBuffer, status: int, context: ExecContext) -> ToolResult:
+        content = results.ToolContent(output) if self._tool.verbatim else results.unwrap_envelope(output, context.tmp)
+        failed = bool(content.is_error or status or self._stop_note or self._quarantined)
+
+        notes = []
+        if self._stop_note:
+            notes.append(self._stop_note)
+        elif status and not self._arguments.background:  # A background process's status is in its prompt's tag.
+            notes.append(results.describe_exit(status))
+        if self._quarantined:
+            notes.append(results.describe_quarantine(self._quarantined))
+        # A tool with a narrower scope that succeeds is showing a file, which may well mention a denial.
+        if context.sandbox and (failed or self._tool.meta.scope == "global"):
+            is_online = context.sandbox.network_mode == "open"
+            if results.looks_like_denial(content.output.render(), failed, is_online):
+                notes.append(results.explain_denial(self._caller.read_only, is_online))
+
         return ToolResult(
-            f"id={self._id}\nYou will be prompted when it ends. Its output so far: "
-            f"`timeout 1 ollie-9p read {files}/out`. To end it: `echo term | ollie-9p write {files}/ctl`.",
-            proc=process.facts,
+            text=content.output.render("\n".join(notes)),
+            is_error=failed,
+            format=self._tool.meta.output_format,
+            images=list(content.images),
         )
 
-    async def _execute(self, setting: Setting) -> ToolResult:
-        output = Output(setting.tmp)
-        return self._judge(output, await self._launch(setting, output.take)[1], setting)
 
-    def _judge(self, output: Output, status: int, setting: Setting) -> ToolResult:
-        output, flagged, pictures = (output, False, []) if self._tool.verbatim else verdict.unwrap(output, setting.tmp)
-        failed = bool(flagged or status or self._cut_short or self._evicted)
-        ending = "" if self._arguments.background else verdict.ending(status)  # The prompt's tag has that.
-        notes = [self._cut_short or ending, verdict.evicted(self._evicted)]
-        # A reader that succeeds is showing a file, whatever that file says.
-        if setting.cell and (failed or self._tool.meta.scope == "global"):
-            online = setting.cell.internet == "open"
-            notes.append(verdict.denial(output.text(), failed, self._caller.read_only, online))
-        return ToolResult(
-            output.text("\n".join(filter(None, notes))), failed, self._tool.meta.output_format, images=pictures
-        )
-
-
-def _fatal(text: str) -> ToolResult:
+def _fatal_result(text: str) -> ToolResult:
     return ToolResult(text, is_error=True, fatal=True)

@@ -1,7 +1,7 @@
-"""Says which of the sandbox's guarantees hold on this machine, by trying them, and what is misconfigured.
+"""The part of `ollie doctor` that tries the sandbox's guarantees on this machine, and checks the tools' config.
 
-`python -I -m toolhost.doctor [DIR]` prints a line for each finding: ok, warn or fail, a subject, and the
-detail with any cure, separated by tabs.
+`python -I -m toolhost.doctor [DIR]` prints a line for each finding: ok, warn or fail, a subject, and the detail with
+any remedy, separated by tabs.
 """
 
 import asyncio
@@ -27,217 +27,254 @@ from toolhost import installation, registry
 from toolhost.paths import within
 from toolhost.registry import Runnable
 from toolhost.runner import Runner
-from toolhost.sandbox import landlock_rules, plan
-from toolhost.sandbox.fs_view import Survey
-from toolhost.sandbox.grants import Needs
+from toolhost.sandbox import landlock_rules
+from toolhost.sandbox.fs_view import FsView
+from toolhost.sandbox.grants import SandboxSpec
 from toolhost.sandbox.landlock_rules import UNIX_ABI
-from toolhost.scratch import Scratch
+from toolhost.sandbox.plan import make_plan
+from toolhost.scratch import ScratchDirs
 from toolhost.tools.lsp import servers
 
-# What the sandbox promises, in terms of the things that `probes` tries.
+_Finding = tuple[str, str, str]
+"""The level, the subject and the detail of one line."""
 
-
-class Guarantee(NamedTuple):
-    subject: str
-    holds: str
-    otherwise: str = "the sandbox does not hold; do not leave an agent alone here, and please report this"
-    must_work: tuple[str, ...] = ()
-    must_fail: tuple[str, ...] = ()
-    severity: str = "warn"
-
-
-def _essential(subject: str, holds: str, *must_fail: str) -> Guarantee:
-    return Guarantee(subject, holds, must_work=("work",), must_fail=must_fail, severity="fail")
-
-
-GUARANTEES = (
-    _essential("files", "tools write the project, not the rest of your home", "read", "write", "truncate"),
-    _essential("keys", "tools cannot read other processes' environments", "environment"),
-    _essential("sockets", "other programs' Unix sockets are closed", "socket"),
-    _essential("network", "a restricted network is closed to other ports and UDP", "closed port", "udp"),
-    Guarantee(
-        "signals",
-        "tools can signal only their own processes",
-        "tools can signal your other processes; Linux 6.12 stops that",
-        must_fail=("signal",),
-    ),
-    Guarantee(
-        "git",
-        "git's hooks and configuration are read-only",
-        "tools can change git's hooks and configuration, which your git then runs; allow user namespaces",
-        must_fail=("hook",),
-    ),
-    Guarantee(
-        "file modes",
-        "tools cannot change modes or times outside the project",
-        "tools can change the modes and times of your files; allow user namespaces",
-        must_fail=("chmod",),
-    ),
-    Guarantee(
-        "ports",
-        "connect_tcp and bind_tcp work",
-        "a list of ports closes the network altogether; Linux 6.7 tells ports apart",
-        must_work=("open port",),
-    ),
-    Guarantee(
-        "own sockets",
-        "tools can use Unix sockets of their own",
-        f"tools can make no Unix socket but pairs, and `unix:` opens none; both take Landlock ABI {UNIX_ABI}",
-        must_work=("own socket",),
-    ),
-    Guarantee(
-        "process pools",
-        "they work",
-        "they fail, as /dev/shm is missing or holds Ollie's own files; move those",
-        must_work=("semaphore",),
-    ),
-    Guarantee(
-        "terminals",
-        "tools get ptys of their own",
-        "tools cannot open a pty; allow user namespaces, or add /dev/ptmx and /dev/pts to `rw` in "
-        "sandbox.yaml, which opens your own terminals to them too",
-        must_work=("pty",),
-    ),
-    Guarantee(
-        "moves",
-        "files move between directories",
-        "renames between directories fail, which breaks uv, for one; Linux 5.19 mends that",
-        must_work=("move",),
-    ),
-)
-
-
-Finding = tuple[str, str, str]
-
+_MAX_ERROR_CHARS = 300
 _ALLOW_NAMESPACES = (
     "allow them with the sysctls user.max_user_namespaces (above 0), kernel.unprivileged_userns_clone=1 "
     "(Debian) or kernel.apparmor_restrict_unprivileged_userns=0 (Ubuntu), or in a container's profile"
 )
 
 
-def examine(directory: str) -> Iterator[Finding]:
-    namespaces = None
+class Guarantee(NamedTuple):
+    """Something that the sandbox promises, in terms of the probes in `toolhost.sandbox.probes`."""
+
+    subject: str
+    if_holds: str
+    if_broken: str
+    must_work: tuple[str, ...] = ()
+    must_fail: tuple[str, ...] = ()
+    severity: str = "warn"
+
+
+def _essential(subject: str, if_holds: str, must_fail: tuple[str, ...]) -> Guarantee:
+    """Return a guarantee that must hold on every kernel that the sandbox supports."""
+    return Guarantee(
+        subject=subject,
+        if_holds=if_holds,
+        if_broken="the sandbox does not hold; do not leave an agent alone here, and please report this",
+        must_work=("work",),
+        must_fail=must_fail,
+        severity="fail",
+    )
+
+
+GUARANTEES = (
+    _essential("files", "tools write the project, not the rest of your home", must_fail=("read", "write", "truncate")),
+    _essential("keys", "tools cannot read other processes' environments", must_fail=("environment",)),
+    _essential("sockets", "other programs' Unix sockets are closed", must_fail=("socket",)),
+    _essential("network", "a restricted network is closed to other ports and UDP", must_fail=("closed port", "udp")),
+    Guarantee(
+        subject="signals",
+        if_holds="tools can signal only their own processes",
+        if_broken="tools can signal your other processes; Linux 6.12 stops that",
+        must_fail=("signal",),
+    ),
+    Guarantee(
+        subject="git",
+        if_holds="git's hooks and configuration are read-only",
+        if_broken="tools can change git's hooks and configuration, which your git then runs; allow user namespaces",
+        must_fail=("hook",),
+    ),
+    Guarantee(
+        subject="file modes",
+        if_holds="tools cannot change modes or times outside the project",
+        if_broken="tools can change the modes and times of your files; allow user namespaces",
+        must_fail=("chmod",),
+    ),
+    Guarantee(
+        subject="ports",
+        if_holds="connect_tcp and bind_tcp work",
+        if_broken="a list of ports closes the network altogether; Linux 6.7 tells ports apart",
+        must_work=("open port",),
+    ),
+    Guarantee(
+        subject="own sockets",
+        if_holds="tools can use Unix sockets of their own",
+        if_broken=f"tools can make no Unix socket but pairs, and `unix:` opens none; both take Landlock ABI {UNIX_ABI}",
+        must_work=("own socket",),
+    ),
+    Guarantee(
+        subject="process pools",
+        if_holds="they work",
+        if_broken="they fail, as /dev/shm is missing or holds Ollie's own files; move those",
+        must_work=("semaphore",),
+    ),
+    Guarantee(
+        subject="terminals",
+        if_holds="tools get ptys of their own",
+        if_broken="tools cannot open a pty; allow user namespaces, or add /dev/ptmx and /dev/pts to `rw` in "
+        "sandbox.yaml, which opens your own terminals to them too",
+        must_work=("pty",),
+    ),
+    Guarantee(
+        subject="moves",
+        if_holds="files move between directories",
+        if_broken="renames between directories fail, which breaks uv, for one; Linux 5.19 mends that",
+        must_work=("move",),
+    ),
+)
+
+
+def main() -> None:
+    """Print the findings for the directory on the command line, or for the current one."""
+    directory = sys.argv[1] if len(sys.argv) > 1 else "."
+    for finding in examine(os.path.realpath(directory)):
+        sys.stdout.write(strip_ansi(replace_surrogates(format_row(*finding))))
+
+
+def examine(root: str) -> Iterator[_Finding]:
+    """Yield the findings about the sandbox, the project at `root`, the tools and the language servers."""
+    use_namespaces = None
     try:
-        abi = landlock_rules.abi()
-        with _throw_away_home() as root:
-            obstacle, possible = asyncio.run(_probe(root))
+        abi = landlock_rules.abi_version()
+        with _throw_away_home() as directory:
+            namespace_error, succeeded = asyncio.run(_run_probes(directory))
     except (OllieError, OSError) as error:
         yield "fail", "sandbox", f"no tool can run: {error}"
     else:
-        namespaces = not obstacle
+        use_namespaces = not namespace_error
         yield "ok", "sandbox", f"Landlock ABI {abi} and seccomp"
-        if obstacle:
-            lost = "`deny` inside the project is refused, and tools can open shared memory whose name they know"
-            yield "warn", "user namespaces", f"not in use ({obstacle}), so {lost}; {_ALLOW_NAMESPACES}"
-        else:
-            yield "ok", "user namespaces", "in use"
-        for check in GUARANTEES:
-            if possible.issuperset(check.must_work) and possible.isdisjoint(check.must_fail):
-                yield "ok", check.subject, check.holds
-            else:
-                yield check.severity, check.subject, check.otherwise
-    yield from _project(directory, namespaces)
-    yield from _tools()
-    yield from _language_servers()
+        yield _describe_namespaces(namespace_error)
+        yield from _check_guarantees(succeeded)
+    yield from _check_project(root, use_namespaces)
+    yield from _check_tools()
+    yield from _check_language_servers()
 
 
 @contextlib.contextmanager
 def _throw_away_home() -> Iterator[Path]:
-    """The probes see neither the user's files nor the policy, and share no mark with a running service."""
-    before = dict(os.environ)
+    """Yield a temporary directory, with HOME set to `home` inside it.
+
+    The probes then see neither the user's files nor the policy, and share no tool marker with a running service.
+    """
+    saved_environment = dict(os.environ)
     with tempfile.TemporaryDirectory(prefix="ollie-") as name:
-        root = Path(name).resolve()
+        directory = Path(name).resolve()
         for variable in (*paths.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
             os.environ.pop(variable, None)
-        os.environ["HOME"] = paths.make_private_dir(f"{root}/home")
+        os.environ["HOME"] = paths.make_private_dir(f"{directory}/home")
         try:
-            yield root
+            yield directory
         finally:
             os.environ.clear()
-            os.environ.update(before)
+            os.environ.update(saved_environment)
 
 
-async def _probe(root: Path) -> tuple[str, set[str]]:
-    """Why user namespaces are not in use, and what a tool could do."""
-    project = root / "project"
+async def _run_probes(directory: Path) -> tuple[str, set[str]]:
+    """Run the probes as a tool. Return why user namespaces are not in use, or "", and the probes that succeeded."""
+    project = directory / "project"
     (project / ".git/hooks").mkdir(parents=True)
-    (root / "home/secret").write_text("secret")
+    (directory / "home/secret").write_text("secret")
     with (
-        socket.socket(socket.AF_UNIX) as local,
-        socket.create_server(("127.0.0.1", 0)) as allowed,
-        socket.create_server(("127.0.0.1", 0)) as other,
+        socket.socket(socket.AF_UNIX) as unix_server,
+        socket.create_server(("127.0.0.1", 0)) as allowed_server,
+        socket.create_server(("127.0.0.1", 0)) as denied_server,
     ):
-        local.bind(f"{root}/s")
-        local.listen()
-        ports = {"open": allowed.getsockname()[1], "closed": other.getsockname()[1]}
-        (project / PROJECT_FILE).write_text(f"network: {{connect_tcp: [{ports['open']}]}}")
-        targets = json.dumps({"pid": os.getpid(), "socket": local.getsockname(), **ports})
-        tool = Runnable("probes", ToolMeta(), installation.command("toolhost.sandbox.probes"))
-        runner, output = Runner(), bytearray()
+        unix_server.bind(f"{directory}/s")
+        unix_server.listen()
+        targets = {
+            "pid": os.getpid(),
+            "socket": unix_server.getsockname(),
+            "open": allowed_server.getsockname()[1],
+            "closed": denied_server.getsockname()[1],
+        }
+        (project / PROJECT_FILE).write_text(f"network: {{connect_tcp: [{targets['open']}]}}")
+
+        program = Runnable("probes", ToolMeta(), installation.python_command("toolhost.sandbox.probes"))
+        caller = Caller(session="doctor", agent="doctor", workspace=Workspace.at(str(project)), environment={})
+        output = bytearray()
+        runner = Runner()
         try:
-            caller = Caller("doctor", "doctor", Workspace.at(str(project)), {})
-            status = await runner.complete(caller, tool, targets.encode(), output.extend)
+            status = await runner.complete(caller, program, json.dumps(targets).encode(), output.extend)
             if status:
-                raise OllieError(
-                    f"a trial ended with status {status}: {truncate_line(decode_utf8(output[-300:]), 300)}"
-                )
-            return await runner.cells.obstacle(), set(output.decode().splitlines())
+                raise OllieError(f"a trial ended with status {status}: {_summarize(output)}")
+            return await runner.sandboxes.probe_namespaces(), set(output.decode().splitlines())
         finally:
             runner.launcher.close()
 
 
-def _project(directory: str, namespaces: bool | None) -> Iterator[Finding]:
+def _summarize(output: bytearray) -> str:
+    return truncate_line(decode_utf8(output[-_MAX_ERROR_CHARS:]), _MAX_ERROR_CHARS)
+
+
+def _describe_namespaces(error: str) -> _Finding:
+    if not error:
+        return "ok", "user namespaces", "in use"
+    effect = "`deny` inside the project is refused, and tools can open shared memory whose name they know"
+    return "warn", "user namespaces", f"not in use ({error}), so {effect}; {_ALLOW_NAMESPACES}"
+
+
+def _check_guarantees(succeeded: set[str]) -> Iterator[_Finding]:
+    for guarantee in GUARANTEES:
+        if succeeded.issuperset(guarantee.must_work) and succeeded.isdisjoint(guarantee.must_fail):
+            yield "ok", guarantee.subject, guarantee.if_holds
+        else:
+            yield guarantee.severity, guarantee.subject, guarantee.if_broken
+
+
+def _check_project(root: str, use_namespaces: bool | None) -> Iterator[_Finding]:
+    """Check the policy, and whether tools can work at `root`. `use_namespaces` is None if there is no sandbox."""
     try:
-        policy, waiting = sandbox.load(directory), sandbox.untrusted_files(directory)
+        policy = sandbox.load(root)
+        untrusted_files = sandbox.untrusted_files(root)
     except OllieError as error:
         yield "fail", "sandbox.yaml", str(error)
         return
     yield "ok", "sandbox.yaml", f"the network is {'open' if policy.network.is_open else 'restricted'}"
-    for path in waiting:
+    for path in untrusted_files:
         yield "warn", "project", f"what {path} grants does not apply; read it, then run `ollie trust` there"
-    if namespaces is not None:
-        unused = paths.cache("tmp", "doctor")
-        needs = Needs(directory, policy, Scratch(unused, unused, paths.cache("bin")), tuple(os.environ.items()))
+
+    if use_namespaces is not None:
+        unused = paths.cache("tmp", "doctor")  # The sandbox is only planned, so this need not exist.
+        scratch_dirs = ScratchDirs(tmp=unused, cache=unused, bin=paths.cache("bin"))
+        spec = SandboxSpec(root, policy, scratch_dirs, variables=tuple(os.environ.items()))
         try:
-            plan.make(needs, Survey(), namespaces)
+            make_plan(spec, FsView(), use_namespaces)
         except OllieError as error:
             yield "warn", "project", f"no tool can run here: {error}"
             return
-    if os.getuid() == 0 and os.path.isdir(directory) and os.stat(directory).st_uid != 0:
-        cure = "run Ollie as that user"
-        yield "warn", "project", f"it belongs to another user, and root's tools have no privileges; {cure}"
-    if any(within(os.path.realpath(path), directory) for path in installation.directories()):
+
+    if os.getuid() == 0 and os.path.isdir(root) and os.stat(root).st_uid != 0:
+        remedy = "run Ollie as that user"
+        yield "warn", "project", f"it belongs to another user, and root's tools have no privileges; {remedy}"
+    if any(within(os.path.realpath(path), root) for path in installation.directories()):
         risk = "Ollie is installed inside this project, so a tool can change the code that confines it"
         yield "warn", "project", f"{risk}; install Ollie elsewhere, with pipx for one"
 
 
-def _tools() -> Iterator[Finding]:
+def _check_tools() -> Iterator[_Finding]:
     try:
-        usable, broken = registry.survey(dict(os.environ))
+        usable, broken = registry.list_tools(dict(os.environ))
     except OllieError as error:
         yield "fail", "tools", str(error)
         return
     yield "ok", "tools", ", ".join(usable)
-    for name, why in broken.items():
-        yield "warn", f"tool {name}", why
+    for name, reason in broken.items():
+        yield "warn", f"tool {name}", reason
 
 
-def _language_servers() -> Iterator[Finding]:
-    """Nobody needs every language, so a missing server is no fault."""
+def _check_language_servers() -> Iterator[_Finding]:
+    """Name the server for each language. Nobody needs every language, so a missing server is no warning."""
     try:
         specs = servers.load(registry.directories())
     except OllieError as error:
         yield "warn", "language servers", str(error)
         return
-    for ending in dict.fromkeys(next(iter(spec.languages)) for spec in specs):
-        fitting = [spec for spec in specs if spec.language(ending)]
-        chosen = next((spec.name for spec in fitting if spec.installed()), "")
-        yield "ok", f"language server {ending}", chosen or f"none; {servers.cure(fitting)}"
-
-
-def main() -> None:
-    for finding in examine(os.path.realpath(sys.argv[1] if sys.argv[1:] else ".")):
-        sys.stdout.write(strip_ansi(replace_surrogates(format_row(*finding))))
+    main_suffixes = dict.fromkeys(next(iter(spec.languages)) for spec in specs)
+    for suffix in main_suffixes:
+        candidates = [spec for spec in specs if spec.language(suffix)]
+        name = next((spec.name for spec in candidates if spec.installed()), "")
+        yield "ok", f"language server {suffix}", name or f"none; {servers.cure(candidates)}"
 
 
 if __name__ == "__main__":

@@ -1,85 +1,118 @@
-"""Decides which calls may run side by side, across all agents on this host."""
+"""Decides which tool calls may run side by side, across all the agents on this host."""
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from toolhost.paths import overlap
 
 
-class Claim:
+class LockRequest:
+    """What one call may touch, and its place in the queue."""
+
     def __init__(
-        self, scope: str, cwd: str, path: Any, batch: object, grants: Sequence[tuple[str, object]] = ()
+        self,
+        scope: str,
+        cwd: str,
+        path: Any,
+        batch: object,
+        grants: Sequence[tuple[str, object]] = (),
+        ancestors: Collection[str] = (),
     ) -> None:
-        """`batch` is equal for the calls of one model reply."""
-        self._granted_paths = {place for _, place in grants}
-        self._writable = {place for access, place in grants if "w" in access}
-        named = isinstance(path, str) and "\0" not in path and scope != "global"
-        # A writer that does not say where could write anywhere.
-        self.scope = "global" if scope == "write" and not named else scope
-        self.path = os.path.realpath(os.path.join(cwd, os.path.expanduser(path))) if named else cwd
-        self.named, self.edits, self.batch = named, scope == "write", batch
-        self.granted = asyncio.Event()
-        self.elders: set[str] = set()
+        """`scope` and `grants` are the tool's. `path` is the call's argument of that name, whatever the model sent."""
+        self.batch = batch
+        """Equal for the calls of one model reply."""
+        self.ancestors = ancestors
         """For a sub-agent's call, the agents above it."""
-        self.waits_as = ""
-        """Its agent, once the call has used the file tree. From then on it may be waiting for a sub-agent."""
+        self.waiting_agent = ""
+        """The call's agent, once the call has used the file tree. From then on it may be waiting for a sub-agent."""
+        self.granted = asyncio.Event()
 
-    def conflicts(self, other: "Claim") -> bool:
-        scopes, together = {self.scope, other.scope}, self.batch == other.batch
-        if together and (self._writable & other._granted_paths or other._writable & self._granted_paths):
-            return True  # Such as a note, and then a search of the notes.
-        if "read" in scopes:
-            # A read waits for no lock. But a reply that writes a file and reads it means them in that order.
-            reader, writer = (self, other) if self.scope == "read" else (other, self)
-            return together and reader.named and writer.edits and overlap(reader.path, writer.path)
-        return overlap(self.path, other.path) or (together and "global" in scopes)
+        self.has_path = isinstance(path, str) and "\0" not in path and scope != "global"
+        self.path = os.path.realpath(os.path.join(cwd, os.path.expanduser(path))) if self.has_path else cwd
+        self.is_edit = scope == "write"
+        # An edit that does not say where could write anywhere.
+        self.scope = "global" if self.is_edit and not self.has_path else scope
+        self._granted_paths = {pattern for _, pattern in grants}
+        self._writable_grants = {pattern for access, pattern in grants if "w" in access}
+
+    def conflicts(self, other: "LockRequest") -> bool:
+        """Return whether the later of the two calls must wait for the earlier."""
+        same_batch = self.batch == other.batch
+        if same_batch and (self._writes_grant_of(other) or other._writes_grant_of(self)):
+            return True  # One call stores a note, for example, and the next searches the notes.
+        if self.scope == "read":
+            return same_batch and self._reads_edit_of(other)
+        if other.scope == "read":
+            return same_batch and other._reads_edit_of(self)
+        return overlap(self.path, other.path) or (same_batch and "global" in (self.scope, other.scope))
+
+    def _writes_grant_of(self, other: "LockRequest") -> bool:
+        return not self._writable_grants.isdisjoint(other._granted_paths)
+
+    def _reads_edit_of(self, other: "LockRequest") -> bool:
+        """A read waits for no lock, but a reply that both edits a file and reads it means them in that order."""
+        return self.has_path and other.is_edit and overlap(self.path, other.path)
 
 
-class Locks:
-    """A claim is granted when no earlier one conflicts with it, so none starves and none overtakes."""
+class LockTable:
+    """The queue of calls. A request is granted when no earlier one conflicts with it, so none starves or overtakes."""
 
     def __init__(self) -> None:
-        self._blockers: dict[Claim, set[Claim]] = {}
-        self._aside: dict[Claim, list[Claim]] = {}
-        """Those that have given their lock up, each with the calls of its reply that must still follow it."""
+        self._blockers: dict[LockRequest, set[LockRequest]] = {}
+        """Every granted or queued request, with the earlier ones that it still waits for."""
+        self._deferred: dict[LockRequest, list[LockRequest]] = {}
+        """The parent calls that gave up their lock early, each with the calls of its batch that must still follow."""
 
-    def enqueue(self, claim: Claim) -> None:
-        if any(self._park(claim, lender) for lender in self._aside):
-            return
-        self._blockers[claim] = set(filter(claim.conflicts, self._blockers))
-        if self._blockers[claim]:
-            self.make_way()
+    def enqueue(self, request: LockRequest) -> None:
+        """Add a request. Its `granted` event is set when the call may run, which may be at once."""
+        for parent_call in self._deferred:
+            if self._defer_behind(request, parent_call):
+                return
+        self._blockers[request] = {earlier for earlier in self._blockers if request.conflicts(earlier)}
+        if self._blockers[request]:
+            self.avoid_deadlock()
         else:
-            claim.granted.set()
+            request.granted.set()
 
-    def release(self, claim: Claim) -> None:
+    def release(self, request: LockRequest) -> None:
         """Give up a lock, or a place in the queue. Doing so twice does no harm."""
-        self._remove([claim])
-        for each in self._aside.pop(claim, ()):
-            if not each.granted.is_set():  # Or it was stopped meanwhile.
-                self.enqueue(each)
+        self._remove([request])
+        for follower in self._deferred.pop(request, ()):
+            if not follower.granted.is_set():  # It is set if the call was stopped meanwhile.
+                self.enqueue(follower)
 
-    def make_way(self) -> None:
-        """A call that may be waiting for a sub-agent steps aside when that waits too, or neither could finish."""
-        queued = [claim for claim in self._blockers if not claim.granted.is_set()]
-        elders = {agent for claim in queued for agent in claim.elders}
-        for lender in [claim for claim in self._blockers if claim.waits_as in elders]:
-            self._aside[lender] = []
-            behind = [claim for claim in queued if claim in self._blockers and self._park(claim, lender)]
-            self._remove([lender, *behind])
+    def avoid_deadlock(self) -> None:
+        """Release the lock of each call that may be waiting for a sub-agent, if a call of that sub-agent is queued.
 
-    def _park(self, claim: Claim, lender: Claim) -> bool:
-        follows = claim.batch == lender.batch and any(map(claim.conflicts, [lender, *self._aside[lender]]))
-        if follows:
-            self._aside[lender].append(claim)
-        return follows
+        Otherwise neither could finish. The rest of the parent call's batch leaves the queue too, until that call ends.
+        """
+        queued = [request for request in self._blockers if not request.granted.is_set()]
+        ancestors = {agent for request in queued for agent in request.ancestors}
+        parent_calls = [request for request in self._blockers if request.waiting_agent in ancestors]
+        for parent_call in parent_calls:
+            self._deferred[parent_call] = []
+            for request in queued:
+                if request in self._blockers:
+                    self._defer_behind(request, parent_call)
+            self._remove([parent_call, *self._deferred[parent_call]])
 
-    def _remove(self, claims: list[Claim]) -> None:
-        for claim in claims:
-            self._blockers.pop(claim, None)
+    def _defer_behind(self, request: LockRequest, parent_call: LockRequest) -> bool:
+        """Set a request aside until `parent_call` ends, if the order of their batch requires it. Return whether."""
+        followers = self._deferred[parent_call]
+        if request.batch != parent_call.batch:
+            return False
+        if not any(request.conflicts(earlier) for earlier in (parent_call, *followers)):
+            return False
+        followers.append(request)
+        return True
+
+    def _remove(self, requests: list[LockRequest]) -> None:
+        """Take requests out of the queue, and grant those that were waiting only for them."""
+        for request in requests:
+            self._blockers.pop(request, None)
         for waiting, blockers in self._blockers.items():
-            blockers.difference_update(claims)
+            blockers.difference_update(requests)
             if not blockers:
                 waiting.granted.set()

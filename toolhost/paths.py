@@ -1,19 +1,23 @@
-"""Comparisons of absolute, normalised paths. None touches the disk."""
+"""Comparisons of absolute, normalised paths. None of them touches the disk."""
 
 from collections.abc import Iterable
 
 
 def within(path: str, root: str) -> bool:
+    """Return whether `path` is `root` or lies beneath it."""
     return path == root or beneath(path, root)
 
 
 def beneath(path: str, root: str) -> bool:
+    """Return whether `path` lies inside the directory `root`, and is not `root` itself."""
     return path.startswith(root) and len(path) > len(root) and (root == "/" or path[len(root)] == "/")
 
 
 def within_any(path: str, roots: Iterable[str]) -> bool:
+    """Return whether `path` is within at least one of `roots`."""
     return any(within(path, root) for root in roots)
 
 
-def overlap(one: str, other: str) -> bool:
-    return within(one, other) or within(other, one)
+def overlap(first: str, second: str) -> bool:
+    """Return whether either path is within the other."""
+    return within(first, second) or within(second, first)

@@ -1,4 +1,4 @@
-"""Finds tools. The files are looked at anew for each call, so an edit needs no restart."""
+"""Finds tools by their `.meta` files. The files are read for each call, so an edit needs no restart."""
 
 import os
 import re
@@ -12,40 +12,52 @@ from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.messages.toolhost import Tool
 from protocol.system import paths
 
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # What every provider accepts.
-_WARM = re.compile(r"ollie-tool (\w+)")
-_ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
-_TIMEOUT = {"type": "number", "description": "Seconds"}
+_VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+"""The tool names that every provider accepts."""
+_SHIPPED_TOOL_COMMAND = re.compile(r"ollie-tool (\w+)")
+_ARCHITECTURE_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
+_TIMEOUT_SCHEMA = {"type": "number", "description": "Seconds"}
 
 
 class Runnable(NamedTuple):
-    """A tool in the form that it takes on this host."""
+    """A tool in the form that it takes on this host: the variant that fits, and the command to run."""
 
     name: str
     meta: ToolMeta
     argv: list[str]
-    warm: str = ""
+    shipped_tool: str = ""
+    """NAME, if the command is just `ollie-tool NAME`. The launcher's fork then calls that code, without an exec."""
 
     @property
     def verbatim(self) -> bool:
-        """These become another program, so what they print is never an envelope of their own."""
-        return self.warm in ("shell", "client_9p", "subagent_spawn")
+        """Whether the tool becomes another program, so that what it prints is never an envelope of its own."""
+        return self.shipped_tool in ("shell", "client_9p", "subagent_spawn")
 
     def describe(self) -> Tool:
+        """Return what a model is told about the tool. Every tool takes `timeout`."""
         properties = {**self.meta.args.get("properties", {})}
-        properties.setdefault("timeout", _TIMEOUT)
+        properties.setdefault("timeout", _TIMEOUT_SCHEMA)
         args: dict[str, Any] = {"type": "object", **self.meta.args, "properties": properties}
-        return Tool(self.name, self.meta.description, args, self.meta.prompt, self.meta.sudo, self.meta.local)
+        return Tool(
+            name=self.name,
+            description=self.meta.description,
+            args=args,
+            prompt=self.meta.prompt,
+            sudo=self.meta.sudo,
+            local=self.meta.local,
+        )
 
 
 def directories() -> list[str]:
+    """Return the directories that hold tools: the owner's, and then the shipped one."""
     return [paths.config("tools"), paths.shipped("data", "tools")]
 
 
-def survey(environment: dict[str, str]) -> tuple[dict[str, Tool], dict[str, str]]:
-    """The tools that can be used, and for each of the others, why not."""
-    usable, broken = {}, {}
-    for name, path in _listing().items():
+def list_tools(environment: dict[str, str]) -> tuple[dict[str, Tool], dict[str, str]]:
+    """Return the tools that can be used, and the reason why each of the others cannot."""
+    usable = {}
+    broken = {}
+    for name, path in _list_meta_files().items():
         try:
             usable[name] = _load(name, path, environment).describe()
         except OllieError as error:
@@ -54,19 +66,21 @@ def survey(environment: dict[str, str]) -> tuple[dict[str, Tool], dict[str, str]
 
 
 def find(name: str, environment: dict[str, str]) -> Runnable:
-    path = files.find("tools", f"{name}.meta") if _NAME.fullmatch(name) else None
+    """Return the tool of this name. Raise OllieError if there is none, or if it cannot be used."""
+    path = files.find("tools", f"{name}.meta") if _VALID_NAME.fullmatch(name) else None
     if not path:
-        raise OllieError(f"there is no tool called {name[:80]!r}; {did_you_mean(name, list(_listing()))}")
+        raise OllieError(f"there is no tool called {name[:80]!r}; {did_you_mean(name, list(_list_meta_files()))}")
     return _load(name, path, environment)
 
 
-def command(name: str, meta: ToolMeta, cmd: str) -> Runnable:
-    warm = _WARM.fullmatch(cmd)
+def from_command(name: str, meta: ToolMeta, cmd: str) -> Runnable:
+    """Return a tool that runs a shell command."""
+    match = _SHIPPED_TOOL_COMMAND.fullmatch(cmd)
     shell = ["/bin/bash", "--norc"] if os.access("/bin/bash", os.X_OK) else ["/bin/sh"]
-    return Runnable(name, meta, [*shell, "-c", cmd, name], warm[1] if warm else "")
+    return Runnable(name=name, meta=meta, argv=[*shell, "-c", cmd, name], shipped_tool=match[1] if match else "")
 
 
-def _listing() -> dict[str, str]:
+def _list_meta_files() -> dict[str, str]:
     try:
         return files.list_folder("tools", ".meta")
     except OSError as error:
@@ -74,15 +88,20 @@ def _listing() -> dict[str, str]:
 
 
 def _load(name: str, path: str, environment: dict[str, str]) -> Runnable:
-    if not _NAME.fullmatch(name):
+    """Load a `.meta` file, choose the variant for this host, and find what it runs."""
+    if not _VALID_NAME.fullmatch(name):
         raise ConfigError(f"{path}: a tool's name is up to 64 letters, digits, _ and -; rename the file")
-    meta = next((form for form in tools.load(path) if _fits(form.when, environment)), None)
+    meta = next((variant for variant in tools.load(path) if _is_met(variant.when, environment)), None)
     if not meta:
         raise OllieError(f"{path}: no variant's `when` fits this machine")
-    own = paths.config("tools", name)
-    overridden = os.path.dirname(path) != os.path.dirname(own) and os.access(own, os.X_OK)
-    if meta.cmd and not overridden:
-        return command(name, meta, meta.cmd)
+
+    # An executable of the owner's replaces the `cmd` of a shipped `.meta`, but not that of the owner's own.
+    owners_program = paths.config("tools", name)
+    is_shipped = os.path.dirname(path) != os.path.dirname(owners_program)
+    is_overridden = is_shipped and os.access(owners_program, os.X_OK)
+    if meta.cmd and not is_overridden:
+        return from_command(name, meta, meta.cmd)
+
     program = files.find("tools", name)
     if not program:
         raise ConfigError(f"{path}: there is nothing to run; add `cmd`, or an executable {name} beside it")
@@ -91,27 +110,34 @@ def _load(name: str, path: str, environment: dict[str, str]) -> Runnable:
     return Runnable(name, meta, [program])
 
 
-def _fits(when: Requirements, environment: dict[str, str]) -> bool:
-    machine = os.uname().machine
+def _is_met(when: Requirements, environment: dict[str, str]) -> bool:
+    """Return whether this host meets a variant's requirements."""
+    systems = [name.lower() for name in as_list(when.os)]
+    architectures = [_ARCHITECTURE_ALIASES.get(name, name) for name in as_list(when.arch)]
     return (
-        all(
-            shutil.which(binary, path=":".join([*directories(), environment.get("PATH", os.defpath)]))
-            for binary in as_list(when.binary)
-            if "\0" not in binary
-        )
-        and all(os.path.exists(_expand(path)) for path in as_list(when.file))
-        and (not when.os or "linux" in map(str.lower, as_list(when.os)))
-        and (not when.arch or machine in [_ARCHITECTURES.get(word, word) for word in as_list(when.arch)])
-        and all(_are_set(when.env, environment))
-        and not any(_are_set(when.nenv, environment))
+        all(_is_on_path(binary, environment) for binary in as_list(when.binary) if "\0" not in binary)
+        and all(os.path.exists(_expand_home(path)) for path in as_list(when.file))
+        and (not when.os or "linux" in systems)
+        and (not when.arch or os.uname().machine in architectures)
+        and all(_test_variables(when.env, environment))
+        and not any(_test_variables(when.nenv, environment))
     )
 
 
-def _expand(path: str) -> str:
+def _is_on_path(binary: str, environment: dict[str, str]) -> bool:
+    search_path = ":".join([*directories(), environment.get("PATH", os.defpath)])
+    return shutil.which(binary, path=search_path) is not None
+
+
+def _expand_home(path: str) -> str:
     return re.sub(r"^(~|\{HOME\})(?=/|$)", lambda _: paths.home(), path)
 
 
-def _are_set(wanted: str | list[str] | dict[str, str], environment: dict[str, str]) -> list[bool]:
-    """For each `NAME`, whether it has a value, and for each `NAME=value`, whether it has that one."""
-    pairs = wanted.items() if isinstance(wanted, dict) else [word.partition("=")[::2] for word in as_list(wanted)]
+def _test_variables(conditions: str | list[str] | dict[str, str], environment: dict[str, str]) -> list[bool]:
+    """Return, for each `NAME`, whether it has a value, and for each `NAME=value`, whether it has that value."""
+    if isinstance(conditions, dict):
+        pairs = list(conditions.items())
+    else:
+        parts = [condition.partition("=") for condition in as_list(conditions)]
+        pairs = [(name, value) for name, _, value in parts]
     return [environment.get(name) == value if value else bool(environment.get(name)) for name, value in pairs]

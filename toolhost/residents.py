@@ -1,7 +1,7 @@
-"""Residents: sandboxed processes that outlast the calls that they serve, such as language servers' keeper.
+"""Residents: sandboxed processes that outlast the calls that they serve, such as the language-server daemon.
 
-A call gets one end of a new socket pair, and the other is sent to the resident's standard input. Calls
-share a resident only if they would get the same sandbox, but for their sessions' TMPDIR: it has its own.
+A call gets one end of a new socket pair, and the other end is sent to the resident's standard input. Calls share a
+resident only if they would get the same sandbox, apart from their sessions' TMPDIR: a resident has its own.
 """
 
 import asyncio
@@ -18,158 +18,224 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from protocol.bus import Bus
+from protocol.config.sandbox import PathPattern
 from protocol.errors import OllieError
 from protocol.messages.toolhost import Caller
 from protocol.system import paths
 from protocol.text import decode_utf8, strip_ansi
+from protocol.workspace import Workspace
 from toolhost import registry, scratch
 from toolhost.launcher.client import Job
-from toolhost.launcher.syscalls import Handle
+from toolhost.launcher.syscalls import OwnedFd
 from toolhost.registry import Runnable
-from toolhost.runner import Runner, Setting
+from toolhost.runner import ExecContext, Runner
 
 log = logging.getLogger(__name__)
-MOST = 16
-_PREFIX = "kept"
-"""Of the names that stand for their sessions. No session's id starts so."""
-_numbers = itertools.count()
-_IDENTITY = ("OLLIE_SESSION_ID", "OLLIE_UNAME", "OLLIE_ADDR")
-_PERSONAL = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ|GIT_(AUTHOR|COMMITTER)_\w+")
-"""These differ from one terminal to the next, which is no reason for a second resident. So it gets none."""
+
+_MAX_RESIDENTS = 16
+_LOGGED_OUTPUT_BYTES = 2000
+_SESSION_PREFIX = "kept"
+"""Starts the made-up session id under which a resident runs. No real session's id starts so."""
+_IDENTITY_VARIABLES = ("OLLIE_SESSION_ID", "OLLIE_UNAME", "OLLIE_ADDR")
+"""A resident acts for no agent and has no access to the file tree, so it does not get these."""
+_TERMINAL_VARIABLES = re.compile(r"LANG|LANGUAGE|LC_\w+|TZ|GIT_(AUTHOR|COMMITTER)_\w+")
+"""These differ from one terminal to the next, which is no reason for a second resident. So a resident gets none."""
+
+_resident_numbers = itertools.count()
 
 
-class Line(NamedTuple):
+class ResidentConnection(NamedTuple):
     """A call's connection to its resident."""
 
-    handle: Handle
+    tool_end: OwnedFd
+    """The socket for the tool to inherit."""
     release: Callable[[], None]
+    """To be called once, when the call is over."""
 
 
-class _Life(NamedTuple):
+class _ResidentKey(NamedTuple):
+    """Everything in which calls must agree to share a resident."""
+
+    cmd: str
+    root: str
+    session_roots: frozenset[str]
+    yolo: bool
+    read_only: bool
+    grants: tuple[tuple[str, PathPattern], ...]
+    variables: frozenset[tuple[str, str]]
+
+
+class _ResidentProcess(NamedTuple):
+    """The process that a resident currently has."""
+
     job: Job
-    setting: Setting
-    desk: socket.socket
-    project: os.stat_result
+    context: ExecContext
+    stdin: socket.socket
+    """Our end of the process's standard input, on which it is sent each call's socket."""
+    root_stat: os.stat_result
 
-    def fits(self, setting: Setting) -> bool:
-        old, new = self.setting.cell, setting.cell
-        same_cell = old is new or bool(old and new and old.fits(new.plan, new.survey))
-        # Without a cell, nothing else would notice that the project has been deleted and made anew.
-        same_project = os.path.samestat(self.project, os.stat(setting.cwd))
-        return same_cell and same_project and setting.environment == self.setting.environment
+    def matches(self, context: ExecContext) -> bool:
+        """Return whether a process started now, in `context`, would have the same sandbox, project and variables."""
+        old_sandbox = self.context.sandbox
+        new_sandbox = context.sandbox
+        if old_sandbox and new_sandbox and old_sandbox is not new_sandbox:
+            same_sandbox = old_sandbox.matches(new_sandbox.plan, new_sandbox.view)
+        else:
+            same_sandbox = old_sandbox is new_sandbox
+        # Without a sandbox, nothing else would notice that the project has been deleted and created again.
+        same_root = os.path.samestat(self.root_stat, os.stat(context.cwd))
+        return same_sandbox and same_root and context.environment == self.context.environment
 
 
 class _Resident:
-    def __init__(self) -> None:
-        self.name = f"{_PREFIX}{next(_numbers) % 0x10000:04x}"
-        self.life: _Life | None = None
-        self.calls = 0
-        self.expiry: asyncio.TimerHandle | None = None
+    """One entry of the pool. Its process is replaced when that dies or its sandbox changes."""
 
-    def hand(self, end: socket.socket) -> bool:
-        """False if it is not there, or has taken no line for a long time."""
-        with contextlib.suppress(OSError):
-            return bool(self.life and socket.send_fds(self.life.desk, [b"\n"], [end.fileno()]))
-        return False
+    def __init__(self) -> None:
+        self.session = f"{_SESSION_PREFIX}{next(_resident_numbers) % 0x10000:04x}"
+        """A made-up session id, which gives the resident a TMPDIR of its own."""
+        self.process: _ResidentProcess | None = None
+        self.active_calls = 0
+        self.idle_timer: asyncio.TimerHandle | None = None
+
+    def send_connection(self, connection: socket.socket) -> bool:
+        """Pass a socket to the process. Return False if there is none, or it has died or long stopped reading."""
+        if not self.process:
+            return False
+        try:
+            socket.send_fds(self.process.stdin, [b"\n"], [connection.fileno()])
+        except OSError:
+            return False
+        return True
 
     def stop(self) -> None:
-        if self.life:
-            self.life.desk.close()
-            self.life.job.stop()
-        self.life = None
+        """End the process, if there is one."""
+        if self.process:
+            self.process.stdin.close()
+            self.process.job.stop()
+        self.process = None
 
 
-class Residents:
+class ResidentPool:
+    """Starts residents on demand, shares them between calls, and ends the idle ones."""
+
     def __init__(self, bus: Bus, runner: Runner) -> None:
-        self._bus, self._runner, self._idle_seconds = bus, runner, bus.limits.idle_seconds
-        self._residents: dict[object, _Resident] = {}
-        """The last used last."""
-        self._swept = False
+        self._bus = bus
+        self._runner = runner
+        self._idle_seconds = bus.limits.idle_seconds
+        self._residents: dict[_ResidentKey, _Resident] = {}
+        """Least recently used first."""
+        self._has_deleted_leftovers = False
 
-    async def connect(self, caller: Caller, tool: Runnable) -> Line | None:
-        """Raises what `Runner.prepare` does."""
-        wanted = tool.meta.resident
-        if not wanted or not (wanted.start or self._residents):
+    async def connect(self, caller: Caller, tool: Runnable) -> ResidentConnection | None:
+        """Connect a call to its tool's resident. Raise whatever `Runner.prepare` raises.
+
+        Return None if the tool has no resident, or if it may not start one and there is none.
+        """
+        spec = tool.meta.resident
+        if not spec or not (spec.start or self._residents):
             return None
-        project, beside = caller.workspace.root, self._runner.projects(caller.session)
-        variables = {name: value for name, value in caller.environment.items() if not _PERSONAL.fullmatch(name)}
-        rights = (caller.yolo, caller.read_only, tool.meta.granted(), frozenset(variables.items()))
-        key = (wanted.cmd, project, beside | {project}, *rights)
-        if not wanted.start and key not in self._residents:
+        root = caller.workspace.root
+        session_roots = self._runner.session_roots(caller.session)
+        variables = {
+            name: value for name, value in caller.environment.items() if not _TERMINAL_VARIABLES.fullmatch(name)
+        }
+        key = _ResidentKey(
+            cmd=spec.cmd,
+            root=root,
+            session_roots=session_roots | {root},
+            yolo=caller.yolo,
+            read_only=caller.read_only,
+            grants=tool.meta.parse_grants(),
+            variables=frozenset(variables.items()),
+        )
+        if not spec.start and key not in self._residents:
             return None
-        resident = self._hold(key)
+
+        resident = self._acquire(key)
         try:
-            tenant = replace(caller, session=resident.name, agent="", cwd=project, environment=variables)
-            setting = await self._runner.prepare(tenant, tool, not caller.yolo, beside)
-            if resident.life and not resident.life.fits(setting):
+            resident_caller = replace(
+                caller, session=resident.session, agent="", workspace=Workspace.at(root), environment=variables
+            )
+            context = await self._runner.prepare(
+                resident_caller, tool, confined=not caller.yolo, extra_roots=session_roots
+            )
+            if resident.process and not resident.process.matches(context):
                 resident.stop()
-            ours, theirs = socket.socketpair()
-            with ours, theirs:
-                if not resident.hand(theirs) and wanted.start:
-                    self._start(resident, registry.command(tool.name, tool.meta, wanted.cmd), setting)
-                    resident.hand(theirs)
-                return Line(Handle(ours.detach()), lambda: self._release(key, resident))
+
+            tool_end, resident_end = socket.socketpair()
+            with tool_end, resident_end:
+                if not resident.send_connection(resident_end) and spec.start:
+                    self._start_process(resident, registry.from_command(tool.name, tool.meta, spec.cmd), context)
+                    resident.send_connection(resident_end)
+                return ResidentConnection(OwnedFd(tool_end.detach()), release=lambda: self._release(key, resident))
         except BaseException:
             self._release(key, resident)
             raise
 
-    def _hold(self, key: object) -> _Resident:
-        if not self._swept:  # A tool host that is killed leaves these behind.
-            self._swept = True
-            for path in glob.glob(f"{glob.escape(paths.cache('tmp'))}/{_PREFIX}*"):
+    def _acquire(self, key: _ResidentKey) -> _Resident:
+        """Return the resident for a key, new if need be, and keep it from being evicted until `_release`."""
+        if not self._has_deleted_leftovers:  # A tool host that is killed leaves its residents' directories behind.
+            self._has_deleted_leftovers = True
+            for path in glob.glob(f"{glob.escape(paths.cache('tmp'))}/{_SESSION_PREFIX}*"):
                 scratch.delete(os.path.basename(path))
-        resident = self._residents[key] = self._residents.pop(key) if key in self._residents else _Resident()
-        resident.calls += 1
-        if resident.expiry:
-            resident.expiry.cancel()
-        idle = [key for key, each in self._residents.items() if not each.calls]
-        if idle and len(self._residents) > MOST:
-            self._evict(idle[0])
+
+        resident = self._residents.pop(key, None) or _Resident()
+        self._residents[key] = resident
+        resident.active_calls += 1
+        if resident.idle_timer:
+            resident.idle_timer.cancel()
+
+        idle_keys = [other_key for other_key, other in self._residents.items() if not other.active_calls]
+        if idle_keys and len(self._residents) > _MAX_RESIDENTS:
+            self._evict(idle_keys[0])
         return resident
 
-    def _release(self, key: object, resident: _Resident) -> None:
-        resident.calls -= 1
-        if not resident.calls:
-            resident.expiry = asyncio.get_running_loop().call_later(self._idle_seconds, self._evict, key)
+    def _release(self, key: _ResidentKey, resident: _Resident) -> None:
+        resident.active_calls -= 1
+        if not resident.active_calls:
+            resident.idle_timer = asyncio.get_running_loop().call_later(self._idle_seconds, self._evict, key)
 
-    def _evict(self, key: object) -> None:
+    def _evict(self, key: _ResidentKey) -> None:
         resident = self._residents.pop(key)
-        if resident.expiry:
-            resident.expiry.cancel()
-        job = resident.life and resident.life.job
+        if resident.idle_timer:
+            resident.idle_timer.cancel()
+        job = resident.process.job if resident.process else None
         resident.stop()
-        self._runner.forget(resident.name)
-        self._bus.spawn(_clear_after(job, resident.name))
+        self._runner.forget_session(resident.session)
+        self._bus.spawn(_delete_tmp_after(job, resident.session))
 
-    def _start(self, resident: _Resident, program: Runnable, setting: Setting) -> None:
+    def _start_process(self, resident: _Resident, program: Runnable, context: ExecContext) -> None:
         resident.stop()
-        environment = {name: value for name, value in setting.environment.items() if name not in _IDENTITY}
+        environment = {name: value for name, value in context.environment.items() if name not in _IDENTITY_VARIABLES}
         environment["OLLIE_IDLE_SECONDS"] = str(self._idle_seconds)
         environment["OLLIE_TOOLS"] = "\n".join(registry.directories())
-        desk, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        desk.setblocking(False)
-        said = bytearray()
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        ours.setblocking(False)
+        output_tail = bytearray()
 
-        def take(data: bytes) -> None:
-            said[:] = (said + data)[-2000:]
+        def keep_tail(data: bytes) -> None:
+            output_tail[:] = (output_tail + data)[-_LOGGED_OUTPUT_BYTES:]
 
-        stdin, project = Handle(theirs.detach()), os.stat(setting.cwd)
-        job, pipe = self._runner.start(program, setting._replace(environment=environment), stdin, take)
-        resident.life = _Life(job, setting, desk, project)
+        stdin = OwnedFd(theirs.detach())
+        root_stat = os.stat(context.cwd)
+        job, pipe = self._runner.start(program, context._replace(environment=environment), stdin, keep_tail)
+        resident.process = _ResidentProcess(job=job, context=context, stdin=ours, root_stat=root_stat)
 
-        async def watch() -> None:
+        async def clean_up_after_exit() -> None:
             with contextlib.closing(pipe), contextlib.suppress(OllieError):
                 await job.wait()
-            if setting.cell:
-                setting.cell.evict_unwanted()
-            if said:
-                log.warning("the resident of %s ended, and had said: %s", program.name, strip_ansi(decode_utf8(said)))
+            if context.sandbox:
+                context.sandbox.quarantine_forbidden()
+            if output_tail:
+                text = strip_ansi(decode_utf8(output_tail))
+                log.warning("the resident of %s ended, and had said: %s", program.name, text)
 
-        self._bus.spawn(watch())
+        self._bus.spawn(clean_up_after_exit())
 
 
-async def _clear_after(job: Job | None, name: str) -> None:
+async def _delete_tmp_after(job: Job | None, session: str) -> None:
+    """Delete a resident's TMPDIR, once its processes can no longer write there."""
     if job:
         with contextlib.suppress(OllieError):
             await job.wait()
-    await asyncio.to_thread(scratch.delete, name)
+    await asyncio.to_thread(scratch.delete, session)

@@ -1,4 +1,4 @@
-"""Starts every process that the tool host runs: finds its sandbox, and lays its pipes."""
+"""Starts every process that the tool host runs: it prepares the sandbox and the environment, and connects the pipes."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from protocol.config import sandbox
+from protocol.config import sandbox as sandbox_config
 from protocol.config.sandbox import SandboxPolicy
 from protocol.errors import ConfigError, OllieError
 from protocol.messages.toolhost import Caller
@@ -14,153 +14,97 @@ from protocol.system import paths, tool_socket
 from toolhost import registry, scratch
 from toolhost.launcher import syscalls
 from toolhost.launcher.client import Job, Launcher
-from toolhost.launcher.messages import Post, Program
-from toolhost.launcher.syscalls import Handle
-from toolhost.output import Pipe
+from toolhost.launcher.messages import Confinement, Program
+from toolhost.launcher.syscalls import OwnedFd
+from toolhost.output import OutputPipe
 from toolhost.registry import Runnable
-from toolhost.sandbox.cache import Cell, Cells
-from toolhost.sandbox.grants import Needs
-from toolhost.scratch import Scratch
+from toolhost.sandbox.cache import Sandbox, SandboxCache
+from toolhost.sandbox.grants import SandboxSpec
+from toolhost.scratch import ScratchDirs
 
-# Where and how a tool is to run, and the variables that it gets.
+_DEFAULT_ENVIRONMENT = {"LANG": "C.UTF-8", "PATH": "/usr/local/bin:/usr/bin:/bin"}
+_PREFORK_SECONDS = 60
+"""How long a pre-forked process waits for a call."""
 
 
-_DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+class ExecContext(NamedTuple):
+    """Where a process is to run, and with which variables."""
 
-
-class Setting(NamedTuple):
     cwd: str
     environment: dict[str, str]
     tmp: str
-    cell: Cell | None
-    """None if it is unconfined."""
-
-
-def tool_environment(caller: Caller, policy: SandboxPolicy, scratch: Scratch, confined: bool) -> dict[str, str]:
-    home = paths.home()
-    roots = {"{CWD}": caller.workspace.cwd, "{HOME}": home, "{TMPDIR}": scratch.tmp, "{CACHE}": scratch.cache}
-    environment = {"LANG": "C.UTF-8", "PATH": _DEFAULT_PATH} | {
-        name: value
-        for name, value in caller.environment.items()
-        if name and "=" not in name and "\0" not in name + value
-    }
-    for name, value in policy.setenv:
-        # What runs unconfined must not take code from a cache that confined tools can write.
-        if confined or "{CACHE}" not in value:
-            for placeholder, path in roots.items() if "{" in value else ():
-                value = value.replace(placeholder, path)
-            environment[name] = value
-    return environment | {
-        "PATH": ":".join([*registry.directories(), scratch.bin, environment["PATH"]]),
-        "HOME": home,
-        "PWD": caller.workspace.cwd,
-        "TMPDIR": scratch.tmp,
-        "OLLIE_SESSION_ID": caller.session,
-        "OLLIE_UNAME": caller.agent,
-        "OLLIE_ADDR": tool_socket.ADDRESS,
-        "OLLIE_DATA": paths.data(),
-    }
-
-
-# Keeps one process forked and confined ahead of the next call, which takes both off that call's time.
-
-
-_WAIT_SECONDS = 60
-
-
-class Standby:
-    def __init__(self, launcher: Launcher) -> None:
-        self._launcher = launcher
-        self._last: Setting | None = None
-        self._repeated = False
-        self._job: Job | None = None
-        self._expiry: asyncio.TimerHandle | None = None
-
-    def take(self, setting: Setting) -> Job:
-        """A process in this setting: the one that waits, if it fits."""
-        self._launcher.catch_up()
-        self._repeated = setting == self._last
-        job = None
-        if self._repeated:
-            job, self._job = self._job, None
-        self.dismiss()
-        self._last = setting
-        return job if job and not job.over else self._enter(setting)
-
-    def expect(self, setting: Setting) -> None:
-        """A call has begun: fork beside it, and not later, when its result would wait for the processor.
-
-        While agents take turns a guess would be wasted, so only a repeat earns one.
-        """
-        if self._repeated and setting == self._last and not self._job:
-            with contextlib.suppress(OSError):
-                self._job = self._enter(setting)
-        if not self._expiry:
-            self._expiry = asyncio.get_running_loop().call_later(_WAIT_SECONDS, self.dismiss)
-
-    def dismiss(self) -> None:
-        if self._job:
-            self._job.dismiss()
-        if self._expiry:
-            self._expiry.cancel()
-        self._job = self._expiry = self._last = None
-
-    def _enter(self, setting: Setting) -> Job:
-        if not (cell := setting.cell):
-            return self._launcher.enter(Post(setting.environment), [])
-        post = Post(setting.environment, cell.filters, len(cell.namespaces))
-        return self._launcher.enter(post, [*cell.namespaces, cell.ruleset])
+    sandbox: Sandbox | None
+    """None if the process is unconfined."""
 
 
 class Runner:
+    """Owns the launcher and the sandboxes. A process is run in two steps: `prepare`, and then `start`."""
+
     def __init__(self) -> None:
         self.launcher = Launcher()
-        self.cells = Cells(self.launcher)
-        self._projects: dict[str, frozenset[str]] = {}
-        self._standby = Standby(self.launcher)
+        self.sandboxes = SandboxCache(self.launcher)
+        self._session_roots: dict[str, frozenset[str]] = {}
+        self._prefork = Prefork(self.launcher)
 
-    def projects(self, session: str) -> frozenset[str]:
-        """Where the session's agents have had a sandbox."""
-        return self._projects.get(session, frozenset())
+    def session_roots(self, session: str) -> frozenset[str]:
+        """Return the projects in which a session's agents have had a sandbox."""
+        return self._session_roots.get(session, frozenset())
 
     async def prepare(
-        self, caller: Caller, tool: Runnable, confined: bool, beside: frozenset[str] = frozenset()
-    ) -> Setting:
-        """Raises Refusal or OSError if no tool can run for this caller. `beside` adds to its `projects`."""
-        _check_cwd(caller.workspace.cwd)
-        # A sub-agent gets no sandbox of its own: one centred on a denied directory would open it.
-        project = caller.workspace.root
-        private = scratch.prepare(caller.session, project, caller.read_only)
+        self, caller: Caller, tool: Runnable, confined: bool, extra_roots: frozenset[str] = frozenset()
+    ) -> ExecContext:
+        """Return the context in which to run a tool. Raise OllieError or OSError if no tool can run for this caller.
+
+        `extra_roots` are added to the caller's `session_roots`.
+        """
+        cwd = caller.workspace.cwd
+        _check_cwd(cwd)
+        # The sandbox is that of the root, even for a sub-agent with a directory of its own. A sandbox centred on a
+        # denied directory would open that directory.
+        root = caller.workspace.root
+        scratch_dirs = scratch.prepare(caller.session, root, caller.read_only)
         if not confined:
-            environment = tool_environment(caller, _any_policy(), private, False)
-            return Setting(caller.workspace.cwd, environment, private.tmp, None)
-        policy = sandbox.load(project)
-        projects = self._projects[caller.session] = self.projects(caller.session) | beside | {project}
-        variables = tuple(caller.environment.items())
-        needs = Needs(project, policy, private, variables, caller.read_only, tool.meta.granted(), projects)
-        cell = await self.cells.get(needs)
-        environment = tool_environment(caller, policy, private, True)
-        if cell.internet == "tcp":
-            environment["RES_OPTIONS"] = "use-vc"  # UDP is closed, so names are looked up over TCP.
-        return Setting(caller.workspace.cwd, environment, private.tmp, cell)
+            environment = _build_environment(caller, _load_policy_or_default(), scratch_dirs, confined=False)
+            return ExecContext(cwd=cwd, environment=environment, tmp=scratch_dirs.tmp, sandbox=None)
+
+        policy = sandbox_config.load(root)
+        session_roots = self.session_roots(caller.session) | extra_roots | {root}
+        self._session_roots[caller.session] = session_roots
+        spec = SandboxSpec(
+            root=root,
+            policy=policy,
+            scratch=scratch_dirs,
+            variables=tuple(caller.environment.items()),
+            read_only=caller.read_only,
+            tool_grants=tool.meta.parse_grants(),
+            session_roots=session_roots,
+        )
+        sandbox = await self.sandboxes.get(spec)
+
+        environment = _build_environment(caller, policy, scratch_dirs, confined=True)
+        if sandbox.network_mode == "tcp":
+            environment["RES_OPTIONS"] = "use-vc"  # UDP is closed, so names must be looked up over TCP.
+        return ExecContext(cwd=cwd, environment=environment, tmp=scratch_dirs.tmp, sandbox=sandbox)
 
     def start(
         self,
         tool: Runnable,
-        setting: Setting,
-        stdin: bytes | Handle,
-        take: Callable[[bytes], None],
-        inherit: Sequence[Handle] = (),
-    ) -> tuple[Job, Pipe]:
-        """Output goes to `take` as it comes. Close the pipe when the job is over."""
-        source = syscalls.in_memory(stdin) if isinstance(stdin, bytes) else stdin
-        job, pipe = self._standby.take(setting), Pipe(take)
+        context: ExecContext,
+        stdin: bytes | OwnedFd,
+        on_output: Callable[[bytes], None],
+        inherit: Sequence[OwnedFd] = (),
+    ) -> tuple[Job, OutputPipe]:
+        """Start a process, whose output goes to `on_output` as it comes. Close the pipe when the job has ended."""
+        stdin_fd = syscalls.create_memfd(stdin) if isinstance(stdin, bytes) else stdin
+        job = self._prefork.take(context)
+        pipe = OutputPipe(on_output)
+        program = Program(argv=tool.argv, shipped_tool=tool.shipped_tool, cwd=context.cwd)
         try:
-            job.run(Program(tool.argv, tool.warm, setting.cwd), [source, pipe.inlet, *inherit])
+            job.run(program, [stdin_fd, pipe.write_end, *inherit])
         except OSError:
             pipe.close()
             raise
-        self._standby.expect(setting)
+        self._prefork.refill(context)
         return job, pipe
 
     async def complete(
@@ -168,37 +112,131 @@ class Runner:
         caller: Caller,
         tool: Runnable,
         stdin: bytes,
-        take: Callable[[bytes], None],
-        seconds: float | None = None,
+        on_output: Callable[[bytes], None],
+        timeout: float | None = None,
         confined: bool = True,
     ) -> int:
-        """Run a helper of Ollie's own to its end, for its status. Raises TimeoutError, and as `prepare` does."""
-        job, pipe = self.start(tool, await self.prepare(caller, tool, confined), stdin, take)
+        """Run one of Ollie's own programs and return its status. Raise TimeoutError, or whatever `prepare` raises."""
+        context = await self.prepare(caller, tool, confined)
+        job, pipe = self.start(tool, context, stdin, on_output)
         try:
-            return await asyncio.wait_for(job.wait(), seconds)
+            return await asyncio.wait_for(job.wait(), timeout)
         finally:
             job.stop()
             pipe.close()
 
-    def forget(self, session: str) -> None:
-        self._projects.pop(session, None)
-        self._standby.dismiss()
-        self.cells.forget(scratch.session_tmp(session))
+    def forget_session(self, session: str) -> None:
+        """Drop a session's sandboxes, and the pre-forked process, which may be in one of them."""
+        self._session_roots.pop(session, None)
+        self._prefork.discard()
+        self.sandboxes.forget(scratch.session_tmp(session))
+
+
+class Prefork:
+    """Keeps one process forked and confined ahead of the next call, so that the call waits for neither step."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._last_context: ExecContext | None = None
+        self._is_repeat = False
+        """Whether the last two calls had the same context."""
+        self._job: Job | None = None
+        self._expiry_timer: asyncio.TimerHandle | None = None
+
+    def take(self, context: ExecContext) -> Job:
+        """Return a process that waits in this context: the pre-forked one if it matches, and otherwise a new one."""
+        self._launcher.receive_pending()
+        self._is_repeat = context == self._last_context
+        job = None
+        if self._is_repeat:
+            job = self._job
+            self._job = None
+        self.discard()
+        self._last_context = context
+        if job and not job.has_ended:
+            return job
+        return self._fork(context)
+
+    def refill(self, context: ExecContext) -> None:
+        """Fork the next process, if this call's context is the same as the previous call's.
+
+        While agents take turns, the fork would usually be wasted. It is made as the call starts, because after the call
+        it would compete with the result for the processor.
+        """
+        if self._is_repeat and context == self._last_context and not self._job:
+            with contextlib.suppress(OSError):  # The next call forks for itself, and reports the error if it remains.
+                self._job = self._fork(context)
+        if not self._expiry_timer:
+            self._expiry_timer = asyncio.get_running_loop().call_later(_PREFORK_SECONDS, self.discard)
+
+    def discard(self) -> None:
+        """Let the waiting process exit, and drop the last context, which keeps its sandbox's files open."""
+        if self._job:
+            self._job.discard()
+        if self._expiry_timer:
+            self._expiry_timer.cancel()
+        self._job = None
+        self._expiry_timer = None
+        self._last_context = None
+
+    def _fork(self, context: ExecContext) -> Job:
+        sandbox = context.sandbox
+        if not sandbox:
+            return self._launcher.fork(Confinement(context.environment), sandbox_fds=[])
+        confinement = Confinement(context.environment, sandbox.filters, namespace_count=len(sandbox.namespaces))
+        return self._launcher.fork(confinement, sandbox_fds=[*sandbox.namespaces, sandbox.ruleset])
+
+
+def _build_environment(
+    caller: Caller, policy: SandboxPolicy, scratch_dirs: ScratchDirs, confined: bool
+) -> dict[str, str]:
+    """Return a tool's variables: the defaults, then the caller's, the policy's `setenv`, and Ollie's own."""
+    home = paths.home()
+    environment = dict(_DEFAULT_ENVIRONMENT)
+    for name, value in caller.environment.items():
+        if name and "=" not in name and "\0" not in name + value:
+            environment[name] = value
+
+    placeholders = {
+        "{CWD}": caller.workspace.cwd,
+        "{HOME}": home,
+        "{TMPDIR}": scratch_dirs.tmp,
+        "{CACHE}": scratch_dirs.cache,
+    }
+    for name, value in policy.setenv:
+        if not confined and "{CACHE}" in value:
+            continue  # An unconfined process must not load code from a cache that confined tools can write.
+        if "{" in value:
+            for placeholder, path in placeholders.items():
+                value = value.replace(placeholder, path)
+        environment[name] = value
+
+    return environment | {
+        "PATH": ":".join([*registry.directories(), scratch_dirs.bin, environment["PATH"]]),
+        "HOME": home,
+        "PWD": caller.workspace.cwd,
+        "TMPDIR": scratch_dirs.tmp,
+        "OLLIE_SESSION_ID": caller.session,
+        "OLLIE_UNAME": caller.agent,
+        "OLLIE_ADDR": tool_socket.ADDRESS,
+        "OLLIE_DATA": paths.data(),
+    }
 
 
 def _check_cwd(cwd: str) -> None:
     if not os.path.isabs(cwd) or not os.path.isdir(cwd):
         raise OllieError(f"the working directory {cwd} no longer exists; create it again, or work in another")
-    if (real := os.path.realpath(cwd)) != cwd:
+    real = os.path.realpath(cwd)
+    if real != cwd:
         raise OllieError(
             f"the working directory {cwd} has been replaced by a link to {real}; "
             "put the directory back, or start a session in the new place"
         )
 
 
-def _any_policy() -> SandboxPolicy:
-    """An unconfined call needs only `setenv`, which is no reason to refuse it."""
+def _load_policy_or_default() -> SandboxPolicy:
+    """Return the policy for an unconfined call. That uses only `setenv`, so a broken file is no reason to refuse it."""
     try:
-        return sandbox.load()
+        return sandbox_config.load()
     except ConfigError:
-        return sandbox.shipped()
+        return sandbox_config.shipped()

@@ -1,4 +1,4 @@
-"""The private directories that a call gets. Tools write inside them, and never the directories above."""
+"""The private directories that a call gets. Tools can write inside them, but never the directories above."""
 
 import contextlib
 import functools
@@ -13,74 +13,88 @@ from typing import NamedTuple
 from protocol.system import disk, paths
 from toolhost import installation
 
-_READ_ONLY = "-ro"
+_READ_ONLY_SUFFIX = "-ro"
 
 
-class Scratch(NamedTuple):
+class ScratchDirs(NamedTuple):
+    """One call's directories, all inside Ollie's cache."""
+
     tmp: str
-    """The session's. It is short, because sockets get made in it."""
+    """The session's TMPDIR. Its path is short, because sockets are made in it."""
     cache: str
-    """The project's, for package managers and compilers."""
+    """The project's cache, for package managers and compilers."""
     bin: str
-    """Ollie's commands for tools, without the rest of its environment's."""
+    """Holds Ollie's commands for tools, without the other programs of the environment that it is installed in."""
 
 
-def prepare(session: str, cwd: str, read_only: bool) -> Scratch:
-    """Makes what is missing, at every call: people empty their cache directory when they like."""
-    scratch = _locate(paths.cache(), session, cwd, read_only)
-    paths.make_private_dir(scratch.tmp)
-    if not os.path.isdir(scratch.cache):
-        _furnish(scratch.cache)
-    for name, script in _commands()[1].items():
-        if not os.access(f"{scratch.bin}/{name}", os.X_OK):
-            disk.write_atomic(os.path.join(paths.make_private_dir(scratch.bin), name), script, 0o700)
-    return scratch
-
-
-@functools.lru_cache(256)
-def _locate(root: str, session: str, cwd: str, read_only: bool) -> Scratch:
-    # A read-only agent shares nothing with writers, or it could have them run what it planted.
-    tmp = session_tmp(session) + _READ_ONLY * read_only
-    cache = tmp if read_only else f"{root}/projects/{_digest(cwd)}"
-    return Scratch(tmp, cache, f"{root}/bin/{_commands()[0]}")
+def prepare(session: str, root: str, read_only: bool) -> ScratchDirs:
+    """Return a call's directories, and create any that are missing: people empty their cache whenever they like."""
+    dirs = _locate(paths.cache(), session, root, read_only)
+    paths.make_private_dir(dirs.tmp)
+    if not os.path.isdir(dirs.cache):
+        _create_project_cache(dirs.cache)
+    for name, script in _command_scripts().items():
+        path = f"{dirs.bin}/{name}"
+        if not os.access(path, os.X_OK):
+            paths.make_private_dir(dirs.bin)
+            disk.write_atomic(path, script, 0o700)
+    return dirs
 
 
 def session_tmp(session: str) -> str:
-    return paths.cache("tmp", session[:8] if re.match(r"\w{8}", session, re.ASCII) else _digest(session)[:8])
+    """Return the path of a session's TMPDIR."""
+    name = session[:8] if re.match(r"\w{8}", session, re.ASCII) else _digest(session)[:8]
+    return paths.cache("tmp", name)
 
 
 def delete(session: str) -> None:
-    for tmp in (session_tmp(session), session_tmp(session) + _READ_ONLY):
-        with contextlib.suppress(OSError, RecursionError):
-            shutil.rmtree(tmp, ignore_errors=True)
-            if os.path.isdir(tmp):
-                _unlock(tmp)
-                shutil.rmtree(tmp, ignore_errors=True)
+    """Delete a session's temporary files."""
+    for tmp in (session_tmp(session), session_tmp(session) + _READ_ONLY_SUFFIX):
+        _delete_tree(tmp)
 
 
-def _unlock(top: str) -> None:
-    """Go's module cache, for one, leaves directories that even their owner cannot write."""
-    os.chmod(top, stat.S_IRWXU)
-    for folder, names, _ in os.walk(top):
-        for path in (os.path.join(folder, name) for name in names):
-            if not os.path.islink(path):
-                os.chmod(path, stat.S_IRWXU)
+@functools.lru_cache(256)
+def _locate(cache_root: str, session: str, root: str, read_only: bool) -> ScratchDirs:
+    # Each installation has its own directory of commands, because the scripts hold its paths.
+    bin_directory = f"{cache_root}/bin/{_digest(repr(_command_scripts()))}"
+    if read_only:
+        # A read-only agent shares nothing with agents that write, or it could plant code for them to run.
+        tmp = session_tmp(session) + _READ_ONLY_SUFFIX
+        return ScratchDirs(tmp=tmp, cache=tmp, bin=bin_directory)
+    return ScratchDirs(tmp=session_tmp(session), cache=f"{cache_root}/projects/{_digest(root)}", bin=bin_directory)
 
 
-def _furnish(cache: str) -> None:
-    """Cargo keeps its settings in the same directory as its cache, so moving that would lose its mirrors."""
+def _create_project_cache(cache: str) -> None:
+    # Cargo keeps its config in the same directory as its cache, so moving the cache would lose the user's mirrors.
     paths.make_private_dir(f"{cache}/cargo")
     os.symlink(f"{paths.home()}/.cargo/config.toml", f"{cache}/cargo/config.toml")
 
 
 @functools.cache
-def _commands() -> tuple[str, dict[str, bytes]]:
-    """A name for this installation, and its scripts."""
-    scripts = {
-        name: os.fsencode(f'#!/bin/sh\nexec {shlex.join(installation.command(module))} "$@"\n')
+def _command_scripts() -> dict[str, bytes]:
+    """Return the shell script for each of Ollie's commands, by name."""
+    return {
+        name: os.fsencode(f'#!/bin/sh\nexec {shlex.join(installation.python_command(module))} "$@"\n')
         for name, module in installation.COMMANDS.items()
     }
-    return _digest(repr(scripts)), scripts
+
+
+def _delete_tree(top: str) -> None:
+    with contextlib.suppress(OSError, RecursionError):
+        shutil.rmtree(top, ignore_errors=True)
+        if os.path.isdir(top):
+            _make_directories_writable(top)
+            shutil.rmtree(top, ignore_errors=True)
+
+
+def _make_directories_writable(top: str) -> None:
+    """Give the owner full access to every directory in a tree. Go's module cache, for one, makes them read-only."""
+    os.chmod(top, stat.S_IRWXU)
+    for directory, names, _ in os.walk(top):
+        for name in names:
+            path = os.path.join(directory, name)
+            if not os.path.islink(path):
+                os.chmod(path, stat.S_IRWXU)
 
 
 def _digest(text: str) -> str:

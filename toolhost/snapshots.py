@@ -1,7 +1,7 @@
-"""Has the project's files recorded before a turn's first write and after its last, and put back on request.
+"""Takes snapshots of a project before a turn's first write and after its last, and restores them for undo.
 
-The work is `toolhost.tools.snapshot`'s, in the project's own sandbox: it reads nothing that is closed to tools, and
-no link that a tool has laid can lead it to write elsewhere.
+This module decides when. The work is done by `toolhost.tools.snapshot`, in the project's own sandbox. There it reads
+nothing that is hidden from tools, and no link that a tool has made can lead it to write elsewhere.
 """
 
 import asyncio
@@ -26,168 +26,205 @@ from protocol.messages.undo import ApplyCheckpoint, Checkpoint, FinishCheckpoint
 from protocol.system import linux, paths
 from protocol.text import decode_utf8, replace_surrogates, truncate_line
 from protocol.workspace import Workspace
-from toolhost.locks import Claim
+from toolhost.locks import LockRequest
 from toolhost.paths import beneath, within_any
 from toolhost.registry import Runnable
 from toolhost.runner import Runner
 
-_SECONDS = 120
-_DAY = 86400
-_KEPT_SECONDS = 14 * _DAY
-_MOST_TURNS = 1000
+_TIMEOUT_SECONDS = 120
+_DAY_SECONDS = 86400
+_RETENTION_SECONDS = 14 * _DAY_SECONDS
+_NS_PER_SECOND = 10**9
+_MAX_OPEN_CHECKPOINTS = 1000
+"""Only an agent that is killed in mid-turn leaves one open for good."""
+_MAX_ERROR_CHARS = 3000
+_YOLO_MARKER = b"yolo"
 
 
 @dataclass(slots=True)
-class Recording:
-    """One turn, from its first call that can write."""
+class _OpenCheckpoint:
+    """What is known of one turn's writes, from its first call that can write until the turn ends."""
 
-    begun: asyncio.Task[list[str] | OllieError]
-    """The first snapshot. It gives the paths that it leaves out."""
-    written: set[str] = field(default_factory=set)
-    writers: int = 0
-    lulls: list[tuple[int, int]] = field(default_factory=list)
-    """When none of its calls could write, in nanoseconds."""
-    quiet_since: int = 0
+    first_snapshot: asyncio.Task[list[str] | OllieError]
+    """Its result is the paths that the snapshot leaves out, or the reason why there is none."""
+    edited_paths: set[str] = field(default_factory=set)
+    """The files that calls have said they will write, relative to the project's root."""
+    active_writers: int = 0
+    idle_periods: list[tuple[int, int]] = field(default_factory=list)
+    """When none of the turn's calls could write, in nanoseconds. What changed then was changed by somebody else."""
+    idle_since: int = 0
 
-    def end_lull(self, end: int) -> None:
-        if not self.writers and 0 < self.quiet_since < end:
-            self.lulls.append((self.quiet_since, end))
+    def end_idle_period(self, end: int) -> None:
+        """Record the idle period that lasts until `end`, if the turn is in one."""
+        if not self.active_writers and 0 < self.idle_since < end:
+            self.idle_periods.append((self.idle_since, end))
 
 
-class Snapshots:
+class SnapshotManager:
+    """Tracks the checkpoints of running turns, and handles the requests to finish and to apply one."""
+
     def __init__(self, bus: Bus, runner: Runner) -> None:
-        self._bus, self._runner = bus, runner
-        self._recordings: dict[Checkpoint, Recording] = {}
-        self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
-        self._swept = 0.0
+        self._bus = bus
+        self._runner = runner
+        self._open: dict[Checkpoint, _OpenCheckpoint] = {}
+        """Oldest first."""
+        self._store_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        """Only one process at a time works on a project's store."""
+        self._last_cleanup = 0.0
 
     @contextlib.contextmanager
-    def around(self, caller: Caller, claim: Claim, background: bool) -> Iterator[asyncio.Task[Any] | None]:
-        """Gives what a call must wait for before it writes. A snapshot that fails keeps no tool from running."""
-        if not caller.checkpoint or caller.read_only or claim.scope == "read":
+    def track_call(self, caller: Caller, lock: LockRequest, background: bool) -> Iterator[asyncio.Task[Any] | None]:
+        """Count a call as a writer while the block runs, and yield any task that it must wait for before it starts.
+
+        A snapshot that fails does not keep the tool from running.
+        """
+        if not caller.checkpoint or caller.read_only or lock.scope == "read":
             yield None
             return
-        point = Checkpoint(caller.checkpoint, caller.workspace.root)
-        if point not in self._recordings:
-            if len(self._recordings) >= _MOST_TURNS:  # Of agents that were killed in mid-turn.
-                del self._recordings[next(iter(self._recordings))]
-            self._recordings[point] = Recording(self._bus.spawn(self._begin(caller, point)))
-        recording = self._recordings[point]
-        recording.end_lull(linux.coarse_time_ns())
-        recording.writers += 1
-        try:
-            yield self._preparation(caller, point, recording, claim)
-        finally:
-            recording.writers -= not background  # That may write for the rest of the turn.
-            recording.quiet_since = time.time_ns()
 
-    def _preparation(
-        self, caller: Caller, point: Checkpoint, recording: Recording, claim: Claim
-    ) -> asyncio.Task[Any] | None:
-        if claim.named and beneath(claim.path, point.root) and "/.git/" not in claim.path:
-            path = claim.path[len(point.root) + 1 :]
-            if path not in recording.written:
-                recording.written.add(path)
-                return self._bus.spawn(self._keep(caller, point, recording, path))
-        return None if recording.begun.done() else recording.begun
+        checkpoint = Checkpoint(caller.checkpoint, caller.workspace.root)
+        if checkpoint not in self._open:
+            if len(self._open) >= _MAX_OPEN_CHECKPOINTS:
+                del self._open[next(iter(self._open))]
+            self._open[checkpoint] = _OpenCheckpoint(self._bus.spawn(self._take_first_snapshot(caller, checkpoint)))
+        state = self._open[checkpoint]
+        state.end_idle_period(linux.coarse_time_ns())  # File times come from the coarse clock, which lags.
+        state.active_writers += 1
+        try:
+            yield self._prepare_write(caller, checkpoint, state, lock)
+        finally:
+            if not background:  # A background process may write for the rest of the turn.
+                state.active_writers -= 1
+            state.idle_since = time.time_ns()
 
     @handles
-    async def seal(self, request: FinishCheckpoint) -> Checkpoint | None:
-        """The agent's working directory may have changed since the turn wrote."""
-        points = {point for point in self._recordings if point.key == request.checkpoint.key}
-        sealed = [await self._seal(request.session, point) for point in points | {request.checkpoint}]
-        changed = [point for point in sealed if point]
+    async def finish_checkpoint(self, request: FinishCheckpoint) -> Checkpoint | None:
+        """Take a turn's last snapshot. Return its checkpoint, or None if the turn changed nothing."""
+        # The agent's directory may have changed since the turn wrote, so look for the key in every project.
+        checkpoints = {checkpoint for checkpoint in self._open if checkpoint.key == request.checkpoint.key}
+        checkpoints.add(request.checkpoint)
+        changed = []
+        for checkpoint in checkpoints:
+            if finished := await self._take_last_snapshot(request.session, checkpoint):
+                changed.append(finished)
         if len(changed) > 1:
             return replace(changed[0], error="it wrote in more than one working directory")
         return changed[0] if changed else None
 
-    async def _seal(self, session: str, point: Checkpoint) -> Checkpoint | None:
-        recording, known = self._recordings.pop(point, None), {}
-        if recording:
-            recording.end_lull(time.time_ns() + _SECONDS * 10**9)
-            known = {"paths": "\0".join(recording.written), "lulls": json.dumps(recording.lulls)}
-        begun = recording.begun if recording else None
-        if begun and begun.cancel():  # The turn was stopped before any call could write.
-            return None
-        if begun and isinstance(refusal := begun.result(), OllieError):
-            return replace(point, error=str(refusal))
-        try:
-            with open(_marker(point), "rb") as file:
-                point = replace(point, yolo=file.read() == b"yolo")
-        except OSError:
-            if not begun:
-                return None
-        try:
-            return point if await self._run(session, point, "end", **known) else None
-        except OllieError as error:
-            return replace(point, error=str(error))
-
     @handles
-    async def revisit(self, request: ApplyCheckpoint) -> str:
-        work = self._run(request.session, request.checkpoint, request.step, partly=request.partly)
-        return replace_surrogates(await self._bus.shielded(work))
+    async def apply_checkpoint(self, request: ApplyCheckpoint) -> str:
+        """Run the step that the request names on a finished checkpoint. It completes even if the asker goes away."""
+        step = self._run_step(request.session, request.checkpoint, request.step, partly=request.partly)
+        return replace_surrogates(await self._bus.shielded(step))
 
-    async def _begin(self, caller: Caller, point: Checkpoint) -> list[str] | OllieError:
-        if time.time() - self._swept > _DAY:
-            self._swept = time.time()
-            await asyncio.to_thread(_sweep)
-        point, since = replace(point, yolo=caller.yolo), int(time.time() - _KEPT_SECONDS)
+    def _prepare_write(
+        self, caller: Caller, checkpoint: Checkpoint, state: _OpenCheckpoint, lock: LockRequest
+    ) -> asyncio.Task[Any] | None:
+        """Return the task that saves what this call may overwrite, or None if that is done already."""
+        if lock.has_path and beneath(lock.path, checkpoint.root) and "/.git/" not in lock.path:
+            path = lock.path[len(checkpoint.root) + 1 :]
+            if path not in state.edited_paths:
+                state.edited_paths.add(path)
+                return self._bus.spawn(self._add_if_skipped(caller, checkpoint, state, path))
+        return None if state.first_snapshot.done() else state.first_snapshot
+
+    async def _take_first_snapshot(self, caller: Caller, checkpoint: Checkpoint) -> list[str] | OllieError:
+        if time.time() - self._last_cleanup > _DAY_SECONDS:
+            self._last_cleanup = time.time()
+            await asyncio.to_thread(_delete_expired)
+
+        checkpoint = replace(checkpoint, yolo=caller.yolo)
+        kept_since = int(time.time() - _RETENTION_SECONDS)
         try:
-            skipped: list[str] = await self._run(caller.session, point, "begin", kept_since=since)
+            skipped: list[str] = await self._run_step(caller.session, checkpoint, "begin", kept_since=kept_since)
         except OllieError as error:
             return error
-        # It tells this host's next life, without starting a process, that the turn has a snapshot.
-        with contextlib.suppress(OSError), open(_marker(point), "wb") as file:
-            file.write(b"yolo" * caller.yolo)
+        with contextlib.suppress(OSError), open(_marker_path(checkpoint), "wb") as marker:
+            marker.write(_YOLO_MARKER if caller.yolo else b"")
         return skipped
 
-    async def _keep(self, caller: Caller, point: Checkpoint, recording: Recording, path: str) -> None:
-        """A file that the snapshot leaves out is added when a tool says that it will write it."""
-        skipped = await asyncio.shield(recording.begun)
-        if isinstance(skipped, list) and (skipped == ["."] or within_any(path, skipped)):
+    async def _add_if_skipped(self, caller: Caller, checkpoint: Checkpoint, state: _OpenCheckpoint, path: str) -> None:
+        """Add a file that a call is about to write to the first snapshot, if that left it out."""
+        skipped = await asyncio.shield(state.first_snapshot)
+        if isinstance(skipped, OllieError):
+            return
+        if skipped == ["."] or within_any(path, skipped):
             try:
-                await self._run(caller.session, replace(point, yolo=caller.yolo), "keep", paths=path)
+                await self._run_step(caller.session, replace(checkpoint, yolo=caller.yolo), "keep", paths=path)
             except OllieError:
-                recording.written.discard(path)  # Or it would pass for a new file, and undo would delete it.
+                state.edited_paths.discard(path)  # Otherwise it would pass for a new file, and undo would delete it.
 
-    async def _run(self, session: str, point: Checkpoint, step: str, **more: object) -> Any:
-        output, store = bytearray(), _store(point.root)
-        async with self._turns.setdefault(store, asyncio.Lock()):
+    async def _take_last_snapshot(self, session: str, checkpoint: Checkpoint) -> Checkpoint | None:
+        """Close a checkpoint. Return it, with an error if it cannot be undone, or None if nothing was changed."""
+        state = self._open.pop(checkpoint, None)  # There is none if the turn began under an earlier tool host.
+        arguments = {}
+        if state:
+            # The last idle period must cover the time that this snapshot takes.
+            state.end_idle_period(time.time_ns() + _TIMEOUT_SECONDS * _NS_PER_SECOND)
+            arguments = {"paths": "\0".join(state.edited_paths), "lulls": json.dumps(state.idle_periods)}
+            if state.first_snapshot.cancel():  # It was still running, so the turn was stopped before any call wrote.
+                return None
+            outcome = state.first_snapshot.result()
+            if isinstance(outcome, OllieError):
+                return replace(checkpoint, error=str(outcome))
+
+        try:
+            with open(_marker_path(checkpoint), "rb") as marker:
+                checkpoint = replace(checkpoint, yolo=marker.read() == _YOLO_MARKER)
+        except OSError:
+            if not state:
+                return None
+        try:
+            has_changes = await self._run_step(session, checkpoint, "end", **arguments)
+        except OllieError as error:
+            return replace(checkpoint, error=str(error))
+        return checkpoint if has_changes else None
+
+    async def _run_step(self, session: str, checkpoint: Checkpoint, step: str, **arguments: object) -> Any:
+        """Run the snapshot program once, and return the JSON on its last line. Raise OllieError if it fails."""
+        output = bytearray()
+        store = _store_path(checkpoint.root)
+        async with self._store_locks.setdefault(store, asyncio.Lock()):
             try:
                 store = os.path.realpath(paths.make_private_dir(store))
-                tool = Runnable("snapshot", ToolMeta(grants={"rw": [store]}), [], warm="snapshot")
-                caller = Caller(session, "", Workspace.at(point.root), {})
-                arguments = json.dumps({"store": store, "key": point.key, "step": step, **more})
+                meta = ToolMeta(grants={"rw": [store]})
+                program = Runnable(name="snapshot", meta=meta, argv=[], shipped_tool="snapshot")
+                caller = Caller(session=session, agent="", workspace=Workspace.at(checkpoint.root), environment={})
+                stdin = json.dumps({"store": store, "key": checkpoint.key, "step": step, **arguments}).encode()
                 status = await self._runner.complete(
-                    caller, tool, arguments.encode(), output.extend, _SECONDS, confined=not point.yolo
+                    caller, program, stdin, output.extend, timeout=_TIMEOUT_SECONDS, confined=not checkpoint.yolo
                 )
             except TimeoutError:
-                raise OllieError(f"the project could not be read in {_SECONDS} s") from None
+                raise OllieError(f"the project could not be read in {_TIMEOUT_SECONDS} s") from None
             except OSError as error:
                 raise OllieError(f"cannot keep snapshots in {store}: {error.strerror}") from None
         if status:
-            raise OllieError(
-                truncate_line(decode_utf8(output), 3000) or "the process that reads the project was killed"
-            )
+            message = truncate_line(decode_utf8(output), _MAX_ERROR_CHARS)
+            raise OllieError(message or "the process that reads the project was killed")
         return json.loads(output.splitlines()[-1])
 
 
-def _store(project: str) -> str:
-    return paths.state("undo", hashlib.sha256(os.fsencode(project)).hexdigest()[:16])
+def _store_path(root: str) -> str:
+    """Return the directory that holds a project's snapshots."""
+    return paths.state("undo", hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
 
 
-def _marker(point: Checkpoint) -> str:
-    return f"{_store(point.root)}/{point.key}.turn"
+def _marker_path(checkpoint: Checkpoint) -> str:
+    """Return the file that tells a restarted tool host, without running a process, that a turn has a snapshot.
+
+    Its content says whether the snapshot was taken without the sandbox.
+    """
+    return f"{_store_path(checkpoint.root)}/{checkpoint.key}.turn"
 
 
-def _sweep() -> None:
-    """Delete old markers, and the stores of projects in which no turn has written for long."""
+def _delete_expired() -> None:
+    """Delete old markers, and the whole store of a project in which no turn has written for a long time."""
     with contextlib.suppress(OSError):
         for store in list(os.scandir(paths.state("undo"))):
             files = list(os.scandir(store))
-            old = [file for file in files if time.time() - file.stat().st_mtime > _KEPT_SECONDS]
-            if files and old == files:
+            expired = [file for file in files if time.time() - file.stat().st_mtime > _RETENTION_SECONDS]
+            if files and expired == files:
                 shutil.rmtree(store)
             else:
-                for file in old:
+                for file in expired:
                     os.unlink(file)

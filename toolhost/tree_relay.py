@@ -1,4 +1,8 @@
-"""The tool host's side of a call's door: each connection goes to the gateway, as the calling agent."""
+"""Relays a tool's 9P connections to the gateway, which serves the file tree with the rights of the calling agent.
+
+This is the tool host's side of `protocol.system.tool_socket`. The tool inherits a socket, and for each connection it
+sends one end of a new socket pair through it.
+"""
 
 import asyncio
 import contextlib
@@ -11,89 +15,109 @@ from protocol.errors import OllieError
 from protocol.messages import GATEWAY
 from protocol.messages.toolhost import Caller, OpenTunnel, TunnelRead, TunnelWrite
 from protocol.wire import EnvelopeKind
-from toolhost.launcher.syscalls import Handle
+from toolhost.launcher.syscalls import OwnedFd
 
-MOST_LINES = 128
+_MAX_CONNECTIONS = 128
+_READ_BYTES = 1 << 17
 
 
-class Door:
-    def __init__(self, bus: Bus, caller: Caller, call: str, used: Callable[[], None]) -> None:
-        self._bus, self._caller, self._call, self._used = bus, caller, call, used
+class TreeRelay:
+    """One call's tool socket. The tool inherits `tool_end`, and `on_connect` is called for each connection."""
+
+    def __init__(self, bus: Bus, caller: Caller, call_id: str, on_connect: Callable[[], None]) -> None:
+        self._bus = bus
+        self._caller = caller
+        self._call_id = call_id
+        self._on_connect = on_connect
         self._loop = asyncio.get_running_loop()
-        self._lines: set[asyncio.Task[None]] = set()
-        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_CLOEXEC)
+        self._relay_tasks: set[asyncio.Task[None]] = set()
+
+        self._socket, tool_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_CLOEXEC)
         self._socket.setblocking(False)
-        self.handle = Handle(theirs.detach())
-        self._loop.add_reader(self._socket.fileno(), self._answer)
+        self.tool_end = OwnedFd(tool_end.detach())
+        self._loop.add_reader(self._socket.fileno(), self._accept)
 
     def close(self) -> None:
+        """Accept no more connections, and end those that are open."""
         self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
-        for line in self._lines:
-            line.cancel()
+        for task in self._relay_tasks:
+            task.cancel()
 
-    def _answer(self) -> None:
+    def _accept(self) -> None:
         try:
-            data, fds, _, _ = socket.recv_fds(self._socket, 1, 1)
+            data, fds, _, _ = socket.recv_fds(self._socket, bufsize=1, maxfds=1)
         except OSError:
             return
-        if not data and not fds:  # The tool has shut its end down, and it would stay readable for ever.
+        if not data and not fds:  # The tool has shut its end down, so ours would stay readable for ever.
             self._loop.remove_reader(self._socket.fileno())
         for fd in fds:
-            try:
-                line = socket.socket(fileno=fd)
-            except OSError:
-                os.close(fd)
-                continue
-            if (line.family, line.type) == (socket.AF_UNIX, socket.SOCK_STREAM) and len(self._lines) < MOST_LINES:
-                self._lines.add(task := self._bus.spawn(self._relay(line)))
-                task.add_done_callback(self._lines.discard)
-                self._used()
-            else:
-                line.close()
+            self._start_relay(fd)
 
-    async def _relay(self, line: socket.socket) -> None:
-        name = os.urandom(16).hex()
-        line.setblocking(False)
-        with line, contextlib.suppress(ExceptionGroup):
+    def _start_relay(self, fd: int) -> None:
+        """Relay a descriptor that the tool has sent, or close it if it is no Unix stream socket, or one too many."""
+        try:
+            connection = socket.socket(fileno=fd)
+        except OSError:
+            os.close(fd)
+            return
+        is_unix_stream = connection.family == socket.AF_UNIX and connection.type == socket.SOCK_STREAM
+        if not is_unix_stream or len(self._relay_tasks) >= _MAX_CONNECTIONS:
+            connection.close()
+            return
+        task = self._bus.spawn(self._relay(connection))
+        self._relay_tasks.add(task)
+        task.add_done_callback(self._relay_tasks.discard)
+        self._on_connect()
+
+    async def _relay(self, connection: socket.socket) -> None:
+        """Open a tunnel to the gateway, and copy bytes both ways until one side hangs up."""
+        tunnel = os.urandom(16).hex()
+        request = OpenTunnel(tunnel=tunnel, session=self._caller.session, agent=self._caller.agent, call=self._call_id)
+        connection.setblocking(False)
+        with connection, contextlib.suppress(ExceptionGroup):
             async with asyncio.TaskGroup() as group:
-                converse = OpenTunnel(name, self._caller.session, self._caller.agent, self._call)
-                group.create_task(self._bus.ask(GATEWAY, converse, EnvelopeKind.ASK_ONCE))
-                group.create_task(self._up(name, line))
-                group.create_task(self._down(name, line))
+                group.create_task(self._bus.ask(GATEWAY, request, EnvelopeKind.ASK_ONCE))
+                group.create_task(self._copy_to_gateway(tunnel, connection))
+                group.create_task(self._copy_to_tool(tunnel, connection))
 
-    async def _up(self, name: str, line: socket.socket) -> None:
-        data = b"more"
-        while data:
-            data = await self._receive(line)
-            await self._bus.ask(GATEWAY, TunnelWrite(name, data), EnvelopeKind.ASK_ONCE)
+    async def _copy_to_gateway(self, tunnel: str, connection: socket.socket) -> None:
+        while True:
+            data = await self._receive(connection)
+            await self._bus.ask(GATEWAY, TunnelWrite(tunnel, data), EnvelopeKind.ASK_ONCE)
+            if not data:  # That empty write told the gateway that the tool has hung up.
+                return
 
-    async def _down(self, name: str, line: socket.socket) -> None:
-        while data := await self._bus.ask(GATEWAY, TunnelRead(name), EnvelopeKind.ASK_ONCE):
-            await self._send(line, data)
+    async def _copy_to_tool(self, tunnel: str, connection: socket.socket) -> None:
+        while data := await self._bus.ask(GATEWAY, TunnelRead(tunnel), EnvelopeKind.ASK_ONCE):
+            await self._send(connection, data)
         raise OllieError("the gateway has hung up")
 
-    # The tool can keep a copy of this end and make it blocking again, so each call says DONTWAIT for itself.
+    # The tool can keep a copy of our end of the connection and make it blocking again, which would hang the event
+    # loop. So these two pass MSG_DONTWAIT each time, and do not use the loop's own socket methods.
 
-    async def _receive(self, line: socket.socket) -> bytes:
+    async def _receive(self, connection: socket.socket) -> bytes:
         while True:
             try:
-                return line.recv(1 << 17, socket.MSG_DONTWAIT)
+                return connection.recv(_READ_BYTES, socket.MSG_DONTWAIT)
             except BlockingIOError:
-                await _until(line, self._loop.add_reader, self._loop.remove_reader)
+                await _wait_until_ready(connection, self._loop.add_reader, self._loop.remove_reader)
 
-    async def _send(self, line: socket.socket, data: bytes) -> None:
+    async def _send(self, connection: socket.socket, data: bytes) -> None:
         while data:
             try:
-                data = data[line.send(data, socket.MSG_DONTWAIT) :]
+                sent = connection.send(data, socket.MSG_DONTWAIT)
+                data = data[sent:]
             except BlockingIOError:
-                await _until(line, self._loop.add_writer, self._loop.remove_writer)
+                await _wait_until_ready(connection, self._loop.add_writer, self._loop.remove_writer)
 
 
-async def _until(line: socket.socket, watch: Callable[..., None], forget: Callable[[int], object]) -> None:
+async def _wait_until_ready(
+    connection: socket.socket, add_watcher: Callable[..., None], remove_watcher: Callable[[int], object]
+) -> None:
     ready = asyncio.Event()
-    watch(line.fileno(), ready.set)
+    add_watcher(connection.fileno(), ready.set)
     try:
         await ready.wait()
     finally:
-        forget(line.fileno())
+        remove_watcher(connection.fileno())

@@ -1,4 +1,4 @@
-"""`tools/NAME.meta`: what a tool is, and how it runs."""
+"""Parses `tools/NAME.meta`, the JSON file that says what a tool is and how it runs. docs/tools.md has the keys."""
 
 from typing import Annotated, Any, Literal
 
@@ -8,49 +8,62 @@ from protocol.config import files
 from protocol.config.sandbox import PathPattern, parse_path_pattern
 from protocol.errors import ConfigError
 
-Words = str | list[str]
+OneOrMany = str | list[str]
 
 
 class Requirements(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What a host must have. Of `os` and `arch` any one word must fit, and of the others all."""
+    """A variant's `when`: what a host must have for the variant to be used.
 
-    binary: Words = []
-    file: Words = []
-    os: Words = []
-    arch: Words = []
-    env: Words | dict[str, str] = []
-    nenv: Words | dict[str, str] = []
+    One entry of `os` and one of `arch` must match, no entry of `nenv` may, and every entry of the others must.
+    """
+
+    binary: OneOrMany = []
+    file: OneOrMany = []
+    os: OneOrMany = []
+    arch: OneOrMany = []
+    env: OneOrMany | dict[str, str] = []
+    nenv: OneOrMany | dict[str, str] = []
 
 
 class ResidentSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A process that outlasts calls. Tools that name the same command share it."""
+    """A tool's resident: a process that outlasts its calls. Tools that name the same command share it."""
 
     cmd: Annotated[str, msgspec.Meta(pattern=r"\A[^\0]+\Z")]
     start: bool = True
-    """If false, the tool is connected only to one that is running already."""
+    """If false, the tool is connected only to a resident that is running already."""
 
 
 class ToolMeta(msgspec.Struct, frozen=True, rename="camel"):
+    """The content of a `.meta` file, or one of its variants."""
+
     description: str = ""
     args: dict[str, Any] = {}
+    """The JSON Schema of the arguments."""
     prompt: str = ""
+    """Text for the instructions of a model that has this tool."""
     output_format: str = "text"
     scope: Literal["read", "write", "global"] = "global"
+    """Decides which other calls a call of this tool waits for."""
     cmd: str = ""
+    """A shell command. Without one, the executable that has the tool's name runs."""
     timeout: Annotated[float, msgspec.Meta(ge=0, le=1e7)] = 0
+    """In seconds. With 0, `tool_seconds` applies."""
     sudo: bool = False
     local: bool = False
+    """The tool runs on the owner's machine, even in a remote session."""
     grants: dict[Literal["ro", "rox", "rw", "rwx"], list[str]] = {}
+    """Paths that this tool may reach besides those in sandbox.yaml."""
     resident: ResidentSpec | None = None
     when: Requirements = Requirements()
     variants: list["ToolMeta"] = []
 
-    def granted(self) -> tuple[tuple[str, PathPattern], ...]:
+    def parse_grants(self) -> tuple[tuple[str, PathPattern], ...]:
+        """Return `grants` as pairs of access and path pattern. Raise ValueError for a malformed path."""
         return tuple((access, parse_path_pattern(path)) for access, paths in self.grants.items() for path in paths)
 
 
-class _Schema(msgspec.Struct):
-    """As much of JSON Schema as the tool host relies on."""
+class _ArgsSchema(msgspec.Struct):
+    """The part of JSON Schema that the tool host relies on."""
 
     type: Literal["object"] = "object"
     properties: dict[str, dict[str, Any] | bool] = {}
@@ -58,28 +71,39 @@ class _Schema(msgspec.Struct):
 
 
 def load(path: str) -> list[ToolMeta]:
-    """The forms that a tool can take, each whole, in the order in which to try them."""
+    """Return the variants in a `.meta` file, as `parse` does. The result is cached while the file is unchanged."""
     return files.load(path, parse)
 
 
 def parse(path: str, text: str) -> list[ToolMeta]:
+    """Return a tool's variants in the order in which to try them, each merged with the file's top-level keys.
+
+    A file without variants gives a list of one. Raise ConfigError, with the line, if the file is wrong.
+    """
     meta = files.parse_json(path, text, ToolMeta)
-    tree = files.parse_json(path, text, dict[str, Any])
-    variants = tree.pop("variants", [])
-    forms = [msgspec.convert(tree | variant, ToolMeta) for variant in variants] or [meta]
-    for form in forms:
-        try:
-            msgspec.convert(form.args, _Schema)
-        except msgspec.ValidationError as error:
-            raise _fault(path, text, "args", f"must be a JSON Schema for an object: {error}") from None
-        try:
-            form.granted()
-        except ValueError as error:
-            raise _fault(path, text, "grants", f"is wrong: {error}") from None
-        if "\0" in form.cmd:
-            raise _fault(path, text, "cmd", "holds a NUL; remove it")
-    return forms
+    top_level = files.parse_json(path, text, dict[str, Any])
+    overrides = top_level.pop("variants", [])
+    variants = [msgspec.convert(top_level | override, ToolMeta) for override in overrides] or [meta]
+    for variant in variants:
+        _validate(variant, path, text)
+    return variants
 
 
-def _fault(path: str, text: str, key: str, cause: str) -> ConfigError:
-    return files.error_at(path, text.count("\n", 0, max(text.find(f'"{key}"'), 0)) + 1, f"`{key}` {cause}")
+def _validate(meta: ToolMeta, path: str, text: str) -> None:
+    try:
+        msgspec.convert(meta.args, _ArgsSchema)
+    except msgspec.ValidationError as error:
+        raise _error_at_key(path, text, "args", f"must be a JSON Schema for an object: {error}") from None
+    try:
+        meta.parse_grants()
+    except ValueError as error:
+        raise _error_at_key(path, text, "grants", f"is wrong: {error}") from None
+    if "\0" in meta.cmd:
+        raise _error_at_key(path, text, "cmd", "holds a NUL; remove it")
+
+
+def _error_at_key(path: str, text: str, key: str, cause: str) -> ConfigError:
+    """Return an error that points to the first line on which `key` appears."""
+    offset = max(text.find(f'"{key}"'), 0)
+    line = text.count("\n", 0, offset) + 1
+    return files.error_at(path, line, f"`{key}` {cause}")

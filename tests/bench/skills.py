@@ -21,13 +21,15 @@ from protocol.config.embedding import THRESHOLD
 from protocol.messages.instructions import Skill
 from support import embedding_model
 from support.world import World
-from toolhost import instructions
+from toolhost.instructions.sources import load_owner_instructions
 
 DATA = tomllib.loads(Path(__file__).with_name("skill_prompts.toml").read_text())
 
 
 def quality(compare, prompts, threshold):
-    known = instructions.guidance().effective_skills() + [Skill(n, "", n, about) for n, about in DATA["skills"].items()]
+    known = load_owner_instructions().effective_skills() + [
+        Skill(n, "", n, about) for n, about in DATA["skills"].items()
+    ]
     texts = [*map(matching.gist, known)]
 
     def sent(prompt):

@@ -33,10 +33,10 @@ from protocol.config.limits import Limits
 from toolhost import actor
 
 async def serve():
-    link = socket.socket(fileno=0)
-    bus = Bus("toolhost", Limits(), lambda envelope: link.send(wire.encode(envelope)))
+    connection = socket.socket(fileno=0)
+    bus = Bus("toolhost", Limits(), lambda envelope: connection.send(wire.encode(envelope)))
     def receive():
-        bus.receive(wire.open_envelope(link.recv(1 << 18) or sys.exit()))
+        bus.receive(wire.decode_envelope(connection.recv(1 << 18) or sys.exit()))
     asyncio.get_running_loop().add_reader(0, receive)
     await actor.main(bus)
 
@@ -62,6 +62,7 @@ MACHINES = [Machine(*each) for each in itertools.product((1, 4, 6, 99), (True, F
 
 
 def until(condition):
+    """Poll until `condition()` is true, and return its value."""
     deadline = time.monotonic() + 60
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -70,6 +71,7 @@ def until(condition):
 
 
 def alive(pid):
+    """Return whether a process exists and is no zombie."""
     try:
         return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
@@ -77,11 +79,12 @@ def alive(pid):
 
 
 def need(program, package):
+    """Return the path of a program that the test runs, or skip the test."""
     return shutil.which(program) or pytest.skip(f"{program} is missing; install the package {package}")
 
 
 def _python_for_nobody():
-    """Ours may lie in root's home. The system's can load the same packages if its version is the same."""
+    """Return a Python that `nobody` can run. Ours may be in root's home, and the system's will do if it matches."""
     for python in (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info)):
         code = f"import sys; sys.path += {installation.import_path()}; import msgspec, toolhost"
         with contextlib.suppress(OSError):
@@ -91,6 +94,8 @@ def _python_for_nobody():
 
 
 class Host:
+    """A running tool host, with a home and a project of its own."""
+
     def __init__(self, machine):
         self.machine = machine
         self.python = _python_for_nobody() if machine.nobody else sys.executable
@@ -105,23 +110,28 @@ class Host:
             "OLLIE_USERNS": str(int(machine.namespaces)),
             "HOSTS_OWN": "host-secret",
         }
-        self._refs, self._answers = itertools.count(1), {}
+        self._refs = itertools.count(1)
+        self._answers = {}
         self.reset()
-        self._link, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             self.process = subprocess.Popen(
                 self.python_command(_SERVE), stdin=theirs, env=self.own_environment, cwd="/", **self._as_user
             )
-        assert wire.decode_envelope(self._link.recv(1 << 18)).kind is EnvelopeKind.READY
+        assert wire.decode_envelope(self._socket.recv(1 << 18)).kind is EnvelopeKind.READY
 
     def python_command(self, code):
         return [self.python, "-IB", "-c", f"import sys; sys.path += {installation.import_path()}\n{code}"]
 
     def reset(self):
-        """A new session, in an empty project with an empty home."""
+        """Start a new session, in an empty project with an empty home."""
         for entry in self.root.iterdir():
-            shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
-        self.session, self.agent = str(uuid.uuid4()), str(uuid.uuid4())
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+        self.session = str(uuid.uuid4())
+        self.agent = str(uuid.uuid4())
         self.project = self.root / "project"
         self.environment = {"PATH": self.own_environment["PATH"]}
         self.project.mkdir()
@@ -129,27 +139,30 @@ class Host:
         self.put(self.home / ".gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n")
 
     def close(self):
-        self._link.close()
+        self._socket.close()
         self.process.wait()
         shutil.rmtree(self.root)
 
     def put(self, path, text, mode=0o644):
+        """Write a file, relative to the project, and return its path."""
         path = self.project / path
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         path.chmod(mode)
-        self._hand_over()
+        self._chown_files()
         return path
 
     def policy(self, text):
+        """Write the owner's sandbox.yaml."""
         self.put(self.config / "sandbox.yaml", text)
 
     def tool(self, name, **meta):
+        """Write a `.meta` file of the owner's."""
         self.put(self.config / f"tools/{name}.meta", json.dumps({"description": name, **meta}))
 
     def outside(self, command):
         """Run a command as the host's user, with no sandbox."""
-        self._hand_over()
+        self._chown_files()
         argv = ["/bin/sh", "-ec", command] if isinstance(command, str) else command
         options = {"cwd": self.project, "env": self.own_environment, "capture_output": True, "text": True}
         done = subprocess.run(argv, **options, **self._as_user)
@@ -160,28 +173,28 @@ class Host:
         return subprocess.Popen(argv, **self._as_user)
 
     def request(self, name, arguments=None, *, batch=None, epoch=None, cwd=None, **caller):
+        """Build a RunTool. The remaining keywords are fields of its Caller."""
         fields = {"session": self.session, "agent": self.agent, "environment": self.environment} | caller
         text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
         id = uuid.uuid4().hex
-        return RunTool(
-            Caller(workspace=Workspace.at(str(cwd or self.project)), **fields), id, batch or id, name, text, epoch
-        )
+        caller = Caller(workspace=Workspace.at(str(cwd or self.project)), **fields)
+        return RunTool(caller=caller, id=id, batch=batch or id, name=name, arguments=text, epoch=epoch)
 
     def send(self, request):
-        """Returns a function that waits for the answer. Its `cancel` withdraws the request."""
-        self._hand_over()
+        """Send a request, and return a function that waits for the answer. Its `cancel` withdraws the request."""
+        self._chown_files()
         ref = next(self._refs)
         body = msgspec.Raw(wire.encode(request))
-        self._link.send(wire.encode(Envelope(EnvelopeKind.ASK, "agent", ref, type(request).__name__, body)))
+        self._socket.send(wire.encode(Envelope(EnvelopeKind.ASK, "agent", ref, type(request).__name__, body)))
 
         def wait():
             while ref not in self._answers:
-                envelope = wire.decode_envelope(self._link.recv(1 << 18))
+                envelope = wire.decode_envelope(self._socket.recv(1 << 18))
                 self._answers[envelope.ref] = envelope
             assert self._answers[ref].kind is EnvelopeKind.ANSWER, bytes(self._answers[ref].body)
             return answer_decoder(type(request))(self._answers.pop(ref).body)
 
-        wait.cancel = lambda: self._link.send(wire.encode(Envelope(EnvelopeKind.CANCEL, "agent", ref)))
+        wait.cancel = lambda: self._socket.send(wire.encode(Envelope(EnvelopeKind.CANCEL, "agent", ref)))
         return wait
 
     def ask(self, request):
@@ -191,25 +204,27 @@ class Host:
         return self.ask(self.request(name, arguments, **options))
 
     def start(self, command, **options):
+        """Start a shell call, and return a function that waits for its result."""
         return self.send(self.request("shell", {"cmd": command}, **options))
 
     def sh(self, command, **options):
         return self.start(command, **options)()
 
     def ok(self, command, **options):
+        """Run a shell call that must succeed, and return its stripped output."""
         result = self.sh(f"set -e; {command}", **options)
         assert not result.is_error, result.text
         return result.text.strip()
 
     def possible(self, *commands, **options):
-        """Those of the commands that succeed."""
+        """Run shell commands in one call, and return those that succeed."""
         script = "".join(f"if ({each}) >/dev/null 2>&1; then echo {n}; fi\n" for n, each in enumerate(commands))
         result = self.sh(script, **options)
         assert not result.is_error, result.text
         return [commands[int(n)] for n in result.text.split()]
 
     def possible_in_python(self, *statements, **options):
-        """Those of the statements that raise no OSError."""
+        """Run Python statements in one call, and return those that raise no OSError."""
         lines = ["import ctypes, fcntl, os, resource, signal, termios", "from socket import *"]
         lines += [f"try: {each}; print({n})\nexcept OSError: pass" for n, each in enumerate(statements)]
         self.put("attempts.py", "\n".join(lines))
@@ -220,7 +235,8 @@ class Host:
         path = self.project / name
         return int(until(lambda: path.exists() and path.read_text()))
 
-    def _hand_over(self):
+    def _chown_files(self):
+        """Give the files that the test has made to the user that the host runs as."""
         if self.machine.nobody:
             for folder, directories, files in os.walk(self.root):
                 for name in (".", *directories, *files):

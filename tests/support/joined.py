@@ -1,4 +1,4 @@
-"""An actor and a peer in one process, joined with no supervisor between them."""
+"""An actor and a peer in one process, connected with no supervisor between them."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from protocol.wire import EnvelopeKind
 
 @contextlib.asynccontextmanager
 async def joined(main):
-    """Run an actor's `main`, and give the bus of a peer whose every message reaches it."""
+    """Run an actor's `main`, and yield the bus of a peer that sends every message to that actor."""
     loop = asyncio.get_running_loop()
 
     def from_actor(envelope):

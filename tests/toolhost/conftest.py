@@ -15,6 +15,7 @@ def hosts():
 
 @pytest.fixture
 def host_on(hosts):
+    """A function that returns a freshly reset tool host for a kind of machine."""
     used = []
 
     def get(machine):
@@ -36,6 +37,7 @@ def host(host_on):
 
 @pytest.fixture(params=MACHINES, ids=str)
 def anywhere(host_on, request):
+    """Runs the test on every kind of machine."""
     return host_on(request.param)
 
 

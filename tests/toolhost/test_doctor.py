@@ -12,7 +12,7 @@ def findings(host, directory="."):
 
 @pytest.mark.parametrize("machine", [each for each in MACHINES if each.abi in (1, 99)], ids=str)
 def test_the_doctor_warns_of_just_what_is_missing(host_on, machine):
-    abi = min(machine.abi, landlock_rules.abi())
+    abi = min(machine.abi, landlock_rules.abi_version())
     missing = {"moves": abi < 2, "ports": abi < landlock_rules.PORTS_ABI, "own sockets": abi < landlock_rules.UNIX_ABI}
     missing |= dict.fromkeys(("user namespaces", "git", "file modes", "terminals"), not machine.namespaces)
     found = {subject: level for level, subject, _ in findings(host_on(machine)) if level != "ok"}

@@ -1,45 +1,45 @@
 import pytest
 
-from toolhost.locks import Claim, Locks
+from toolhost.locks import LockRequest, LockTable
 
 SCHEMA = {"properties": {"path": {"type": "string"}}}
 
 
-def claim(scope, path=None, cwd="/p", batch=None, **grants):
-    return Claim(scope, cwd, path, batch or object(), grants.items())
+def request(scope, path=None, cwd="/p", batch=None, **grants):
+    return LockRequest(scope, cwd, path, batch or object(), grants.items())
 
 
 @pytest.mark.parametrize(
     ("first", "second", "waits"),
     [
-        (claim("global"), claim("global"), True),
-        (claim("global"), claim("global", cwd="/p/sub"), True),
-        (claim("global"), claim("global", cwd="/p2"), False),
-        (claim("global"), claim("write", "a"), True),
-        (claim("write", "/p/a", cwd="/q"), claim("global"), True),
-        (claim("global"), claim("read", "a"), False),
-        (claim("read", "a"), claim("global"), False),
-        (claim("write", "a"), claim("write", "./b/../a"), True),
-        (claim("write", "a"), claim("write", "b"), False),
-        (claim("write", "dir"), claim("write", "dir/a"), True),
-        (claim("write"), claim("write", "b"), True),
-        (claim("write", "a\0"), claim("write", 5), True),
-        (claim("write", "a"), claim("read", "a"), False),
-        (claim("write", "a", batch=1), claim("read", "a", batch=1), True),
-        (claim("read", "a", batch=1), claim("write", "a", batch=1), True),
-        (claim("write", "d", batch=1), claim("read", "d/a", batch=1), True),
-        (claim("write", None, batch=1), claim("read", "a", batch=1), True),
-        (claim("write", "d", batch=1), claim("read", "a", batch=1), False),
-        (claim("global", batch=1), claim("read", "a", batch=1), False),
-        (claim("write", "/elsewhere", batch=1), claim("global", batch=1), True),
-        (claim("read", batch=1, rw="/notes"), claim("read", batch=1, ro="/notes"), True),
-        (claim("read", batch=1, ro="/notes"), claim("read", batch=1, rw="/notes"), True),
-        (claim("read", batch=1, ro="/notes"), claim("read", batch=1, ro="/notes"), False),
-        (claim("read", rw="/notes"), claim("read", rw="/notes"), False),
+        (request("global"), request("global"), True),
+        (request("global"), request("global", cwd="/p/sub"), True),
+        (request("global"), request("global", cwd="/p2"), False),
+        (request("global"), request("write", "a"), True),
+        (request("write", "/p/a", cwd="/q"), request("global"), True),
+        (request("global"), request("read", "a"), False),
+        (request("read", "a"), request("global"), False),
+        (request("write", "a"), request("write", "./b/../a"), True),
+        (request("write", "a"), request("write", "b"), False),
+        (request("write", "dir"), request("write", "dir/a"), True),
+        (request("write"), request("write", "b"), True),
+        (request("write", "a\0"), request("write", 5), True),
+        (request("write", "a"), request("read", "a"), False),
+        (request("write", "a", batch=1), request("read", "a", batch=1), True),
+        (request("read", "a", batch=1), request("write", "a", batch=1), True),
+        (request("write", "d", batch=1), request("read", "d/a", batch=1), True),
+        (request("write", None, batch=1), request("read", "a", batch=1), True),
+        (request("write", "d", batch=1), request("read", "a", batch=1), False),
+        (request("global", batch=1), request("read", "a", batch=1), False),
+        (request("write", "/elsewhere", batch=1), request("global", batch=1), True),
+        (request("read", batch=1, rw="/notes"), request("read", batch=1, ro="/notes"), True),
+        (request("read", batch=1, ro="/notes"), request("read", batch=1, rw="/notes"), True),
+        (request("read", batch=1, ro="/notes"), request("read", batch=1, ro="/notes"), False),
+        (request("read", rw="/notes"), request("read", rw="/notes"), False),
     ],
 )
 def test_what_waits(first, second, waits):
-    locks = Locks()
+    locks = LockTable()
     locks.enqueue(first)
     locks.enqueue(second)
     assert second.granted.is_set() != waits
@@ -48,22 +48,22 @@ def test_what_waits(first, second, waits):
 
 
 def test_a_writer_does_not_overtake_a_waiting_shell():
-    locks, claims = Locks(), [claim("write", "a"), claim("global"), claim("write", "b")]
-    for each in claims:
+    locks, requests = LockTable(), [request("write", "a"), request("global"), request("write", "b")]
+    for each in requests:
         locks.enqueue(each)
-    locks.release(claims[0])
-    assert [each.granted.is_set() for each in claims] == [True, True, False]
+    locks.release(requests[0])
+    assert [each.granted.is_set() for each in requests] == [True, True, False]
 
 
-def test_only_a_call_that_uses_the_tree_steps_aside_and_its_reply_keeps_its_order():
-    locks, child = Locks(), claim("global")
-    parent, queued, late = (claim("global", batch=1) for _ in range(3))
-    child.elders = {"parent"}
+def test_only_a_call_that_uses_the_tree_releases_its_lock_and_its_reply_keeps_its_order():
+    locks, child = LockTable(), request("global")
+    parent, queued, late = (request("global", batch=1) for _ in range(3))
+    child.ancestors = {"parent"}
     for each in (parent, queued, child):
         locks.enqueue(each)
     assert not child.granted.is_set()
-    parent.waits_as = "parent"
-    locks.make_way()
+    parent.waiting_agent = "parent"
+    locks.avoid_deadlock()
     assert child.granted.is_set()
     locks.release(child)
     locks.enqueue(late)  # As after an approval.

@@ -10,7 +10,7 @@ from protocol.config.tools import ToolMeta
 from protocol.messages.toolhost import Caller
 from protocol.system import paths
 from protocol.workspace import Workspace
-from toolhost.launcher.syscalls import Handle
+from toolhost.launcher.syscalls import OwnedFd
 from toolhost.registry import Runnable
 from toolhost.runner import Runner
 
@@ -25,11 +25,11 @@ def test_a_job_streams_inherits_a_socket_and_takes_signals(tmp_path, monkeypatch
     caller = Caller("session1", "agent", Workspace.at(paths.make_private_dir(f"{tmp_path.resolve()}/project")), {})
     tool = Runnable("script", ToolMeta(), ["/bin/bash", "--norc", "-c", SCRIPT])
 
-    async def scene(ours, theirs):
+    async def run_job(ours, theirs):
         runner, output = Runner(), asyncio.Queue()
         try:
-            setting = await runner.prepare(caller, tool, confined)
-            job, pipe = runner.start(tool, setting, b"", output.put_nowait, [Handle(theirs.detach())])
+            context = await runner.prepare(caller, tool, confined)
+            job, pipe = runner.start(tool, context, b"", output.put_nowait, [OwnedFd(theirs.detach())])
             ours.send(b"hello\n")
             assert await output.get() == b"hello\n"
             job.signal(signal.SIGUSR1)
@@ -41,4 +41,4 @@ def test_a_job_streams_inherits_a_socket_and_takes_signals(tmp_path, monkeypatch
 
     ours, theirs = socket.socketpair()
     with ours:
-        asyncio.run(scene(ours, theirs))
+        asyncio.run(run_job(ours, theirs))

@@ -1,4 +1,4 @@
-"""Says which rules and skills apply in this directory, for `ollie doctor`."""
+"""The part of `ollie doctor` that says which rules and skills apply in the current directory."""
 
 import contextlib
 import os
@@ -6,20 +6,34 @@ from collections.abc import Iterator
 
 from protocol.text import format_row, replace_surrogates
 from protocol.workspace import Workspace
-from toolhost import instructions
-from toolhost.instructions import Projects
+from toolhost.instructions.sources import ProjectInstructions, load_owner_instructions
+
+_MAX_LISTED_SKILLS = 12
 
 
-def findings() -> Iterator[tuple[str, str, str]]:
-    guidance = instructions.guidance()
-    with contextlib.suppress(FileNotFoundError):  # The directory has been removed.
-        guidance += Projects().guidance(Workspace.at(os.getcwd()), False, dict(os.environ))
-    for rules in guidance.rules:
-        yield "warn" if rules.error else "ok", "rules", rules.error or rules.path
-    yield from (("fail", f"skill {skill.name}", skill.error) for skill in guidance.skills if skill.error)
-    names = [skill.name for skill in guidance.effective_skills() if not skill.error]
-    yield "ok", "skills", ", ".join(names[:12]) + f" and {len(names) - 12} more" * (len(names) > 12)
+def examine() -> Iterator[tuple[str, str, str]]:
+    """Yield the level, the subject and the detail of each line."""
+    instructions = load_owner_instructions()
+    with contextlib.suppress(FileNotFoundError):  # The current directory has been removed.
+        workspace = Workspace.at(os.getcwd())
+        instructions += ProjectInstructions().load(workspace, yolo=False, environment=dict(os.environ))
+
+    for rules in instructions.rules:
+        if rules.error:
+            yield "warn", "rules", rules.error
+        else:
+            yield "ok", "rules", rules.path
+    for skill in instructions.skills:
+        if skill.error:
+            yield "fail", f"skill {skill.name}", skill.error
+
+    names = [skill.name for skill in instructions.effective_skills() if not skill.error]
+    summary = ", ".join(names[:_MAX_LISTED_SKILLS])
+    if len(names) > _MAX_LISTED_SKILLS:
+        summary += f" and {len(names) - _MAX_LISTED_SKILLS} more"
+    yield "ok", "skills", summary
 
 
 if __name__ == "__main__":
-    print(*(replace_surrogates(format_row(*finding)) for finding in findings()), sep="", end="")
+    for finding in examine():
+        print(replace_surrogates(format_row(*finding)), end="")

@@ -1,5 +1,6 @@
-"""A small process without secrets that forks every tool, and sees to it that none outlives its call.
+"""The launcher: a small process without secrets that forks every tool, and ensures that none outlives its call.
 
-`link` is the tool host's end. The rest runs in the launcher and its children, and imports little:
-every page that the launcher holds makes each fork slower.
+`client` is the tool host's end, and `messages` is the protocol between the two. The rest runs in the launcher
+(`server`, `jobs`, `signals`) or in its forks (`child`, `namespace`). Those modules import little, because every page
+that the launcher holds makes each fork slower.
 """

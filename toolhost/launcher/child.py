@@ -1,4 +1,4 @@
-"""What a fork of the launcher does: confine itself and become a tool, or build namespaces."""
+"""The code that runs in a fork of the launcher: it confines itself and runs a tool, or it builds namespaces."""
 
 import errno
 import fcntl
@@ -12,94 +12,123 @@ from typing import NamedTuple, Never
 from protocol.system import tool_socket
 from protocol.system.tool_marker import RLIMIT_LOCKS
 from toolhost.launcher import messages, namespace, syscalls
-from toolhost.launcher.messages import Layout, Post, Program
-from toolhost.launcher.syscalls import Handle
+from toolhost.launcher.messages import Confinement, LauncherMessage, MountLayout, Program
+from toolhost.launcher.syscalls import OwnedFd
 
-_NEW_LISTENER = 8
-
-
-class Parent(NamedTuple):
-    pid: int
-    host: socket.socket
-    desk: socket.socket
-    """Takes seccomp listeners to the launcher."""
-    run_warm: Callable[[str], int] | None
+_SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
+_STANDARD_STREAMS = 3
+_MAX_ERROR_CHARS = 2000
+# The exit codes that shells use.
+_CANNOT_EXECUTE = 126
+_NOT_FOUND = 127
 
 
-def become(parent: Parent, word: str, mark: int, files: list[Handle]) -> Never:
-    status = 126
+class ForkContext(NamedTuple):
+    """What a fork needs from the launcher."""
+
+    launcher_pid: int
+    host_socket: socket.socket
+    listener_socket: socket.socket
+    """Carries a seccomp listener back to the launcher."""
+    run_shipped_tool: Callable[[str], int] | None
+    """None if the shipped tools could not be preloaded."""
+
+
+def run_job(context: ForkContext, request: LauncherMessage) -> Never:
+    """Carry out an ENTER or BUILD request, and exit. A failure of set-up is reported to the tool host as FAILED."""
+    marker = request.marker
+    status = _CANNOT_EXECUTE
     try:
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.setsid()
-            resource.setrlimit(RLIMIT_LOCKS, (mark, mark))
-            order = messages.unpack(files[0])
-            if word == messages.BUILD:
-                messages.send(parent.host, messages.BUILT, mark, None, namespace.build(Layout(*order), files[1]))
+            resource.setrlimit(RLIMIT_LOCKS, (marker, marker))
+            fields = messages.unpack(request.fds[0])
+
+            if request.kind == messages.BUILD:
+                namespaces = namespace.build(MountLayout._make(fields), ruleset=request.fds[1])
+                messages.send(context.host_socket, messages.BUILT, marker, fds=namespaces)
                 os._exit(0)
-            post = Post(*order)
-            _confine(parent, mark, post, files[2:])
-            program, streams = _await_program(post, files[1])
-            _keep_only(streams)
-        except EOFError:  # It stood by, and was not needed.
+
+            confinement = Confinement._make(fields)
+            _confine(context, marker, confinement, sandbox_fds=request.fds[2:])
+            program, fds = _wait_for_program(confinement, run_socket=request.fds[1])
+            _install_fds(fds)
+        except EOFError:  # The process was forked ahead of time, and was not needed.
             pass
         except Exception as error:
-            messages.send(parent.host, messages.FAILED, mark, str(error)[:2000])
+            messages.send(context.host_socket, messages.FAILED, marker, str(error)[:_MAX_ERROR_CHARS])
         else:
-            status = parent.run_warm(program.warm) if program.warm and parent.run_warm else _exec(program.argv)
+            if program.shipped_tool and context.run_shipped_tool:
+                status = context.run_shipped_tool(program.shipped_tool)
+            else:
+                status = _exec(program.argv)
     finally:
         os._exit(status)
 
 
-def _confine(parent: Parent, mark: int, post: Post, cell: list[Handle]) -> None:
-    for each in cell[: post.namespaces]:
-        syscalls.call("setns", each.fd, 0)
-    if post.filters:
+def _confine(context: ForkContext, marker: int, confinement: Confinement, sandbox_fds: list[OwnedFd]) -> None:
+    """Enter the sandbox, if there is one, and arrange to die with the launcher."""
+    for namespace_fd in sandbox_fds[: confinement.namespace_count]:
+        syscalls.call("setns", namespace_fd.fd, 0)
+
+    if confinement.filters:
+        ruleset = sandbox_fds[-1]
         syscalls.drop_capabilities()
-        syscalls.call("landlock_restrict_self", cell[-1].fd, 0)
-        syscalls.install_filter(post.filters[0])
-        for program in post.filters[1:]:
-            _submit_signals(parent, mark, program)
-    # Late, because a change of credentials clears it.
+        syscalls.call("landlock_restrict_self", ruleset.fd, 0)
+        syscalls.install_filter(confinement.filters[0])
+        for signal_filter in confinement.filters[1:]:
+            _install_signal_filter(context, marker, signal_filter)
+
+    # This comes last, because a change of credentials clears it.
     syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent.pid:
-        os._exit(1)  # Silently: the tool host is about to hear of that death, and this is no fault of set-up.
+    if os.getppid() != context.launcher_pid:
+        os._exit(1)  # Send no FAILED: the set-up did not fail, and the tool host will see that the launcher died.
 
 
-def _await_program(post: Post, line: Handle) -> tuple[Program, list[int]]:
-    os.environ.clear()
-    os.environ.update(post.environment)
-    with socket.socket(fileno=os.dup(line.fd)) as link:
-        files = messages.receive(link)[3]
-    program = Program(*messages.unpack(files[0]))
-    os.chdir(program.cwd)
-    stdin, output, *inherited = files[1:]
-    streams = [stdin, output, output, *inherited]
-    return program, [fcntl.fcntl(file.fd, fcntl.F_DUPFD, tool_socket.FD + len(streams)) for file in streams]
-
-
-def _submit_signals(parent: Parent, mark: int, program: bytes) -> None:
+def _install_signal_filter(context: ForkContext, marker: int, program: bytes) -> None:
+    """Install the filter that suspends signals for the launcher to check, and send the launcher its listener."""
     try:
-        listener = Handle(syscalls.install_filter(program, _NEW_LISTENER))
+        listener = OwnedFd(syscalls.install_filter(program, _SECCOMP_FILTER_FLAG_NEW_LISTENER))
     except OSError as error:
-        # A process can have one listener, and WSL and some containers have taken it. The doctor tells.
+        # A process can have only one listener, and WSL and some containers have taken it. `ollie doctor` reports that.
         if error.errno != errno.EBUSY:
             raise
     else:
-        messages.send(parent.desk, messages.SIGNAL, mark, None, [listener])
+        messages.send(context.listener_socket, messages.LISTENER, marker, fds=[listener])
 
 
-def _keep_only(fds: list[int]) -> None:
-    """Make these the three standard streams, then the door and on, and close all others."""
-    for number, fd in enumerate(fds):
-        os.dup2(fd, number if number < 3 else tool_socket.FD + number - 3)
-    os.closerange(3, tool_socket.FD)
-    os.closerange(tool_socket.FD + len(fds) - 3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+def _wait_for_program(confinement: Confinement, run_socket: OwnedFd) -> tuple[Program, list[int]]:
+    """Set the environment and wait for RUN. Return the program, and its descriptors for `_install_fds`."""
+    os.environ.clear()
+    os.environ.update(confinement.environment)
+    with socket.socket(fileno=os.dup(run_socket.fd)) as connection:
+        description, stdin, output, *inherited = messages.receive(connection).fds
+    program = Program._make(messages.unpack(description))
+    os.chdir(program.cwd)
+
+    # Copy the descriptors to numbers above their final ones, so that installing one cannot overwrite another.
+    streams = [stdin, output, output, *inherited]
+    lowest_safe_fd = tool_socket.FD + len(streams)
+    return program, [fcntl.fcntl(stream.fd, fcntl.F_DUPFD, lowest_safe_fd) for stream in streams]
+
+
+def _install_fds(fds: list[int]) -> None:
+    """Make the first three the standard streams, number the rest from the tool socket's, and close all others."""
+    inherited = fds[_STANDARD_STREAMS:]
+    for number, fd in enumerate(fds[:_STANDARD_STREAMS]):
+        os.dup2(fd, number)
+    for number, fd in enumerate(inherited, tool_socket.FD):
+        os.dup2(fd, number)
+    os.closerange(_STANDARD_STREAMS, tool_socket.FD)
+    fd_limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    os.closerange(tool_socket.FD + len(inherited), fd_limit)
 
 
 def _exec(argv: list[str]) -> int:
-    # Python ignores these two, and that would last through exec.
+    """Execute a program. If that fails, print why and return the exit code that a shell would."""
+    # Python ignores these two signals, and that would last through exec.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     program = argv[0]
@@ -109,8 +138,9 @@ def _exec(argv: list[str]) -> int:
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
-            os.execv("/bin/sh", ["sh", *argv])  # As shells treat a bare script.
+            os.execv("/bin/sh", ["sh", *argv])  # Shells run a script without a #! line this way too.
     except OSError as error:
-        cure = "; check its #! line, and that its lines end in LF" if error.errno == errno.ENOENT else ""
-        os.write(2, os.fsencode(f"cannot run {program}: {error.strerror}{cure}\n"))
-        return 127 if error.errno == errno.ENOENT else 126
+        is_missing = error.errno == errno.ENOENT
+        remedy = "; check its #! line, and that its lines end in LF" if is_missing else ""
+        os.write(2, os.fsencode(f"cannot run {program}: {error.strerror}{remedy}\n"))
+        return _NOT_FOUND if is_missing else _CANNOT_EXECUTE

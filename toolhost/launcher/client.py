@@ -1,4 +1,4 @@
-"""The tool host's end of the launcher."""
+"""The tool host's client for the launcher: it starts that process, submits jobs to it and tracks them."""
 
 import asyncio
 import collections
@@ -15,179 +15,219 @@ from protocol.errors import ActorDied, OllieError
 from protocol.system import tool_marker
 from toolhost import installation
 from toolhost.launcher import messages
-from toolhost.launcher.messages import Layout, Post, Program
-from toolhost.launcher.syscalls import Handle
+from toolhost.launcher.messages import Confinement, LauncherMessage, MountLayout, Program
+from toolhost.launcher.syscalls import OwnedFd
 
 log = logging.getLogger(__name__)
 
+_INHERITED_VARIABLES = ("LD_LIBRARY_PATH",)
+"""The launcher's whole environment. Every tool is a fork of it, so it must hold no secret."""
 
-class NotStarted(OllieError):
-    """A job could not be begun, and nothing ran."""
+
+class NotStartedError(OllieError):
+    """A job could not be started, and nothing ran."""
 
 
-class SetupFailed(NotStarted):
-    """The kernel refused the job's own process some step."""
+class JobSetupError(NotStartedError):
+    """The job's process was forked, but the kernel refused a step of its set-up."""
 
 
 class Job:
     """One fork of the launcher, with all its descendants."""
 
-    def __init__(self, launcher: "Launcher", mark: int) -> None:
-        self._launcher, self.mark = launcher, mark
-        self._over = asyncio.Event()
+    def __init__(self, launcher: "Launcher", marker: int) -> None:
+        self.marker = marker
+        self.namespaces: list[OwnedFd] = []
+        """The result of a job that `Launcher.build_namespaces` started."""
+        self._launcher = launcher
+        self._ended = asyncio.Event()
         self._error: OllieError | None = None
         self._status = 0
-        self._line: Handle | None = None
-        self.files: list[Handle] = []
+        self._run_socket: OwnedFd | None = None
+        """The socket on which the process waits to be told what to run."""
 
     @property
-    def over(self) -> bool:
-        return self._over.is_set()
+    def has_ended(self) -> bool:
+        """Whether `wait` would return at once."""
+        return self._ended.is_set()
 
-    def run(self, program: Program, streams: Sequence[Handle]) -> None:
-        """`streams` are the input, the output, and what is to become the door."""
-        line, self._line = self._line, None
-        if line:
-            # If the process is gone, `wait` says why.
-            with socket.socket(fileno=os.dup(line.fd)) as link, contextlib.suppress(ConnectionError):
-                messages.send(link, messages.RUN, self.mark, None, [messages.pack(program), *streams])
+    def run(self, program: Program, streams: Sequence[OwnedFd]) -> None:
+        """Tell the waiting process what to run. `streams` are its input, its output, and descriptors to inherit."""
+        run_socket = self._run_socket
+        self._run_socket = None
+        if run_socket:
+            # If the process is gone, `wait` reports why.
+            with socket.socket(fileno=os.dup(run_socket.fd)) as connection, contextlib.suppress(ConnectionError):
+                messages.send(connection, messages.RUN, self.marker, fds=[messages.pack(program), *streams])
 
-    def dismiss(self) -> None:
-        self._line = None
+    def discard(self) -> None:
+        """Make the waiting process exit without running anything, by closing its socket."""
+        self._run_socket = None
 
     async def wait(self) -> int:
-        """The exit code, or minus the signal, once no process is left. Raises NotStarted or Lost."""
-        await self._over.wait()
+        """Return the exit code, or minus the signal, once no process is left. Raise NotStartedError or ActorDied."""
+        await self._ended.wait()
         if self._error:
             raise self._error
         return self._status
 
     def stop(self) -> None:
-        self._tell(messages.STOP)
+        """Have the launcher send SIGTERM, and SIGKILL after a grace period."""
+        self._send(messages.STOP)
 
     def signal(self, number: int) -> None:
-        self._tell(messages.SIGNAL, int(number))  # An enum cannot be marshalled.
+        """Have the launcher signal the job's process group."""
+        self._send(messages.SIGNAL, int(number))  # An enum cannot be marshalled.
 
-    def _tell(self, word: str, value: int = 0) -> None:
-        if not self.over:
-            self._launcher._send(word, self.mark, value)
+    def _send(self, kind: str, value: int = 0) -> None:
+        if not self.has_ended:
+            self._launcher._send(kind, self.marker, value)
 
     def _end(self, status: int = 0, error: OllieError | None = None) -> None:
-        if not self.over:
-            self._status, self._error = status, error
-            self._over.set()
+        if not self.has_ended:
+            self._status = status
+            self._error = error
+            self._ended.set()
 
 
 class Launcher:
-    """Starts the launcher, and a new one for the first job after it has died."""
+    """The connection to the launcher process, which is started for the first job, and again if it has died."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._band, self._count = tool_marker.service_range(), itertools.count()
-        self._jobs: dict[int, Job] = {}
-        self._outbox: collections.deque[tuple[str, int, Any, Sequence[Handle]]] = collections.deque()
-        self._link: socket.socket | None = None
         self.pid = 0
-        self._ready = False
+        self._loop = asyncio.get_running_loop()
+        self._marker_range = tool_marker.service_range()
+        self._job_counter = itertools.count()
+        self._jobs: dict[int, Job] = {}
+        """By marker."""
+        self._outbox: collections.deque[LauncherMessage] = collections.deque()
+        self._connection: socket.socket | None = None
+        self._is_ready = False
 
-    def enter(self, post: Post, cell: Sequence[Handle]) -> Job:
-        """A process that confines itself, and waits for `Job.run` or `Job.dismiss`."""
-        line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        job = self._begin(messages.ENTER, post, [Handle(theirs.detach()), *cell])
-        job._line = Handle(line.detach())
+    def fork(self, confinement: Confinement, sandbox_fds: Sequence[OwnedFd]) -> Job:
+        """Fork a process that confines itself, and then waits for `Job.run` or `Job.discard`."""
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        job = self._submit(messages.ENTER, confinement, [OwnedFd(theirs.detach()), *sandbox_fds])
+        job._run_socket = OwnedFd(ours.detach())
         return job
 
-    def build(self, layout: Layout, ruleset: Handle) -> Job:
-        """When the job is over, its `files` are the namespaces."""
-        return self._begin(messages.BUILD, layout, [ruleset])
+    def build_namespaces(self, layout: MountLayout, ruleset: OwnedFd) -> Job:
+        """Start a job that builds a sandbox's namespaces. They are in `Job.namespaces` when it has ended."""
+        return self._submit(messages.BUILD, layout, [ruleset])
 
-    def close(self) -> None:
-        """End the launcher and every job, and return when they are gone."""
-        if link := self._link:
-            self._link = None
-            self._loop.remove_reader(link.fileno())
-            self._loop.remove_writer(link.fileno())
-            link.close()
-            status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-            if status:
-                log.warning("the launcher ended with status %d", status)
-                tool_marker.kill_marked()
-            error: OllieError = ActorDied("the launcher died")
-            if status > 0 and not self._ready:
-                error = NotStarted("its launcher does not start; `ollie logs` may say why, or reinstall Ollie")
-            self._outbox.clear()
-            while self._jobs:
-                self._jobs.popitem()[1]._end(error=error)
+    def receive_pending(self) -> None:
+        """Handle every report that has arrived.
 
-    def _begin(self, word: str, order: Post | Layout, files: Sequence[Handle]) -> Job:
-        description = messages.pack(order)
-        self.catch_up()
-        if not self._link:
-            self._start()
-        # Marks rise. A process can only lower its own, so it cannot pass for part of a later call.
-        while (number := self._band[next(self._count) % len(self._band)]) in self._jobs:
-            pass
-        job = self._jobs[number] = Job(self, number)
-        self._send(word, number, None, [description, *files])
-        return job
-
-    def _start(self) -> None:
-        link, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        argv = installation.command("toolhost.launcher.server")
-        with theirs:
-            self.pid = os.posix_spawn(
-                argv[0],
-                argv,
-                {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
-                file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)],
-                setsigmask=(),
-                setsigdef=signal.valid_signals(),
-            )
-        link.setblocking(False)
-        self._link, self._ready = link, False
-        self._loop.add_reader(link.fileno(), self.catch_up)
-
-    def _send(self, word: str, number: int, value: Any, files: Sequence[Handle] = ()) -> None:
-        self._outbox.append((word, number, value, files))
-        if len(self._outbox) == 1:
-            self._flush()
-
-    def _flush(self) -> None:
-        while self._link and self._outbox:
+        The event loop calls this. So does the code that starts a job, so that a launcher which has just died is
+        replaced first, and does not take the new job with it.
+        """
+        while self._connection:
             try:
-                messages.send(self._link, *self._outbox[0])
-            except BlockingIOError:
-                self._loop.add_writer(self._link.fileno(), self._flush)
-                return
-            except ConnectionError:
-                self.close()
-                return
-            except OSError as error:
-                if job := self._jobs.pop(self._outbox[0][1], None):
-                    job._end(error=NotStarted(str(error)))
-            self._outbox.popleft()
-        if self._link:
-            self._loop.remove_writer(self._link.fileno())
-
-    def catch_up(self) -> None:
-        """Hear the news now, so that a launcher that has just died does not take the next job with it."""
-        while self._link:
-            try:
-                word, number, value, files = messages.receive(self._link)
+                report = messages.receive(self._connection)
             except BlockingIOError:
                 return
             except EOFError:
                 self.close()
                 return
-            if word == messages.READY:
-                self._ready = True
-            elif job := self._jobs.get(number):
-                if word == messages.BUILT:
-                    job.files = files
-                    job._end()
-                elif word == messages.FAILED:
-                    job._end(error=SetupFailed(value))
-                elif word == messages.UNBORN:
-                    self._jobs.pop(number)._end(error=NotStarted(value))
-                else:
-                    self._jobs.pop(number)._end(value)
+            self._handle_report(report)
+
+    def close(self) -> None:
+        """End the launcher and every job, and return when they are gone."""
+        connection = self._connection
+        if not connection:
+            return
+        self._connection = None
+        self._loop.remove_reader(connection.fileno())
+        self._loop.remove_writer(connection.fileno())
+        connection.close()
+
+        _, wait_status = os.waitpid(self.pid, 0)
+        status = os.waitstatus_to_exitcode(wait_status)
+        if status:
+            log.warning("the launcher ended with status %d", status)
+            tool_marker.kill_marked()
+
+        error: OllieError = ActorDied("the launcher died")
+        if status > 0 and not self._is_ready:
+            error = NotStartedError("its launcher does not start; `ollie logs` may say why, or reinstall Ollie")
+        self._outbox.clear()
+        while self._jobs:
+            _, job = self._jobs.popitem()
+            job._end(error=error)
+
+    def _submit(self, kind: str, description: Confinement | MountLayout, fds: Sequence[OwnedFd]) -> Job:
+        memfd = messages.pack(description)
+        self.receive_pending()
+        if not self._connection:
+            self._spawn()
+        job = Job(self, self._next_marker())
+        self._jobs[job.marker] = job
+        self._send(kind, job.marker, None, [memfd, *fds])
+        return job
+
+    def _next_marker(self) -> int:
+        """Return an unused marker. Markers rise, and a process can only lower its own, so none can join a later job."""
+        while True:
+            marker = self._marker_range[next(self._job_counter) % len(self._marker_range)]
+            if marker not in self._jobs:
+                return marker
+
+    def _spawn(self) -> None:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        argv = installation.python_command("toolhost.launcher.server")
+        with theirs:
+            self.pid = os.posix_spawn(
+                argv[0],
+                argv,
+                {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
+                file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)],
+                setsigmask=(),
+                setsigdef=signal.valid_signals(),
+            )
+        ours.setblocking(False)
+        self._connection = ours
+        self._is_ready = False
+        self._loop.add_reader(ours.fileno(), self.receive_pending)
+
+    def _send(self, kind: str, marker: int, value: Any, fds: Sequence[OwnedFd] = ()) -> None:
+        self._outbox.append(LauncherMessage(kind=kind, marker=marker, value=value, fds=list(fds)))
+        if len(self._outbox) == 1:  # Otherwise a flush is already waiting for the socket to drain.
+            self._flush()
+
+    def _flush(self) -> None:
+        while self._connection and self._outbox:
+            message = self._outbox[0]
+            try:
+                messages.send(self._connection, message.kind, message.marker, message.value, message.fds)
+            except BlockingIOError:
+                self._loop.add_writer(self._connection.fileno(), self._flush)
+                return
+            except ConnectionError:
+                self.close()
+                return
+            except OSError as error:
+                if job := self._jobs.pop(message.marker, None):
+                    job._end(error=NotStartedError(str(error)))
+            self._outbox.popleft()
+        if self._connection:
+            self._loop.remove_writer(self._connection.fileno())
+
+    def _handle_report(self, report: LauncherMessage) -> None:
+        if report.kind == messages.READY:
+            self._is_ready = True
+            return
+        job = self._jobs.get(report.marker)
+        if not job:
+            return
+        # After BUILT or FAILED the process has yet to exit, so its marker stays in use until ENDED.
+        if report.kind == messages.BUILT:
+            job.namespaces = report.fds
+            job._end()
+        elif report.kind == messages.FAILED:
+            job._end(error=JobSetupError(report.value))
+        elif report.kind == messages.FORK_FAILED:
+            del self._jobs[report.marker]
+            job._end(error=NotStartedError(report.value))
+        else:
+            del self._jobs[report.marker]
+            job._end(status=report.value)

@@ -1,7 +1,7 @@
-"""What the tool host and the launcher say to each other.
+"""The protocol between the tool host and the launcher.
 
-A message is a marshalled `(word, mark, value)` with some descriptors. The mark names the job. A job's
-description travels in a memfd that only its child reads, so no tool inherits another's environment.
+A message is a marshalled `(kind, marker, value)` with some file descriptors. The marker identifies the job. A job's
+description travels in a memfd that only the job's own process reads, so no tool inherits another's environment.
 """
 
 import marshal
@@ -10,78 +10,112 @@ import socket
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from toolhost.launcher.syscalls import Handle, in_memory
+from toolhost.launcher.syscalls import OwnedFd, create_memfd
 
+# Requests from the tool host.
 ENTER = "enter"
-"""With a Post, a socket, and a cell's descriptors. The child confines itself and waits at the socket."""
+"""Fork a child that confines itself and waits for RUN. Carries a Confinement, a socket and a sandbox's descriptors."""
 RUN = "run"
-"""Said on that socket: with a Program, its input, its output, and any descriptors that it is to inherit."""
+"""Sent to the child on that socket. Carries a Program, its input, its output, and any descriptors to inherit."""
 BUILD = "build"
-"""With a Layout and a Landlock ruleset. Answered by BUILT with the namespaces, or by FAILED."""
+"""Build a sandbox's namespaces. Carries a MountLayout and a Landlock ruleset, and is answered by BUILT or FAILED."""
 SIGNAL = "signal"
+"""Signal a job's process group. The value is the signal's number."""
 STOP = "stop"
+"""End a job: SIGTERM now, and SIGKILL after a grace period."""
 
+# Reports to the tool host.
 READY = "ready"
+"""The launcher has started."""
 BUILT = "built"
+"""Carries the descriptors of the new namespaces."""
 FAILED = "failed"
-"""The job could not be set up, and nothing ran."""
-UNBORN = "unborn"
-"""There was no room for another process."""
+"""The job's process could not set itself up, and nothing ran. The value is the error."""
+FORK_FAILED = "fork failed"
+"""The launcher could not fork. The value is the error."""
 ENDED = "ended"
 """The job's processes are all gone. The value is the exit code, or minus the signal."""
 
-_MAX_BYTES, _MAX_FDS = 1 << 14, 16
+# From a child to the launcher.
+LISTENER = "listener"
+"""Carries the seccomp listener on which the job's signals are to be checked."""
+
+# The kinds of mount in a MountLayout.
+WRITABLE = "writable"
+READ_ONLY = "read-only"
+HIDDEN = "hidden"
+
+_MAX_MESSAGE_BYTES = 1 << 14
+_MAX_FDS = 16
+_FD_BYTES = 4
 
 
-class Post(NamedTuple):
-    """What a process can take on before it knows what it is to run."""
+class LauncherMessage(NamedTuple):
+    """A message as it is received."""
+
+    kind: str
+    marker: int
+    value: Any
+    fds: list[OwnedFd]
+
+
+class Confinement(NamedTuple):
+    """The part of a job's set-up that a process can apply before it knows which program it will run."""
 
     environment: dict[str, str]
     filters: tuple[bytes, ...] = ()
-    """Seccomp programs: none if unconfined, and a second where the launcher must vet signals."""
-    namespaces: int = 0
+    """Seccomp programs. An unconfined job has none, and there is a second if the launcher must check signals."""
+    namespace_count: int = 0
+    """How many of the sandbox's descriptors are namespaces. The Landlock ruleset follows them."""
 
 
 class Program(NamedTuple):
+    """What a confined process is to run."""
+
     argv: list[str]
-    warm: str
-    """The shipped tool to run in the fork itself, if the launcher has it loaded."""
+    shipped_tool: str
+    """The name of a shipped tool to call in the fork itself, in place of executing `argv`. It may be empty."""
     cwd: str
 
 
-class Layout(NamedTuple):
+class MountLayout(NamedTuple):
+    """The mounts of a sandbox's mount namespace."""
+
     mounts: tuple[tuple[str, str], ...]
-    """Paths, outermost first, each WRITABLE, READ_ONLY or HIDDEN. All else is read-only."""
+    """Paths, outermost first, each with WRITABLE, READ_ONLY or HIDDEN. Everything else is read-only."""
     pins: tuple[str, ...]
     """Paths that cannot be renamed or removed."""
     private_rights: int
-    """Landlock's rights on the namespace's own /dev/shm and /dev/pts."""
+    """The Landlock rights on the namespace's own /dev/shm and /dev/pts."""
 
 
-WRITABLE, READ_ONLY, HIDDEN = "writable", "read-only", "hidden"
+def pack(description: Confinement | Program | MountLayout) -> OwnedFd:
+    """Return a memfd that holds a job's description."""
+    return create_memfd(marshal.dumps(tuple(description)))
 
 
-def pack(order: Post | Program | Layout) -> Handle:
-    return in_memory(marshal.dumps(tuple(order)))
+def unpack(memfd: OwnedFd) -> Any:
+    """Return the fields of the description that `pack` wrote, as a plain tuple."""
+    size = os.fstat(memfd.fd).st_size
+    return marshal.loads(os.pread(memfd.fd, size, 0))
 
 
-def unpack(file: Handle) -> Any:
-    return marshal.loads(os.pread(file.fd, os.fstat(file.fd).st_size, 0))
-
-
-def send(link: socket.socket, word: str, mark: int, value: Any = None, files: Sequence[Handle] = ()) -> None:
-    message = marshal.dumps((word, mark, value))
-    if files:
-        socket.send_fds(link, [message], [file.fd for file in files])
+def send(connection: socket.socket, kind: str, marker: int, value: Any = None, fds: Sequence[OwnedFd] = ()) -> None:
+    """Send one message. The receiver gets copies of `fds`."""
+    data = marshal.dumps((kind, marker, value))
+    if fds:
+        socket.send_fds(connection, [data], [owned.fd for owned in fds])
     else:
-        link.send(message)
+        connection.send(data)
 
 
-def receive(link: socket.socket) -> tuple[str, int, Any, list[Handle]]:
-    """Raises EOFError when the other end is gone."""
+def receive(connection: socket.socket) -> LauncherMessage:
+    """Receive one message. Raise EOFError if the other end is gone."""
+    ancillary_size = socket.CMSG_LEN(_FD_BYTES * _MAX_FDS)
     try:
-        message, rights, _, _ = link.recvmsg(_MAX_BYTES, socket.CMSG_LEN(4 * _MAX_FDS), socket.MSG_CMSG_CLOEXEC)
+        data, ancillary, _, _ = connection.recvmsg(_MAX_MESSAGE_BYTES, ancillary_size, socket.MSG_CMSG_CLOEXEC)
     except ConnectionError:
         raise EOFError from None
-    word, mark, value = marshal.loads(message)
-    return word, mark, value, [Handle(fd) for _, _, fds in rights for fd in memoryview(fds).cast("i")]
+    kind, marker, value = marshal.loads(data)  # This raises EOFError for the empty read of a closed socket.
+    fds = [OwnedFd(fd) for _, _, packed in ancillary for fd in memoryview(packed).cast("i")]
+    return LauncherMessage(kind=kind, marker=marker, value=value, fds=fds)

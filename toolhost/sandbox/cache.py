@@ -1,4 +1,4 @@
-"""Builds sandboxes and keeps them, so that a call has only to step into one."""
+"""Builds sandboxes and caches them, so that a call only has to enter one."""
 
 import asyncio
 import contextlib
@@ -8,127 +8,149 @@ from protocol.config.sandbox import NetworkPolicy
 from protocol.errors import OllieError
 from protocol.system import paths
 from toolhost.launcher import syscalls
-from toolhost.launcher.client import Job, Launcher, NotStarted, SetupFailed
-from toolhost.launcher.messages import Layout
-from toolhost.launcher.syscalls import Handle
-from toolhost.sandbox import landlock_rules, plan, seccomp
-from toolhost.sandbox.fs_view import Survey
-from toolhost.sandbox.grants import Needs
-from toolhost.sandbox.plan import Plan
+from toolhost.launcher.client import Job, JobSetupError, Launcher, NotStartedError
+from toolhost.launcher.messages import MountLayout
+from toolhost.launcher.syscalls import OwnedFd
+from toolhost.sandbox import landlock_rules, seccomp
+from toolhost.sandbox.fs_view import FileIdentity, FsView
+from toolhost.sandbox.grants import SandboxSpec
+from toolhost.sandbox.plan import SandboxPlan, make_plan
 
-_MAX_CELLS = 128
+_MAX_SANDBOXES = 128
 _IDLE_SECONDS = 120
-"""A cell holds files open, which keeps their disk from being unmounted."""
-_ATTEMPTS = 3
+"""How long an unused sandbox is kept. It holds files open, which keeps their disk from being unmounted."""
+_BUILD_ATTEMPTS = 3
 
 
-class Cell:
-    def __init__(self, plan: Plan, survey: Survey, launcher: Launcher | None) -> None:
-        """Without a launcher to build them, it has no namespaces."""
-        self.plan, self.survey = plan, survey
-        self._identities = self._identify(survey)
-        abi = landlock_rules.abi()
-        self.internet: seccomp.Internet = (
-            "open" if plan.network.is_open else "tcp" if landlock_rules.ports(plan.network, abi) else "closed"
-        )
-        self.filters = seccomp.programs(abi, self.internet, bool(launcher))
-        self.ruleset = landlock_rules.build(plan.rules, plan.network, abi)
-        # A mount ends when its file is replaced from outside. Held open, the file cannot hand its inode
-        # number on to a successor, so the survey is sure to notice.
-        self._held = [syscalls.locate(path) for path in (*dict(plan.mounts), *plan.pins)]
-        self.builder = launcher and launcher.build(_layout(plan, abi), self.ruleset)
-        self.expiry: asyncio.TimerHandle | None = None
+class Sandbox:
+    """The kernel objects that enforce one plan. Any number of calls can enter them."""
+
+    def __init__(self, plan: SandboxPlan, view: FsView, launcher: Launcher | None) -> None:
+        """Build the ruleset, and have `launcher` start on the namespaces. Without a launcher, there are none."""
+        self.plan = plan
+        self.view = view
+        self._identities = self._identify_paths(view)
+
+        abi = landlock_rules.abi_version()
+        self.network_mode = _choose_network_mode(plan.network, abi)
+        self.filters = seccomp.build_filters(abi, self.network_mode, has_mounts=bool(launcher))
+        self.ruleset = landlock_rules.build_ruleset(plan.rules, plan.network, abi)
+        # A mount disappears when its file is replaced from outside. While the old file is held open, the new one
+        # cannot reuse its inode number, so the view is sure to notice the change.
+        self._held_files = [syscalls.open_path(path) for path in (*dict(plan.mounts), *plan.pins)]
+        self.build_job = launcher.build_namespaces(_mount_layout(plan, abi), self.ruleset) if launcher else None
+        self.expiry_timer: asyncio.TimerHandle | None = None
 
     @property
-    def namespaces(self) -> list[Handle]:
-        return self.builder.files if self.builder else []
+    def namespaces(self) -> list[OwnedFd]:
+        """The namespaces to join, once `build_job` has ended."""
+        return self.build_job.namespaces if self.build_job else []
 
-    def fits(self, plan: Plan, survey: Survey) -> bool:
-        return plan == self.plan and self._identify(survey) == self._identities
+    def matches(self, plan: SandboxPlan, view: FsView) -> bool:
+        """Return whether this sandbox enforces `plan` on the very files that `view` sees."""
+        return plan == self.plan and self._identify_paths(view) == self._identities
 
-    def evict_unwanted(self) -> list[str]:
-        """Rename what has appeared where nothing may be, and return those paths."""
-        found = [path for path in self.plan.unwanted if os.access(path, os.F_OK, follow_symlinks=False)]
+    def quarantine_forbidden(self) -> list[str]:
+        """Rename whatever has appeared at a path that must not exist, and return those paths."""
+        found = [path for path in self.plan.forbidden if os.access(path, os.F_OK, follow_symlinks=False)]
         for path in found:
-            folder, name = os.path.split(path)
+            directory, name = os.path.split(path)
             with contextlib.suppress(OSError):
-                parent = syscalls.locate(folder)
-                aside = f"{name}.refused-{os.urandom(3).hex()}"
-                os.rename(name, aside, src_dir_fd=parent.fd, dst_dir_fd=parent.fd)
+                parent = syscalls.open_path(directory)
+                new_name = f"{name}.refused-{os.urandom(3).hex()}"
+                os.rename(name, new_name, src_dir_fd=parent.fd, dst_dir_fd=parent.fd)
         return found
 
-    def _identify(self, survey: Survey) -> list[object]:
-        return [survey.identity(path) for path in (*dict(self.plan.rules + self.plan.mounts), *self.plan.pins)]
+    def _identify_paths(self, view: FsView) -> list[FileIdentity | None]:
+        return [view.identity(path) for path in (*dict(self.plan.rules + self.plan.mounts), *self.plan.pins)]
 
 
-class Cells:
+class SandboxCache:
+    """The sandboxes that were used recently, by spec."""
+
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
-        self._cells: dict[Needs, Cell] = {}
-        self._probe: Job | None = None
+        self._sandboxes: dict[SandboxSpec, Sandbox] = {}
+        """Least recently used first."""
+        self._probe_job: Job | None = None
 
-    async def obstacle(self) -> str:
-        """Why user namespaces cannot be used here, or nothing. Raises Refusal if there is no Landlock."""
-        abi = landlock_rules.abi()
+    async def probe_namespaces(self) -> str:
+        """Return why user namespaces cannot be used here, or "" if they can. Raise OllieError without Landlock."""
+        abi = landlock_rules.abi_version()
         if os.environ.get("OLLIE_USERNS") == "0":
             return "OLLIE_USERNS is 0"
-        if not self._probe:
-            trial = Plan((), NetworkPolicy(), pins=("/dev/null",))
-            self._probe = self._launcher.build(_layout(trial, abi), landlock_rules.build((), trial.network, abi))
+        if not self._probe_job:
+            trial = SandboxPlan(rules=(), network=NetworkPolicy(), pins=("/dev/null",))
+            ruleset = landlock_rules.build_ruleset(trial.rules, trial.network, abi)
+            self._probe_job = self._launcher.build_namespaces(_mount_layout(trial, abi), ruleset)
         try:
-            await self._probe.wait()
-        except SetupFailed as error:
+            await self._probe_job.wait()
+        except JobSetupError as error:
             return str(error)
-        except OllieError:  # The launcher's trouble says nothing about the kernel.
-            self._probe = None
+        except OllieError:  # A failure of the launcher says nothing about the kernel, so probe again next time.
+            self._probe_job = None
             raise
         return ""
 
-    async def get(self, needs: Needs) -> Cell:
-        """A cell that is true to the file system as it is now. Raises Refusal or OSError."""
-        namespaces = not await self.obstacle()
-        for _ in range(_ATTEMPTS - 1):
-            # Another call may move something between the survey and the building.
-            with contextlib.suppress(OSError, NotStarted):
-                return await self._get(needs, namespaces)
-        return await self._get(needs, namespaces)
+    async def get(self, spec: SandboxSpec) -> Sandbox:
+        """Return a sandbox that matches the file system as it is now. Raise OllieError or OSError."""
+        use_namespaces = not await self.probe_namespaces()
+        for _ in range(_BUILD_ATTEMPTS - 1):
+            # Another call may move a file between the planning and the building.
+            with contextlib.suppress(OSError, NotStartedError):
+                return await self._get_once(spec, use_namespaces)
+        return await self._get_once(spec, use_namespaces)
 
     def forget(self, tmp: str) -> None:
-        for needs in [needs for needs in self._cells if needs.scratch.tmp.startswith(tmp)]:
-            self._drop(needs)
+        """Drop the sandboxes of the session whose temporary directory this is."""
+        for spec in [spec for spec in self._sandboxes if spec.scratch.tmp.startswith(tmp)]:
+            self._remove(spec)
 
-    async def _get(self, needs: Needs, namespaces: bool) -> Cell:
-        cell = self._drop(needs)
-        if not cell or not cell.survey.still_true():
-            # A tool must not be the one to create these, and memory must exist to be granted.
-            for directory in (paths.config(), paths.data("optmem"), paths.state(), paths.runtime()):
-                with contextlib.suppress(OSError):
-                    paths.make_private_dir(directory)
-            survey = Survey()
-            wanted = plan.make(needs, survey, namespaces)
-            if not cell or not cell.fits(wanted, survey):
-                cell = Cell(wanted, survey, self._launcher if namespaces else None)
-            cell.survey = survey
-        self._cells[needs] = cell
-        cell.expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._drop, needs)
-        if len(self._cells) > _MAX_CELLS:
-            self._drop(next(iter(self._cells)))
-        if cell.builder:
+    async def _get_once(self, spec: SandboxSpec, use_namespaces: bool) -> Sandbox:
+        sandbox = self._remove(spec)
+        if not sandbox or not sandbox.view.is_unchanged():
+            _create_own_directories()
+            view = FsView()
+            plan = make_plan(spec, view, use_namespaces)
+            if not sandbox or not sandbox.matches(plan, view):
+                sandbox = Sandbox(plan, view, self._launcher if use_namespaces else None)
+            sandbox.view = view
+
+        self._sandboxes[spec] = sandbox
+        sandbox.expiry_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._remove, spec)
+        if len(self._sandboxes) > _MAX_SANDBOXES:
+            self._remove(next(iter(self._sandboxes)))
+
+        if sandbox.build_job:
             try:
-                await cell.builder.wait()
-                if not cell.namespaces:
-                    raise NotStarted("its namespaces were lost")
+                await sandbox.build_job.wait()
+                if not sandbox.namespaces:
+                    raise NotStartedError("its namespaces were lost")
             except OllieError:
-                self._drop(needs)
+                self._remove(spec)
                 raise
-        return cell
+        return sandbox
 
-    def _drop(self, needs: Needs) -> Cell | None:
-        cell = self._cells.pop(needs, None)
-        if cell and cell.expiry:
-            cell.expiry.cancel()
-        return cell
+    def _remove(self, spec: SandboxSpec) -> Sandbox | None:
+        sandbox = self._sandboxes.pop(spec, None)
+        if sandbox and sandbox.expiry_timer:
+            sandbox.expiry_timer.cancel()
+        return sandbox
 
 
-def _layout(plan: Plan, abi: int) -> Layout:
-    return Layout(plan.mounts, plan.pins, landlock_rules.RIGHTS["rwx"] & landlock_rules.handled(abi))
+def _create_own_directories() -> None:
+    """Create Ollie's directories, so that no tool can be the one to create them. Only what exists can be granted."""
+    for directory in (paths.config(), paths.data("optmem"), paths.state(), paths.runtime()):
+        with contextlib.suppress(OSError):
+            paths.make_private_dir(directory)
+
+
+def _choose_network_mode(network: NetworkPolicy, abi: int) -> seccomp.NetworkMode:
+    if network.is_open:
+        return "open"
+    return "tcp" if landlock_rules.port_rules(network, abi) else "closed"
+
+
+def _mount_layout(plan: SandboxPlan, abi: int) -> MountLayout:
+    private_rights = landlock_rules.RIGHTS["rwx"] & landlock_rules.supported_rights(abi)
+    return MountLayout(mounts=plan.mounts, pins=plan.pins, private_rights=private_rights)

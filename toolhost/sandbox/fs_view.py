@@ -1,7 +1,7 @@
-"""Looks at the file system for a plan, and remembers what it saw.
+"""A view of the file system that remembers every answer that it has given.
 
-A plan holds for as long as everything that went into it looks the same, which is far quicker to check
-than the plan is to make.
+A sandbox's plan is made through one view. The plan stays valid for as long as all those answers are the same, and
+checking them is far quicker than making the plan again.
 """
 
 import os
@@ -14,122 +14,150 @@ from protocol.config import files
 from protocol.errors import ConfigError
 
 T = TypeVar("T")
+
+FileIdentity = tuple[int, int, int]
+"""A file's type, device and inode. It is a plain tuple, because each call builds a few hundred to check its view."""
+MISSING = 0
+"""The file type of a path that does not exist."""
 _MAX_LINKS = 40
+"""The kernel's limit on the links in one path."""
 
 
-class Route(NamedTuple):
-    """Where a path leads, and by what way."""
+class ResolvedPath(NamedTuple):
+    """Where a path leads, and what it passes through."""
 
     real: str
     exists: bool
     steps: tuple[str, ...]
-    """Every directory, link and file on the way that exists."""
+    """Every existing directory, link and file on the way."""
     links: tuple[str, ...]
+    """The steps that are symbolic links."""
 
 
-class Survey:
+class FsView:
+    """Reads the file system. Each query is made once, and its answer is kept for `is_unchanged`."""
+
     def __init__(self) -> None:
-        self._seen: dict[tuple[Callable[[str], Any], str], Any] = {}
-        self.blind: set[str] = set()
-        """Directories that could not be looked into."""
+        self._answers: dict[tuple[Callable[[str], Any], str], Any] = {}
+        """By query function and path."""
+        self.unreadable: set[str] = set()
+        """The directories that could not be searched or listed."""
 
-    def still_true(self) -> bool:
+    def is_unchanged(self) -> bool:
+        """Repeat every query, and return whether all the answers are the same."""
         try:
-            return all(look(path) == seen for (look, path), seen in self._seen.items())
+            return all(query(path) == answer for (query, path), answer in self._answers.items())
         except OSError:
             return False
 
-    def identity(self, path: str) -> tuple[int, int, int] | None:
-        """The kind, device and inode of a path itself, be it a link."""
-        if (_exists, path) in self._seen:
+    def identity(self, path: str) -> FileIdentity | None:
+        """Return the identity of a path, without following a final link, or None if it does not exist."""
+        if (_lexists, path) in self._answers:
             return None
         try:
-            return self._note(_identity, path)
+            return self._query(_read_identity, path)
         except (OSError, ValueError) as error:
             if isinstance(error, PermissionError):
-                self.blind.add(os.path.dirname(path))
-            self._seen[_exists, path] = False  # Most paths are absent, and this is the quick way to ask again.
+                self.unreadable.add(os.path.dirname(path))
+            # Most paths are absent, and asking again with access(2) is quicker than an lstat that raises.
+            self._answers[_lexists, path] = False
             return None
 
-    def kind(self, path: str) -> int:
-        return (self.identity(path) or (0,))[0]
+    def file_type(self, path: str) -> int:
+        """Return a path's `stat.S_IF*` type, without following a final link, or MISSING."""
+        identity = self.identity(path)
+        return identity[0] if identity else MISSING
+
+    def exists(self, path: str) -> bool:
+        """Return whether there is anything at a path, even a dangling link."""
+        return self.identity(path) is not None
 
     def is_directory(self, path: str) -> bool:
-        return self.kind(path) == stat.S_IFDIR
+        """Return whether a path is a directory itself, and not a link to one."""
+        return self.file_type(path) == stat.S_IFDIR
 
-    def names(self, directory: str) -> list[str]:
+    def list_directory(self, path: str) -> list[str]:
+        """Return the sorted names in a directory, or none if it cannot be listed."""
         try:
-            return sorted(self._note(os.listdir, directory)) if self.is_directory(self.route(directory).real) else []
+            if not self.is_directory(self.resolve(path).real):
+                return []
+            return sorted(self._query(os.listdir, path))
         except OSError:
-            self.blind.add(directory)
+            self.unreadable.add(path)
             return []
 
-    def text(self, path: str) -> str:
-        return self._note(_text, path) if self.route(path).exists else ""
+    def read_text(self, path: str) -> str:
+        """Return a file's content, decoded as file names are, or "" if it cannot be read."""
+        return self._query(_read_text, path) if self.resolve(path).exists else ""
 
-    def route(self, path: str) -> Route:
-        real, exists = "", True
+    def resolve(self, path: str) -> ResolvedPath:
+        """Resolve an absolute path one name at a time, as the kernel does. A missing tail is kept as it is written."""
+        real = ""
+        exists = True
         steps: list[str] = []
         links: list[str] = []
-        ahead = path.split("/")[::-1]
-        while ahead:
-            name = ahead.pop()
+        remaining = path.split("/")[::-1]  # A stack, with the next name on top.
+        while remaining:
+            name = remaining.pop()
+            if name in ("", "."):
+                continue
             if name == "..":
                 real = real.rpartition("/")[0]
-            elif name not in ("", "."):
-                step = f"{real}/{name}"
-                kind = self.kind(step) if exists and len(links) < _MAX_LINKS else 0
-                exists = bool(kind)
-                if exists:
-                    steps.append(step)
-                if kind == stat.S_IFLNK:
-                    links.append(step)
-                    target = self._note(_target, step)
-                    real = "" if target.startswith("/") else real
-                    ahead += target.split("/")[::-1]
-                else:
-                    real = step
-        return Route(real or "/", exists, tuple(steps), tuple(links))
+                continue
 
-    def matches(self, root: str, pattern: str) -> list[str]:
-        """`root + pattern` with each `*` filled in. Nothing in `root` is special."""
+            step = f"{real}/{name}"
+            file_type = self.file_type(step) if exists and len(links) < _MAX_LINKS else MISSING
+            exists = file_type != MISSING
+            if exists:
+                steps.append(step)
+            if file_type == stat.S_IFLNK:
+                links.append(step)
+                target = self._query(_read_link, step)
+                if target.startswith("/"):
+                    real = ""
+                remaining += target.split("/")[::-1]
+            else:
+                real = step
+        return ResolvedPath(real=real or "/", exists=exists, steps=tuple(steps), links=tuple(links))
+
+    def glob(self, root: str, pattern: str) -> list[str]:
+        """Return `root + pattern` with each `*` of the pattern expanded. No other character is special."""
         if "*" not in pattern:
             return [root + pattern]
-        found = [root]
+        matches = [root]
         for part in pattern.split("/")[1:]:
-            glob = part.replace("[", "[[]").replace("?", "[?]")
-            found = [
-                f"{path}/{name}"
-                for path in found
-                for name in (self.names(path or "/") if "*" in part else [part])
-                if fnmatchcase(name, glob)
-            ]
-        return found
+            escaped = part.replace("[", "[[]").replace("?", "[?]")
+            parents = matches
+            matches = []
+            for parent in parents:
+                names = self.list_directory(parent or "/") if "*" in part else [part]
+                matches += [f"{parent}/{name}" for name in names if fnmatchcase(name, escaped)]
+        return matches
 
-    def _note(self, look: Callable[[str], T], path: str) -> T:
-        if (look, path) not in self._seen:
-            self._seen[look, path] = look(path)
-        seen: T = self._seen[look, path]
-        return seen
+    def _query(self, query: Callable[[str], T], path: str) -> T:
+        if (query, path) not in self._answers:
+            self._answers[query, path] = query(path)
+        answer: T = self._answers[query, path]
+        return answer
 
 
-def _exists(path: str) -> bool:
+def _lexists(path: str) -> bool:
     return "\0" not in path and os.access(path, os.F_OK, follow_symlinks=False)
 
 
-def _identity(path: str) -> tuple[int, int, int]:
+def _read_identity(path: str) -> FileIdentity:
     info = os.lstat(path)
     return stat.S_IFMT(info.st_mode), info.st_dev, info.st_ino
 
 
-def _target(path: str) -> str:
+def _read_link(path: str) -> str:
     try:
         return os.readlink(path)
     except OSError:
-        return "\0"
+        return "\0"  # No file has this name, so the link leads nowhere.
 
 
-def _text(path: str) -> str:
+def _read_text(path: str) -> str:
     try:
         return os.fsdecode(files.read_bytes(path))
     except ConfigError:

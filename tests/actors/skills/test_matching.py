@@ -16,10 +16,10 @@ from protocol.messages.instructions import Rules, Skill
 from protocol.messages.toolhost import Tool
 from protocol.system import paths
 from support import embedding_model
-from toolhost.instructions import SHELF
+from toolhost.instructions.sources import OWNER_READER
 
 DATA = tomllib.loads(Path(paths.installation(), "tests/bench/skill_prompts.toml").read_text())
-SHIPPED = SHELF.skills([paths.shipped("data", "skills")])
+SHIPPED = OWNER_READER.list_skills([paths.shipped("data", "skills")])
 
 
 @pytest.fixture(scope="module")

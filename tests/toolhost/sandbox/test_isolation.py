@@ -12,11 +12,11 @@ from support.hosted import need
 from toolhost.launcher import syscalls
 from toolhost.sandbox import landlock_rules, seccomp
 
-NUMBERS = syscalls.numbers(syscalls.MACHINE)
+NUMBERS = syscalls.numbers_for(syscalls.MACHINE)
 
 
 def abi(host):
-    return min(host.machine.abi, landlock_rules.abi())
+    return min(host.machine.abi, landlock_rules.abi_version())
 
 
 def syscall(name, *arguments):
@@ -95,7 +95,7 @@ def test_a_tool_signals_its_own_processes(anywhere):
     assert anywhere.ok(f"{{ {script}; timeout 0.01 sleep 600 || echo $?; }} 2>/dev/null") == "143\n143\n124"
 
 
-def test_a_tool_has_no_privilege_and_no_side_door(anywhere):
+def test_a_tool_has_no_privilege_and_no_way_around_the_filter(anywhere):
     status = anywhere.ok("grep -E 'CapEff|CapPrm|NoNewPrivs' /proc/self/status").split()
     assert status[1::2] == ["0" * 16, "0" * 16, "1"]
     attempts = [syscall("io_uring_setup", 0, 0), syscall("keyctl", -1), syscall("open_by_handle_at", -1, 0, 0)]
@@ -147,8 +147,8 @@ def interpret(program, arch, number, *arguments):
 @pytest.mark.parametrize("machine", syscalls.AUDIT_ARCH)
 def test_the_filter_of_each_architecture(machine):
     allow, fail, kill = 0x7FFF, 5, 0x8000
-    program = seccomp.programs(1, "closed", False, machine)[0]
-    arch, numbers = syscalls.AUDIT_ARCH[machine], syscalls.numbers(machine)
+    program = seccomp.build_filters(1, "closed", has_mounts=False, machine=machine)[0]
+    arch, numbers = syscalls.AUDIT_ARCH[machine], syscalls.numbers_for(machine)
     for outcome, name, *arguments in [
         (fail, "socket", socket.AF_INET),
         (fail, "socket", socket.AF_UNIX | 1 << 32),

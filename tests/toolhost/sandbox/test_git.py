@@ -37,7 +37,7 @@ def test_hooks_and_configuration_are_read_only_from_the_next_call(with_namespace
     assert host.ok(COMMIT) == "two"
 
 
-def test_what_no_mount_can_cover_is_set_aside(with_namespaces):
+def test_what_no_mount_can_cover_is_quarantined(with_namespaces):
     host = with_namespaces
     host.outside(f"{INIT}; git config extensions.worktreeConfig true; rm -r .git/hooks")
     result = host.sh("echo ../evil > .git/commondir; touch .git/config.worktree; ln -s ../evil .git/hooks")
@@ -46,7 +46,7 @@ def test_what_no_mount_can_cover_is_set_aside(with_namespaces):
     assert host.outside("git rev-parse --git-common-dir") == ".git\n"
 
 
-def test_the_owner_can_open_a_guarded_path(host):
+def test_the_owner_can_open_a_protected_path(host):
     host.outside(INIT)
     host.policy("filesystem:\n  rwx: ['{CWD}/.git/hooks']\n")
     assert host.possible("touch .git/hooks/x", "echo >> .git/config") == ["touch .git/hooks/x"]

@@ -6,8 +6,8 @@ import pytest
 
 from protocol.errors import ConfigError
 from protocol.workspace import Workspace
-from toolhost import instructions
-from toolhost.instructions import Projects
+from toolhost.instructions import reader
+from toolhost.instructions.sources import ProjectInstructions, load_owner_instructions
 
 SECRET = "---\ndescription: SECRET\n---\nSECRET"
 
@@ -38,7 +38,7 @@ def home(tmp_path, monkeypatch):
 
 
 def find(cwd, projects=None, yolo=False):
-    return (projects or Projects()).guidance(Workspace.at(str(cwd)), yolo, {})
+    return (projects or ProjectInstructions()).load(Workspace.at(str(cwd)), yolo, {})
 
 
 def test_rules_and_skills_run_from_the_root_down(home):
@@ -68,7 +68,7 @@ def test_a_repository_of_the_whole_home_is_not_the_projects(home):
     "target", [".ssh/id_rsa", "repo/.env", "repo/closed/x", "repo/dots/backends.conf", "/proc/self/environ"]
 )
 def test_no_link_opens_what_the_sandbox_closes(home, target, yolo):
-    repo, projects = home / "repo", Projects()
+    repo, projects = home / "repo", ProjectInstructions()
     for name in (".ssh/id_rsa", "repo/.env", "repo/closed/x", "repo/dots/backends.conf"):
         put(home / name, SECRET)
     link(home / ".config/ollie/backends.conf", repo / "dots/backends.conf")
@@ -81,10 +81,10 @@ def test_no_link_opens_what_the_sandbox_closes(home, target, yolo):
     assert "SECRET" not in repr(found) and not found.rules[0].text
     assert "is left out" in found.rules[0].error and "is left out" in found.skills[0].error
     with pytest.raises(ConfigError, match="is left out"):
-        projects.find(Workspace.at(str(repo)), yolo, {}).shelf.document(str(paths[1]))
+        projects.reader_for(Workspace.at(str(repo)), yolo, {}).read_skill(str(paths[1]))
 
 
-def test_a_closed_folder_is_not_listed_and_a_broken_skill_displaces_none(home):
+def test_a_hidden_folder_is_not_listed_and_a_broken_skill_displaces_none(home):
     repo = home / "repo"
     link(repo / ".claude/skills", skill(home / "private", "SECRET").parents[1])
     skill(repo / ".agents/skills", "twice", "sound")
@@ -95,7 +95,7 @@ def test_a_closed_folder_is_not_listed_and_a_broken_skill_displaces_none(home):
 
 
 def test_a_new_denial_counts_at_once_and_a_broken_policy_closes_all(home):
-    repo, projects = home / "repo", Projects()
+    repo, projects = home / "repo", ProjectInstructions()
     put(repo / "AGENTS.md", "fine")
     assert find(repo, projects).rules[0].text == "fine"
     policy = put(home / ".config/ollie/sandbox.yaml", "filesystem:\n  deny: ['{CWD}/AGENTS.md']\n")
@@ -129,13 +129,13 @@ def test_the_owners_skills(home, monkeypatch):
     skill(home / "repo/shared", "mine", "shared")
     own = skill(config / "skills", "mine", "first")
     link(config / "skills/ollie-tool", skill(home / "dots", "x", "replaced").parent)
-    monkeypatch.setattr(instructions, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr(reader, "_MIN_CACHE_AGE_SECONDS", -1)
 
     def seen():
-        return {s.name: s.description for s in instructions.guidance().effective_skills()}
+        return {s.name: s.description for s in load_owner_instructions().effective_skills()}
 
     assert seen().items() >= {"mine": "first", "ollie-tool": "replaced", "planted": ""}.items()
     put(own, own.read_text().replace("first", "the second"))
     assert seen()["mine"] == "the second"
-    monkeypatch.setattr(instructions, "MOST_SKILLS", 2)
-    assert ["over 2 skills" in s.error for s in instructions.guidance().skills] == [False, False, True]
+    monkeypatch.setattr(reader, "MAX_SKILLS", 2)
+    assert ["over 2 skills" in s.error for s in load_owner_instructions().skills] == [False, False, True]

@@ -9,9 +9,9 @@ import pytest
 from protocol.config import sandbox
 from protocol.system import paths
 from support.hosted import Machine
-from toolhost.sandbox.fs_view import Survey
-from toolhost.sandbox.grants import Needs, gather
-from toolhost.scratch import Scratch
+from toolhost.sandbox.fs_view import FsView
+from toolhost.sandbox.grants import SandboxSpec, collect_grants
+from toolhost.scratch import ScratchDirs
 
 TRUST = "from protocol.config import sandbox; sandbox.trust('.')"
 
@@ -32,7 +32,7 @@ def test_a_home_inside_a_system_directory_is_closed_too(monkeypatch, tmp_path):
     for name in (*paths.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
         monkeypatch.setenv(name, str(tmp_path / name))
     project = str(tmp_path / "project")
-    grants = gather(Needs(project, sandbox.shipped(), Scratch(project, project, project)), Survey())
+    grants = collect_grants(SandboxSpec(project, sandbox.shipped(), ScratchDirs(project, project, project)), FsView())
     assert grants.can_read("/usr/bin/env") and not grants.can_read("/usr/share/.ssh/id")
 
 
@@ -64,7 +64,7 @@ def test_a_policy_edit_applies_to_the_next_call(anywhere):
     assert anywhere.possible(*attempts) == expected
 
 
-def test_closed_paths_are_left_out_of_a_readable_directory(anywhere):
+def test_hidden_paths_are_left_out_of_a_readable_directory(anywhere):
     for path in ("notes", "deep/open", "deep/secret", ".config/ollie/backends.conf", ".config/other"):
         anywhere.put(anywhere.home / path, "x")
     anywhere.policy("filesystem:\n  ro: [~]\n  deny: [~/deep/sec*]\n")
@@ -95,7 +95,7 @@ def test_deny_inside_the_project_is_refused_where_it_cannot_hold(without_namespa
     assert result.fatal and "user namespaces" in result.text and "--yolo" in result.text
 
 
-def test_ollies_directories_stay_closed_inside_the_project(anywhere):
+def test_ollies_directories_stay_hidden_inside_the_project(anywhere):
     anywhere.put(anywhere.config / "backends.conf", "secret")
     anywhere.tool("mine", cmd="true")
     if not anywhere.machine.namespaces:
@@ -125,7 +125,7 @@ def test_configuration_that_is_linked_into_the_project(anywhere):
     assert "remove the link" in anywhere.sh("true").text
 
 
-def test_a_link_that_leads_to_a_closed_path_cannot_be_swapped(with_namespaces):
+def test_a_link_that_leads_to_a_hidden_path_cannot_be_swapped(with_namespaces):
     host = with_namespaces
     host.put(host.home / "real.yaml", "")
     (host.project / "hop").symlink_to(host.home / "real.yaml")

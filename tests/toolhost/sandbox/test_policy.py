@@ -98,7 +98,7 @@ def test_any_text_is_a_policy_or_an_error_with_a_line(text):
     except ConfigError as error:
         assert str(error).startswith("x.yaml, line ")
     else:
-        assert all(place.rest[:1] in ("", "/") for place in (*policy.deny, *(each for _, each in policy.grants)))
+        assert all(pattern.rest[:1] in ("", "/") for pattern in (*policy.deny, *(each for _, each in policy.grants)))
 
 
 def test_a_project_narrows_at_once_and_widens_while_trusted(project):

@@ -1,0 +1,126 @@
+"""Interprets what a tool printed and how it ended: it unwraps a JSON envelope, and words the notes for the model."""
+
+import base64
+import re
+import signal
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from protocol import images
+from protocol.images import ImageData
+from protocol.text import decode_utf8
+from toolhost.output import OutputBuffer
+
+_DENIAL_MESSAGES = r"Permission denied|Read-only file system|Operation not permitted|Device or resource busy"
+_DENIAL_AFTER_FAILURE = re.compile(rf"{_DENIAL_MESSAGES}|\bE(?:ACCES|ROFS|PERM)\b|out of pty devices", re.IGNORECASE)
+_DENIAL_AFTER_SUCCESS = re.compile(rf": (?:{_DENIAL_MESSAGES})$", re.MULTILINE)
+"""This is stricter, because output that merely mentions the words, as source code does, is no denial."""
+_NETWORK_ERROR = re.compile(
+    r"resolve host|name resolution|Couldn't connect|EAI_AGAIN|ENOTFOUND|dns error", re.IGNORECASE
+)
+_FILE_TREE_ERROR = re.compile(r"^ollie-9p: .*", re.MULTILINE)
+
+
+class ToolContent(NamedTuple):
+    """What a tool gave the model."""
+
+    output: OutputBuffer
+    is_error: bool = False
+    """Whether the tool's envelope says that it failed."""
+    images: Sequence[ImageData] = ()
+
+
+class _ResultEnvelope(msgspec.Struct, rename="camel"):
+    """The JSON form in which a tool can return images, or flag an error: `{"content": [blocks], "isError": bool}`."""
+
+    content: list[dict[str, Any]]
+    is_error: bool = False
+
+
+def unwrap_envelope(output: OutputBuffer, tmp: str) -> ToolContent:
+    """Return the text, the error flag and the images of an envelope. Any other output is returned as it is."""
+    envelope = _parse_envelope(output)
+    if not envelope:
+        return ToolContent(output)
+
+    texts = []
+    found_images: list[ImageData] = []
+    for block in envelope.content:
+        if isinstance(block.get("text"), str):
+            texts.append(block["text"])
+        elif block["type"] == "image" and len(found_images) < images.MAX_IMAGES:
+            data = _decode_base64(block.get("data"))
+            if reason := images.rejection_reason(data):
+                texts.append(f"[a picture is not shown: {reason}]")
+            else:
+                found_images.append((images.media_type(data) or "", data))
+        else:
+            texts.append(f"[{block['type']} content is not shown]")
+
+    text = "\n".join(texts)
+    if found_images and not text:
+        text = "[a picture]"
+    unwrapped = OutputBuffer(tmp)
+    unwrapped.append(text.encode())
+    return ToolContent(unwrapped, envelope.is_error, found_images)
+
+
+def describe_exit(status: int) -> str:
+    """Return the note for a status other than 0, which is an exit code or minus a signal."""
+    if status > 0:
+        return f"[exit code {status}]"
+    return f"[killed by signal {-status}: {signal.strsignal(-status)}]"
+
+
+def describe_quarantine(paths: list[str]) -> str:
+    """Return the note for files that a call created at forbidden paths."""
+    return f"[The sandbox renamed {', '.join(paths)}: tools may not add what makes git run code.]"
+
+
+def looks_like_denial(text: str, failed: bool, is_online: bool) -> bool:
+    """Return whether a tool's output suggests that the sandbox stood in its way."""
+    # The file tree gives a tool its agent's rights, and leaving the sandbox would not change them.
+    text = _FILE_TREE_ERROR.sub("", text)
+    denial = _DENIAL_AFTER_FAILURE if failed else _DENIAL_AFTER_SUCCESS
+    if denial.search(text):
+        return True
+    return not is_online and bool(_NETWORK_ERROR.search(text))
+
+
+def explain_denial(read_only: bool, is_online: bool) -> str:
+    """Return the note that tells the model what the sandbox allows, and what to do about it."""
+    writable = "only $TMPDIR, as this agent is read-only" if read_only else "the working directory and $TMPDIR"
+    network = "" if is_online else "and most or all of the network "
+    bypass = "" if read_only else ", or repeat the call with `bypass` set, which asks the user"
+    return (
+        f"[That was probably the sandbox. Tools can write {writable}. /tmp, the rest of the home directory and "
+        f"other programs' sockets {network}are closed, and git's "
+        f"hooks and config are read-only. Work within that{bypass}; do not try to get around it. "
+        "The user can allow more in sandbox.yaml.]"
+    )
+
+
+def _parse_envelope(output: OutputBuffer) -> _ResultEnvelope | None:
+    data = output.read_all() if output.starts_with(b"{") else None
+    if not data:
+        return None
+    try:
+        fields = msgspec.json.decode(decode_utf8(data))
+        # Many documents and API replies have `content` among other keys, and must be shown as they are.
+        if "isError" not in fields and len(fields) != 1:
+            return None
+        envelope = msgspec.convert(fields, _ResultEnvelope)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    has_typed_blocks = all(isinstance(block.get("type"), str) for block in envelope.content)
+    return envelope if has_typed_blocks else None
+
+
+def _decode_base64(data: object) -> bytes:
+    """Return the decoded bytes, or none if `data` is not a base64 string."""
+    try:
+        return base64.b64decode(data) if isinstance(data, str) else b""
+    except ValueError:
+        return b""
