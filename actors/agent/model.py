@@ -34,7 +34,7 @@ _decode_object = msgspec.json.Decoder(dict[str, object]).decode
 
 @dataclass(slots=True)
 class RetryBudget:
-    """How many retries are allowed, and how many attempts have failed so far."""
+    """The retries for one kind of failure. Each kind has its own budget, so that none uses up another's."""
 
     limit: int
     failures: int = 0
@@ -55,20 +55,20 @@ class ModelCaller:
 
         With `stream`, clients see the text as it arrives. The text of a failed attempt is dropped.
         """
-        budget = RetryBudget(max_retries)
+        error_budget = RetryBudget(max_retries)
+        empty_budget = RetryBudget(min(max_retries, MAX_EMPTY_RETRIES))
         prices.look_up(config.backend, request.model)
         while True:
             try:
                 reply = await self._attempt(config, request, stream)
             except ModelError as error:
-                await self._wait_to_retry(error, budget, stream)
+                await self._wait_to_retry(error, error_budget, stream)
                 continue
             if reply.text.strip() or reply.calls:
                 return reply
 
             await self._store.write_retrying(records.UsageRecorded(config.backend.name, request.model, reply.usage))
-            budget.limit = min(budget.limit, MAX_EMPTY_RETRIES)
-            await self._wait_to_retry(errors.empty(request.model, reply, "raise maxTokens"), budget, stream)
+            await self._wait_to_retry(errors.empty(request.model, reply, "raise maxTokens"), empty_budget, stream)
 
     async def save_reply(self, config: TurnConfig, reply: Reply, compacted_meanwhile: bool, hold_calls: bool) -> None:
         """Journal a turn's reply. With `hold_calls`, its tool calls are recorded as not yet sent to any tool host."""

@@ -113,6 +113,16 @@ def test_an_outline_stands_in_when_the_model_writes_no_summary(world, failure):
     assert TASK in model.shown() and "CALL look" in model.shown()
 
 
+def test_a_summary_is_still_written_after_an_empty_reply_and_two_failed_requests(world):
+    model = WindowedModel(world, 100_000, rounds=6)
+    world.ask(model.agent, TASK)
+    overloaded = refuse(503, "overloaded", Retry_After=0)
+    model.summary = attempts("", overloaded, overloaded, SUMMARY)
+    world.rdwr(f"{model.agent}/ctl", "compact\n")
+    world.ask(model.agent, "go on")
+    assert SUMMARY in model.shown() and not notes(world, model.agent, "The model wrote no summary")
+
+
 def test_a_prompt_over_the_threshold_stays_whole_and_causes_no_loop(world):
     model = WindowedModel(world, 20_000, rounds=20, output=200, text_chars=300)
     prompt = " ".join(f"h{number:05}" for number in range(9000))

@@ -78,6 +78,31 @@ def test_an_empty_reply_is_asked_for_again_and_never_sent_back(world):
     assert next_request_texts(world, agent, "assistant") == ["words"]
 
 
+OVERLOADED = refuse(503, "overloaded", Retry_After=0)
+
+
+@pytest.mark.parametrize(
+    "failures",
+    [("", OVERLOADED, OVERLOADED), (OVERLOADED, OVERLOADED, ""), (OVERLOADED, "", OVERLOADED, "", OVERLOADED)],
+    ids=["empty first", "empty last", "alternating"],
+)
+def test_empty_replies_and_failed_requests_are_counted_apart(world, failures):
+    world.limits(retries=3)
+    assert world.ask(world.agent(), world.model.script(attempts(*failures, "words"))) == "words"
+
+
+@pytest.mark.parametrize(
+    ("failures", "error", "requests"),
+    [((OVERLOADED, ""), "answered with nothing", 1 + 3), (("", OVERLOADED), "overloaded", 1 + 4)],
+    ids=["empty", "503"],
+)
+def test_each_kind_of_failure_keeps_its_own_limit(world, failures, error, requests):
+    world.limits(retries=3)
+    with pytest.raises(OllieError, match=error):
+        world.ask(world.agent(), prompt := world.model.script(attempts(*failures)))
+    assert world.model.count(prompt) == requests
+
+
 def test_the_output_limit_is_named(world):
     agent = world.agent()
     with pytest.raises(OllieError, match="maxTokens"):
