@@ -23,10 +23,11 @@ from protocol.errors import ConfigError, OllieError
 from protocol.messages import session_address
 from protocol.messages.agent import BypassRequest, IsUnattended, ListBypasses, ResolveBypass
 from protocol.messages.session import ReadPolicy
-from protocol.text import escape_controls
+from protocol.messages.toolhost import Tool
+from protocol.text import escape_controls, truncate_line
 
 _RUN_OPTIONS = ("bypass", "background", "timeout")
-"""The arguments that say how a call is run, and that any tool takes."""
+"""The arguments that say how a call is run, which any tool takes. `describe_call` must show the effect of each."""
 
 
 class _Decision(NamedTuple):
@@ -60,15 +61,15 @@ class Approvals:
         """Journal a request, unless an earlier process has, and answer it at once if the owner is not needed."""
         if call_id in self._state.approvals and self._state.approvals[call_id].answer:
             return
-        sudo = config.tools[call.name].sudo
-        command = _format_command(call, sudo)
-        decision = await self._decide_without_owner(command, config, sudo)
+        tool = config.tools[call.name]
+        decision = await self._decide_without_owner(_format_command(call, tool.sudo), config, tool.sudo)
 
         if call_id not in self._state.approvals:
             cwd = config.caller.workspace.cwd
             if config.remote:
                 cwd = f"{config.remote}:{cwd}"
-            block = new_block(self._state, "bypass", escape_controls(command), name=call.name, call=call_id)
+            description = describe_call(call, tool, config.remote)
+            block = new_block(self._state, "bypass", description, name=call.name, call=call_id)
             await self._store.write_retrying(records.ApprovalRequested(cwd, blocks=[block]), sync=True)
             self._events.publish("bypass.request", block.id, block.content, escape_controls(cwd))
 
@@ -183,8 +184,40 @@ def needs_approval(call: ToolCall, config: TurnConfig) -> bool:
     return msgspec.json.decode(call.arguments).get("bypass") in (True, "true", "True")
 
 
+def describe_call(call: ToolCall, tool: Tool, remote: str) -> str:
+    """Return a call as the owner is shown it: its command, after whatever else an approval would permit.
+
+    Every client shows this one text, so none can leave a term out. The terms come first, where a long command cannot
+    push them out of sight. The options are read as leniently as the tool host reads them, or so as to overstate them.
+    """
+    arguments = msgspec.json.decode(call.arguments)
+    in_background = arguments.get("background") not in (None, False, "false", "False")
+    timeout = arguments.get("timeout")
+
+    terms = []
+    if remote and tool.local:
+        terms.append(f"on this machine, not on {remote}")
+    if in_background:
+        terms.append("in the background")
+    if _sets_timeout(timeout):
+        terms.append(f"with a timeout of {truncate_line(str(timeout), 30)} s")
+    elif in_background:
+        terms.append("with no timeout")
+
+    command = _format_command(call, tool.sudo)
+    return escape_controls(f"[{', '.join(terms)}] {command}" if terms else command)
+
+
+def _sets_timeout(value: object) -> bool:
+    """Return whether a `timeout` argument is a positive number, perhaps in a string. Zero is the same as none."""
+    try:
+        return float(str(value)) > 0
+    except ValueError:
+        return False
+
+
 def _format_command(call: ToolCall, sudo: bool) -> str:
-    """Return what a call runs: the command line of a shell call, or else the tool's name and its arguments as JSON."""
+    """Return what policies match: a shell call's command line, or else the tool's name and its arguments as JSON."""
     arguments = {name: value for name, value in msgspec.json.decode(call.arguments).items() if name not in _RUN_OPTIONS}
     is_plain_shell = call.name == "shell" and not sudo and list(arguments) == ["cmd"]
     if is_plain_shell and isinstance(arguments["cmd"], str):

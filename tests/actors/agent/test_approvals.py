@@ -8,7 +8,10 @@ import subprocess
 
 import pytest
 
+from actors.agent.approvals import describe_call
+from actors.backends.types import ToolCall
 from protocol.errors import OllieError
+from protocol.messages.toolhost import Tool
 from support.model import call, shell
 from support.world import eventually, meanwhile
 
@@ -39,6 +42,46 @@ def test_the_owner_sees_the_whole_command_and_one_answer_wins(world):
     assert next(lines).endswith(f".bypass.resolved\t{id}\tapproved".encode())
     with pytest.raises(OllieError, match="no request"):
         world.write("bypass/resolve", "approve 00000000\n")
+
+
+@pytest.mark.parametrize(
+    ("options", "terms"),
+    [
+        ({"background": True}, "[in the background, with no timeout] "),
+        ({"background": " true", "timeout": "0"}, "[in the background, with no timeout] "),
+        ({"background": True, "timeout": 30}, "[in the background, with a timeout of 30 s] "),
+        ({"timeout": "86400"}, "[with a timeout of 86400 s] "),
+        ({"background": "False", "timeout": None}, ""),
+    ],
+)
+def test_the_owner_sees_how_long_the_call_may_run(world, options, terms):
+    agent = world.agent()
+    events = world.connect().open("event", 2)
+    events.write(b"session.*.agent.*.bypass.request")
+    world.write(f"{agent}/prompt", world.model.script(shell("sleep 2", bypass=True, **options)))
+    expected = f"{terms}sleep 2"
+    assert pending(world)[0][3] == expected
+    assert world.texts(agent, "bypass") == [expected]
+    assert f"\t{expected}\t".encode() in next(events.lines())
+    assert expected in world.command("o", "bypass").stdout
+
+
+def test_policies_match_the_command_of_a_background_call(world):
+    agent = world.agent()
+    world.write("bypass/policy", "allow: ['echo *']\ndeny: ['touch *']\n")
+    calls = [shell(command, bypass=True, background=True, timeout=30) for command in ("echo hi", "touch ~/made")]
+    world.results(agent, calls)
+    assert world.texts(agent, "bypass-resolved") == [
+        "approved: by the policy `echo *`",
+        "denied: by the policy `touch *`",
+    ]
+
+
+def test_the_owner_sees_that_a_local_tool_of_a_remote_session_runs_here():
+    tool = Tool("notes", "", {}, local=True)
+    made = ToolCall("1", "notes", '{"bypass": true}')
+    assert describe_call(made, tool, remote="build") == "[on this machine, not on build] notes {}"
+    assert describe_call(made, tool, remote="") == "notes {}"
 
 
 def test_o_needs_an_id_only_when_several_wait(world):

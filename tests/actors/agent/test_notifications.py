@@ -56,6 +56,13 @@ def test_a_button_answers_and_the_notification_is_taken_down(world, desktop):
     turn.result(30)
     assert (world.home / "made").read_text() == "<b>\n"
 
+    turn = meanwhile(world.results, agent, shell("sleep 2", bypass=True, background=True))
+    *_, body, buttons, _, _ = desktop.next("Notify")
+    assert body.startswith("[in the background, with no timeout] sleep 2\n") and "approve" in buttons
+    desktop.press(7, "deny")
+    assert desktop.next("CloseNotification") == (7,)
+    assert "denied" in turn.result(30)[0]
+
     turn = meanwhile(world.results, agent, shell("touch ~/unseen # " + "x" * 200, bypass=True))
     *_, body, buttons, _, _ = desktop.next("Notify")
     assert "o bypass" in body and buttons == ["deny", "Deny"]
