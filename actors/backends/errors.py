@@ -9,7 +9,7 @@ import random
 import re
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from actors.backends.lenient_json import LenientDecoder
 from actors.backends.types import ErrorKind, ModelError, Reply
@@ -135,7 +135,7 @@ class Complaint(Exception):
         """The seconds that the provider asked us to wait, if it did."""
 
     @classmethod
-    def diagnosed(cls, message: str, diagnosis: Diagnosis) -> "Complaint":
+    def diagnosed(cls, message: str, diagnosis: Diagnosis) -> Self:
         """Return an error whose diagnosis is already known."""
         return cls(message, trouble=diagnosis.kind, cure=diagnosis.remedy, code=diagnosis.code)
 

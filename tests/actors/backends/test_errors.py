@@ -103,7 +103,7 @@ def test_the_server_may_say_whether_to_retry(status, should_retry, kind):
 
 
 @pytest.mark.parametrize(
-    ("headers", "body", "wait"),
+    ("headers", "body", "seconds"),
     [
         ({"retry-after-ms": "250", "retry-after": "9"}, b"", 0.25),
         ({"retry-after": "1.5"}, b"try again in 9s", 1.5),
@@ -115,8 +115,8 @@ def test_the_server_may_say_whether_to_retry(status, should_retry, kind):
         ({}, b"Retry after 3 seconds", 3),
     ],
 )
-def test_the_wait_that_was_asked_for(headers, body, wait):
-    assert errors.read(body, 429, headers).wait == wait
+def test_the_wait_that_was_asked_for(headers, body, seconds):
+    assert errors.read(body, 429, headers).wait == seconds
 
 
 def test_a_wait_until_a_date():
@@ -131,7 +131,7 @@ def test_the_delay_doubles_up_to_a_ceiling(attempt, longest):
 
 
 @pytest.mark.parametrize(
-    ("kind", "wait", "attempt", "delay"),
+    ("kind", "retry_after", "attempt", "delay"),
     [
         (TRANSIENT, 30, 2, 30),
         (TRANSIENT, 121, 1, None),
@@ -140,5 +140,5 @@ def test_the_delay_doubles_up_to_a_ceiling(attempt, longest):
         (OVERFLOW, None, 1, None),
     ],
 )
-def test_when_to_give_up(kind, wait, attempt, delay):
-    assert errors.delay(ModelError("", kind, wait), attempt, 2) == delay
+def test_when_to_give_up(kind, retry_after, attempt, delay):
+    assert errors.delay(ModelError("", kind, retry_after), attempt, 2) == delay
