@@ -96,7 +96,8 @@ def _count_matches(path: str, text: str, old: str, replace_all: bool) -> int:
     if following >= 0:
         listed.append("…")
     noun = "lines" if len(listed) > 1 else "line"
+    occurrences = max(count, len(line_numbers))  # `str.count` leaves out the matches that overlap.
     raise ToolError(
-        f"old_string occurs {max(count, len(line_numbers)):,} times in {quoted(path)} ({noun} {', '.join(listed)}); "
+        f"old_string occurs {occurrences:,} times in {quoted(path)} ({noun} {', '.join(listed)}); "
         "add the text around the one you mean, or set replace_all"
     )
