@@ -203,7 +203,10 @@ class Call:
         self._services.locks.avoid_deadlock()
 
     def _build_result(self, output: OutputBuffer, status: int, context: ExecContext) -> ToolResult:
-        content = results.ToolContent(output) if self._tool.verbatim else results.unwrap_envelope(output, context.tmp)
+        if self._tool.raw_output:
+            content = results.ToolContent(output)
+        else:
+            content = results.unwrap_envelope(output, context.tmp)
         failed = bool(content.is_error or status or self._stop_note or self._quarantined)
 
         notes = []

@@ -1,5 +1,8 @@
 """Finds tools by their `.meta` files. The files are read for each call, so an edit needs no restart."""
 
+import contextlib
+import functools
+import glob
 import os
 import re
 import shutil
@@ -15,6 +18,7 @@ from protocol.system import paths
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 """The tool names that every provider accepts."""
 _SHIPPED_TOOL_COMMAND = re.compile(r"ollie-tool (\w+)")
+_DATA_GRANT = "{XDG_DATA_HOME}/ollie/"
 _ARCHITECTURE_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 _TIMEOUT_SCHEMA = {"type": "number", "description": "Seconds"}
 
@@ -27,11 +31,8 @@ class Runnable(NamedTuple):
     argv: list[str]
     shipped_tool: str = ""
     """NAME, if the command is just `ollie-tool NAME`. The launcher's fork then calls that code, without an exec."""
-
-    @property
-    def verbatim(self) -> bool:
-        """Whether the tool becomes another program, so that what it prints is never an envelope of its own."""
-        return self.shipped_tool in ("shell", "client_9p", "subagent_spawn")
+    raw_output: bool = False
+    """What the command prints is always text, even if it looks like a result envelope."""
 
     def describe(self) -> Tool:
         """Return what a model is told about the tool. Every tool takes `timeout`."""
@@ -80,6 +81,18 @@ def from_command(name: str, meta: ToolMeta, cmd: str) -> Runnable:
     return Runnable(name=name, meta=meta, argv=[*shell, "-c", cmd, name], shipped_tool=match[1] if match else "")
 
 
+@functools.cache
+def shipped_data_directories() -> list[str]:
+    """Return the names of the directories in Ollie's data directory that shipped tools are granted to write."""
+    names = set()
+    for path in glob.glob(os.path.join(glob.escape(paths.shipped("data", "tools")), "*.meta")):
+        with contextlib.suppress(ConfigError):  # A broken file disables that tool alone, and `list_tools` reports it.
+            for variant in tools.load(path):
+                writable = [str(pattern) for access, pattern in variant.parse_grants() if "w" in access]
+                names |= {grant.removeprefix(_DATA_GRANT) for grant in writable if grant.startswith(_DATA_GRANT)}
+    return sorted(names)
+
+
 def _list_meta_files() -> dict[str, str]:
     try:
         return files.list_folder("tools", ".meta")
@@ -100,7 +113,10 @@ def _load(name: str, path: str, environment: dict[str, str]) -> Runnable:
     is_shipped = os.path.dirname(path) != os.path.dirname(owners_program)
     is_overridden = is_shipped and os.access(owners_program, os.X_OK)
     if meta.cmd and not is_overridden:
-        return from_command(name, meta, meta.cmd)
+        tool = from_command(name, meta, meta.cmd)
+        if meta.raw_output is None and tool.shipped_tool and not is_shipped:
+            return tool._replace(raw_output=_shipped_tool_has_raw_output(tool.shipped_tool))
+        return tool._replace(raw_output=bool(meta.raw_output))
 
     program = files.find("tools", name)
     if not program:
@@ -108,6 +124,12 @@ def _load(name: str, path: str, environment: dict[str, str]) -> Runnable:
     if not os.path.isfile(program) or not os.access(program, os.X_OK):
         raise ConfigError(f"{program} is not an executable file; run chmod +x on it")
     return Runnable(name, meta, [program])
+
+
+def _shipped_tool_has_raw_output(name: str) -> bool:
+    """Return the `rawOutput` of a shipped tool, which is the default for any `.meta` whose `cmd` runs that tool."""
+    path = paths.shipped("data", "tools", f"{name}.meta")
+    return os.path.exists(path) and any(variant.raw_output for variant in tools.load(path))
 
 
 def _is_met(when: Requirements, environment: dict[str, str]) -> bool:

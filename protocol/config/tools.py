@@ -42,6 +42,8 @@ class ToolMeta(msgspec.Struct, frozen=True, rename="camel"):
     prompt: str = ""
     """Text for the instructions of a model that has this tool."""
     output_format: str = "text"
+    raw_output: bool | None = None
+    """What `cmd` prints is always text, and never a result envelope. `toolhost.registry` works out the default."""
     scope: Literal["read", "write", "global"] = "global"
     """Decides which other calls a call of this tool waits for."""
     cmd: str = ""

@@ -90,3 +90,8 @@ def test_a_broken_meta_file_disables_that_tool_alone(host, text, cause):
 def test_an_unknown_tool_is_rejected(host, name):
     result = host.call(name)
     assert result.rejected and result.is_error and "file_read" in result.text
+
+
+def test_a_directory_that_a_shipped_tool_writes_exists_for_any_tool_that_is_granted_it(host):
+    host.tool("mine", cmd='touch "$OLLIE_DATA/optmem/x"', grants={"rw": ["{XDG_DATA_HOME}/ollie/optmem"]})
+    assert not host.call("mine").is_error

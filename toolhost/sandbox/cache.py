@@ -7,6 +7,7 @@ import os
 from protocol.config.sandbox import NetworkPolicy
 from protocol.errors import OllieError
 from protocol.system import paths
+from toolhost import registry
 from toolhost.launcher import syscalls
 from toolhost.launcher.client import Job, JobSetupError, Launcher, NotStartedError
 from toolhost.launcher.messages import MountLayout
@@ -139,8 +140,12 @@ class SandboxCache:
 
 
 def _create_own_directories() -> None:
-    """Create Ollie's directories, so that no tool can be the one to create them. Only what exists can be granted."""
-    for directory in (paths.config(), paths.data("optmem"), paths.state(), paths.runtime()):
+    """Create Ollie's directories, so that no tool can be the one to create them.
+
+    That includes those in which shipped tools keep their data, because only a path that exists can be granted.
+    """
+    tool_directories = [paths.data(name) for name in registry.shipped_data_directories()]
+    for directory in (paths.config(), paths.data(), *tool_directories, paths.state(), paths.runtime()):
         with contextlib.suppress(OSError):
             paths.make_private_dir(directory)
 
