@@ -6,7 +6,6 @@ resident only if they would get the same sandbox, apart from their sessions' TMP
 
 import asyncio
 import contextlib
-import glob
 import itertools
 import logging
 import os
@@ -21,7 +20,6 @@ from protocol.bus import Bus
 from protocol.config.sandbox import PathPattern
 from protocol.errors import OllieError
 from protocol.messages.toolhost import Caller
-from protocol.system import paths
 from protocol.text import decode_utf8, strip_ansi
 from protocol.workspace import Workspace
 from toolhost import registry, scratch
@@ -91,7 +89,7 @@ class _Resident:
     """One entry of the pool. Its process is replaced when that dies or its sandbox changes."""
 
     def __init__(self) -> None:
-        self.session = f"{_SESSION_PREFIX}{next(_resident_numbers) % 0x10000:04x}"
+        self.session = f"{_SESSION_PREFIX}{next(_resident_numbers):04x}"
         """A made-up session id, which gives the resident a TMPDIR of its own."""
         self.process: _ResidentProcess | None = None
         self.active_calls = 0
@@ -176,8 +174,7 @@ class ResidentPool:
         """Return the resident for a key, new if need be, and keep it from being evicted until `_release`."""
         if not self._has_deleted_leftovers:  # A tool host that is killed leaves its residents' directories behind.
             self._has_deleted_leftovers = True
-            for path in glob.glob(f"{glob.escape(paths.cache('tmp'))}/{_SESSION_PREFIX}*"):
-                scratch.delete(os.path.basename(path))
+            scratch.delete_by_prefix(_SESSION_PREFIX)
 
         resident = self._residents.pop(key, None) or _Resident()
         self._residents[key] = resident

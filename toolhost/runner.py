@@ -129,7 +129,7 @@ class Runner:
         """Drop a session's sandboxes, and the pre-forked process, which may be in one of them."""
         self._session_roots.pop(session, None)
         self._prefork.discard()
-        self.sandboxes.forget(scratch.session_tmp(session))
+        self.sandboxes.forget(scratch.session_directories(session))
 
 
 class Prefork:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import hashlib
 import os
 import re
@@ -14,6 +15,7 @@ from protocol.system import disk, paths
 from toolhost import installation
 
 _READ_ONLY_SUFFIX = "-ro"
+_TMP_NAME_CHARS = 12
 
 
 class ScratchDirs(NamedTuple):
@@ -42,15 +44,43 @@ def prepare(session: str, root: str, read_only: bool) -> ScratchDirs:
 
 
 def session_tmp(session: str) -> str:
-    """Return the path of a session's TMPDIR."""
-    name = session[:8] if re.match(r"\w{8}", session, re.ASCII) else _digest(session)[:8]
-    return paths.cache("tmp", name)
+    """Return the path of a session's TMPDIR.
+
+    Its name is a digest of the whole id, and not the id's start, which UUIDv7s of the same minute have in common. An id
+    that is a word shorter than the digest, such as a resident's, is used as it is.
+    """
+    is_short_word = len(session) < _TMP_NAME_CHARS and re.fullmatch(r"\w+", session, re.ASCII)
+    return paths.cache("tmp", session if is_short_word else _digest(session)[:_TMP_NAME_CHARS])
+
+
+def session_directories(session: str) -> list[str]:
+    """Return the TMPDIR of a session's agents that write, and that of its read-only ones."""
+    tmp = session_tmp(session)
+    return [tmp, tmp + _READ_ONLY_SUFFIX]
+
+
+def legacy_name(session: str) -> str | None:
+    """Return the name that earlier releases gave a session's directory: the first group of its UUID.
+
+    No session uses such a directory any more, so it can be deleted with any session that may have.
+    """
+    match = re.match(r"([0-9a-f]{8})-", session)
+    return match[1] if match else None
 
 
 def delete(session: str) -> None:
     """Delete a session's temporary files."""
-    for tmp in (session_tmp(session), session_tmp(session) + _READ_ONLY_SUFFIX):
-        _delete_tree(tmp)
+    directories = session_directories(session)
+    if name := legacy_name(session):
+        directories += [paths.cache("tmp", name), paths.cache("tmp", name + _READ_ONLY_SUFFIX)]
+    for directory in directories:
+        _delete_tree(directory)
+
+
+def delete_by_prefix(prefix: str) -> None:
+    """Delete the temporary files of every session whose id is a short word that starts with `prefix`."""
+    for directory in glob.glob(glob.escape(paths.cache("tmp", prefix)) + "*"):
+        _delete_tree(directory)
 
 
 @functools.lru_cache(256)

@@ -8,6 +8,7 @@ import pytest
 
 from protocol.messages.toolhost import INTERRUPTED, ForgetSession, ListTools, ReleaseCalls, StopTools
 from support.hosted import alive
+from toolhost import scratch
 
 AWAIT_GO = "until [ -e go ]; do sleep 0.01; done"
 
@@ -90,7 +91,9 @@ def test_a_hundred_sessions_at_once(host):
     host.tool("where", cmd="echo $TMPDIR", scope="read")
     sessions = [str(uuid.uuid4()) for _ in range(150)]
     waits = [host.send(host.request("where", session=each, agent=each)) for each in sessions]
-    assert [wait().text.strip()[-8:] for wait in waits] == [each[:8] for each in sessions]
+    names = [Path(wait().text.strip()).name for wait in waits]
+    assert names == [Path(scratch.session_tmp(each)).name for each in sessions]
+    assert len(set(names)) == len(sessions)
 
 
 def test_descriptors_do_not_pile_up(host):

@@ -102,9 +102,9 @@ class SandboxCache:
                 return await self._get_once(spec, use_namespaces)
         return await self._get_once(spec, use_namespaces)
 
-    def forget(self, tmp: str) -> None:
-        """Drop the sandboxes of the session whose temporary directory this is."""
-        for spec in [spec for spec in self._sandboxes if spec.scratch.tmp.startswith(tmp)]:
+    def forget(self, tmp_directories: list[str]) -> None:
+        """Drop the sandboxes whose TMPDIR is one of these."""
+        for spec in [spec for spec in self._sandboxes if spec.scratch.tmp in tmp_directories]:
             self._remove(spec)
 
     async def _get_once(self, spec: SandboxSpec, use_namespaces: bool) -> Sandbox:
