@@ -1,7 +1,6 @@
 """The tool host actor. It runs each call once, and holds the result until the agent has journalled it."""
 
 import asyncio
-import contextlib
 import logging
 import resource
 import uuid
@@ -76,10 +75,12 @@ class ToolHost:
 
     async def warm_up(self) -> None:
         """Start the launcher, probe the kernel and compile the shipped tools, ahead of the first call."""
-        with contextlib.suppress(OllieError, OSError):  # The first call meets the same error, and reports it.
+        try:
             if reason := await self.runner.sandboxes.probe_namespaces():
                 log.info("the sandbox does without user namespaces: %s", reason)
             installation.compile_tools()
+        except (OllieError, OSError) as error:  # If this keeps tools from running, the first call reports it too.
+            log.info("cannot prepare for tool calls: %s", error)
 
     @handles
     async def resolve_cwd(self, request: ResolveCwd) -> str:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from protocol.bus import Bus
 from protocol.config.sandbox import PathPattern
-from protocol.errors import OllieError
+from protocol.errors import ActorDied, OllieError
 from protocol.messages.toolhost import Caller
 from protocol.text import decode_utf8, strip_ansi
 from protocol.workspace import Workspace
@@ -219,8 +219,14 @@ class ResidentPool:
         resident.process = _ResidentProcess(job=job, context=context, stdin=ours, root_stat=root_stat)
 
         async def clean_up_after_exit() -> None:
-            with contextlib.closing(pipe), contextlib.suppress(OllieError):
+            try:
                 await job.wait()
+            except ActorDied:
+                pass  # The launcher has died, which its client logs.
+            except OllieError as error:
+                log.warning("the resident of %s did not start: %s", program.name, error)
+            finally:
+                pipe.close()
             if context.sandbox:
                 context.sandbox.quarantine_forbidden()
             if output_tail:
@@ -233,6 +239,6 @@ class ResidentPool:
 async def _delete_tmp_after(job: Job | None, session: str) -> None:
     """Delete a resident's TMPDIR, once its processes can no longer write there."""
     if job:
-        with contextlib.suppress(OllieError):
+        with contextlib.suppress(OllieError):  # The task that started the job logs this.
             await job.wait()
     await asyncio.to_thread(scratch.delete, session)

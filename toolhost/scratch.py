@@ -1,9 +1,9 @@
 """The private directories that a call gets. Tools can write inside them, but never the directories above."""
 
-import contextlib
 import functools
 import glob
 import hashlib
+import logging
 import os
 import re
 import shlex
@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from protocol.system import disk, paths
 from toolhost import installation
+
+log = logging.getLogger(__name__)
 
 _READ_ONLY_SUFFIX = "-ro"
 _TMP_NAME_CHARS = 12
@@ -110,11 +112,16 @@ def _command_scripts() -> dict[str, bytes]:
 
 
 def _delete_tree(top: str) -> None:
-    with contextlib.suppress(OSError, RecursionError):
+    try:
         shutil.rmtree(top, ignore_errors=True)
         if os.path.isdir(top):
             _make_directories_writable(top)
             shutil.rmtree(top, ignore_errors=True)
+    except (OSError, RecursionError) as error:
+        log.warning("cannot delete %s: %s", top, error)
+        return
+    if os.path.lexists(top):
+        log.warning("cannot delete all of %s", top)
 
 
 def _make_directories_writable(top: str) -> None:

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import hashlib
 import json
+import logging
 import os
 import shutil
 import time
@@ -30,6 +31,8 @@ from toolhost.locks import LockRequest
 from toolhost.paths import beneath, within_any
 from toolhost.registry import Runnable
 from toolhost.runner import Runner
+
+log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 120
 _DAY_SECONDS = 86400
@@ -139,8 +142,11 @@ class SnapshotManager:
             skipped: list[str] = await self._run_step(caller.session, checkpoint, "begin", kept_since=kept_since)
         except OllieError as error:
             return error
-        with contextlib.suppress(OSError), open(_marker_path(checkpoint), "wb") as marker:
-            marker.write(_YOLO_MARKER if caller.yolo else b"")
+        try:
+            with open(_marker_path(checkpoint), "wb") as marker:
+                marker.write(_YOLO_MARKER if caller.yolo else b"")
+        except OSError as error:
+            log.warning("cannot record that a turn has a snapshot: %s", error)
         return skipped
 
     async def _add_if_skipped(self, caller: Caller, checkpoint: Checkpoint, state: _OpenCheckpoint, path: str) -> None:
@@ -151,7 +157,8 @@ class SnapshotManager:
         if skipped == ["."] or within_any(path, skipped):
             try:
                 await self._run_step(caller.session, replace(checkpoint, yolo=caller.yolo), "keep", paths=path)
-            except OllieError:
+            except OllieError as error:
+                log.warning("cannot add %s to a snapshot, so undo will not restore it: %s", path, error)
                 state.edited_paths.discard(path)  # Otherwise it would pass for a new file, and undo would delete it.
 
     async def _take_last_snapshot(self, session: str, checkpoint: Checkpoint) -> Checkpoint | None:
@@ -219,7 +226,7 @@ def _marker_path(checkpoint: Checkpoint) -> str:
 
 def _delete_expired() -> None:
     """Delete old markers, and the whole store of a project in which no turn has written for a long time."""
-    with contextlib.suppress(OSError):
+    try:
         for store in list(os.scandir(paths.state("undo"))):
             files = list(os.scandir(store))
             expired = [file for file in files if time.time() - file.stat().st_mtime > _RETENTION_SECONDS]
@@ -228,3 +235,7 @@ def _delete_expired() -> None:
             else:
                 for file in expired:
                     os.unlink(file)
+    except FileNotFoundError:
+        pass  # No turn has written yet, or a file was deleted meanwhile.
+    except OSError as error:
+        log.warning("cannot delete old snapshots: %s", error)

@@ -5,20 +5,26 @@ sends one end of a new socket pair through it.
 """
 
 import asyncio
-import contextlib
+import logging
 import os
 import socket
 from collections.abc import Callable
 
 from protocol.bus import Bus
-from protocol.errors import OllieError
+from protocol.errors import ActorDied
 from protocol.messages import GATEWAY
 from protocol.messages.toolhost import Caller, OpenTunnel, TunnelRead, TunnelWrite
 from protocol.wire import EnvelopeKind
 from toolhost.launcher.syscalls import OwnedFd
 
+log = logging.getLogger(__name__)
+
 _MAX_CONNECTIONS = 128
 _READ_BYTES = 1 << 17
+
+
+class _TunnelClosedError(Exception):
+    """The gateway has hung up. Raising this ends the connection's other tasks."""
 
 
 class TreeRelay:
@@ -47,7 +53,10 @@ class TreeRelay:
     def _accept(self) -> None:
         try:
             data, fds, _, _ = socket.recv_fds(self._socket, bufsize=1, maxfds=1)
-        except OSError:
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError as error:
+            log.warning("cannot accept a tool's connection to the file tree: %s", error)
             return
         if not data and not fds:  # The tool has shut its end down, so ours would stay readable for ever.
             self._loop.remove_reader(self._socket.fileno())
@@ -75,11 +84,17 @@ class TreeRelay:
         tunnel = os.urandom(16).hex()
         request = OpenTunnel(tunnel=tunnel, session=self._caller.session, agent=self._caller.agent, call=self._call_id)
         connection.setblocking(False)
-        with connection, contextlib.suppress(ExceptionGroup):
+        try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._bus.ask(GATEWAY, request, EnvelopeKind.ASK_ONCE))
                 group.create_task(self._copy_to_gateway(tunnel, connection))
                 group.create_task(self._copy_to_tool(tunnel, connection))
+        except* (_TunnelClosedError, ConnectionError, ActorDied):
+            pass  # One side has hung up, or the gateway has died, which the supervisor logs.
+        except* Exception:  # Letting the actor crash would interrupt every other call too.
+            log.exception("a tool's connection to the file tree failed")
+        finally:
+            connection.close()
 
     async def _copy_to_gateway(self, tunnel: str, connection: socket.socket) -> None:
         while True:
@@ -91,7 +106,7 @@ class TreeRelay:
     async def _copy_to_tool(self, tunnel: str, connection: socket.socket) -> None:
         while data := await self._bus.ask(GATEWAY, TunnelRead(tunnel), EnvelopeKind.ASK_ONCE):
             await self._send(connection, data)
-        raise OllieError("the gateway has hung up")
+        raise _TunnelClosedError
 
     # The tool can keep a copy of our end of the connection and make it blocking again, which would hang the event
     # loop. So these two pass MSG_DONTWAIT each time, and do not use the loop's own socket methods.

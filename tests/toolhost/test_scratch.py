@@ -42,3 +42,13 @@ def test_short_ids_are_not_truncated_and_can_be_deleted_by_prefix(tmp_path, monk
     assert sorted(path.name for path in tmp.iterdir()) == ["kept10000", "kept10000-ro", "other"]
     scratch.delete_by_prefix("kept")
     assert [path.name for path in tmp.iterdir()] == ["other"]
+
+
+def test_a_directory_that_cannot_be_deleted_is_logged(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    tmp = scratch.prepare(FIRST, str(tmp_path / "project"), read_only=False).tmp
+    scratch.delete(SECOND)
+    assert not caplog.records
+    monkeypatch.setattr(scratch.shutil, "rmtree", lambda path, ignore_errors: None)
+    scratch.delete(FIRST)
+    assert f"cannot delete all of {tmp}" in caplog.text

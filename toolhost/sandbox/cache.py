@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 
 from protocol.config.sandbox import NetworkPolicy
@@ -16,6 +17,8 @@ from toolhost.sandbox import landlock_rules, seccomp
 from toolhost.sandbox.fs_view import FileIdentity, FsView
 from toolhost.sandbox.grants import SandboxSpec
 from toolhost.sandbox.plan import SandboxPlan, make_plan
+
+log = logging.getLogger(__name__)
 
 _MAX_SANDBOXES = 128
 _IDLE_SECONDS = 120
@@ -56,10 +59,12 @@ class Sandbox:
         found = [path for path in self.plan.forbidden if os.access(path, os.F_OK, follow_symlinks=False)]
         for path in found:
             directory, name = os.path.split(path)
-            with contextlib.suppress(OSError):
+            try:
                 parent = syscalls.open_path(directory)
                 new_name = f"{name}.refused-{os.urandom(3).hex()}"
                 os.rename(name, new_name, src_dir_fd=parent.fd, dst_dir_fd=parent.fd)
+            except OSError as error:
+                log.error("cannot rename %s, which a tool made and which may make git run code: %s", path, error)
         return found
 
     def _identify_paths(self, view: FsView) -> list[FileIdentity | None]:
@@ -146,8 +151,10 @@ def _create_own_directories() -> None:
     """
     tool_directories = [paths.data(name) for name in registry.shipped_data_directories()]
     for directory in (paths.config(), paths.data(), *tool_directories, paths.state(), paths.runtime()):
-        with contextlib.suppress(OSError):
+        try:
             paths.make_private_dir(directory)
+        except OSError as error:
+            log.warning("cannot create %s: %s", directory, error)
 
 
 def _choose_network_mode(network: NetworkPolicy, abi: int) -> seccomp.NetworkMode:
