@@ -23,10 +23,11 @@ from protocol.messages.toolhost import Caller
 from protocol.system import paths
 from protocol.text import decode_utf8, format_row, replace_surrogates, strip_ansi, truncate_line
 from protocol.workspace import Workspace
-from toolhost import installation, registry
+from toolhost import installation, registry, scratch
+from toolhost.launcher.syscalls import OwnedFd
 from toolhost.paths import within
 from toolhost.registry import Runnable
-from toolhost.runner import Runner
+from toolhost.runner import ExecContext, Runner
 from toolhost.sandbox import landlock_rules
 from toolhost.sandbox.fs_view import FsView
 from toolhost.sandbox.grants import SandboxSpec
@@ -39,6 +40,7 @@ _Finding = tuple[str, str, str]
 """The level, the subject and the detail of one line."""
 
 _MAX_ERROR_CHARS = 300
+_SERVER_TIMEOUT_SECONDS = 5
 _ALLOW_NAMESPACES = (
     "allow them with the sysctls user.max_user_namespaces (above 0), kernel.unprivileged_userns_clone=1 "
     "(Debian) or kernel.apparmor_restrict_unprivileged_userns=0 (Ubuntu), or in a container's profile"
@@ -148,7 +150,7 @@ def examine(root: str) -> Iterator[_Finding]:
         yield from _check_guarantees(succeeded)
     yield from _check_project(root, use_namespaces)
     yield from _check_tools()
-    yield from _check_language_servers()
+    yield from _check_language_servers(root)
 
 
 @contextlib.contextmanager
@@ -157,17 +159,23 @@ def _throw_away_home() -> Iterator[Path]:
 
     The probes then see neither the user's files nor the policy, and share no tool marker with a running service.
     """
-    saved_environment = dict(os.environ)
-    with tempfile.TemporaryDirectory(prefix="ollie-") as name:
+    with _restored_environment(), tempfile.TemporaryDirectory(prefix="ollie-") as name:
         directory = Path(name).resolve()
         for variable in (*paths.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
             os.environ.pop(variable, None)
         os.environ["HOME"] = paths.make_private_dir(f"{directory}/home")
-        try:
-            yield directory
-        finally:
-            os.environ.clear()
-            os.environ.update(saved_environment)
+        yield directory
+
+
+@contextlib.contextmanager
+def _restored_environment() -> Iterator[None]:
+    """Undo the block's changes to this process's environment when it ends."""
+    saved = dict(os.environ)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(saved)
 
 
 async def _run_probes(directory: Path) -> tuple[str, set[str]]:
@@ -263,7 +271,7 @@ def _check_tools() -> Iterator[_Finding]:
         yield "warn", f"tool {name}", reason
 
 
-def _check_language_servers() -> Iterator[_Finding]:
+def _check_language_servers(root: str) -> Iterator[_Finding]:
     """Name the server for each language. Nobody needs every language, so a missing server is no warning."""
     try:
         specs = servers.load(registry.directories())
@@ -271,10 +279,91 @@ def _check_language_servers() -> Iterator[_Finding]:
         yield "warn", "language servers", str(error)
         return
     main_suffixes = dict.fromkeys(next(iter(spec.languages)) for spec in specs)
-    for suffix in main_suffixes:
-        candidates = [spec for spec in specs if spec.language(suffix)]
-        name = next((spec.name for spec in candidates if spec.installed()), "")
-        yield "ok", f"language server {suffix}", name or f"none; {servers.cure(candidates)}"
+    candidates = {suffix: [spec for spec in specs if spec.language(suffix)] for suffix in main_suffixes}
+    # A tool call uses the first candidate that is installed, whether or not it can run.
+    first_installed = {suffix: next((s for s in candidates[suffix] if s.installed()), None) for suffix in candidates}
+    errors = _try_language_servers(root, {spec.name: spec.argv for spec in first_installed.values() if spec})
+
+    for suffix, spec in first_installed.items():
+        remedy = servers.cure(candidates[suffix])
+        if not spec:
+            detail = f"none; {remedy}"
+        elif cause := errors.get(spec.name):
+            detail = f"none; {spec.argv[0]} is there but does not run ({cause}); {remedy}"
+        else:
+            detail = spec.name
+        yield "ok", f"language server {suffix}", detail
+
+
+def _try_language_servers(root: str, commands: dict[str, list[str]]) -> dict[str, str]:
+    """Start each server, and return by name why it does not run, or "". Without a sandbox, none is started.
+
+    A program on PATH may be only a stub, as the shims of rustup, pyenv and asdf are when the real one is missing. Tools
+    may have written it, or the project file by which a shim chooses what to run. So it is tried in a read-only sandbox.
+    """
+    if not commands:
+        return {}
+    with _restored_environment(), tempfile.TemporaryDirectory(prefix="ollie-") as name:
+        directory = os.path.realpath(name)
+        # The runtime directory selects the tool markers, which must not be those of a running service.
+        os.environ["XDG_RUNTIME_DIR"] = paths.make_private_dir(f"{directory}/run")
+        # No tool can work in a directory such as the home, so an empty project is the second choice.
+        for project in (root, paths.make_private_dir(f"{directory}/project")):
+            with contextlib.suppress(OllieError, OSError):  # Other findings say why there is no sandbox.
+                return asyncio.run(_try_in_sandbox(project, commands))
+    return {}
+
+
+async def _try_in_sandbox(root: str, commands: dict[str, list[str]]) -> dict[str, str]:
+    caller = Caller(
+        session=f"doctor{os.getpid()}",
+        agent="doctor",
+        workspace=Workspace.at(root),
+        environment=sandbox.tool_environment(dict(os.environ), root),
+        read_only=True,
+    )
+    # The shell looks each program up on the PATH that tools get.
+    programs = [
+        Runnable(name, ToolMeta(), ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]) for name, argv in commands.items()
+    ]
+    runner = Runner()
+    try:
+        context = await runner.prepare(caller, programs[0], confined=True)
+        errors = await asyncio.gather(*[_try_language_server(runner, program, context) for program in programs])
+        return dict(zip(commands, errors, strict=True))
+    finally:
+        runner.launcher.close()
+        scratch.delete(caller.session)
+
+
+async def _try_language_server(runner: Runner, program: Runnable, context: ExecContext) -> str:
+    """Send a server `initialize`. If it exits without an answer, return its first line of output, and otherwise ""."""
+    request: dict[str, object] = {"processId": None, "rootUri": None, "capabilities": {}}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": request}).encode()
+    # The write end stays open until this function returns, because a server may exit at EOF before it has answered.
+    stdin, write_end = map(OwnedFd, os.pipe())
+    os.write(write_end.fd, b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+    output = bytearray()
+    has_answered = False
+
+    def on_output(data: bytes) -> None:
+        nonlocal has_answered
+        output.extend(data[: _MAX_ERROR_CHARS - len(output)])
+        if b"content-length:" in data.lower():
+            has_answered = True
+            job.stop()
+
+    job, pipe = runner.start(program, context, stdin, on_output)
+    try:
+        status = await asyncio.wait_for(job.wait(), _SERVER_TIMEOUT_SECONDS)
+    except TimeoutError:
+        return ""  # It is slow, but it runs. A stub exits at once.
+    finally:
+        pipe.close()
+    if has_answered:
+        return ""
+    first_line = decode_utf8(output).strip().partition("\n")[0]
+    return first_line or f"it ended with status {status}"
 
 
 if __name__ == "__main__":

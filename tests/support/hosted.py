@@ -1,6 +1,7 @@
 """A real tool host in a process of its own, with a throw-away home, driven without a supervisor."""
 
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -25,6 +26,8 @@ from protocol.workspace import Workspace
 from toolhost import installation
 
 NOBODY = 65534
+_VERSION_ARGUMENTS = {"desktop-file-validate": "--help", "go": "version", "gopls": "version", "tmux": "-V"}
+"""For the programs that do not take `--version`, an argument with which they do nothing and succeed."""
 _SERVE = """
 import asyncio, socket, uvloop
 from protocol import wire
@@ -79,8 +82,28 @@ def alive(pid):
 
 
 def need(program, package):
-    """Return the path of a program that the test runs, or skip the test."""
-    return shutil.which(program) or pytest.skip(f"{program} is missing; install the package {package}")
+    """Return the path of a program that the test runs. Skip the test, with the cause, if it is missing or a stub."""
+    path = shutil.which(program)
+    if not path:
+        pytest.skip(f"{program} is missing; install the package {package}")
+    if cause := _why_it_cannot_run(path):
+        pytest.skip(f"{path} cannot run ({cause}); install the package {package}")
+    return path
+
+
+@functools.cache
+def _why_it_cannot_run(path):
+    """Return "" if a program prints its version. The shims of rustup, pyenv and asdf fail if the real one is absent."""
+    argv = [path, _VERSION_ARGUMENTS.get(os.path.basename(path), "--version")]
+    environment = os.environ | {"RUSTUP_AUTO_INSTALL": "0"}
+    try:
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=60)
+    except OSError as error:
+        return error.strerror
+    if not done.returncode:
+        return ""
+    message = (done.stderr or done.stdout).decode(errors="replace").strip()
+    return message.partition("\n")[0] or f"exit code {done.returncode}"
 
 
 def _python_for_nobody():

@@ -33,3 +33,24 @@ def test_the_doctor_looks_at_the_project(host):
     host.put(".ollie-sandbox.yaml", "env: [TOKEN]")
     assert any("ollie trust" in detail for _, _, detail in findings(host))
     assert any("your home directory" in detail for _, _, detail in findings(host, host.home))
+
+
+def rust_finding(host, monkeypatch, script, directory="."):
+    """Return what the doctor says of Rust when `rust-analyzer` is this script."""
+    program = host.put(host.home / ".cargo/bin/rust-analyzer", script, 0o755)
+    monkeypatch.setitem(host.own_environment, "PATH", f"{program.parent}:{host.own_environment['PATH']}")
+    return {subject: detail for _, subject, detail in findings(host, directory)}["language server .rs"]
+
+
+@pytest.mark.parametrize("in_home", [False, True])
+def test_a_stub_does_not_count_as_a_language_server(host, monkeypatch, in_home):
+    stub = "#!/bin/sh\necho 'error: Unknown binary in toolchain' >&2; exit 1"
+    detail = rust_finding(host, monkeypatch, stub, host.home if in_home else host.project)
+    assert detail.startswith("none; ") and "Unknown binary" in detail and "rustup component add" in detail
+
+
+def test_a_server_that_answers_counts_and_is_tried_in_a_read_only_sandbox(host, monkeypatch):
+    server = "#!/bin/sh\ntouch ran ~/ran; read header; printf 'Content-Length: 2\\r\\n\\r\\n{}'; exit 1"
+    assert rust_finding(host, monkeypatch, server) == "rust-analyzer"
+    assert not (host.project / "ran").exists() and not (host.home / "ran").exists()
+    assert not list(host.home.glob(".cache/ollie/tmp/*"))
