@@ -1,4 +1,4 @@
-# What tools may touch. Your own sandbox.yaml, in Ollie's configuration directory, adds to this one.
+# The sandbox policy: what tools may reach. Your own sandbox.yaml, in Ollie's configuration directory, adds to this one.
 #
 # A path starts with /, {CWD}, {HOME}, an XDG variable in braces, or $NAME for a variable of the caller's.
 # `*` stands for any part of one name. A path that does not exist is skipped.
@@ -65,7 +65,7 @@ filesystem:
     - /var/lib/dpkg
     - /var/lib/ca-certificates
     - /var/cache/fontconfig
-    - /etc/resolv.conf # Often a link into /run.
+    - /etc/resolv.conf # Named apart from /etc, because it is often a link into /run.
     - $SSL_CERT_FILE
     - $SSL_CERT_DIR
     - $REQUESTS_CA_BUNDLE
@@ -86,7 +86,7 @@ filesystem:
     - "{HOME}/anaconda3/.condarc"
     - "{HOME}/miniconda3/.condarc"
     - "{HOME}/miniforge3/.condarc"
-    # What a tool could read if the service runs as root.
+    # Secrets that a tool could otherwise read if the service runs as root.
     - /etc/shadow
     - /etc/shadow-
     - /etc/gshadow
@@ -121,7 +121,7 @@ env: [
 
 # Variables that every tool gets. Those that mention {CACHE} are left out when the sandbox is off.
 setenv:
-  # Nobody is there to answer.
+  # Nobody is there to answer a pager, an editor or a prompt.
   TERM: dumb
   PAGER: cat
   GIT_PAGER: cat
@@ -131,11 +131,13 @@ setenv:
   GIT_TERMINAL_PROMPT: "0"
   DEBIAN_FRONTEND: noninteractive
   PIP_NO_INPUT: "1"
-  # A call that is stopped should show how far it got.
+  # Unbuffered output lets a call that is stopped show how far it got.
   PYTHONUNBUFFERED: "1"
-  # Even root cannot give files away in the sandbox, and the cache is on a mount of its own.
+  # Even root cannot change a file's owner in the sandbox.
   TAR_OPTIONS: --no-same-owner
+  # The cache is on a mount of its own, so hard links from it into the project fail.
   UV_LINK_MODE: copy
+  # Package managers and compilers cannot write their usual caches in the home directory.
   XDG_CACHE_HOME: "{CACHE}"
   PIP_CACHE_DIR: "{CACHE}/pip"
   UV_CACHE_DIR: "{CACHE}/uv"

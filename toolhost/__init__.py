@@ -2,7 +2,7 @@
 
 The `actor` makes a `call` of each request. The call finds its tool in the `registry`, checks its `arguments` and waits
 for its `locks`. The `runner` gets a `sandbox` and has the `launcher` fork a process into it. That process reaches the
-file tree through a `tree_relay`, and its `output` is turned into one of the `results` that a model sees.
+file tree through a `tree_relay`, its `output` is collected, and `results` interprets that for the model.
 
 `procs`, `residents` and `snapshots` hold what outlasts a call. `instructions` reads the rules and skills on this host,
 `remote` runs a tool host on another machine, and `tools` is the code of the shipped tools.

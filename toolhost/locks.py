@@ -99,7 +99,7 @@ class LockTable:
             self._remove([parent_call, *self._deferred[parent_call]])
 
     def _defer_behind(self, request: LockRequest, parent_call: LockRequest) -> bool:
-        """Set a request aside until `parent_call` ends, if the order of their batch requires it. Return whether."""
+        """Set a request aside until `parent_call` ends, and return True, if their batch's order requires that."""
         followers = self._deferred[parent_call]
         if request.batch != parent_call.batch:
             return False
