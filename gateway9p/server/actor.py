@@ -107,7 +107,7 @@ class Gateway:
                 raise rejection
             return Location(ROOT, context)
 
-        connection = NinePConnection(self._bus, reader, writer, get_root, on_clunk_error=record_failed_write)
+        connection = NinePConnection(self._bus, reader, writer, get_root=get_root, on_clunk_error=record_failed_write)
         if rejection:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_REJECTED_CLIENT_SECONDS):

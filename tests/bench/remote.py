@@ -29,7 +29,7 @@ def main(world):
 
     def after_a_restart():
         world.restart()
-        eventually(lambda: not far.outposts())
+        eventually(lambda: not far.remote_servers())
         return milliseconds(connect)
 
     def after_the_link_is_killed():

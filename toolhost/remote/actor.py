@@ -1,302 +1,282 @@
-"""The link actor: to agents, a tool host like any other."""
+"""The link actor, which agents use exactly as they use a tool host.
+
+It forwards their requests to the tool host on a remote machine, except for the tools that are marked `local`. It does
+not trust the answers: it limits their size, and strips terminal sequences from their text.
+"""
 
 import asyncio
 import contextlib
-import os
-import shutil
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from protocol.bus import Bus, handles
-from protocol.config import backends, sandbox
-from protocol.errors import ConfigError, OllieError
-from protocol.messages import SUPERVISOR, TOOLHOST, Request, toolhost
+from protocol.config import backends
+from protocol.errors import OllieError
+from protocol.messages import SUPERVISOR, TOOLHOST, Request
 from protocol.messages.instructions import Instructions, ReadSkill
 from protocol.messages.remote import SSH_VARIABLES, Connect, Disconnect, IsConnected
 from protocol.messages.supervisor import LoadEnvironment, StoreEnvironment
-from protocol.messages.toolhost import AwaitProc, Caller, DismissProc, ListProcs, ProcInfo, ReadProc, SignalProc
+from protocol.messages.toolhost import (
+    ForgetSession,
+    ListTools,
+    ReleaseCalls,
+    ResolveCwd,
+    RunTool,
+    StopTools,
+    ToolList,
+    ToolResult,
+)
 from protocol.messages.undo import ApplyCheckpoint, Checkpoint, FinishCheckpoint
-from protocol.system import disk, paths
+from protocol.system import paths
 from protocol.text import strip_ansi
 from protocol.wire import EnvelopeKind
-from protocol.workspace import Workspace
-from toolhost import registry, scratch
-from toolhost.remote.client import MAX_CHARACTERS, UNKNOWN_EPOCH, Uplink, name_of
-from toolhost.remote.transports.ssh import Target
-
-# A remote session's background processes, on either machine. They may use the file tree while they run.
-
+from toolhost.remote.client import UNKNOWN_EPOCH, RemoteClient, sanitize_text
+from toolhost.remote.local_tools import LocalTools, remove_session_directory
+from toolhost.remote.procs import RemoteProcs
+from toolhost.remote.relay import AgentKey
+from toolhost.remote.transports.ssh import SshTarget
 
 R = TypeVar("R")
-Key = tuple[str, str, str]
-"""The ids of a session, an agent and a process."""
+
+_MAX_ERROR_CHARACTERS = 2000
+# How long a request that ends calls waits for the remote machine.
+_STOP_SECONDS = 8
+_DISCONNECTED_STOP_SECONDS = 2
 
 
-class Background:
-    """The list is on disk: a link's next life could not take the remote side's word for it."""
+class LinkActor:
+    """Answers a tool host's messages for one remote machine.
 
-    def __init__(self, bus: Bus, uplink: Uplink) -> None:
-        self._bus, self._uplink = bus, uplink
-        self._path = paths.state("links", name_of(uplink.target.host))
-        self._running: set[Key] = set()
-        with contextlib.suppress(OSError, msgspec.DecodeError), open(self._path, "rb") as file:
-            for key in msgspec.json.decode(file.read(), type=list[Key]):
-                self.follow(key)
+    Two tool hosts run its calls, so the epoch that it gives to agents is `LOCAL+REMOTE`.
+    """
 
-    def follow(self, key: Key) -> None:
-        if key not in self._running:
-            self._running.add(key)
-            self._save()
-            self._uplink.relay.admit(key[:2])
-            self._bus.spawn(self._await_end(key))
-
-    @handles
-    async def list_procs(self, request: ListProcs) -> list[ProcInfo]:
-        return await self._uplink.ask(request) + await self._bus.ask(TOOLHOST, request)
-
-    @handles
-    async def read_proc(self, request: ReadProc) -> tuple[bytes, int]:
-        return await self._ask_about(request.agent, request.id, request, patient=True)
-
-    @handles
-    async def await_proc(self, request: AwaitProc) -> tuple[ProcInfo, str]:
-        proc, output = await self._ask_about(request.agent, request.id, request, patient=True)
-        return proc, strip_ansi(output[:MAX_CHARACTERS])
-
-    @handles
-    async def signal_proc(self, request: SignalProc) -> None:
-        await self._ask_about(request.agent, request.id, request)
-
-    @handles
-    async def dismiss_proc(self, request: DismissProc) -> None:
-        await self._ask_about(request.agent, request.id, request)
-
-    async def _ask_about(self, agent: str, id: str, request: Request[R], patient: bool = False) -> R:
-        if any(proc.id == id for proc in await self._bus.ask(TOOLHOST, ListProcs(agent))):
-            return await self._bus.ask(TOOLHOST, request)
-        return await self._uplink.ask(request, patient)
-
-    async def _await_end(self, key: Key) -> None:
-        # While this request is open, the outpost knows that it is not to give up early.
-        with contextlib.suppress(OllieError):
-            await self._uplink.ask(AwaitProc(*key[1:]), patient=True)
-        self._uplink.relay.dismiss(key[:2])
-        self._running.remove(key)
-        self._save()
-
-    def _save(self) -> None:
-        with contextlib.suppress(OSError, disk.DiskError):
-            paths.make_private_dir(os.path.dirname(self._path))
-            disk.write_atomic(self._path, msgspec.json.encode(self._running))
-
-
-# Tools marked `local`, which the tool host here runs even for a remote session.
-
-
-class LocalTools:
-    def __init__(self, service: dict[str, str]) -> None:
-        """`service` is the service's environment, without keys."""
-        self._service = service
-
-    def has(self, name: str, changes: dict[str, str]) -> bool:
-        try:
-            return registry.find(name, self.environment(changes)).meta.local
-        except OllieError:
-            return False
-
-    def environment(self, changes: dict[str, str]) -> dict[str, str]:
-        try:
-            passed = sandbox.tool_environment(self._service)
-        except ConfigError:  # The call will say so.
-            passed = {}
-        # The session's PATH names the other machine's directories.
-        merged = passed | {name: value for name, value in changes.items() if name != "PATH"}
-        return {name: value for name, value in merged.items() if value}
-
-    def caller(self, remote: Caller) -> Caller:
-        """The session's directory is not on this machine, so it gets an empty one, with nothing to undo."""
-        try:
-            cwd = os.path.realpath(paths.make_private_dir(_directory(remote.session)))
-        except OSError as error:
-            raise OllieError(f"cannot make {error.filename}: {error.strerror}; check XDG_CACHE_HOME") from None
-        return replace(
-            remote, workspace=Workspace.at(cwd), checkpoint="", environment=self.environment(remote.environment)
-        )
-
-
-def forget(session: str) -> None:
-    shutil.rmtree(_directory(session), ignore_errors=True)
-
-
-def _directory(session: str) -> str:
-    """Beside Ollie's own cache, in which no tool may work."""
-    return os.path.join(paths.cache() + "-local", os.path.basename(scratch.session_tmp(session)))
-
-
-_ENDING_SECONDS = 8
-
-
-class Link:
-    def __init__(self, bus: Bus, host: str, service: dict[str, str], callers: dict[str, str]) -> None:
-        self._bus, self._host, self._service, self._callers = bus, host, service, callers
-        self.uplink = Uplink(bus, Target(host, service | callers))
-        self.background = Background(bus, self.uplink)
-        self._local = LocalTools(service)
+    def __init__(self, bus: Bus, host: str, service_environment: dict[str, str], ssh_variables: dict[str, str]) -> None:
+        """`ssh_variables` are the last caller's, and override `service_environment` for ssh."""
+        self._bus = bus
+        self._host = host
+        self._service_environment = service_environment
+        self._ssh_variables = ssh_variables
+        self._client = RemoteClient(bus, SshTarget(host, service_environment | ssh_variables))
+        self.procs = RemoteProcs(bus, self._client)
+        self._local_tools = LocalTools(service_environment)
         self._local_epoch = UNKNOWN_EPOCH
-        self._calls: dict[tuple[str, str], asyncio.Task[toolhost.ToolResult | OllieError]] = {}
+        self._remote_calls: dict[tuple[str, str], asyncio.Task[ToolResult | OllieError]] = {}
+        """The calls that are under way, by the agent's id and the call's."""
+
+    def is_busy(self) -> bool:
+        """Return whether any request is waiting for the remote machine, which keeps this actor awake."""
+        return bool(self._client.pending)
 
     @handles
-    async def reach(self, request: Connect) -> None:
-        callers = {name: value for name, value in request.environment.items() if name in SSH_VARIABLES}
-        if callers and callers != self._callers:
-            self._callers, self.uplink.target = callers, Target(self._host, self._service | callers)
-            self._bus.tell(SUPERVISOR, StoreEnvironment(self._bus.address, callers))  # For this actor's next life.
-        if not self.uplink.connection:
-            await self.uplink.ask(toolhost.ResolveCwd("/"))
+    async def connect(self, request: Connect) -> None:
+        """Take over the caller's ssh variables, and connect unless there is a connection."""
+        ssh_variables = {name: value for name, value in request.environment.items() if name in SSH_VARIABLES}
+        if ssh_variables and ssh_variables != self._ssh_variables:
+            self._ssh_variables = ssh_variables
+            self._client.target = SshTarget(self._host, self._service_environment | ssh_variables)
+            # The supervisor keeps them for this actor's next process.
+            self._bus.tell(SUPERVISOR, StoreEnvironment(self._bus.address, ssh_variables))
+        if not self._client.connection:
+            await self._client.ask(ResolveCwd("/"))  # Any request makes the client connect.
 
     @handles
     async def is_connected(self, request: IsConnected) -> bool:
-        return self.uplink.connection is not None
+        """Return whether there is a connection now, without making one."""
+        return self._client.connection is not None
 
     @handles
-    async def farewell(self, request: Disconnect) -> None:
-        await self.uplink.leave()
+    async def disconnect(self, request: Disconnect) -> None:
+        """Stop the remote server if it is connected, and make no more connections."""
+        await self._client.shut_down()
 
     @handles
-    async def locate(self, request: toolhost.ResolveCwd) -> str:
-        return await self.uplink.ask(request)
+    async def resolve_cwd(self, request: ResolveCwd) -> str:
+        """Return the real path of a directory on the remote machine."""
+        return await self._client.ask(request)
 
     @handles
-    async def list_tools(self, request: toolhost.ListTools) -> toolhost.ToolList:
-        await self.uplink.configuration.copy(self.uplink.ask)
-        environment = self._local.environment(request.environment)
-        here = await self._bus.ask(TOOLHOST, toolhost.ListTools(environment, include_owner=request.include_owner))
-        there = await self.uplink.ask(replace(request, include_owner=False))
-        self.uplink.epoch, self._local_epoch = there.epoch, here.epoch
-        tools = {name: tool for name, tool in there.tools.items() if not tool.local}
-        tools |= {name: tool for name, tool in here.tools.items() if tool.local}
-        broken = here.broken | {name: self._localise(why) for name, why in there.broken.items()}
-        broken = {name: broken[name] for name in broken.keys() - tools.keys()}
-        # Or the other machine could name a file on this one as a skill of the owner's.
-        skills = [replace(skill, in_project=True) for skill in there.instructions.skills]
-        return toolhost.ToolList(
-            self._epoch(), tools, broken, here.instructions + Instructions(there.instructions.rules, skills)
-        )
+    async def list_tools(self, request: ListTools) -> ToolList:
+        """Return the remote machine's tools and the project's instructions, with the local tools and the owner's."""
+        await self._client.config_uploader.sync(self._client.ask)
+        local_environment = self._local_tools.build_environment(request.environment)
+        local = await self._bus.ask(TOOLHOST, ListTools(local_environment, include_owner=request.include_owner))
+        remote = await self._client.ask(replace(request, include_owner=False))
+        self._client.epoch = remote.epoch
+        self._local_epoch = local.epoch
+
+        tools = {name: tool for name, tool in remote.tools.items() if not tool.local}
+        tools |= {name: tool for name, tool in local.tools.items() if tool.local}
+        broken = local.broken | {name: self._localize_error(reason) for name, reason in remote.broken.items()}
+        broken = {name: reason for name, reason in broken.items() if name not in tools}
+        # Every remote skill counts as the project's. Otherwise the remote machine could pass off a file on this one
+        # as a skill of the owner's.
+        remote_skills = [replace(skill, in_project=True) for skill in remote.instructions.skills]
+        instructions = local.instructions + Instructions(remote.instructions.rules, remote_skills)
+        return ToolList(epoch=self._combined_epoch(), tools=tools, broken=broken, instructions=instructions)
 
     @handles
     async def read_skill(self, request: ReadSkill) -> str:
-        return strip_ansi((await self.uplink.ask(request))[:MAX_CHARACTERS])
+        """Return the text of one of the remote project's skills."""
+        return sanitize_text(await self._client.ask(request))
 
     @handles
-    async def run_tool(self, request: toolhost.RunTool) -> toolhost.ToolResult:
-        # Nothing is awaited before the call is on its way, so calls keep the order of their arrival.
-        here, there = (None, None) if request.epoch is None else request.epoch.partition("+")[::2]
-        if self._local.has(request.name, request.caller.environment):
-            call = replace(request, caller=self._local.caller(request.caller), epoch=here)
-            result = await self._bus.ask(TOOLHOST, call, EnvelopeKind.ASK_ONCE)
-            self._local_epoch = result.epoch
+    async def run_tool(self, request: RunTool) -> ToolResult:
+        """Run a call on the machine where its tool belongs.
+
+        Nothing is awaited before the call is on its way, so calls keep the order of their arrival.
+        """
+        local_epoch, remote_epoch = _split_epoch(request.epoch)
+        if self._local_tools.is_local(request.name, request.caller.environment):
+            result = await self._run_locally(request, local_epoch)
         else:
-            key = request.caller.agent, request.id
-            if key not in self._calls:
-                # The variables that come with an approval lead to this machine's sockets.
-                call = replace(request, epoch=there, approved=None if request.approved is None else {})
-                self.uplink.relay.admit((request.caller.session, request.caller.agent))
-                self._calls[key] = self._bus.spawn(self._follow(call, self.uplink.ask(call, patient=True)))
-            if isinstance(outcome := await asyncio.shield(self._calls[key]), OllieError):
-                raise outcome
-            result = outcome
-        known = UNKNOWN_EPOCH not in (self._local_epoch, self.uplink.epoch)
-        return replace(result, epoch=self._epoch() if known else "")
+            result = await self._run_remotely(request, remote_epoch)
+        epoch_is_known = UNKNOWN_EPOCH not in (self._local_epoch, self._client.epoch)
+        return replace(result, epoch=self._combined_epoch() if epoch_is_known else "")
 
     @handles
-    async def stop_tools(self, request: toolhost.StopTools) -> dict[str, toolhost.ToolResult]:
-        self._withhold(request.agent)
-        here, there = await self._end_on_both(request)
-        return {id: self._vet(id, result) for id, result in (there or {}).items()} | here
+    async def stop_tools(self, request: StopTools) -> dict[str, ToolResult]:
+        """End an agent's calls on both machines, and return the results that they hold for it."""
+        self._cancel_unsent_calls(request.agent)
+        local_results, remote_results = await self._ask_both_hosts(request)
+        remote_results = remote_results or {}
+        sanitized = {call_id: self._sanitize_result(call_id, result) for call_id, result in remote_results.items()}
+        return sanitized | local_results
 
     @handles
-    async def release(self, request: toolhost.ReleaseCalls) -> None:
-        self._withhold(request.agent)
-        await self._end_on_both(request)
+    async def release_calls(self, request: ReleaseCalls) -> None:
+        """End and forget an agent's calls on both machines."""
+        self._cancel_unsent_calls(request.agent)
+        await self._ask_both_hosts(request)
 
     @handles
-    async def forget_session(self, request: toolhost.ForgetSession) -> None:
-        await self._end_on_both(request)
-        await asyncio.to_thread(forget, request.session)
+    async def forget_session(self, request: ForgetSession) -> None:
+        """End a session's calls and delete its temporary files, on both machines."""
+        await self._ask_both_hosts(request)
+        await asyncio.to_thread(remove_session_directory, request.session)
 
     @handles
-    async def seal(self, request: FinishCheckpoint) -> Checkpoint | None:
-        if not (self.uplink.connection or request.wait_for_host):
+    async def finish_checkpoint(self, request: FinishCheckpoint) -> Checkpoint | None:
+        """Finish a turn's checkpoint on the remote machine. Only `yolo` and `error` are taken from its answer."""
+        if not (self._client.connection or request.wait_for_host):
             raise OllieError(f"{self._host} was out of reach")
-        sealed = await self.uplink.ask(request, request.wait_for_host)
-        return sealed and replace(request.checkpoint, yolo=sealed.yolo, error=strip_ansi(sealed.error[:2000]))
+        finished = await self._client.ask(request, persistent=request.wait_for_host)
+        if finished is None:
+            return None
+        error = sanitize_text(finished.error, _MAX_ERROR_CHARACTERS)
+        return replace(request.checkpoint, yolo=finished.yolo, error=error)
 
     @handles
-    async def revisit(self, request: ApplyCheckpoint) -> str:
-        # Only a diff's line endings are spared.
-        return "\r\n".join(map(strip_ansi, (await self.uplink.ask(request)).split("\r\n")))
+    async def apply_checkpoint(self, request: ApplyCheckpoint) -> str:
+        """Undo, redo or diff a checkpoint on the remote machine, and return the report."""
+        report = await self._client.ask(request)
+        # A diff's CRLF line endings are the only control characters that are kept.
+        return "\r\n".join(strip_ansi(part) for part in report.split("\r\n"))
 
-    async def _follow(
-        self, call: toolhost.RunTool, answer: asyncio.Future[toolhost.ToolResult]
-    ) -> toolhost.ToolResult | OllieError:
-        """It outlives the request, as the call does."""
-        agent = call.caller.session, call.caller.agent
+    async def _run_locally(self, request: RunTool, epoch: str | None) -> ToolResult:
+        call = replace(request, caller=self._local_tools.build_caller(request.caller), epoch=epoch)
+        result = await self._bus.ask(TOOLHOST, call, EnvelopeKind.ASK_ONCE)
+        self._local_epoch = result.epoch
+        return result
+
+    async def _run_remotely(self, request: RunTool, epoch: str | None) -> ToolResult:
+        """Send a call unless it is under way already, and wait for its result."""
+        key = (request.caller.agent, request.id)
+        if key not in self._remote_calls:
+            # The variables that come with an approval name this machine's sockets, so they are left out.
+            call = replace(request, epoch=epoch, approved=None if request.approved is None else {})
+            self._client.relay.grant(AgentKey(call.caller.session, call.caller.agent))
+            answer = self._client.ask(call, persistent=True)
+            self._remote_calls[key] = self._bus.spawn(self._track_call(call, answer))
+
+        outcome = await asyncio.shield(self._remote_calls[key])
+        if isinstance(outcome, OllieError):
+            raise outcome
+        return outcome
+
+    async def _track_call(self, call: RunTool, answer: asyncio.Future[ToolResult]) -> ToolResult | OllieError:
+        """Wait for a remote call to end, and then end its right to use the file tree.
+
+        This task outlives the agent's request, as the call does. It returns its error, since raising would crash
+        the actor.
+        """
+        agent = AgentKey(call.caller.session, call.caller.agent)
         try:
             result = await answer
-            self.uplink.epoch = result.epoch or self.uplink.epoch
-            result = self._vet(call.id, result)
+            self._client.epoch = result.epoch or self._client.epoch
+            result = self._sanitize_result(call.id, result)
             if result.proc and "background" in call.arguments:
-                self.background.follow((*agent, call.id))
+                self.procs.track(agent, call.id)
             return result
         except OllieError as error:
             return OllieError(f"{error}. This call may have run; check its effects before you repeat it")
         finally:
-            self.uplink.relay.dismiss(agent)
-            del self._calls[call.caller.agent, call.id]
+            self._client.relay.release(agent)
+            del self._remote_calls[call.caller.agent, call.id]
 
-    def _withhold(self, agent: str) -> None:
-        """A call that is waiting for the connection must not begin when that is back."""
-        for errand in self.uplink.errands.open.values():
-            waiting = not errand.sent and not errand.answer.done()
-            if waiting and isinstance(errand.request, toolhost.RunTool) and errand.request.caller.agent == agent:
-                errand.answer.set_result(
-                    toolhost.ToolResult("interrupted: stopped while the host was out of reach", True)
-                )
+    def _cancel_unsent_calls(self, agent: str) -> None:
+        """Answer the agent's calls that are waiting for a connection, so that they do not start when there is one."""
+        for pending in self._client.pending.list_unsent():
+            if isinstance(pending.request, RunTool) and pending.request.caller.agent == agent:
+                result = ToolResult("interrupted: stopped while the host was out of reach", is_error=True)
+                pending.answer.set_result(result)
 
-    async def _end_on_both(self, request: Request[R]) -> tuple[R, R | None]:
-        """Nobody waits long for a host that is out of reach. It gets the request when it is back."""
-        asked = self.uplink.ask(request, patient=bool(self.uplink.connection or self.uplink.errands.open))
-        there = self._bus.spawn(_or_none(asked))
-        here = await self._bus.ask(TOOLHOST, request)
-        await asyncio.wait([there], timeout=_ENDING_SECONDS if self.uplink.connection else 2)
-        return here, there.result() if there.done() else None
+    async def _ask_both_hosts(self, request: Request[R]) -> tuple[R, R | None]:
+        """Return the local tool host's answer, and the remote one's if it comes soon.
 
-    def _epoch(self) -> str:
-        return f"{self._local_epoch}+{self.uplink.epoch}"
+        Nobody waits long for a machine that is out of reach. If it has work in hand, it gets the request when it
+        is back.
+        """
+        may_have_work = bool(self._client.connection or self._client.pending)
+        remote_future = self._client.ask(request, persistent=may_have_work)
+        remote_task = self._bus.spawn(_answer_or_none(remote_future))
+        local_answer = await self._bus.ask(TOOLHOST, request)
 
-    def _vet(self, id: str, result: toolhost.ToolResult) -> toolhost.ToolResult:
-        text = strip_ansi(result.text[:MAX_CHARACTERS])
-        proc = result.proc and replace(result.proc, id=id)
-        return replace(result, text=self._localise(text) if result.fatal else text, proc=proc)
+        timeout = _STOP_SECONDS if self._client.connection else _DISCONNECTED_STOP_SECONDS
+        await asyncio.wait([remote_task], timeout=timeout)
+        remote_answer = remote_task.result() if remote_task.done() else None
+        return local_answer, remote_answer
 
-    def _localise(self, complaint: str) -> str:
-        """Say where it arose, and name the owner's file in place of its copy."""
-        if connection := self.uplink.connection:
-            complaint = complaint.replace(connection.card.config, paths.config())
-        return f"on {self._host}: {strip_ansi(complaint[:2000])}"
+    def _combined_epoch(self) -> str:
+        return f"{self._local_epoch}+{self._client.epoch}"
+
+    def _sanitize_result(self, call_id: str, result: ToolResult) -> ToolResult:
+        """Return a remote result with safe text, and with a background process that has its call's id."""
+        text = sanitize_text(result.text)
+        if result.fatal:
+            text = self._localize_error(text)
+        proc = replace(result.proc, id=call_id) if result.proc else None
+        return replace(result, text=text, proc=proc)
+
+    def _localize_error(self, error: str) -> str:
+        """Add the host's name to a remote error, and name the owner's configuration file in place of its copy."""
+        if connection := self._client.connection:
+            error = error.replace(connection.server_info.config, paths.config())
+        return f"on {self._host}: {sanitize_text(error, _MAX_ERROR_CHARACTERS)}"
 
 
-async def _or_none(answer: asyncio.Future[Any]) -> Any:
+def _split_epoch(epoch: str | None) -> tuple[str | None, str | None]:
+    """Return the local and the remote tool host's parts of a link's epoch."""
+    if epoch is None:
+        return None, None
+    local_epoch, _, remote_epoch = epoch.partition("+")
+    return local_epoch, remote_epoch
+
+
+async def _answer_or_none(answer: asyncio.Future[R]) -> R | None:
     with contextlib.suppress(OllieError):
         return await answer
+    return None
 
 
 async def main(bus: Bus) -> None:
-    # ssh needs much of the environment, for proxy commands and the like. SendEnv must find no key in it.
-    keys, service = backends.key_variables(), await bus.ask(SUPERVISOR, LoadEnvironment()) or {}
-    service = {name: value for name, value in service.items() if name not in keys}
-    callers = await bus.ask(SUPERVISOR, LoadEnvironment(bus.address)) or {}
-    link = Link(bus, bus.address.partition("/")[2], service, callers)
-    await bus.serve(link, link.background, busy=lambda: bool(link.uplink.errands.open))
+    """Run the link to the host that is named in this actor's address."""
+    # ssh needs much of the environment, for proxy commands and the like. But its SendEnv must find no API key there.
+    key_variables = backends.key_variables()
+    environment = await bus.ask(SUPERVISOR, LoadEnvironment()) or {}
+    environment = {name: value for name, value in environment.items() if name not in key_variables}
+    ssh_variables = await bus.ask(SUPERVISOR, LoadEnvironment(bus.address)) or {}
+
+    _, _, host = bus.address.partition("/")
+    link = LinkActor(bus, host, service_environment=environment, ssh_variables=ssh_variables)
+    await bus.serve(link, link.procs, busy=link.is_busy)

@@ -11,13 +11,18 @@ from toolhost.remote import server
 
 
 def main() -> int:
-    root, *words = sys.argv[1:]
-    if len(words) > 1 or {"-h", "--help"} & set(words):
+    """Trust a project's sandbox policy. The script that `bootstrap` writes passes Ollie's directory first."""
+    root, *arguments = sys.argv[1:]
+    if len(arguments) > 1:
         print(__doc__)
-        return 2 if len(words) > 1 else 0
-    server.move_in(root, "shared")
+        return 2
+    if "-h" in arguments or "--help" in arguments:
+        print(__doc__)
+        return 0
+
+    server.relocate_paths(root, "shared")
     try:
-        grants = sandbox.trust(words[0] if words else ".")
+        grants = sandbox.trust(arguments[0] if arguments else ".")
     except (OllieError, OSError) as error:
         print(f"trust: {error}", file=sys.stderr)
         return 1

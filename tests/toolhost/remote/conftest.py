@@ -4,5 +4,6 @@ from support.sshd import Sshd
 
 
 @pytest.fixture
-def far(world):
+def sshd(world):
+    """The remote machine."""
     return Sshd(world)

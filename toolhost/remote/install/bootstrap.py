@@ -1,7 +1,8 @@
-"""Runs on the remote machine before anything is installed, so it imports the standard library alone.
+"""The remote side of the installation. `installer` sends this file's text over ssh, and is its other end.
 
-Its text arrives over ssh. It installs the bundle if that is missing, starts the outpost unless it runs,
-says how to reach it, and then stays to hold the ssh session open. `installer` is the other end.
+It installs the bundle if that is missing, starts the remote server unless one is running, reports how to reach it,
+and then waits, to hold the ssh login open. It runs before anything is installed, so it imports only the standard
+library. Most connections find the server running, so what is needed to install or start one is imported late.
 """
 
 import contextlib
@@ -16,169 +17,208 @@ import sys
 import time
 from typing import Any
 
-MARK = "@ollie "
+REPORT_PREFIX = "@ollie "
+"""Starts each line that is meant for the link, to tell it from what the shell's start-up files print."""
 ROOT = ".ollie-remote"
-_KEEP_SECONDS = 30 * 86400
-_PROFILE_SECONDS = 5
+"""The directory, in the remote user's home, that holds all that Ollie puts there."""
+_UNUSED_BUNDLE_SECONDS = 30 * 24 * 60 * 60
+_LOGIN_SHELL_SECONDS = 5
 _FLOCK = struct.Struct("hhqqi4x")
+"""Linux's `struct flock`: type, whence, start, length and pid."""
 
 
-def say(**word: object) -> None:
-    print("\n" + MARK + json.dumps(word), flush=True)
+def main() -> None:
+    """Talk to the link over stdin and stdout."""
+    send_report(platform=describe_platform())
+    try:
+        bundle_name, link_id, limits_json = read_message()
+        ensure_server(bundle_name, link_id, limits_json)
+    except ChildProcessError as error:
+        send_report(error=f"the tool host does not start ({error}); remove ~/{ROOT} there to have it installed anew")
+    except Exception as error:
+        send_report(error=f"cannot install the tool host ({error}); make room in ~/{ROOT} there, or make it writable")
+    sys.stdin.buffer.read()
 
 
-def hear() -> Any:
-    return json.loads(sys.stdin.buffer.readline() or sys.exit())
+def send_report(**fields: object) -> None:
+    """Send the link a JSON object, on a line of its own."""
+    print("\n" + REPORT_PREFIX + json.dumps(fields), flush=True)
 
 
-def command(bundle: str, module: str, *arguments: str) -> list[str]:
-    code = f"import sys; sys.path.append({bundle!a}); from {module} import main; sys.exit(main())"
-    return [os.path.realpath(sys.executable), "-I", "-S", "-X", "utf8", "-c", code, *arguments]
+def read_message() -> Any:
+    """Return the next JSON line from the link, or exit if the link has gone."""
+    line = sys.stdin.buffer.readline()
+    if not line:
+        sys.exit()
+    return json.loads(line)
 
 
-def install(bundle: str) -> None:
+def describe_platform() -> dict[str, object]:
+    """Return the fields of `bundle.Platform` for this Python."""
+    try:
+        libc_version = os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except (OSError, ValueError):
+        libc_version = ""
+    _, _, glibc_minor = libc_version.rpartition(".")
+    is_64_bit = struct.calcsize("P") == 8
+    return {
+        "system": os.uname().sysname,
+        "machine": os.uname().machine if is_64_bit else "a 32-bit Python",
+        "implementation": sys.implementation.name,
+        "minor": sys.version_info.minor,
+        "flags": sys.abiflags,
+        "glibc": int(glibc_minor) if glibc_minor.isdecimal() else 0,
+    }
+
+
+def ensure_server(bundle_name: str, link_id: str, limits_json: str) -> None:
+    """Make sure that the link's server runs from the named bundle, and report how to reach it."""
+    # Normalized, because the bundle's path is compared with the one that the server reports.
+    root = os.path.abspath(os.path.expanduser(f"~/{ROOT}"))
+    # The machine's name is included, because machines can share a home directory.
+    name = hashlib.sha256(os.fsencode(link_id + os.uname().nodename)).hexdigest()[:10]
+    run_dir = f"{root}/hosts/{name}/run"
+    bundle = f"{root}/bundles/{bundle_name}"
+    for folder in (root, f"{root}/bundles", f"{root}/hosts", os.path.dirname(run_dir), run_dir):
+        os.makedirs(folder, 0o700, exist_ok=True)
+
+    if not os.path.isdir(bundle):
+        install_bundle(bundle)
+    os.utime(bundle)  # Marks it as in use.
+
+    with open(f"{run_dir}/start.lock", "ab") as start_lock:
+        fcntl.lockf(start_lock, fcntl.LOCK_EX)
+        pid = get_server_pid(run_dir)
+        while pid and read_server_info(run_dir).get("bundle") != bundle:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)  # It is of another version of Ollie, or never finished starting.
+            time.sleep(0.05)
+            pid = get_server_pid(run_dir)
+        if not pid:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{run_dir}/card")
+            start_server(root, name, bundle, limits_json)
+        send_report(server=read_server_info(run_dir))
+
+
+def install_bundle(bundle: str) -> None:
+    """Ask the link for the bundle's archive, and unpack it so that the directory `bundle` appears complete."""
     import compileall
     import io
     import shutil
     import tempfile
     import zipfile
 
-    say(missing=True)
-    archive = zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read(hear())))
-    shelf = os.path.dirname(bundle)
-    for entry in os.scandir(shelf):
+    send_report(bundle_missing=True)
+    size = read_message()
+    archive = zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read(size)))
+
+    bundles_dir = os.path.dirname(bundle)
+    for entry in os.scandir(bundles_dir):
         with contextlib.suppress(FileNotFoundError):
-            if time.time() - entry.stat().st_mtime > _KEEP_SECONDS:
+            if time.time() - entry.stat().st_mtime > _UNUSED_BUNDLE_SECONDS:
                 shutil.rmtree(entry.path, ignore_errors=True)
-    draft = tempfile.mkdtemp(dir=shelf)
+
+    staging = tempfile.mkdtemp(dir=bundles_dir)
     try:
         for member in archive.infolist():
-            os.chmod(archive.extract(member, draft), member.external_attr >> 16)
+            path = archive.extract(member, staging)
+            os.chmod(path, member.external_attr >> 16)
         # These are imported in the sandbox, where they could not save their bytecode.
         for package in ("gateway9p", "protocol", "toolhost/tools"):
-            compileall.compile_dir(f"{draft}/{package}", ddir=f"{bundle}/{package}", quiet=2)
-        os.rename(draft, bundle)
+            compileall.compile_dir(f"{staging}/{package}", ddir=f"{bundle}/{package}", quiet=2)
+        os.rename(staging, bundle)
     except OSError:
-        if not os.path.isdir(bundle):  # Otherwise another link was quicker.
+        if not os.path.isdir(bundle):  # Otherwise another link has installed it meanwhile.
             raise
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(staging, ignore_errors=True)
 
 
-def offer_trust(root: str, bundle: str) -> None:
-    script = shlex.join(command(bundle, "toolhost.remote.trust", root))
-    with open(os.open(draft := f"{root}/trust.{os.getpid()}", os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
-        file.write(os.fsencode(f'#!/bin/sh\nexec {script} "$@"\n'))
-    os.replace(draft, f"{root}/trust")
+def get_server_pid(run_dir: str) -> int:
+    """Return the pid of the server that holds the lock, or 0 if there is none."""
+    with open(f"{run_dir}/lock", "ab") as file:
+        query = _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)
+        lock_type, *_, pid = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, query))
+    if lock_type == fcntl.F_UNLCK:
+        return 0
+    return max(int(pid), 0)  # The kernel gives -1 if it cannot name the holder, and that must never be signalled.
 
 
-def login_environment() -> dict[str, str]:
-    """ssh runs a command without the user's profile, which is where toolchains get onto PATH."""
-    import subprocess
-    import tempfile
-
-    shell = os.environ.get("SHELL", "/bin/sh")
-    dump = f"import json, os; print({MARK!r} + json.dumps(dict(os.environ)))".replace("'", '"')
-    with (
-        contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired),
-        tempfile.TemporaryFile() as output,  # What a profile leaves running would hold a pipe open.
-    ):
-        subprocess.run(
-            [f"-{os.path.basename(shell)}", "-c", shlex.join([sys.executable, "-I", "-S", "-c", dump])],
-            executable=shell,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.DEVNULL,
-            timeout=_PROFILE_SECONDS,
-        )
-        output.seek(0)
-        found = json.loads(output.read().rpartition(MARK.encode())[2].partition(b"\n")[0])
-        return {**found, "HOME": os.path.expanduser("~")}
-    return dict(os.environ)
-
-
-def holder(lock: str) -> int:
-    """The pid of the outpost that runs, or 0."""
-    with open(lock, "ab") as file:
-        asked = _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)
-        kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, asked))
-    return max(int(pid), 0) if kind != fcntl.F_UNLCK else 0
-
-
-def start(root: str, name: str, bundle: str, limits: str) -> None:
-    import subprocess
-
-    offer_trust(root, bundle)
-    with open(f"{root}/hosts/{name}/run/stderr", "w+", errors="replace") as stderr:
-        outpost = subprocess.Popen(
-            command(bundle, "toolhost.remote.server", root, name, limits),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            cwd="/",
-            env=login_environment(),
-            start_new_session=True,
-        )
-        assert outpost.stdout
-        if not outpost.stdout.readline():
-            status = outpost.wait()
-            stderr.seek(0)
-            raise ChildProcessError(stderr.read().strip().rpartition("\n")[2] or f"status {status}")
-
-
-def attend(bundle_name: str, link: str, limits: str) -> None:
-    root = os.path.abspath(os.path.expanduser(f"~/{ROOT}"))  # As the outpost will spell it on its card.
-    # Machines can share a home directory.
-    name = hashlib.sha256(os.fsencode(link + os.uname().nodename)).hexdigest()[:10]
-    run, bundle = f"{root}/hosts/{name}/run", f"{root}/bundles/{bundle_name}"
-    for folder in (root, f"{root}/bundles", f"{root}/hosts", os.path.dirname(run), run):
-        os.makedirs(folder, 0o700, exist_ok=True)
-    if not os.path.isdir(bundle):
-        install(bundle)
-    os.utime(bundle)
-    with open(f"{run}/start.lock", "ab") as turn:
-        fcntl.lockf(turn, fcntl.LOCK_EX)
-        while (pid := holder(f"{run}/lock")) and read_card(run).get("bundle") != bundle:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)  # It is of another version of Ollie, or never got going.
-            time.sleep(0.05)
-        if not pid:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(f"{run}/card")
-            start(root, name, bundle, limits)
-        say(card=read_card(run))
-
-
-def read_card(run: str) -> dict[str, str]:
-    with contextlib.suppress(OSError, ValueError), open(f"{run}/card", "rb") as file:
+def read_server_info(run_dir: str) -> dict[str, str]:
+    """Return what the server wrote about itself when it started, or nothing if it has not."""
+    with contextlib.suppress(OSError, ValueError), open(f"{run_dir}/card", "rb") as file:
         return dict(json.load(file))
     return {}
 
 
-def describe() -> dict[str, object]:
-    try:
-        glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").rpartition(".")[2]
-    except (OSError, ValueError):
-        glibc = ""
-    return {
-        "system": os.uname().sysname,
-        "machine": os.uname().machine if struct.calcsize("P") == 8 else "a 32-bit Python",
-        "implementation": sys.implementation.name,
-        "minor": sys.version_info.minor,
-        "flags": sys.abiflags,
-        "glibc": int(glibc) if glibc.isdecimal() else 0,
-    }
+def start_server(root: str, name: str, bundle: str, limits_json: str) -> None:
+    """Start the server, detached from this login, and wait until it is ready. Raises ChildProcessError if it exits."""
+    import subprocess
+
+    write_trust_script(root, bundle)
+    with open(f"{root}/hosts/{name}/run/stderr", "w+", errors="replace") as stderr:
+        server = subprocess.Popen(
+            build_command(bundle, "toolhost.remote.server", root, name, limits_json),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            cwd="/",
+            env=read_login_environment(),
+            start_new_session=True,
+        )
+        assert server.stdout
+        if not server.stdout.readline():
+            status = server.wait()
+            stderr.seek(0)
+            _, _, last_line = stderr.read().strip().rpartition("\n")
+            raise ChildProcessError(last_line or f"status {status}")
 
 
-def main() -> None:
-    say(platform=describe())
-    try:
-        attend(*hear())
-    except ChildProcessError as error:
-        say(fault=f"the tool host does not start ({error}); remove ~/{ROOT} there to have it installed anew")
-    except Exception as error:
-        say(fault=f"cannot install the tool host ({error}); make room in ~/{ROOT} there, or make it writable")
-    sys.stdin.buffer.read()
+def write_trust_script(root: str, bundle: str) -> None:
+    """Write the script `trust`, which the user runs on this machine in place of `ollie trust`."""
+    command = shlex.join(build_command(bundle, "toolhost.remote.trust", root))
+    staging = f"{root}/trust.{os.getpid()}"
+    with open(os.open(staging, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+        file.write(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+    os.replace(staging, f"{root}/trust")
+
+
+def build_command(bundle: str, module: str, *arguments: str) -> list[str]:
+    """Return the command that runs a module's `main` from the bundle, with none of this machine's Python packages."""
+    code = f"import sys; sys.path.append({bundle!a}); from {module} import main; sys.exit(main())"
+    return [os.path.realpath(sys.executable), "-I", "-S", "-X", "utf8", "-c", code, *arguments]
+
+
+def read_login_environment() -> dict[str, str]:
+    """Return the environment of the user's login shell, or this process's if that fails.
+
+    ssh runs a command without the user's profile, which is where toolchains are added to PATH.
+    """
+    import subprocess
+    import tempfile
+
+    shell = os.environ.get("SHELL", "/bin/sh")
+    # The code holds no single quote, so that every kind of shell reads its quoting alike.
+    code = f'import json, os; print("{REPORT_PREFIX}" + json.dumps(dict(os.environ)))'
+    with (
+        contextlib.suppress(OSError, ValueError, subprocess.TimeoutExpired),
+        tempfile.TemporaryFile() as output,  # Not a pipe: a process that the profile leaves running would hold it open.
+    ):
+        subprocess.run(
+            # A dash before its name makes a shell a login shell.
+            [f"-{os.path.basename(shell)}", "-c", shlex.join([sys.executable, "-I", "-S", "-c", code])],
+            executable=shell,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.DEVNULL,
+            timeout=_LOGIN_SHELL_SECONDS,
+        )
+        output.seek(0)
+        _, _, after_prefix = output.read().rpartition(REPORT_PREFIX.encode())
+        line, _, _ = after_prefix.partition(b"\n")
+        return {**json.loads(line), "HOME": os.path.expanduser("~")}
+    return dict(os.environ)
 
 
 if __name__ == "__main__":

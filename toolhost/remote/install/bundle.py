@@ -1,4 +1,8 @@
-"""Everything that a remote tool host is made of, named by its content."""
+"""The bundle: every file that a remote server needs, named by a hash of their content.
+
+It holds Ollie's own packages and their libraries. A library that is installed on this machine is sent as it is if it
+runs on the remote platform. For any other, pip downloads the same version's wheel for that platform.
+"""
 
 import contextlib
 import hashlib
@@ -14,7 +18,8 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Iterable, Iterator
-from typing import Annotated
+from importlib.metadata import Distribution, PackagePath
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -23,32 +28,33 @@ from protocol.system import disk, paths
 from protocol.text import truncate_line
 from toolhost.tools.code import languages
 
-# The libraries that a remote tool host needs: those installed here if they fit there, else pip's wheels.
+REQUIRED_LIBRARIES = ("landlock", "msgspec", "pyyaml", "pyzmq", "rignore")
+PARSER_LIBRARIES = ("tree_sitter", *languages.MODULES)
+"""Only the code tools need these, so a remote server can do without them."""
+_OWN_PACKAGES = ("protocol", "toolhost", "gateway9p")
+_UNNEEDED_SUFFIXES = (".pyc", ".pyi", ".pxd", ".h", ".c", ".scm")
 
-
-NAMES = ("landlock", "msgspec", "pyyaml", "pyzmq", "rignore")
-PARSERS = ("tree_sitter", *languages.MODULES)
-"""Only the code tools need these, so a host can do without them."""
 _PIP_SECONDS = 300
-_PARSERS_SECONDS = 60
-_RETRY_SECONDS = 86400
-_OLDEST_GLIBC = 17
+_PARSERS_PIP_SECONDS = 60
+_PARSERS_RETRY_SECONDS = 24 * 60 * 60
+_OLDEST_GLIBC_MINOR = 17
 
-Library = importlib.metadata.Distribution
-Word = Annotated[str, msgspec.Meta(pattern=r"\A[\w -]{0,40}\Z")]
-Minor = Annotated[int, msgspec.Meta(ge=0, le=99)]
+_SafeWord = Annotated[str, msgspec.Meta(pattern=r"\A[\w -]{0,40}\Z")]
+_MinorVersion = Annotated[int, msgspec.Meta(ge=0, le=99)]
 
 
 class Platform(msgspec.Struct, frozen=True):
-    """What the remote Python says of itself. It ends up in pip's arguments, hence the limits."""
+    """What the remote Python reports about itself. The fields end up in pip's arguments, so each is checked."""
 
-    system: Word
-    machine: Word
-    implementation: Word
-    minor: Minor
-    flags: Word
-    glibc: Minor
-    """The minor version, or 0 for musl."""
+    system: _SafeWord
+    machine: _SafeWord
+    implementation: _SafeWord
+    minor: _MinorVersion
+    """Python's minor version."""
+    flags: _SafeWord
+    """Python's ABI flags."""
+    glibc: _MinorVersion
+    """The minor version of glibc, or 0 for musl."""
 
     def __str__(self) -> str:
         libc = f"glibc 2.{self.glibc}" if self.glibc else "musl"
@@ -56,152 +62,200 @@ class Platform(msgspec.Struct, frozen=True):
 
     @property
     def abi(self) -> str:
+        """The ABI tag of its wheels, such as `cp312`."""
         return f"cp3{self.minor}{self.flags}"
 
-    def tags(self) -> list[str]:
-        """The platforms whose wheels run there."""
+    def list_platform_tags(self) -> list[str]:
+        """Return the platform tags of the wheels that run on it, newest first."""
         if not self.glibc:
             return [f"musllinux_1_{minor}_{self.machine}" for minor in (2, 1)]
-        kinds = [f"manylinux_2_{minor}" for minor in range(self.glibc, _OLDEST_GLIBC - 1, -1)]
-        return [f"{kind}_{self.machine}" for kind in (*kinds, "manylinux2014")]
+        families = [f"manylinux_2_{minor}" for minor in range(self.glibc, _OLDEST_GLIBC_MINOR - 1, -1)]
+        return [f"{family}_{self.machine}" for family in (*families, "manylinux2014")]
 
-    def runs(self, tag: str) -> bool:
-        python, abi, platform = tag.split("-")
-        stable = abi == "abi3" and not self.flags and int(python.removeprefix("cp3")) <= self.minor
-        return platform == "any" or (platform in self.tags() and (abi == self.abi or stable))
+    def supports(self, wheel_tag: str) -> bool:
+        """Return whether a wheel with a tag such as `cp312-abi3-manylinux2014_x86_64` runs on it."""
+        python_tag, abi_tag, platform_tag = wheel_tag.split("-")
+        if platform_tag == "any":
+            return True
+        if platform_tag not in self.list_platform_tags():
+            return False
+        if abi_tag == "abi3":  # The stable ABI, which every later Python has, unless it was built with flags.
+            return not self.flags and int(python_tag.removeprefix("cp3")) <= self.minor
+        return abi_tag == self.abi
 
 
-def files(platform: Platform, environment: dict[str, str]) -> Iterator[tuple[str, str]]:
-    """Each file's name in the bundle, and its path here. It may block for as long as pip takes."""
-    fit, pins = _sort(map(importlib.metadata.distribution, NAMES), platform)
-    for library in (*fit, *_fetch(pins, platform, environment), *_parsers(platform, environment)):
+class _BundleFile(NamedTuple):
+    """One file's name in the bundle, its permissions and its content."""
+
+    name: str
+    mode: int
+    data: bytes
+
+
+class Bundle:
+    """The files for one platform."""
+
+    def __init__(self, platform: Platform, environment: dict[str, str]) -> None:
+        """Collect and hash the files. This blocks, and may run pip, with `environment`."""
+        if platform.system != "Linux" or platform.implementation != "cpython":
+            raise ConfigError(f"it runs {platform.implementation} on {platform.system}; tools need CPython on Linux")
+        self.platform = platform
+        self._paths = dict(sorted([*_list_own_files(), *list_library_files(platform, environment)]))
+        """Each file's path on this machine, by its name in the bundle."""
+
+        # The ABI is included because the remote Python adds its bytecode to the installed bundle.
+        digest = hashlib.sha256(platform.abi.encode())
+        for name, mode, data in self._read_files():
+            digest.update(f"{name}\0{mode}\0{len(data)}\0".encode() + data)
+        self.name = digest.hexdigest()[:16]
+
+    def build_archive(self) -> bytes:
+        """Return the files as a zip archive. This blocks."""
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for name, mode, data in self._read_files():
+                member = zipfile.ZipInfo(name)
+                member.external_attr = mode << 16
+                archive.writestr(member, data, zipfile.ZIP_DEFLATED, compresslevel=3)
+        return buffer.getvalue()
+
+    def _read_files(self) -> Iterator[_BundleFile]:
+        for name, path in self._paths.items():
+            with open(path, "rb") as file:
+                mode = 0o755 if os.access(path, os.X_OK) else 0o644
+                yield _BundleFile(name, mode, file.read())
+
+
+def _list_own_files() -> Iterator[tuple[str, str]]:
+    """Yield the name in the bundle, and the path here, of each of Ollie's source and data files."""
+    for package in _OWN_PACKAGES:
+        top = os.path.join(paths.installation(), package)
+        for name in _walk_files(top):
+            if name.endswith(".py"):
+                yield f"{package}/{name}", f"{top}/{name}"
+    for name in _walk_files(paths.shipped("data")):
+        yield f"data/{name}", paths.shipped("data", name)
+
+
+def _walk_files(top: str) -> Iterator[str]:
+    """Yield the path of each file under `top`, relative to that."""
+    for folder, subfolders, names in os.walk(top):
+        # `shipped` is where a wheel keeps data/. The bundle is laid out like a checkout.
+        subfolders[:] = [name for name in subfolders if name not in ("__pycache__", "shipped")]
+        for name in names:
+            yield os.path.relpath(os.path.join(folder, name), top)
+
+
+def list_library_files(platform: Platform, environment: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield the name in the bundle, and the path here, of each library file. This may block while pip runs."""
+    libraries, requirements = _split_by_compatibility(REQUIRED_LIBRARIES, platform)
+    libraries += _download(requirements, platform, environment, _PIP_SECONDS)
+    libraries += _find_parsers(platform, environment)
+    for library in libraries:
         for file in library.files or ():
             if _is_needed(file):
                 yield str(file), str(library.locate_file(file))
 
 
-def _parsers(platform: Platform, environment: dict[str, str]) -> list[Library]:
-    """All of them, or none."""
+def _find_parsers(platform: Platform, environment: dict[str, str]) -> list[Distribution]:
+    """Return all the parser libraries for a platform, or none if any cannot be had."""
     try:
-        fit, pins = _sort(map(importlib.metadata.distribution, PARSERS), platform)
+        compatible, requirements = _split_by_compatibility(PARSER_LIBRARIES, platform)
     except importlib.metadata.PackageNotFoundError:
         return []
-    # Or every connection would wait for pip to fail again.
-    failure = f"{_folder(pins, platform)}.failed"
+
+    # A failure is remembered for a while. Otherwise every connection would wait for pip to fail again.
+    failure_marker = f"{_download_directory(requirements, platform)}.failed"
     with contextlib.suppress(OSError):
-        if time.time() - os.path.getmtime(failure) < _RETRY_SECONDS:
+        if time.time() - os.path.getmtime(failure_marker) < _PARSERS_RETRY_SECONDS:
             return []
     try:
-        return [*fit, *_fetch(pins, platform, environment, _PARSERS_SECONDS)]
-    except ConfigError as trouble:
-        disk.write_atomic(failure, f"{trouble}\n".encode())
+        return compatible + _download(requirements, platform, environment, _PARSERS_PIP_SECONDS)
+    except ConfigError as error:
+        disk.write_atomic(failure_marker, f"{error}\n".encode())
         return []
 
 
-def _sort(installed: Iterable[Library], platform: Platform) -> tuple[list[Library], list[str]]:
-    """Those that run there, and pip's pins for the others."""
-    fits = {each: _fits(each, platform) for each in installed}
-    return list(filter(fits.get, fits)), [f"{each.name}=={each.version}" for each in fits if not fits[each]]
+def _split_by_compatibility(names: Iterable[str], platform: Platform) -> tuple[list[Distribution], list[str]]:
+    """Return the installed libraries that run on a platform, and a `NAME==VERSION` requirement for each other."""
+    compatible = []
+    requirements = []
+    for name in names:
+        library = importlib.metadata.distribution(name)
+        if _is_compatible(library, platform):
+            compatible.append(library)
+        else:
+            requirements.append(f"{library.name}=={library.version}")
+    return compatible, requirements
 
 
-def _fits(library: Library, platform: Platform) -> bool:
+def _is_compatible(library: Distribution, platform: Platform) -> bool:
+    """Return whether an installed library lists its files, and came from a wheel that runs on a platform."""
     tags = re.findall(r"(?m)^Tag: (\w+-\w+-\w+)$", library.read_text("WHEEL") or "")
-    return bool(library.files) and any(map(platform.runs, tags))
+    return bool(library.files) and any(platform.supports(tag) for tag in tags)
 
 
-def _is_needed(file: importlib.metadata.PackagePath) -> bool:
-    if file.parts[0].endswith(".dist-info"):
+def _is_needed(file: PackagePath) -> bool:
+    """Return whether a library's file is needed at run time, or is its licence."""
+    top = file.parts[0]
+    if top.endswith(".dist-info"):
         return bool(re.search(r"(?i)licen[cs]e|copying", str(file)))
-    return file.parts[0] != ".." and file.suffix not in (".pyc", ".pyi", ".pxd", ".h", ".c", ".scm")
+    return top != ".." and file.suffix not in _UNNEEDED_SUFFIXES
 
 
-def _folder(pins: list[str], platform: Platform) -> str:
-    return paths.cache("wheels", hashlib.sha256(f"{pins} {platform}".encode()).hexdigest()[:16])
+def _download_directory(requirements: list[str], platform: Platform) -> str:
+    digest = hashlib.sha256(f"{requirements} {platform}".encode()).hexdigest()
+    return paths.cache("wheels", digest[:16])
 
 
-def _fetch(
-    pins: list[str], platform: Platform, environment: dict[str, str], seconds: int = _PIP_SECONDS
-) -> list[Library]:
-    if not pins:
+def _download(
+    requirements: list[str], platform: Platform, environment: dict[str, str], timeout: int
+) -> list[Distribution]:
+    """Return libraries for a platform from the cache, and have pip put them there if they are missing."""
+    if not requirements:
         return []
-    shelf, folder = paths.make_private_dir(paths.cache("wheels")), _folder(pins, platform)
-    if not os.path.isdir(folder):
-        with tempfile.TemporaryDirectory(dir=shelf) as draft:
-            if trouble := _pip(pins, platform, f"{draft}/libraries", environment, seconds):
+    cache = paths.make_private_dir(paths.cache("wheels"))
+    directory = _download_directory(requirements, platform)
+    if not os.path.isdir(directory):
+        with tempfile.TemporaryDirectory(dir=cache) as staging:
+            target = f"{staging}/libraries"
+            if error := _run_pip(requirements, platform, target, environment, timeout):
                 raise ConfigError(
-                    f"it has {platform}, and the libraries for that cannot be fetched ({trouble}); let pip "
+                    f"it has {platform}, and the libraries for that cannot be fetched ({error}); let pip "
                     f"reach a package index from here, or install Python 3.{sys.version_info.minor} there"
                 )
-            if not os.path.isdir(folder):  # Another link may have been quicker.
-                os.rename(f"{draft}/libraries", folder)
-    return list(importlib.metadata.distributions(path=[folder]))
+            if not os.path.isdir(directory):  # Another link may have downloaded them meanwhile.
+                os.rename(target, directory)
+    return list(importlib.metadata.distributions(path=[directory]))
 
 
-def _pip(pins: list[str], platform: Platform, target: str, environment: dict[str, str], seconds: int) -> str:
-    """What went wrong, if anything."""
+def _run_pip(
+    requirements: list[str], platform: Platform, target: str, environment: dict[str, str], timeout: int
+) -> str | None:
+    """Install wheels for a platform into `target`. Return what went wrong, or None."""
     if importlib.util.find_spec("pip"):
         pip = [sys.executable, "-I", "-m", "pip"]
-    elif found := shutil.which("pip3", path=environment.get("PATH")):
-        pip = [found]
+    elif program := shutil.which("pip3", path=environment.get("PATH")):
+        pip = [program]
     else:
         return "pip is not installed here"
-    command = [
-        *(*pip, "install", "--quiet", "--no-input", "--no-deps", "--no-compile", "--only-binary=:all:"),
-        *(f"--target={target}", f"--python-version=3.{platform.minor}", f"--abi={platform.abi}"),
-        *("--implementation=cp", *(f"--platform={tag}" for tag in platform.tags()), *pins),
-    ]
+
+    command = [*pip, "install", "--quiet", "--no-input", "--no-deps", "--no-compile", "--only-binary=:all:"]
+    command += [f"--target={target}", f"--python-version=3.{platform.minor}", f"--abi={platform.abi}"]
+    command += ["--implementation=cp", *(f"--platform={tag}" for tag in platform.list_platform_tags())]
+    command += requirements
     try:
-        done = subprocess.run(
+        result = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=environment | {"PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"},
-            timeout=seconds,
+            timeout=timeout,
         )
     except subprocess.TimeoutExpired:
-        return f"pip took over {seconds} s"
-    errors = re.findall(r"(?m)^ERROR: (.*)", done.stderr.decode(errors="replace")) or ["it failed"]
-    return f"pip: {truncate_line(errors[-1], 200)}" if done.returncode else ""
+        return f"pip took over {timeout} s"
 
-
-_PACKAGES = ("protocol", "toolhost", "gateway9p")
-
-
-class Bundle:
-    def __init__(self, platform: Platform, environment: dict[str, str]) -> None:
-        """It blocks. `environment` is pip's, should that be needed."""
-        if platform.system != "Linux" or platform.implementation != "cpython":
-            raise ConfigError(f"it runs {platform.implementation} on {platform.system}; tools need CPython on Linux")
-        self._paths = dict(sorted([*_own_files(), *files(platform, environment)]))
-        digest = hashlib.sha256(platform.abi.encode())  # Its bytecode is made there.
-        for name, mode, data in self._contents():
-            digest.update(f"{name}\0{mode}\0{len(data)}\0".encode() + data)
-        self.name = digest.hexdigest()[:16]
-
-    def archive(self) -> bytes:
-        buffer = io.BytesIO()
-        with zipfile.ZipFile(buffer, "w") as archive:
-            for name, mode, data in self._contents():
-                member = zipfile.ZipInfo(name)
-                member.external_attr = mode << 16
-                archive.writestr(member, data, zipfile.ZIP_DEFLATED, 3)
-        return buffer.getvalue()
-
-    def _contents(self) -> Iterator[tuple[str, int, bytes]]:
-        for name, path in self._paths.items():
-            with open(path, "rb") as file:
-                yield name, 0o755 if os.access(path, os.X_OK) else 0o644, file.read()
-
-
-def _own_files() -> Iterator[tuple[str, str]]:
-    for package in _PACKAGES:
-        top = os.path.join(paths.installation(), package)
-        yield from ((f"{package}/{name}", f"{top}/{name}") for name in _walk(top) if name.endswith(".py"))
-    yield from ((f"data/{name}", paths.shipped("data", name)) for name in _walk(paths.shipped("data")))
-
-
-def _walk(top: str) -> Iterator[str]:
-    for folder, folders, names in os.walk(top):
-        # `shipped` is where a wheel keeps data/. The bundle is laid out like a checkout.
-        folders[:] = [name for name in folders if name not in ("__pycache__", "shipped")]
-        yield from (os.path.relpath(os.path.join(folder, name), top) for name in names)
+    if not result.returncode:
+        return None
+    errors = re.findall(r"(?m)^ERROR: (.*)", result.stderr.decode(errors="replace")) or ["it failed"]
+    return f"pip: {truncate_line(errors[-1], 200)}"

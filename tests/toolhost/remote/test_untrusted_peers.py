@@ -1,4 +1,4 @@
-"""Neither end of the socket takes the other on trust."""
+"""Neither the link nor the remote server trusts the other end of its socket."""
 
 import contextlib
 import itertools
@@ -18,7 +18,7 @@ from protocol.messages.toolhost import OpenTunnel, ToolResult, TunnelRead, Tunne
 from protocol.wire import Envelope, EnvelopeKind
 from support.model import shell
 from support.world import eventually, meanwhile
-from toolhost.remote.channel import Channel, open_frame
+from toolhost.remote.channel import Channel, decode_frame
 
 VERSION = b"\x13\0\0\0\x64\xff\xff\0\x20\0\0\x06\x009P2000"
 
@@ -31,38 +31,38 @@ def context():
     made.destroy()
 
 
-def card_of(far):
-    return json.loads(next(far.lodging.glob("hosts/*/run/card")).read_text())
+def read_server_info(sshd):
+    return json.loads(next(sshd.installation.glob("hosts/*/run/card")).read_text())
 
 
-class Mock:
-    """Takes the place of the outpost's socket, and says what the test tells it to."""
+class MockServer:
+    """Takes the place of the remote server's socket, and sends what the test tells it to."""
 
-    def __init__(self, context, card):
-        self.doorman = ThreadAuthenticator(context)
-        self.doorman.start()
-        self.doorman.configure_plain(passwords={"link": card["secret"]})
+    def __init__(self, context, info):
+        self.authenticator = ThreadAuthenticator(context)
+        self.authenticator.start()
+        self.authenticator.configure_plain(passwords={"link": info["secret"]})
         self.socket = context.socket(zmq.ROUTER)
         self.socket.plain_server = True
-        os.unlink(card["socket"])
-        self.socket.bind(f"ipc://{card['socket']}")
+        os.unlink(info["socket"])
+        self.socket.bind(f"ipc://{info['socket']}")
         self.channel, self.refs = Channel("mock"), itertools.count(1)
-        self.heard = []
+        self.received = []
 
     def transmit(self, frame):
         self.socket.send_multipart([self.route, frame])
 
-    def next(self, wanted):
+    def next(self, matches):
         while True:
             self.route, data = self.socket.recv_multipart()
-            if isinstance(frame := open_frame(data), Hello):
-                self.transmit(self.channel.greeting())
+            if isinstance(frame := decode_frame(data), Hello):
+                self.transmit(self.channel.encode_hello())
                 self.channel.attach(self.transmit, frame.received if frame.stream == "mock" else 0)
-            elif envelope := self.channel.take(frame):
-                self.heard.append(envelope)
+            elif envelope := self.channel.receive(frame):
+                self.received.append(envelope)
                 if envelope.name == "SyncConfig":
                     self.answer(envelope, [])
-                if wanted(envelope):
+                if matches(envelope):
                     return envelope
 
     def answer(self, envelope, value):
@@ -80,17 +80,17 @@ class Mock:
         return self.reply(self.post(*request)).kind is EnvelopeKind.ERROR
 
     def close(self):
-        self.doorman.stop()
+        self.authenticator.stop()
 
 
-def test_the_remote_side_can_only_answer_and_relay_for_a_running_call(world, far, context):
-    agent, idle = far.agent(), far.agent("idle")
+def test_the_remote_side_can_only_answer_and_relay_for_a_running_call(world, sshd, context):
+    agent, idle = sshd.agent(), sshd.agent("idle")
     session, caller, bystander = (world.read(f"{each}/id").strip() for each in ("session/s", agent, idle))
     turn = meanwhile(world.results, agent, shell("touch began; sleep 100"))
-    eventually((far.project / "began").exists)
+    eventually((sshd.project / "began").exists)
     (link,) = world.pids("link")
-    with contextlib.closing(Mock(context, card_of(far))) as mock:
-        world.kill(*far.clients())
+    with contextlib.closing(MockServer(context, read_server_info(sshd))) as mock:
+        world.kill(*sshd.clients())
         call = mock.next(lambda envelope: envelope.name == "RunTool")
         assert msgspec.msgpack.decode(call.body)["epoch"], "another host would run the call again"
 
@@ -107,26 +107,25 @@ def test_the_remote_side_can_only_answer_and_relay_for_a_running_call(world, far
             mock.next(lambda envelope: envelope.name == "SyncConfig")  # It has hung up, and come back.
         mock.transmit(wire.encode(Packet(0, 99, call)))
 
-        line = mock.post("gateway", OpenTunnel("a", session, caller))
+        tunnel = mock.post("gateway", OpenTunnel("a", session, caller))
         assert not mock.is_refused("gateway", TunnelWrite("a", VERSION))
-        heard = msgspec.msgpack.decode(mock.reply(mock.post("gateway", TunnelRead("a"))).body)
-        assert heard.endswith(b"9P2000") and len(heard) < codec.IO_HEADER
+        received = msgspec.msgpack.decode(mock.reply(mock.post("gateway", TunnelRead("a"))).body)
+        assert received.endswith(b"9P2000") and len(received) < codec.IO_HEADER
 
         mock.answer(call, ToolResult("\x1b[2J" + "x" * 1_000_000))
-        assert mock.reply(line).kind is EnvelopeKind.ERROR
+        assert mock.reply(tunnel).kind is EnvelopeKind.ERROR
         assert mock.is_refused("gateway", OpenTunnel("b", session, caller))
-        seals = [
-            envelope for envelope in mock.heard if envelope.name == "FinishCheckpoint"
-        ]  # It may have come already.
-        mock.answer(seals[0] if seals else mock.next(lambda envelope: envelope.name == "FinishCheckpoint"), None)
+        # The request to finish the checkpoint may have come already.
+        early = [envelope for envelope in mock.received if envelope.name == "FinishCheckpoint"]
+        mock.answer(early[0] if early else mock.next(lambda envelope: envelope.name == "FinishCheckpoint"), None)
         assert set(shown := turn.result(60)[0]) == {"x"} and len(shown) < 100_000
     assert world.pids("link") == [link]
 
 
-def test_the_outpost_wants_its_secret(far, context):
-    far.agent()
+def test_the_remote_server_requires_its_secret(sshd, context):
+    sshd.agent()
     socket = context.socket(zmq.DEALER)
     socket.plain_username, socket.plain_password = b"link", b"0" * 32
-    refusals = socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH)
-    socket.connect(f"ipc://{card_of(far)['socket']}")
-    assert refusals.poll(60_000)
+    auth_failures = socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH)
+    socket.connect(f"ipc://{read_server_info(sshd)['socket']}")
+    assert auth_failures.poll(60_000)

@@ -1,4 +1,4 @@
-"""The pieces that need no second machine."""
+"""The choice of libraries for a remote platform."""
 
 import os
 import sys
@@ -6,46 +6,10 @@ import zipfile
 from importlib.metadata import version
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from protocol.errors import ConfigError
-from protocol.wire import Envelope, EnvelopeKind
-from toolhost.remote.channel import Channel, open_frame
 from toolhost.remote.install import bundle
 from toolhost.remote.install.bundle import Bundle, Platform
-
-
-@given(st.lists(st.tuples(st.sampled_from(["send", "arrive", "acknowledge", "cut"]), st.integers(0, 1))))
-def test_a_channel_delivers_once_and_in_order_however_it_is_cut(steps):
-    ends, flying, sent, received = (Channel(), Channel()), ([], []), ([], []), ([], [])
-
-    def reconnect():
-        greetings = [open_frame(end.greeting()) for end in ends]
-        for side, end in enumerate(ends):
-            flying[side].clear()
-            end.attach(flying[side].append, greetings[1 - side].received)
-
-    def arrive(side):
-        if envelope := ends[1 - side].take(open_frame(flying[side].pop(0))):
-            received[side].append(envelope.ref)
-
-    reconnect()
-    for number, (step, side) in enumerate(steps):
-        if step == "send":
-            sent[side].append(number)
-            ends[side].send(Envelope(EnvelopeKind.TELL, "", number))
-        elif step == "acknowledge":
-            ends[side].acknowledge()
-        elif step == "cut":
-            reconnect()
-        elif flying[side]:
-            arrive(side)
-    for side in (0, 1):
-        while flying[side]:
-            arrive(side)
-    reconnect()
-    assert received == sent and not any(end.unacknowledged for end in ends)
 
 
 @pytest.fixture
@@ -62,7 +26,7 @@ def test_another_platform_gets_its_own_wheels_once(tmp_path, pip):
         Bundle(platform, pip)
 
     tag = f"cp3{platform.minor}-{platform.abi}-manylinux_2_28_riscv64"
-    for name in bundle.NAMES:
+    for name in bundle.REQUIRED_LIBRARIES:
         stem = f"{name}-{version(name)}"
         with zipfile.ZipFile(tmp_path / f"{stem}-{tag}.whl", "w") as wheel:
             wheel.writestr(f"{name}/foreign.so", "")
@@ -71,18 +35,18 @@ def test_another_platform_gets_its_own_wheels_once(tmp_path, pip):
             )
             wheel.writestr(f"{stem}.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}")
             wheel.writestr(f"{stem}.dist-info/RECORD", "")
-    names = dict(bundle.files(platform, pip))
+    names = dict(bundle.list_library_files(platform, pip))
     assert {"msgspec/foreign.so", "landlock/__init__.py"} <= names.keys()
     assert all(name.endswith("foreign.so") for name in names if name.endswith(".so"))
-    assert dict(bundle.files(platform, pip | {"PIP_FIND_LINKS": ""})) == names
+    assert dict(bundle.list_library_files(platform, pip | {"PIP_FIND_LINKS": ""})) == names
     # No wheel of tree-sitter was to be had. That stops nothing, and pip is not asked again so soon.
     (failure,) = tmp_path.glob("cache/ollie/wheels/*.failed")
     assert "No matching distribution" in failure.read_text()
     assert not any(name.startswith("tree_sitter") for name in names)
-    noted = failure.stat().st_mtime_ns
-    assert dict(bundle.files(platform, pip)) == names and failure.stat().st_mtime_ns == noted
+    failed_at = failure.stat().st_mtime_ns
+    assert dict(bundle.list_library_files(platform, pip)) == names and failure.stat().st_mtime_ns == failed_at
 
 
-def test_only_linux_will_do():
+def test_only_linux_is_supported():
     with pytest.raises(ConfigError, match="CPython on Linux"):
         Bundle(Platform("Darwin", "arm64", "cpython", 12, "", 0), {})
