@@ -8,14 +8,14 @@ import time
 from collections import defaultdict
 from typing import NamedTuple
 
-from actors import backends
+from actors import backends, discovery
 from actors.backends import errors
 from actors.backends.types import ModelError, ModelInfo, ModelRequest, UserMessage
 from actors.usage import log as usage_log
 from actors.usage import prices
 from protocol.bus import Bus, handles
 from protocol.config import profiles
-from protocol.config.backends import Backend, available, choose
+from protocol.config.backends import Backend, choose
 from protocol.errors import OllieError
 from protocol.messages import SUPERVISOR
 from protocol.messages.agent import ListModels, Totals
@@ -58,7 +58,7 @@ class ModelListCache:
     async def list_backends(self, request: ListBackends) -> list[tuple[str, str, str, str]]:
         """Return each backend's name, API, URL and model. A misconfigured one shows its error as the model."""
         rows = []
-        for backend in available(self._environment):
+        for backend in await discovery.list_backends(self._environment):
             model = f"broken: {backend.error}" if backend.error else backend.model
             rows.append((backend.name, backend.api, backend.url, model))
         return rows
@@ -69,8 +69,8 @@ class ModelListCache:
 
         A slow backend is waited for only once, and shows its configured model until it has answered.
         """
+        configured = await discovery.list_backends(self._environment)
         now = time.monotonic()
-        configured = available(self._environment)
         for backend in configured:
             if self._is_stale(backend, now):
                 self._fetches[backend] = _ModelFetch(now, self._bus.spawn(self._fetch(backend)))
@@ -175,6 +175,7 @@ class OneShotRequests:
         allow_empty: bool = True,
     ) -> _OneShotAnswer:
         """Ask a question under the system prompt in `prompt_file`. Empty names choose the default backend and model."""
+        backend_name = backend_name or await discovery.detect_default(self._environment)
         backend = choose(backend_name, self._environment)
         system_prompt = profiles.system_prompt(profiles.Profile(prompt=prompt_file))
         client = backends.connect(backend, self._environment, self._bus)

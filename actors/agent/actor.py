@@ -4,7 +4,7 @@ import asyncio
 
 import msgspec
 
-from actors import hosts
+from actors import discovery, hosts
 from actors.agent.approvals import Approvals
 from actors.agent.background import BackgroundWatcher
 from actors.agent.blocks import PartialBlocks, new_block
@@ -290,7 +290,8 @@ class SettingsHandler:
     async def read_settings(self, request: ReadSettings) -> dict[str, str]:
         """Return the keys and values of the `cfg` file."""
         session = await self._config_loader.fetch_environment()
-        return to_cfg(self._state.settings, session.environment)
+        detected_backend = await discovery.detect_default(session.environment)
+        return to_cfg(self._state.settings, session.environment, detected_backend)
 
     @handles
     async def configure(self, request: Configure) -> None:
@@ -298,7 +299,8 @@ class SettingsHandler:
         session = await self._config_loader.fetch_environment()
         cwd = self._state.settings.cwd
         cfg = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, cwd)
-        self._save(changed(self._state.settings, cfg, session.environment))
+        detected_backend = await discovery.detect_default(session.environment)
+        self._save(changed(self._state.settings, cfg, session.environment, detected_backend))
 
     @handles
     async def system_prompt(self, request: SystemPrompt) -> str:
@@ -334,7 +336,8 @@ class SettingsHandler:
     async def list_models(self, request: ListModels) -> list[tuple[str, str, int | None]]:
         """List the models of the agent's backend."""
         session = await self._config_loader.fetch_environment()
-        backend = backends.choose(effective_profile(self._state.settings).backend, session.environment)
+        name = effective_profile(self._state.settings).backend or await discovery.detect_default(session.environment)
+        backend = backends.choose(name, session.environment)
         client = self._config_loader.get_client(backend, session)
         return [(model.name, backend.name, model.window) for model in await client.models()]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from actors import discovery
 from actors.agent.store import AgentStore
 from actors.agent.turn_config import TurnConfigLoader
 from actors.journal import file as journal_file
@@ -26,7 +27,8 @@ class ForkHandler:
         """Write the draft, and return its path. The copy is a top-level agent, even if this is a sub-agent."""
         settings = msgspec.structs.replace(self._state.settings, parent="", depth=0, project="", call="", checkpoint="")
         session = await self._config_loader.fetch_environment()
-        settings = changed(settings, request.settings, session.environment)
+        detected_backend = await discovery.detect_default(session.environment)
+        settings = changed(settings, request.settings, session.environment, detected_backend)
         return journal_file.draft(self._store.session_id, settings, self._copy_records())
 
     def _copy_records(self) -> Iterator[records.Record]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from actors import hosts
+from actors import discovery, hosts
 from actors.agent.blocks import PartialBlocks
 from actors.agent.events import AgentEvents
 from actors.agent.store import AgentStore
@@ -177,7 +177,8 @@ class Subagents:
 
         session = await self._config_loader.fetch_environment()
         cfg = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, parent.cwd)
-        settings = _derive_settings(parent, cfg, session.environment)
+        detected_backend = await discovery.detect_default(session.environment)
+        settings = _derive_settings(parent, cfg, session.environment, detected_backend)
         settings = replace(
             settings, parent=self._store.agent_id, call=request.call, checkpoint=checkpoint_key(self._store)
         )
@@ -275,7 +276,9 @@ class Subagents:
         return outcomes
 
 
-def _derive_settings(parent: Settings, cfg: dict[str, str], environment: dict[str, str]) -> Settings:
+def _derive_settings(
+    parent: Settings, cfg: dict[str, str], environment: dict[str, str], detected_backend: str
+) -> Settings:
     """Return a sub-agent's settings, or raise OllieError if it would get rights that its parent was not given.
 
     `cfg` may name a profile, a backend, a model, and a `cwd` that is already resolved.
@@ -299,7 +302,7 @@ def _derive_settings(parent: Settings, cfg: dict[str, str], environment: dict[st
         child = replace(child, profile=profile_name, overrides=overrides, tools={}, system="")
     if parent_profile.read_only:  # An override holds even if the profile is edited while the sub-agent runs.
         child = replace(child, overrides=child.overrides | {"readOnly": True})
-    return changed(child, cfg | {"agent": profile_name}, environment)
+    return changed(child, cfg | {"agent": profile_name}, environment, detected_backend)
 
 
 def _inherit_model(parent: Profile, child: Profile) -> dict[str, str]:

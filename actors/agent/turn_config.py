@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from actors import backends, hosts
+from actors import backends, discovery, hosts
 from actors.agent.blocks import new_block
 from actors.agent.store import AgentStore
 from actors.backends.types import ModelClient, Sampling
@@ -66,8 +66,9 @@ class TurnConfigLoader:
         tool_list = await self.fetch_tools(session, with_instructions=True)
 
         profile = effective_profile(settings)
-        detected_backend = turn.backend if turn else ""
-        backend = backends_conf.choose(profile.backend or detected_backend, session.environment)
+        backend_name = profile.backend or (turn.backend if turn else "")
+        backend_name = backend_name or await discovery.detect_default(session.environment)
+        backend = backends_conf.choose(backend_name, session.environment)
         client = self.get_client(backend, session)
         model = profile.model or await client.default_model()
         if turn and not (profile.backend or turn.backend or backends_conf.is_configured()):

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from protocol.config import backends, profiles
+from protocol.config import backends, ini, profiles
 from protocol.config.profiles import Profile
 from protocol.errors import ConfigError, OllieError
 from protocol.messages.agent import SETTINGS
@@ -55,20 +55,25 @@ def effective_profile(settings: Settings) -> Profile:
     return msgspec.structs.replace(profile, auto_load=loaded_tools, **values)
 
 
-def to_cfg(settings: Settings, environment: dict[str, str]) -> dict[str, str]:
-    """Return the keys and values of the `cfg` file. This works even while a configuration file is broken."""
+def to_cfg(settings: Settings, environment: dict[str, str], detected_backend: str) -> dict[str, str]:
+    """Return the keys and values of the `cfg` file. This works even while a configuration file is broken.
+
+    `detected_backend` is the answer of `discovery.detect_default`.
+    """
     values: dict[str, Any] = {"agent": settings.profile, "cwd": settings.cwd, **settings.overrides}
     try:
         profile = effective_profile(settings)
         values |= {key: getattr(profile, field.name) for key, field in _PROFILE_FIELDS.items()}
-        backend = backends.choose(profile.backend, environment)
+        backend = backends.choose(profile.backend or detected_backend, environment)
         values |= {"backend": backend.name, "model": profile.model or backend.model}
     except ConfigError:
         pass
     return {key: _format_value(values.get(key)) for key in SETTINGS}
 
 
-def changed(settings: Settings, changes: dict[str, str], environment: dict[str, str]) -> Settings:
+def changed(
+    settings: Settings, changes: dict[str, str], environment: dict[str, str], detected_backend: str
+) -> Settings:
     """Return the settings with keys of `cfg` changed, or raise OllieError if any change is invalid.
 
     An empty value removes the override, so that the profile's value applies again.
@@ -76,7 +81,7 @@ def changed(settings: Settings, changes: dict[str, str], environment: dict[str, 
     changes = {key: text if key == "cwd" else text.strip() for key, text in changes.items()}
     if len(changes) == len(SETTINGS):
         # The whole file was edited and written back. The lines that were left alone must not become overrides.
-        before = to_cfg(settings, environment)
+        before = to_cfg(settings, environment, detected_backend)
         changes = {key: text for key, text in changes.items() if text != before[key]}
 
     profile_name = changes.pop("agent", settings.profile) or "default"
@@ -86,7 +91,7 @@ def changed(settings: Settings, changes: dict[str, str], environment: dict[str, 
     overrides = dict(settings.overrides)
     if changes.get("backend"):
         changes["backend"] = backends.choose(changes["backend"], environment).name
-    if "backend" in changes and changes["backend"] != to_cfg(settings, environment)["backend"]:
+    if "backend" in changes and changes["backend"] != to_cfg(settings, environment, detected_backend)["backend"]:
         overrides.pop("model", None)  # It belonged to the previous backend.
     overrides |= {key: _parse_value(key, text) if text else None for key, text in changes.items()}
     overrides = {key: value for key, value in overrides.items() if value is not None}
@@ -109,6 +114,4 @@ def _parse_value(key: str, text: str) -> Any:
         value = msgspec.json.decode(text) if is_list else text
         return msgspec.convert(value, _PROFILE_FIELDS[key].type, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
-        # Turn msgspec's "Expected `int | null`, got `str`" into "expected int".
-        expected = str(error).partition(", got")[0].replace("`", "").replace(" | null", "")
-        raise OllieError(f"invalid {key} {truncate_line(text, 40)!r}: {expected[0].lower()}{expected[1:]}") from None
+        raise OllieError(f"invalid {key} {truncate_line(text, 40)!r}: {ini.expected_value(error)}") from None

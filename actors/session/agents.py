@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from actors import hosts, names
+from actors import discovery, hosts, names
 from actors.journal import file as journal_file
 from actors.journal import settings
 from actors.journal.records import Rest
@@ -64,7 +64,8 @@ class SessionAgents:
             original = self._find(request.fork)
             draft = await self._bus.ask(self._address(original.id), Fork(changes))
         else:
-            initial_settings = settings.changed(settings.Settings(cwd=info.cwd), changes, environment)
+            detected_backend = await discovery.detect_default(environment)
+            initial_settings = settings.changed(settings.Settings(cwd=info.cwd), changes, environment, detected_backend)
             draft = journal_file.draft(info.id, initial_settings, [Rest()])
 
         try:

@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import socket
+from collections.abc import Iterator
 from typing import Annotated
 from urllib.parse import unquote, urlsplit
 
@@ -86,13 +87,16 @@ def is_configured() -> bool:
 
 def available(env: dict[str, str]) -> list[Backend]:
     """Return every backend, with the default first. One whose section is wrong is listed too, with its `error`."""
-    backends = [read(path(), section, env) for section in _load_sections()] or _discover(env)
+    backends = [read(path(), section, env) for section in _load_sections()] or list(_discover(env))
     first, *rest = sorted(backends, key=lambda backend: not backend.default)
     return [replace(first, default=True), *(replace(backend, default=False) for backend in rest)]
 
 
 def choose(name: str, env: dict[str, str]) -> Backend:
-    """Return the backend of this name, or the default one if the name is empty."""
+    """Return the backend of this name, or the default one if the name is empty.
+
+    With an empty name and no file, this may block while it looks for Ollama.
+    """
     sections = _load_sections()
     if name:
         backend = _find_backend(name, sections, env)
@@ -102,6 +106,11 @@ def choose(name: str, env: dict[str, str]) -> Backend:
     if backend.error:
         raise ConfigError(backend.error)
     return backend
+
+
+def detect_default(env: dict[str, str]) -> str:
+    """Return the name of the default backend when there is no file. This may block while it looks for Ollama."""
+    return next(_discover(env)).name
 
 
 def key_variables() -> set[str]:
@@ -308,16 +317,17 @@ def _from_provider(provider: Provider, env: dict[str, str]) -> Backend:
         return replace(backend, error=f"${provider.url_env} is not an address; correct it or unset it")
 
 
-def _discover(env: dict[str, str]) -> list[Backend]:
-    """Return the backends that work with no file: those with a key or a sign-in, a running Ollama, the embedded one."""
-    found = [_from_provider(provider, env) for provider in PROVIDERS.values() if env.get(provider.key_env, "").strip()]
+def _discover(env: dict[str, str]) -> Iterator[Backend]:
+    """Yield the backends that work with no file: those with a key or a sign-in, a running Ollama, the embedded one."""
+    for provider in PROVIDERS.values():
+        if env.get(provider.key_env, "").strip():
+            yield _from_provider(provider, env)
     if os.path.exists(providers.github_token_file()):
-        found.append(_from_provider(providers.COPILOT, env))
+        yield _from_provider(providers.COPILOT, env)
     ollama = _from_provider(OLLAMA, env)
     if ollama.error or _accepts_connections(ollama.url):
-        found.append(ollama)
-    found.append(_from_provider(PROVIDERS["embedded"], env))
-    return found
+        yield ollama
+    yield _from_provider(PROVIDERS["embedded"], env)
 
 
 def _accepts_connections(url: str) -> bool:
