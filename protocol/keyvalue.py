@@ -21,7 +21,6 @@ def parse(text: str, keys: Collection[str] | None = None) -> dict[str, str]:
 
     A request of one line is split into words as a shell would. In one of several lines, each line is a pair.
     """
-    text = text.removeprefix("\ufeff")
     items = _split_words(text) if _is_one_line(text) else _split_lines(text)
     pairs: dict[str, str] = {}
     for item in items:

@@ -87,8 +87,7 @@ def with_value(text: str, section: Section | str, key: str, value: str) -> str:
 
     `section` is one that was parsed from this text, or the name of a new one.
     """
-    bom = "\ufeff" if text.startswith("\ufeff") else ""
-    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text.removeprefix(bom))
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
     first_newline = re.search(r"\r\n?|\n", text)
     newline = first_newline[0] if first_newline else "\n"
 
@@ -106,7 +105,7 @@ def with_value(text: str, section: Section | str, key: str, value: str) -> str:
             addition = f"{blank_line}[{section}]{newline}{addition}"
         lacks_final_newline = index > 0 and not lines[index - 1].endswith(("\r", "\n"))
         lines.insert(index, newline + addition if lacks_final_newline else addition + newline)
-    return bom + "".join(lines)
+    return "".join(lines)
 
 
 def _unquote(value: str) -> str:

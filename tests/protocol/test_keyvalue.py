@@ -32,7 +32,7 @@ def test_one_line_is_split_as_shlex_splits_it(pieces):
 
 @given(st.dictionaries(keys, values, min_size=2), st.sampled_from(["\n", "\r\n", "\n\n# note\n"]))
 def test_several_lines_are_literal(wanted, newline):
-    assert keyvalue.parse("\ufeff" + keyvalue.render(wanted).replace("\n", newline)) == wanted
+    assert keyvalue.parse(keyvalue.render(wanted).replace("\n", newline)) == wanted
 
 
 @given(st.text(), st.sampled_from(["a='b c' ", "a=b c\n"]))

@@ -175,7 +175,7 @@ def test_ollama_host(host, url):
 @pytest.mark.parametrize(
     ("before", "section", "value", "after"),
     [
-        ("\ufeff[groq]\r\n MODEL=a \r\n# end\r\n", "GROQ", "b", "\ufeff[groq]\r\n MODEL=b \r\n# end\r\n"),
+        ("[groq]\r\n MODEL=a \r\n# end\r\n", "GROQ", "b", "[groq]\r\n MODEL=b \r\n# end\r\n"),
         ("[groq]\r\n\r\n# next\r\n[vllm]", "groq", "b", "[groq]\r\nmodel = b\r\n\r\n# next\r\n[vllm]"),
         ("[groq]\nkey_env = K", "groq", r"\1", "[groq]\nkey_env = K\nmodel = \\1"),
         ("[groq]\nmodel = a\n# end", "groq", "", "[groq]\n# end"),
