@@ -182,24 +182,33 @@ class OneShotRequests:
         try:
             model = model or await client.default_model()
             prices.look_up(backend, model)
-            attempt = 1
+            request = ModelRequest(model, system_prompt, [UserMessage(question)])
+            failures = 0
+            empty_replies = 0
             while True:
                 try:
-                    request = ModelRequest(model, system_prompt, [UserMessage(question)])
                     reply = await client.reply(request, lambda role, text: None)
-                    usage = await prices.priced(reply.usage, backend, model)
-                    usage_log.enter("", backend.name, model, usage)
-                    if reply.text.strip() or (allow_empty and not reply.cut_off):
-                        return _OneShotAnswer(reply.text, backend.name, model)
-                    raise errors.empty(model, reply, "ask for less")
                 except ModelError as error:
-                    delay = errors.delay(error, attempt, retries)
-                    if delay is None:
-                        raise
-                    await asyncio.sleep(delay)
-                attempt += 1
+                    failures += 1
+                    await _wait_to_retry(error, failures, retries)
+                    continue
+
+                usage = await prices.priced(reply.usage, backend, model)
+                usage_log.enter("", backend.name, model, usage)
+                if reply.text.strip() or (allow_empty and not reply.cut_off):
+                    return _OneShotAnswer(reply.text, backend.name, model)
+                empty_replies += 1
+                await _wait_to_retry(errors.empty(model, reply, "ask for less"), empty_replies, retries)
         finally:
             await client.close()
+
+
+async def _wait_to_retry(error: ModelError, attempt: int, retries: int) -> None:
+    """Wait until the next attempt is due, or raise `error` if there is to be none."""
+    delay = errors.delay(error, attempt, retries)
+    if delay is None:
+        raise error
+    await asyncio.sleep(delay)
 
 
 def _parse_choice(answer: str, choices: list[tuple[str, str]]) -> tuple[str, str] | None:

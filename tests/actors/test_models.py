@@ -41,6 +41,11 @@ def test_generate_complete_and_route(world):
         assert world.rdwr("route", "rename a variable") == f"backend=mock model={model}"
 
 
+def test_generate_counts_empty_replies_and_failed_requests_apart(world):
+    overloaded = refuse(503, "overloaded", Retry_After=0)
+    assert world.rdwr("generate", world.model.script(attempts("", overloaded, overloaded, "words"))) == "words"
+
+
 def test_a_client_that_hangs_up_cancels_its_request(world):
     held, exchanges = Held("too late"), []
     world.model.brain = lambda exchange: exchanges.append(exchange) or held
