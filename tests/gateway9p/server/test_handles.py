@@ -52,6 +52,18 @@ def test_ctl_lines_run_as_they_arrive(shared, nine, agent):
     assert nine.stat(directory).name == "d"
 
 
+def test_a_bom_is_dropped_by_every_kind_of_file_but_a_verbatim_one(shared, nine, session, agent):
+    shared.write(f"{agent}/cfg", "\ufeffmodel=other\n")
+    assert shared.rdwr(f"{agent}/ctl", "\ufeffmodel\n\ufeffname\n\ufeffbackend") == "other\na\nmock"
+    shared.rdwr(f"{session}/agent/new", "\ufeffname=b")
+    assert "b" in shared.ls(f"{session}/agent")
+    shared.ask(agent, "hello")
+    nine.write(fid := nine.opened(f"{agent}/chat.raw"), "\ufefflast=1".encode())
+    assert json.loads(next(nine.lines(fid)))["content"] == "ok"
+    shared.write(f"{agent}/plan", "\ufeffkept")
+    assert nine.read(nine.reading(f"{agent}/plan")) == "\ufeffkept".encode()
+
+
 def test_the_second_half_of_a_dropped_line_is_no_command(shared, nine, agent):
     fid = nine.opened(f"{agent}/ctl")
     with refused("invalid verb"):
