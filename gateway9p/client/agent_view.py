@@ -1,4 +1,7 @@
-"""The chat's agent, as the tree shows it. All that is displayed comes from there, so two terminals agree."""
+"""A live, local copy of one agent's state, for an interactive front end.
+
+All of it is read from the tree, and nothing is guessed locally, so two front ends on one agent always agree.
+"""
 
 import asyncio
 import threading
@@ -14,137 +17,182 @@ from protocol.errors import NotFound, OllieError
 from protocol.text import parse_rows
 
 RECENT_BLOCKS = 200
+"""How many blocks of the history `follow` starts with."""
+_CLOSE_TIMEOUT_SECONDS = 5
+_REFRESH_INTERVAL_SECONDS = 0.1
+_REFRESH_RETRY_SECONDS = 2
 
 
-class QueuedPrompt:
-    """A line of `queue`."""
+class QueueRow:
+    """A row of the agent's `queue` file: a prompt that waits for its turn."""
 
     def __init__(self, row: list[str]) -> None:
-        _, steers, self.sender, self.start = row[:4]
+        _, steers, sender, preview = row[:4]
         self.steers = steers == "true"
+        self.sender = sender
+        self.preview = preview
 
 
 class AgentView:
-    """It is made at first need, so a chat that is only opened leaves nothing behind."""
+    """One agent's state as last read from the tree, and the requests that a front end makes of it.
+
+    The session and the agent are created on first use, so a front end that is only opened leaves nothing behind.
+    """
 
     def __init__(self, conversation: Conversation, remote: str) -> None:
-        self.conversation, self.remote = conversation, remote
-        self.state, self.name, self.trouble = "idle", "", ""
-        self.before_planning = "default"
+        self.conversation = conversation
+        self.remote = remote
+        self.name = ""
+        """The name by which `--session` finds this agent."""
+        self.state = "idle"
+        self.error = ""
+        """Why the agent cannot be followed at present, in words for the user. Empty while all is well."""
+        self.profile_before_planning = "default"
         self.cfg: dict[str, str] = {}
         self.stats: dict[str, str] = {}
-        self.queue: list[QueuedPrompt] = []
+        self.queue: list[QueueRow] = []
         self.bypasses: list[BypassRow] = []
         self.plan: list[tuple[str, str]] = []
-        self._opened, self._stale = asyncio.Event(), asyncio.Event()
-        self._opening = threading.Lock()
+        self._opened = asyncio.Event()
+        self._stale = asyncio.Event()
+        self._open_lock = threading.Lock()
 
     @property
-    def at(self) -> AgentRef:
+    def ref(self) -> AgentRef:
+        """The agent's place in the tree. Its ids are empty until it is opened."""
         return self.conversation.at
 
     @property
     def working(self) -> bool:
+        """Whether a turn is running."""
         return self.state in WORKING
 
     async def open(self) -> AgentRef:
+        """Find or create the session and the agent, unless that has been done."""
         if not self._opened.is_set():
-            await aio.persist(self._open)
+            await aio.call_retrying(self._open)
             self._opened.set()
-        return self.at
-
-    def _open(self, tree: NinePClient) -> None:
-        with self._opening:
-            at = self.conversation.open(tree)
-            if self.conversation.ours:
-                at.hand_over(tree)
-            self.remote = next((each.remote for each in stored(tree) if each.id == at.session), "")
-            self._read(tree)
+        return self.ref
 
     async def send(self, prompt: str, **options: object) -> None:
-        at, turn = await self.open(), Turn(prompt, stream=False, **options)
-        await aio.persist(lambda tree: turn.queue(tree, at))
+        """Queue a prompt, and resume the session if it is paused."""
+        ref = await self.open()
+        turn = Turn(prompt, stream=False, **options)
+        await aio.call_retrying(lambda tree: turn.queue(tree, ref))
         if self.state == "paused":
-            await aio.persist(lambda tree: at.whole.control(tree, "resume"))
+            await aio.call_retrying(lambda tree: ref.whole.control(tree, "resume"))
 
     async def control(self, line: str) -> str:
-        await aio.persist((await self.open()).hand_over)
-        return await aio.ask(lambda tree: self.at.control(tree, line))
+        """Write a line to the agent's `ctl` file, and return the answer."""
+        await self._hand_over_environment()
+        return await aio.call_once(lambda tree: self.ref.control(tree, line))
 
     async def configure(self, **settings: str) -> None:
-        await aio.persist((await self.open()).hand_over)
-        await aio.persist(lambda tree: tree.write(f"{self.at.path}cfg", request(**settings)))
-        await aio.persist(self._read)
+        """Change the agent's settings, and read its state again."""
+        await self._hand_over_environment()
+        await aio.call_retrying(lambda tree: tree.write(f"{self.ref.path}cfg", request(**settings)))
+        await aio.call_retrying(self._read_state)
 
-    async def leave(self) -> bool:
-        """Says whether a conversation is left to come back to."""
+    async def close(self) -> bool:
+        """Delete the session if this view created it and nobody used it. Return whether a conversation remains."""
 
-        def kept(tree: NinePClient) -> bool:
-            with self._opening:  # It may be half made.
-                return not self.conversation.discard_if_unused(tree) and bool(self.at.agent)
+        def discard_if_unused(tree: NinePClient) -> bool:
+            with self._open_lock:  # Another thread may be halfway through creating it.
+                discarded = self.conversation.discard_if_unused(tree)
+                return not discarded and bool(self.ref.agent)
 
         try:
-            return await asyncio.wait_for(aio.ask(kept, NinePClient), 5)
+            return await asyncio.wait_for(aio.call_once(discard_if_unused, NinePClient), _CLOSE_TIMEOUT_SECONDS)
         except (OllieError, TimeoutError) as error:
             return not isinstance(error, NotFound)
 
-    async def follow(self, show: Callable[[Block], None], changed: Callable[[], None]) -> None:
-        """Through any restart. Returns when the agent has been deleted."""
+    async def follow(self, on_block: Callable[[Block], None], on_change: Callable[[], None]) -> None:
+        """Report the agent's blocks and keep its state fresh, through any restart, until the agent is deleted."""
 
-        def troubled(error: OllieError) -> None:
-            if isinstance(error, launch.Stopped):
-                self.trouble = "The service is stopped. A prompt starts it again."
-            else:
-                self.trouble = "Reconnecting…" if isinstance(error, Disconnected) else str(error)
-            changed()
+        def on_error(error: OllieError) -> None:
+            self.error = _describe_error(error)
+            on_change()
 
-        def notice(tree: NinePClient) -> None:
+        def mark_stale(tree: NinePClient) -> None:
             self._stale.set()
 
-        def take(block: Block) -> None:
-            if not blocks.closed:  # One may have been on its way when the chat went to another agent.
-                show(block)
-                if not block.get("partial"):
-                    self._stale.set()
+        def receive(block: Block) -> None:
+            if blocks.closed:  # The block was already on its way when the caller stopped following.
+                return
+            on_block(block)
+            if not block.get("partial"):
+                self._stale.set()
 
         await self._opened.wait()
-        blocks, events = Follower(aio.on_loop(troubled), connect.reconnect), Follower(lambda error: None)
-        look, relay = aio.on_loop(notice), aio.on_loop(take)
+        blocks = Follower(aio.bind_to_loop(on_error), connect.reconnect)
+        events = Follower(lambda error: None)
+        post_stale = aio.bind_to_loop(mark_stale)
+        post_block = aio.bind_to_loop(receive)
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(aio.in_thread(lambda: events.changes(self.at, look)))
-                refreshing = group.create_task(self._refresh(troubled, changed))
-                await aio.in_thread(lambda: blocks.blocks(self.at, relay, look, RECENT_BLOCKS))
-                refreshing.cancel()
+                group.create_task(aio.run_in_thread(lambda: events.changes(self.ref, post_stale)))
+                refresher = group.create_task(self._refresh_when_stale(on_error, on_change))
+                await aio.run_in_thread(lambda: blocks.blocks(self.ref, post_block, post_stale, RECENT_BLOCKS))
+                refresher.cancel()
                 events.close()
         finally:
             blocks.close()
             events.close()
 
-    async def _refresh(self, troubled: Callable[[OllieError], None], changed: Callable[[], None]) -> Never:
+    def _open(self, tree: NinePClient) -> None:
+        with self._open_lock:
+            ref = self.conversation.open(tree)
+            if self.conversation.ours:
+                ref.hand_over(tree)
+            self.remote = next((session.remote for session in stored(tree) if session.id == ref.session), "")
+            self._read_state(tree)
+
+    async def _hand_over_environment(self) -> None:
+        ref = await self.open()
+        await aio.call_retrying(ref.hand_over)
+
+    async def _refresh_when_stale(self, on_error: Callable[[OllieError], None], on_change: Callable[[], None]) -> Never:
         while True:
             await self._stale.wait()
             self._stale.clear()
             try:
-                await aio.ask(self._read, NinePClient)
-                self.trouble = ""
-                if self.state == "paused":  # It may be waiting for a key that a restart forgot.
-                    await aio.ask(self.at.hand_over, NinePClient)
+                await aio.call_once(self._read_state, NinePClient)
+                self.error = ""
+                if self.state == "paused":  # It may be waiting for an API key that a restart lost.
+                    await aio.call_once(self.ref.hand_over, NinePClient)
             except (Disconnected, NotFound):
-                pass  # The stream of blocks meets that too.
+                pass  # The stream of blocks meets the same error, and deals with it.
             except OllieError as error:
-                troubled(error)
-                await asyncio.sleep(2)
+                on_error(error)
+                await asyncio.sleep(_REFRESH_RETRY_SECONDS)
                 self._stale.set()
-            changed()
-            await asyncio.sleep(0.1)
+            on_change()
+            await asyncio.sleep(_REFRESH_INTERVAL_SECONDS)
 
-    def _read(self, tree: NinePClient) -> None:
-        at = self.at
-        self.bypasses, self.state = at.bypasses(tree), at.value(tree, "state")
-        self.queue = list(map(QueuedPrompt, parse_rows(tree.read(f"{at.path}queue"))))
-        self.stats, self.cfg = at.pairs(tree, "stats"), at.pairs(tree, "cfg")
-        self.plan = formatting.steps(at.plan(tree))
-        # A session's name alone leads to its eldest agent.
-        eldest = [member.at.agent for member in at.agents(tree)[:1]] == [at.agent]
-        self.name = (at.whole if eldest else at).name(tree)
+    def _read_state(self, tree: NinePClient) -> None:
+        # This runs in a thread. Values that are drawn together are read first, and then stored together.
+        ref = self.ref
+        bypasses = ref.bypasses(tree)
+        self.state = ref.value(tree, "state")
+        self.bypasses = bypasses
+
+        self.queue = [QueueRow(row) for row in parse_rows(tree.read(f"{ref.path}queue"))]
+
+        stats = ref.pairs(tree, "stats")
+        self.cfg = ref.pairs(tree, "cfg")
+        self.stats = stats
+
+        self.plan = formatting.steps(ref.plan(tree))
+
+        # A session's name alone leads to its oldest agent.
+        agents = ref.agents(tree)
+        is_oldest = bool(agents) and agents[0].at.agent == ref.agent
+        self.name = ref.whole.name(tree) if is_oldest else ref.name(tree)
+
+
+def _describe_error(error: OllieError) -> str:
+    if isinstance(error, launch.Stopped):
+        return "The service is stopped. A prompt starts it again."
+    if isinstance(error, Disconnected):
+        return "Reconnecting…"
+    return str(error)

@@ -1,4 +1,7 @@
-"""The blocking 9P client, made awaitable. Each request has its own connection, so none waits for another."""
+"""Awaitable wrappers around the blocking 9P client.
+
+Each request runs in a thread and on a connection of its own, so that none waits for another.
+"""
 
 import asyncio
 import contextlib
@@ -11,17 +14,19 @@ from gateway9p.client import connect
 from gateway9p.client.ninep import NinePClient
 
 T = TypeVar("T")
-AHEAD = 16
+
+MAX_PENDING_CALLS = 16
+"""How many calls a thread may have waiting on the event loop before it blocks."""
 
 
-async def in_thread(work: Callable[[], T]) -> T:
-    """Unlike asyncio's own, this thread does not hold up the exit."""
+async def run_in_thread(function: Callable[[], T]) -> T:
+    """Run a blocking function in a daemon thread, which unlike `asyncio.to_thread` never delays the exit."""
     future: Future[T] = Future()
 
     def run() -> None:
         if future.set_running_or_notify_cancel():
             try:
-                future.set_result(work())
+                future.set_result(function())
             except Exception as error:
                 future.set_exception(error)
 
@@ -29,36 +34,44 @@ async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-def on_loop(work: Callable[[T], object]) -> Callable[[T], None]:
-    """For such a thread to call. It cannot run far ahead of the screen, and keys are taken in between."""
-    loop, room = asyncio.get_running_loop(), threading.Semaphore(AHEAD)
+def bind_to_loop(callback: Callable[[T], object]) -> Callable[[T], None]:
+    """Return a function that another thread can call to run `callback` on the current event loop.
 
-    def do(item: T) -> None:
-        room.release()
-        work(item)
+    The thread blocks while too many calls are pending. So it cannot run far ahead of the screen, and the loop gets to
+    handle keys in between.
+    """
+    loop = asyncio.get_running_loop()
+    free_slots = threading.Semaphore(MAX_PENDING_CALLS)
 
-    def call(item: T) -> None:
-        room.acquire()
-        loop.call_soon_threadsafe(do, item)
+    def run_callback(item: T) -> None:
+        free_slots.release()
+        callback(item)
 
-    return call
+    def schedule(item: T) -> None:
+        free_slots.acquire()
+        loop.call_soon_threadsafe(run_callback, item)
+
+    return schedule
 
 
-async def ask(step: Callable[[NinePClient], T], dial: Callable[[], NinePClient] = connect.connect) -> T:
-    """Once only."""
+async def call_once(operation: Callable[[NinePClient], T], dial: Callable[[], NinePClient] = connect.connect) -> T:
+    """Run an operation on a new connection, and do not retry it."""
 
-    def work() -> T:
+    def run() -> T:
         with contextlib.closing(dial()) as tree:
-            return step(tree)
+            return operation(tree)
 
-    return await in_thread(work)
+    return await run_in_thread(run)
 
 
-async def persist(step: Callable[[NinePClient], T]) -> T:
-    """For a step that can be repeated without harm. What was typed starts a service that was stopped."""
+async def call_retrying(operation: Callable[[NinePClient], T]) -> T:
+    """Run an idempotent operation, and repeat it if the connection is lost.
 
-    def work() -> T:
-        with connect.ServiceConnection(redial=connect.connect) as own:
-            return own.persist(step)
+    This is for what the user has asked for, so it starts the service even if that was stopped on purpose.
+    """
 
-    return await in_thread(work)
+    def run() -> T:
+        with connect.ServiceConnection(redial=connect.connect) as connection:
+            return connection.persist(operation)
+
+    return await run_in_thread(run)

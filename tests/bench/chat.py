@@ -17,10 +17,12 @@ from support.world import World
 RUNS = 15
 
 
-def until_shown(world, argv, *texts):
-    """Types a word at once, and gives the milliseconds until each text has been drawn."""
+def time_until_shown(world, argv, *texts):
+    """Start a program, type a word at once, and return the milliseconds until each text has been drawn."""
     ours, theirs = os.openpty()
-    began, shown, times = time.perf_counter(), b"", []
+    shown = b""
+    times = []
+    began = time.perf_counter()
     child = world.spawn(*argv, stdin=theirs, stdout=theirs, stderr=theirs, env=world.env | {"TERM": "xterm"})
     os.write(ours, b"early")
     for text in texts:
@@ -35,19 +37,19 @@ def until_shown(world, argv, *texts):
     return times
 
 
-def wakes_when_idle(world, seconds):
+def count_idle_wakeups(world, seconds):
     pane = Pane(world, "ollie", "chat", "hello")
     pane.shows("• ok", "Ask for anything")
     [pid] = world.processes("bin/ollie chat hello")
 
-    def switches():
+    def context_switches():
         threads = "".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status"))
         return sum(map(int, re.findall(r"ctxt_switches:\s+(\d+)", threads)))
 
     time.sleep(2)
-    before = switches()
+    before = context_switches()
     time.sleep(seconds)
-    return switches() - before
+    return context_switches() - before
 
 
 def report(what, times, floor):
@@ -59,12 +61,14 @@ if __name__ == "__main__":
     with contextlib.closing(World()) as world:
         store_long_history(world, 10_000)
         world.start()
-        floor, new, old = [], [], []
+        floor = []
+        new = []
+        old = []
         for _ in range(RUNS):
-            floor += until_shown(world, [sys.executable, "-c", r"print('\x1b[?25lup')"], b"up")
-            new += until_shown(world, ["ollie"], b"early")
-            old.append(until_shown(world, ["ollie", "--continue"], b"early", b"4999,"))
-        wakes = wakes_when_idle(world, 5)
+            floor += time_until_shown(world, [sys.executable, "-c", r"print('\x1b[?25lup')"], b"up")
+            new += time_until_shown(world, ["ollie"], b"early")
+            old.append(time_until_shown(world, ["ollie", "--continue"], b"early", b"4999,"))
+        wakes = count_idle_wakeups(world, 5)
     print(f"an idle chat woke {wakes} times in 5 s")
     print(f"load average {os.getloadavg()[0]:.1f}")
     report("the floor: an empty Python program", floor, floor)

@@ -1,181 +1,199 @@
-"""Puts the chat together, and decides what a finished draft means."""
+"""Wires the parts of the chat together, and runs them until the user leaves."""
 
 import asyncio
 import os
-import re
 import shlex
 import signal
 from argparse import Namespace
-from collections.abc import Coroutine
+from typing import TYPE_CHECKING
 
-from prompt_toolkit.input.typeahead import store_typeahead
-
-from gateway9p.client import aio, formatting
-from gateway9p.client.agent_view import AgentView
-from gateway9p.client.conversation import Conversation
-from gateway9p.client.follow import Block
-from gateway9p.frontends.chat import commands, keys
-from gateway9p.frontends.chat.approval import Approval
-from gateway9p.frontends.chat.commands import Commands
-from gateway9p.frontends.chat.completion import Completion
-from gateway9p.frontends.chat.editor import Editor
-from gateway9p.frontends.chat.lines import BOLD, DIM, YELLOW, Line, fit, note
+from gateway9p.client import formatting
+from gateway9p.frontends.chat.approval import ApprovalPrompt
+from gateway9p.frontends.chat.commands.conversation import ConversationCommands
+from gateway9p.frontends.chat.commands.local import LocalCommands
+from gateway9p.frontends.chat.commands.review import ReviewCommands
+from gateway9p.frontends.chat.commands.table import CommandTable
+from gateway9p.frontends.chat.commands.verbs import VerbRunner
+from gateway9p.frontends.chat.completion import DraftCompleter
+from gateway9p.frontends.chat.current_agent import CurrentAgent
+from gateway9p.frontends.chat.editor import DraftEditor
+from gateway9p.frontends.chat.input_handler import InputHandler
+from gateway9p.frontends.chat.keys import KEY_HELP, build_key_bindings
+from gateway9p.frontends.chat.lines import BOLD, DIM, clip
+from gateway9p.frontends.chat.name_lists import NameLists
 from gateway9p.frontends.chat.outbox import Outbox
-from gateway9p.frontends.chat.screen import Screen
-from gateway9p.frontends.chat.transcript import Transcript
-from gateway9p.frontends.chat.view import View
+from gateway9p.frontends.chat.progress import ProgressPanel
+from gateway9p.frontends.chat.screen import ChatScreen
+from gateway9p.frontends.chat.scrollback import Scrollback
+from gateway9p.frontends.chat.status import StatusLine
+from gateway9p.frontends.chat.tasks import ActionQueue, ChatTasks
+from gateway9p.frontends.chat.view import ChatView
 from protocol import __version__
 from protocol.errors import ConfigError, OllieError
 from protocol.text import decode_utf8, truncate_line
 
-COMMAND = re.compile(r"/\w+(\s|$)")
-SHELL = re.compile(r"![\w./~].*")
+if TYPE_CHECKING:
+    from gateway9p.frontends.chat.setup import BackendSetup
 
 
 class Chat:
-    def __init__(self, chosen: Namespace) -> None:
-        self.chosen, self.yolo, self.hint = chosen, bool(chosen.yolo), ""
-        self.outbox = Outbox(self, chosen.image)
-        self._tasks = asyncio.TaskGroup()
-        self._running: set[asyncio.Task[None]] = set()
-        self._following: asyncio.Task[None] | None = None
-        self.changed = asyncio.Event()
-        self._leaving = False
-        self.settings: dict[str, str] = chosen.settings
-        """For each new conversation."""
-        self.agent = self.agent_for(chosen.session or "", chosen.latest, self.settings)
-        self.transcript = Transcript()
-        self.approval = Approval(self.print)
-        self.commands, self.completion = Commands(self), Completion(self)
-        self.editor = Editor(self.completion.suggest)
-        self._view = View(self)
-        self.screen = Screen(self._view.layout, keys.bindings(self))
-        self.editor.buffer.on_text_changed += lambda _: self._draft_changed()
+    """The whole application, built from the command line's options. The parts never refer back to it."""
 
-    async def run(self, typed_early: bytes) -> None:
-        store_typeahead(self.screen.keyboard, self.screen.keyboard.keys_in(decode_utf8(typed_early)))
+    def __init__(self, options: Namespace) -> None:
+        self._options = options
+        self._changed = asyncio.Event()
+        self._screen = ChatScreen()
+        self._scrollback = Scrollback(self._screen)
+        self._editor = DraftEditor()
+        self._approval = ApprovalPrompt(self._scrollback.print)
+        self._tasks = ChatTasks()
+        self._actions = ActionQueue(self._tasks, self._scrollback, on_change=self._changed.set)
+        self._current = CurrentAgent(
+            tasks=self._tasks,
+            scrollback=self._scrollback,
+            on_change=self._changed.set,
+            name=options.session or "",
+            latest=options.latest,
+            remote=options.remote,
+            settings=options.settings,
+            yolo=bool(options.yolo),
+        )
+        self._names = NameLists(self._current)
+        self._outbox = Outbox(
+            current=self._current,
+            actions=self._actions,
+            editor=self._editor,
+            find_backend=lambda: self._build_setup().find_backend(),
+            images=options.image,
+        )
+        self._wire_input()
+        self._wire_view()
+
+    async def run(self, typeahead: bytes) -> None:
+        """Run until the user leaves. `typeahead` is what was typed while the chat was being imported."""
+        self._screen.feed_typeahead(decode_utf8(typeahead))
         for number in (signal.SIGHUP, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, self._exit)
-        where = formatting.directory(self.chosen.remote, os.getcwd()).removesuffix(f":{os.getcwd()}")
-        self.screen.say([fit([(BOLD, "Ollie"), (DIM, f" {__version__} in {where}")], self.screen.width)])
-        self.outbox.later(self._begin)
-        if self.chosen.prompt:
-            self.outbox.send(" ".join(self.chosen.prompt))
-        failure = None
+            asyncio.get_running_loop().add_signal_handler(number, self._screen.stop)
+        self._print_banner()
+
+        self._actions.add(self._connect)
+        if self._options.prompt:
+            self._outbox.enqueue(" ".join(self._options.prompt))
+
+        startup_error = None
         async with self._tasks:
-            for work in (self.outbox.work(), self._view.keep_time()):
-                self.spawn(work)
-            self._following = self.spawn(self._follow())
+            self._tasks.spawn(self._actions.run())
+            self._tasks.spawn(self._view.redraw_forever(self._changed))
+            self._current.start_following()
             try:
-                await self.screen.run_async(set_exception_handler=False)
+                await self._screen.run_async(set_exception_handler=False)
             except OllieError as error:
-                failure = error
-            except (EOFError, OSError):  # The terminal has gone.
+                startup_error = error
+            except (EOFError, OSError):  # The terminal has hung up.
                 pass
-            for task in self._running:
-                task.cancel()
-        kept = await self.agent.leave()
-        if failure:
-            raise failure
-        if kept and self.agent.name:
-            remote = f" --remote {shlex.quote(self.chosen.remote)}" * bool(self.chosen.remote)
-            back = f"ollie --session {shlex.quote(truncate_line(self.agent.name, 500))}{remote}"
-            print(f"\n{'The work goes on. ' * self.agent.working}To come back: {back}")
+            self._tasks.cancel_all()
 
-    def spawn(self, work: Coroutine[object, object, None]) -> asyncio.Task[None]:
-        self._running.add(task := self._tasks.create_task(work))
-        task.add_done_callback(self._running.discard)
-        return task
+        conversation_remains = await self._current.agent.close()
+        if startup_error:
+            raise startup_error
+        if conversation_remains and self._current.agent.name:
+            self._print_how_to_return()
 
-    def print(self, lines: list[Line]) -> None:
-        self.screen.say(self.transcript.spaced(lines))
+    def _wire_input(self) -> None:
+        """Build the commands and the key bindings."""
+        verbs = VerbRunner(current=self._current, scrollback=self._scrollback, editor=self._editor, names=self._names)
+        self._commands = CommandTable(self._scrollback, run_verb=verbs.run, key_help=KEY_HELP)
+        self._handler = InputHandler(
+            editor=self._editor,
+            approval=self._approval,
+            current=self._current,
+            actions=self._actions,
+            outbox=self._outbox,
+            commands=self._commands,
+            on_change=self._changed.set,
+            on_exit=self._screen.stop,
+        )
+        self._screen.key_bindings = build_key_bindings(self._editor, self._handler, self._screen.suspend_to_background)
 
-    def say(self, text: str, style: str = DIM, mark: str = "  ") -> None:
-        self.print(note(text, self.screen.width, style, mark))
+        self._conversation_commands = ConversationCommands(
+            current=self._current, scrollback=self._scrollback, editor=self._editor, outbox=self._outbox
+        )
+        review_commands = ReviewCommands(
+            current=self._current, scrollback=self._scrollback, editor=self._editor, screen=self._screen
+        )
+        local_commands = LocalCommands(
+            screen=self._screen,
+            scrollback=self._scrollback,
+            choose_backend=lambda title: self._build_setup().choose(title),
+            quit_chat=self._handler.quit,
+        )
+        for group in (self._conversation_commands, review_commands, local_commands):
+            self._commands.add(group.commands())
 
-    @property
-    def planning(self) -> bool:
-        return self.agent.cfg.get("agent") == commands.PLANNER
+    def _wire_view(self) -> None:
+        """Build the rows that are redrawn, and the completions that their menu shows."""
+        progress = ProgressPanel(
+            current=self._current,
+            scrollback=self._scrollback,
+            actions=self._actions,
+            outbox=self._outbox,
+            is_service_up=lambda: self._commands.has_verbs,
+        )
+        self._view = ChatView(
+            screen=self._screen,
+            editor=self._editor,
+            approval=self._approval,
+            current=self._current,
+            progress=progress,
+            status=StatusLine(self._current, self._outbox, get_hint=lambda: self._handler.hint),
+        )
+        self._screen.layout = self._view.build_layout()
 
-    def agent_for(self, name: str = "", latest: bool = False, settings: dict[str, str] | None = None) -> AgentView:
-        remote = self.chosen.remote
-        return AgentView(Conversation(name, latest=latest, remote=remote, settings=settings), remote)
+        completer = DraftCompleter(
+            current=self._current,
+            tasks=self._tasks,
+            names=self._names,
+            list_commands=self._commands.menu_items,
+            on_refresh=self._view.refresh_menu,
+        )
+        self._editor.suggest = completer.suggest
 
-    async def _begin(self) -> None:
-        chosen = self.chosen
+    async def _connect(self) -> None:
+        """Reach the service, and open the conversation that the options name. An error here ends the chat."""
+        options = self._options
         try:
-            await self.commands.learn()
-            if chosen.resume:
-                await self.outbox.attempt(lambda: commands.resume(self, ""))
-            if chosen.session or chosen.latest or chosen.remote or self.settings:
-                await self.agent.open()
+            await self._commands.load_verbs()
+            if options.resume:
+                await self._actions.attempt(self._conversation_commands.resume)
+            if options.session or options.latest or options.remote or self._current.settings:
+                await self._current.agent.open()
         except OllieError as error:
-            self._exit(ConfigError(error))
-            await asyncio.Future()
-        await self.outbox.find_backend()
+            self._screen.stop(ConfigError(error))
+            await asyncio.Future()  # Hold up the queue until the chat ends, so that no typed prompt is sent.
+        await self._outbox.ensure_backend()
 
-    async def switch(self, agent: AgentView) -> None:
-        old, self.agent, self.transcript = self.agent, agent, Transcript()
-        if self._following:
-            self._following.cancel()
-        self._following = self.spawn(self._follow())
-        if old.at.session != agent.at.session:
-            await old.leave()
+    def _build_setup(self) -> "BackendSetup":
+        # The configuration modules are slow to import, and the first frame does not need them.
+        from gateway9p.frontends.chat.setup import BackendSetup
 
-    async def _follow(self) -> None:
-        await self.agent.follow(self._show, self.changed.set)
-        self.say("This conversation has been deleted. A prompt starts a new one.", YELLOW, "! ")
-        self._following = None
-        await commands.start_afresh(self)
+        return BackendSetup(
+            current=self._current,
+            editor=self._editor,
+            screen=self._screen,
+            scrollback=self._scrollback,
+            names=self._names,
+        )
 
-    def _show(self, block: Block) -> None:
-        first = not (self.transcript.last or block.get("partial"))
-        if first and (block["turn"] > 1 or block["role"] in ("assistant", "call", "tool")):
-            self.say("Earlier parts are left out here. /history shows them.")
-        self.screen.say(self.transcript.take(block, self.screen.width))
+    def _print_banner(self) -> None:
+        cwd = os.getcwd()
+        location = formatting.directory(self._options.remote, cwd).removesuffix(f":{cwd}")
+        banner = [(BOLD, "Ollie"), (DIM, f" {__version__} in {location}")]
+        self._screen.print_lines([clip(banner, self._screen.width)])
 
-    def _draft_changed(self) -> None:
-        if not self.editor.buffer.text:
-            self.approval.first_key("")
-        self.hint = "Runs here, with no sandbox" if SHELL.fullmatch(self.editor.buffer.text[:1000]) else ""
-        self.changed.set()
-
-    def submit(self, steer: bool = False) -> None:
-        draft = self.editor.buffer.text
-        if SHELL.fullmatch(draft):
-            self.outbox.command("/shell " + self.editor.take()[1:])
-        elif COMMAND.match(draft):
-            self.outbox.command(self.editor.take())
-        elif not steer and (answer := self.approval.answer(self.editor.text)) is not None:
-            self.editor.reset()
-            if answer:
-                self.spawn(self.outbox.attempt(lambda: aio.ask(lambda tree: tree.write("bypass/resolve", answer))))
-            else:
-                self.hint = "That was not typed for this request"
-        elif draft.strip():
-            text = self.editor.take()
-            self.outbox.send(text[1:] if text.startswith("/") and COMMAND.match(text, 1) else text, steer)
-
-    def interrupt(self) -> None:
-        if self.editor.buffer.text:
-            self.editor.take(sent=False)
-        elif self.agent.working and not self.agent.trouble:
-            self.outbox.stop()
-        elif self.hint.startswith("Ctrl-C"):
-            self._exit()
-        else:
-            self.hint = "Ctrl-C again to leave"
-
-    def quit(self) -> None:
-        async def after_the_rest() -> None:
-            self._exit()
-
-        if self.outbox.unsent and not (self._leaving or self.editor.question):
-            self._leaving = True
-            self.outbox.later(after_the_rest)
-        else:
-            self._exit()
-
-    def _exit(self, failure: OllieError | None = None) -> None:
-        if self.screen.future and not self.screen.future.done():
-            self.screen.exit(exception=failure) if failure else self.screen.exit()
+    def _print_how_to_return(self) -> None:
+        agent = self._current.agent
+        command = f"ollie --session {shlex.quote(truncate_line(agent.name, 500))}"
+        if self._options.remote:
+            command += f" --remote {shlex.quote(self._options.remote)}"
+        still_working = "The work goes on. " if agent.working else ""
+        print(f"\n{still_working}To come back: {command}")

@@ -1,160 +1,140 @@
-"""The draft and the menu under it. The chat's own questions borrow both."""
+"""The draft that the user types, and the menu under it. The chat's own questions borrow both."""
 
 import asyncio
-import contextlib
-import json
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
-from prompt_toolkit.history import History
 
-from gateway9p.frontends.chat.lines import BOLD, CYAN, DIM, Line, columns, fit
-from protocol.system import disk, paths
+from gateway9p.frontends.chat.history import PromptHistory
+from gateway9p.frontends.chat.lines import BOLD_CYAN, DIM, Line, clip, plain_text, text_width
 from protocol.text import pluralize, replace_surrogates, truncate_line
 
-# What was typed before, in any chat: a JSON string a line, which only the user can read.
+_MENU_ROWS = 8
+_MAX_INLINE_PASTE_LINES = 8
+_MAX_INLINE_PASTE_CHARACTERS = 1000
+_MAX_INLINE_RESTORED_CHARACTERS = 10_000
+_MAX_PASTED_ANSWER_CHARACTERS = 4096
+_MAX_HISTORY_ENTRY_CHARACTERS = 32 << 10
+_PASTE_PLACEHOLDER = re.compile(r"\[paste \d+: [\w ,]+\]")
 
 
-KEPT_BYTES, LONGEST = 1 << 20, 32 << 10
+class MenuItem(NamedTuple):
+    """An entry of the menu. It shows `label`, or else `value`, with `note` beside it."""
 
-
-class Typed(History):
-    def __init__(self) -> None:
-        super().__init__()
-        self._path = paths.state("history")
-
-    def _tail(self) -> list[bytes]:
-        with open(self._path, "rb") as file:
-            start = file.seek(max(os.fstat(file.fileno()).st_size - KEPT_BYTES, 0))
-            return file.readlines()[bool(start) :]
-
-    def load_history_strings(self) -> Iterator[str]:
-        with contextlib.suppress(OSError):
-            for line in reversed(self._tail()):
-                with contextlib.suppress(ValueError, RecursionError):
-                    if isinstance(text := json.loads(line), str):
-                        yield text
-
-    def remember(self, text: str, for_good: bool) -> None:
-        if text.strip() and [text] != self._loaded_strings[:1]:
-            self._loaded_strings.insert(0, text)
-            if for_good:
-                self.store_string(text)
-
-    def store_string(self, string: str) -> None:
-        with contextlib.suppress(OSError, disk.DiskError):  # A full disk must not cost the prompt.
-            paths.make_private_dir(paths.state())
-            with open(os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "a") as file:
-                file.write(json.dumps(string) + "\n")
-            if os.path.getsize(self._path) > 2 * KEPT_BYTES:
-                disk.write_atomic(self._path, b"".join(self._tail()))
-
-
-MENU_ROWS = 8
-PASTE_LINES, PASTE_CHARACTERS = 8, 1000
-_PLACEHOLDER = re.compile(r"\[paste \d+: [\w ,]+\]")
-
-
-class Choice(NamedTuple):
     value: str
     note: str = ""
     label: str = ""
 
 
+Suggest = Callable[[str], tuple[str, list[MenuItem]]]
+"""Takes the text before the cursor, and returns its last word and the items that could replace that word."""
+
+
 @dataclass
-class Question:
+class PendingQuestion:
+    """A question that the chat has put to the user. With no `choices`, any text answers it."""
+
     title: str
-    choices: list[Choice] | None
+    choices: list[MenuItem] | None
     secret: bool
     answer: asyncio.Future[str | None]
 
 
-def matching(choices: Iterable[Choice], typed: str) -> list[Choice]:
-    """Those that start so come first, then those that hold each word."""
+def filter_items(items: Iterable[MenuItem], typed: str) -> list[MenuItem]:
+    """Return the items that contain each typed word: an exact match first, then those that start with the text."""
     typed = typed.lower()
-    named = [((each.label or each.value).lower(), each) for each in choices]
-    found = [(name, each) for name, each in named if all(word in name for word in typed.split())]
-    return [each for _, each in sorted(found, key=lambda pair: (pair[0] != typed, not pair[0].startswith(typed)))]
+    words = typed.split()
+
+    def name(item: MenuItem) -> str:
+        return (item.label or item.value).lower()
+
+    matches = [item for item in items if all(word in name(item) for word in words)]
+    return sorted(matches, key=lambda item: (name(item) != typed, not name(item).startswith(typed)))
 
 
-class Editor:
-    def __init__(self, suggest: Callable[[str], tuple[str, list[Choice]]]) -> None:
-        """`suggest` takes the text before the cursor, and gives its last word and what could replace that."""
-        self._suggest = suggest
-        self._history = Typed()
+class DraftEditor:
+    """The text being typed, with its history, its large pastes and its menu of completions or answers."""
+
+    def __init__(self) -> None:
+        self.suggest: Suggest = lambda before_cursor: ("", [])
+        """The source of completions."""
+        self.question: PendingQuestion | None = None
+        self.menu: list[MenuItem] = []
+        self.selected = 0
+        """The index of the highlighted item of the menu."""
+        self.word = ""
+        """The text before the cursor that an item of the menu would replace."""
+        self._history = PromptHistory()
         self._pastes: dict[str, str] = {}
-        self.question: Question | None = None
-        self.menu: list[Choice] = []
-        self.word, self.selected = "", 0
+        """The text of each large paste, by the placeholder that stands for it in the buffer."""
+
         self.buffer = Buffer(history=self._history, tempfile_suffix=".md", on_text_changed=lambda _: self.close_menu())
         self.buffer.on_text_insert += lambda _: self.open_menu()
         self.buffer.on_cursor_position_changed += lambda _: self.close_menu()
 
-    def open_menu(self) -> None:
-        self.selected = 0
-        if self.question:
-            self.menu = matching(self.question.choices or (), self.buffer.text)
-        else:
-            self.word, self.menu = self._suggest(self.buffer.document.text_before_cursor)
-
-    def close_menu(self) -> None:
-        self.menu = []
-        if self.question:
-            self.open_menu()
-
-    def move(self, step: int) -> None:
-        self.selected = (self.selected + step) % len(self.menu)
-
-    def complete(self) -> None:
-        value = self.menu[self.selected].value
-        self.buffer.delete_before_cursor(len(self.word))
-        self.buffer.insert_text(value if value.endswith("/") else value + " ")
-
-    def paste(self, text: str) -> None:
-        text = replace_surrogates(text).replace("\r\n", "\n").replace("\r", "\n")
-        lines = text.rstrip("\n").count("\n") + 1
-        if self.question:
-            text = text.strip()[:4096]
-        elif lines > PASTE_LINES or len(text) > PASTE_CHARACTERS:
-            size = pluralize(lines, "line") if lines > 1 else pluralize(len(text), "character")
-            self._pastes[placeholder := f"[paste {len(self._pastes) + 1}: {size}]"] = text
-            text = placeholder
-        self.buffer.insert_text(text)
-
     @property
-    def text(self) -> str:
-        return _PLACEHOLDER.sub(lambda match: self._pastes.get(match[0], match[0]), self.buffer.text)
-
-    def take(self, sent: bool = True) -> str:
-        """Empty the draft. This chat can recall it, and later ones too if it was sent and is not huge."""
-        short = len(text := self.text) <= LONGEST
-        self._history.remember(text if short else self.buffer.text, for_good=sent and short)
-        self.reset()
-        return text
+    def expanded_text(self) -> str:
+        """The draft, with each paste in place of its placeholder."""
+        return _PASTE_PLACEHOLDER.sub(lambda match: self._pastes.get(match[0], match[0]), self.buffer.text)
 
     def reset(self, text: str = "") -> None:
+        """Replace the draft, and add nothing to the history."""
         self.buffer.reset(Document(text))
         self.buffer.on_text_changed.fire()
 
-    def give_back(self, text: str) -> None:
+    def take(self, sent: bool = True) -> str:
+        """Empty the draft and return it. This chat can recall it; later ones too, if it was sent and is not huge."""
+        text = self.expanded_text
+        if len(text) <= _MAX_HISTORY_ENTRY_CHARACTERS:
+            self._history.add(text, save=sent)
+        else:
+            self._history.add(self.buffer.text, save=False)
+        self.reset()
+        return text
+
+    def restore(self, text: str) -> None:
+        """Put a prompt that was not sent back into the draft, below whatever has been typed since."""
         if self.buffer.text:
             self.buffer.cursor_position = len(self.buffer.text)
             self.buffer.insert_text("\n")
-        if len(text) > 10 * PASTE_CHARACTERS:
+        if len(text) > _MAX_INLINE_RESTORED_CHARACTERS:
             self.paste(text)
         else:
             self.buffer.insert_text(text)
         self.close_menu()
 
-    async def ask(self, title: str, choices: list[Choice] | None = None, secret: bool = False) -> str | None:
-        """One of the choices, or else any text. None if the user backs out."""
+    def paste(self, text: str) -> None:
+        """Insert pasted text, or a placeholder if it is large."""
+        text = replace_surrogates(text).replace("\r\n", "\n").replace("\r", "\n")
+        line_count = text.rstrip("\n").count("\n") + 1
+        if self.question:
+            text = text.strip()[:_MAX_PASTED_ANSWER_CHARACTERS]
+        elif line_count > _MAX_INLINE_PASTE_LINES or len(text) > _MAX_INLINE_PASTE_CHARACTERS:
+            size = pluralize(line_count, "line") if line_count > 1 else pluralize(len(text), "character")
+            placeholder = f"[paste {len(self._pastes) + 1}: {size}]"
+            self._pastes[placeholder] = text
+            text = placeholder
+        self.buffer.insert_text(text)
+
+    def delete_backward(self) -> None:
+        """Delete the character before the cursor, and offer completions for what is left."""
+        self.buffer.delete_before_cursor()
+        self.open_menu()
+
+    def open_in_external_editor(self) -> None:
+        """Open the draft, with its pastes expanded, in `$VISUAL` or `$EDITOR`."""
+        self.buffer.text = self.expanded_text
+        self.buffer.open_in_editor()
+
+    async def ask(self, title: str, choices: list[MenuItem] | None = None, secret: bool = False) -> str | None:
+        """Set the draft aside and ask a question. Return the answer, or None if the user backs out."""
         draft = self.buffer.text
-        self.question = Question(title, choices, secret, asyncio.get_running_loop().create_future())
+        answer = asyncio.get_running_loop().create_future()
+        self.question = PendingQuestion(title=title, choices=choices, secret=secret, answer=answer)
         self.reset()
         try:
             return await self.question.answer
@@ -162,30 +142,69 @@ class Editor:
             self.question = None
             self.reset(draft)
 
-    def answer(self, cancel: bool = False) -> None:
+    def answer_question(self) -> None:
+        """Answer the pending question with the typed text, or with the selected choice if it has choices."""
         question = self.question
         if not question or question.answer.done():
             return
-        if cancel:
-            question.answer.set_result(None)
-        elif question.choices is None:
+        if question.choices is None:
             question.answer.set_result(self.buffer.text.strip())
         elif self.menu:
             question.answer.set_result(self.menu[self.selected].value)
 
-    def menu_lines(self, width: int, height: int) -> list[Line]:
-        rows = max(min(2 * MENU_ROWS, height - 8) if self.question else min(MENU_ROWS, height // 3), 1)
-        top = max(min(self.selected - rows // 2, len(self.menu) - rows), 0)
-        shown = self.menu[top : top + rows]
-        most = max(width * 2 // 3 if any(each.note for each in shown) else width, 8)
-        names = [fit([("", truncate_line(each.label or each.value, 300))], most) for each in shown]
-        labels = ["".join(text for _, text in name) for name in names]
-        widest = max(map(columns, labels), default=0)
+    def cancel_question(self) -> None:
+        """Back out of the pending question."""
+        if self.question and not self.question.answer.done():
+            self.question.answer.set_result(None)
+
+    def open_menu(self) -> None:
+        """Fill the menu for the present text, and select its first item."""
+        self.selected = 0
+        if self.question:
+            self.menu = filter_items(self.question.choices or (), self.buffer.text)
+        else:
+            self.word, self.menu = self.suggest(self.buffer.document.text_before_cursor)
+
+    def close_menu(self) -> None:
+        """Hide the completions. A question's choices stay, filtered by the present text."""
+        self.menu = []
+        if self.question:
+            self.open_menu()
+
+    def move_selection(self, step: int) -> None:
+        """Move through the menu, and wrap around at its ends."""
+        self.selected = (self.selected + step) % len(self.menu)
+
+    def accept_completion(self) -> None:
+        """Replace the word before the cursor with the selected item, and add a space unless that is a folder."""
+        value = self.menu[self.selected].value
+        self.buffer.delete_before_cursor(len(self.word))
+        self.buffer.insert_text(value if value.endswith("/") else value + " ")
+
+    def render_menu(self, width: int, height: int) -> list[Line]:
+        """Render the part of the menu around the selected item, for a terminal of this size."""
+        if self.question:
+            row_count = max(min(2 * _MENU_ROWS, height - 8), 1)
+        else:
+            row_count = max(min(_MENU_ROWS, height // 3), 1)
+        first = max(min(self.selected - row_count // 2, len(self.menu) - row_count), 0)
+        items = self.menu[first : first + row_count]
+
+        has_notes = any(item.note for item in items)
+        max_label_width = max(width * 2 // 3 if has_notes else width, 8)
+        labels = [_clip_label(item, max_label_width) for item in items]
+        label_width = max(map(text_width, labels), default=0)
+
         lines: list[Line] = []
-        for number, (label, each) in enumerate(zip(labels, shown, strict=True), top):
-            mark, style = ("▸ ", f"{BOLD} {CYAN}") if number == self.selected else ("  ", "")
-            padding = " " * (widest - columns(label) + 2)
-            lines.append(fit([(style, mark + label), ("", padding), (DIM, truncate_line(each.note, 200))], width))
-        if len(self.menu) > rows:
+        for index, (label, item) in enumerate(zip(labels, items, strict=True), first):
+            name = (BOLD_CYAN, f"▸ {label}") if index == self.selected else ("", f"  {label}")
+            padding = " " * (label_width - text_width(label) + 2)
+            lines.append(clip([name, ("", padding), (DIM, truncate_line(item.note, 200))], width))
+        if len(self.menu) > row_count:
             lines.append([(DIM, f"  {self.selected + 1} of {len(self.menu):,}")])
         return lines
+
+
+def _clip_label(item: MenuItem, width: int) -> str:
+    label = truncate_line(item.label or item.value, 300)
+    return plain_text(clip([("", label)], width))

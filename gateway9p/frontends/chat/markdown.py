@@ -1,200 +1,194 @@
-"""Markdown as lines. A line in the scrollback cannot be changed, so `Reply` tells which ones are final."""
+"""Renders Markdown as styled lines, while it is still streaming in."""
 
-import functools
-import re
 from collections.abc import Iterator, Sequence
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode as Node
 
-from gateway9p.frontends.chat.lines import BOLD, CYAN, DIM, GREEN, INDENT, RED, Line, Span, hang, length, safe, wrap
+from gateway9p.frontends.chat.highlight import highlight_code
+from gateway9p.frontends.chat.lines import (
+    BOLD,
+    CYAN,
+    DIM,
+    INDENT,
+    MIN_WRAP_WIDTH,
+    Line,
+    Span,
+    hang,
+    indent,
+    line_width,
+    plain_text,
+    sanitize,
+    wrap,
+)
 
-# Colours for source code and for diffs.
-
-
-MOST_COLOURED = 64 << 10
-"""Characters of one block. A block that is still arriving is lexed again each time that it grows."""
-_STYLES = {
-    "Comment": DIM,
-    "Comment.Preproc": CYAN,
-    "Keyword": "ansimagenta",
-    "Keyword.Type": CYAN,
-    "Operator.Word": "ansimagenta",
-    "Literal.String": GREEN,
-    "Literal.Number": "ansiyellow",
-    "Name.Builtin": CYAN,
-    "Name.Class": "ansibrightblue",
-    "Name.Decorator": "ansiyellow",
-    "Name.Function": "ansibrightblue",
-    "Name.Tag": "ansibrightblue",
-    "Generic.Deleted": RED,
-    "Generic.Inserted": GREEN,
-    "Generic.Heading": BOLD,
-    "Generic.Subheading": CYAN,
-}
-
-
-def highlight(code: str, language: str) -> list[Line]:
-    lines: list[Line] = [[]]
-    for style, text in [*_lexed(code[:MOST_COLOURED], language.lower()), ("", code[MOST_COLOURED:])]:
-        first, *others = ([(style, part)] if part else [] for part in text.split("\n"))
-        lines[-1] += first
-        lines += others
-    return lines
-
-
-@functools.lru_cache(4)
-def _lexed(code: str, language: str) -> Line:
-    from pygments.lexers import get_lexer_by_name
-    from pygments.util import ClassNotFound
-
-    try:
-        lexer = get_lexer_by_name(language, stripnl=False)
-    except ClassNotFound:
-        return [("", code)]
-    spans = [(_style(str(kind).removeprefix("Token.")), text) for kind, text in lexer.get_tokens(code)]
-    if not code.endswith("\n") and spans:  # Lexers need a last newline, and so one was added.
-        spans[-1] = spans[-1][0], spans[-1][1].removesuffix("\n")
-    return spans if "".join(text for _, text in spans) == code else [("", code)]
-
-
-@functools.cache
-def _style(kind: str) -> str:
-    return _STYLES.get(kind) or (_style(kind.rpartition(".")[0]) if kind else "")
-
-
-def diff(text: str) -> list[Line]:
-    # A removed line may start with two dashes of its own, so a heading is known by its pair.
-    lines, headings = text.rstrip("\n").split("\n"), set[int]()
-    for number, line in enumerate(lines):
-        if line.startswith("--- ") and re.match(r"\+\+\+ .*\n@@", "\n".join(lines[number + 1 : number + 3])):
-            headings |= {number, number + 1}
-    styles = {"+": GREEN, "-": RED, "@": CYAN, " ": ""}
-    return [[(BOLD if n in headings else styles.get(line[:1], DIM), line)] for n, line in enumerate(lines)]
-
-
-# No HTML, since `Vec<T>` is text. No references, which would change lines that are already shown.
+# HTML is off, because `Vec<T>` is text. References are off, because they would change lines that are already printed.
 _PARSER = MarkdownIt("js-default").disable("reference")
-_INLINE = {"strong": BOLD, "em": "italic", "s": "strike", "code_inline": CYAN, "link": "underline"}
-_LISTS = ("bullet_list", "ordered_list")
-_DEEPEST = 60
-"""What is nested further is shown as it was written. The parser drops what lies past 100."""
+_INLINE_STYLES = {"strong": BOLD, "em": "italic", "s": "strike", "code_inline": CYAN, "link": "underline"}
+_LIST_TYPES = ("bullet_list", "ordered_list")
+_MAX_NESTING = 60
+"""Text that is nested deeper is shown as it was written, because the parser drops what lies past level 100."""
+_MAX_RULE_WIDTH = 40
+_COLUMN_GAP = 2
 
 
-class Reply:
-    """A text that grows at its end."""
+class MarkdownStream:
+    """Renders a text that grows at its end.
+
+    A line in the terminal's scrollback cannot be changed, so this tells the lines that are final from those that more
+    text may still change.
+    """
 
     def __init__(self) -> None:
-        self._closed = 0
-        """Source lines that need no second look."""
-        self._given = 0
-        """Lines already given of the block that follows those."""
+        self._closed_source_lines = 0
+        """How many lines of the source belong to finished blocks, and need not be parsed again."""
+        self._emitted_lines = 0
+        """How many rendered lines of the next block have been returned as final."""
         self._width = 0
 
     def advance(self, text: str, width: int, finished: bool = False) -> tuple[list[Line], list[Line]]:
-        """The lines that have become final, and those that may still change."""
-        self._width = self._width if self._given else width  # Or the count of lines would be wrong.
-        source = safe(text).split("\n")[self._closed :]
-        tokens = _PARSER.parse("\n".join(source))
-        if any(each.level > _DEEPEST for token in tokens for each in token.children or [token]):
-            nodes, lines = [], wrap([("", "\n".join(source))], self._width)
-        else:
-            nodes = Node(tokens).children
-            lines = _blocks(nodes, self._width, gap=bool(self._closed))
-        if finished:
-            return lines[self._given :], []
-        # What a line is depends on all of it, and the last is still arriving.
-        sure = _begun(nodes, len(source) - 1)
-        closed = len(_blocks(sure[:-1], self._width, gap=bool(self._closed)))
-        settled = self._settled(sure[-1], len(source) - 1) if sure else 0
-        final = max(closed + settled + bool(settled and (closed or self._closed)), self._given)
-        fresh, self._given = lines[self._given : final], final - closed
-        self._closed += _first_line(sure[-1]) if sure[1:] else 0
-        return fresh, lines[final:]
+        """Take the whole text so far. Return the lines that have now become final, and those that may still change."""
+        if not self._emitted_lines:  # A new width in the middle of a block would spoil the count of its lines.
+            self._width = width
+        follows_block = bool(self._closed_source_lines)
 
-    def _settled(self, node: Node, whole_lines: int) -> int:
-        """How many lines of an open block are final."""
-        if node.type == "fence":
-            return max(node.content.count("\n") - 1, 0)
-        if node.type in _LISTS:
-            return len(_items(node, _begun(node.children, whole_lines)[:-1], self._width))
+        source = sanitize(text).split("\n")[self._closed_source_lines :]
+        tokens = _PARSER.parse("\n".join(source))
+        if _is_too_deep(tokens):
+            blocks = []
+            lines = wrap([("", "\n".join(source))], self._width)
+        else:
+            blocks = Node(tokens).children
+            lines = _render_blocks(blocks, self._width, leading_gap=follows_block)
+        if finished:
+            return lines[self._emitted_lines :], []
+
+        # The meaning of a source line depends on all of it, and the last one is still arriving. Of the blocks that
+        # start before it, the last is still open and the others are closed.
+        complete_lines = len(source) - 1
+        started = _starting_before(blocks, complete_lines)
+        closed_count = len(_render_blocks(started[:-1], self._width, leading_gap=follows_block))
+        open_count = self._count_final_lines(started[-1], complete_lines) if started else 0
+        if open_count and (closed_count or follows_block):
+            open_count += 1  # The blank line above the open block.
+
+        final_count = max(closed_count + open_count, self._emitted_lines)
+        newly_final = lines[self._emitted_lines : final_count]
+        self._emitted_lines = final_count - closed_count
+        if len(started) > 1:
+            self._closed_source_lines += _first_source_line(started[-1])
+        return newly_final, lines[final_count:]
+
+    def _count_final_lines(self, open_block: Node, complete_lines: int) -> int:
+        if open_block.type == "fence":
+            return max(open_block.content.count("\n") - 1, 0)
+        if open_block.type in _LIST_TYPES:
+            closed_items = _starting_before(open_block.children, complete_lines)[:-1]
+            return len(_render_list(open_block, closed_items, self._width))
         return 0
 
 
-def _first_line(node: Node) -> int:
+def _is_too_deep(tokens: list[Token]) -> bool:
+    return any(inner.level > _MAX_NESTING for token in tokens for inner in token.children or [token])
+
+
+def _first_source_line(node: Node) -> int:
     return node.map[0] if node.map else 0
 
 
-def _begun(nodes: list[Node], whole_lines: int) -> list[Node]:
-    return [node for node in nodes if _first_line(node) < whole_lines]
+def _starting_before(nodes: list[Node], source_line: int) -> list[Node]:
+    return [node for node in nodes if _first_source_line(node) < source_line]
 
 
-def _blocks(nodes: Sequence[Node], width: int, gap: bool = False) -> list[Line]:
+def _render_blocks(nodes: Sequence[Node], width: int, leading_gap: bool = False) -> list[Line]:
+    """Render blocks with a blank line between them, except above a nested list."""
     lines: list[Line] = []
     for node in nodes:
-        if (lines or gap) and not (node.type in _LISTS and node.level):
+        is_nested_list = node.type in _LIST_TYPES and node.level > 0
+        if (lines or leading_gap) and not is_nested_list:
             lines.append([])
-        lines += _block(node, width)
+        lines += _render_block(node, width)
     return lines
 
 
-def _block(node: Node, width: int) -> list[Line]:
+def _render_block(node: Node, width: int) -> list[Line]:
     match node.type:
         case "fence" | "code_block":
-            language = "".join(node.info.split()[:1])
-            # Long lines are left to the terminal, so that a copy of them has no breaks.
-            return [line and INDENT + line for line in highlight(node.content.removesuffix("\n"), language)]
+            info = node.info.split()
+            language = info[0] if info else ""
+            # Long lines are left for the terminal to wrap, so that copied code has no added line breaks.
+            return indent(highlight_code(node.content.removesuffix("\n"), language))
         case "bullet_list" | "ordered_list":
-            return _items(node, node.children, width)
+            return _render_list(node, node.children, width)
         case "blockquote":
-            return [[(DIM, "│ "), *line] for line in _blocks(node.children, width - 2)]
+            return [[(DIM, "│ "), *line] for line in _render_blocks(node.children, width - 2)]
         case "table":
-            return _table([row.children for part in node.children for row in part.children], width)
+            return _render_table([row.children for section in node.children for row in section.children], width)
         case "hr":
-            return [[(DIM, "─" * min(width, 40))]]
+            return [[(DIM, "─" * min(width, _MAX_RULE_WIDTH))]]
         case "heading":
-            return wrap(list(_spans(node, f"{BOLD} underline" if node.tag == "h1" else BOLD)), width)
-    return wrap(list(_spans(node)), width)
+            style = f"{BOLD} underline" if node.tag == "h1" else BOLD
+            return wrap(list(_render_inline(node, style)), width)
+    return wrap(list(_render_inline(node)), width)
 
 
-def _items(parent: Node, items: list[Node], width: int) -> list[Line]:
+def _render_list(list_node: Node, items: list[Node], width: int) -> list[Line]:
     lines: list[Line] = []
-    for number, item in enumerate(items, int(parent.attrs.get("start", 1))):
-        mark = "- " if parent.type == "bullet_list" else f"{number}. "
-        lines += hang((DIM, mark), _blocks(item.children, width - len(mark)) or [[]])
+    for number, item in enumerate(items, int(list_node.attrs.get("start", 1))):
+        marker = "- " if list_node.type == "bullet_list" else f"{number}. "
+        body = _render_blocks(item.children, width - len(marker))
+        lines += hang((DIM, marker), body or [[]])
     return lines
 
 
-def _spans(node: Node, style: str = "") -> Iterator[Span]:
-    if node.type in _INLINE:
-        style += " " + _INLINE[node.type]
+def _render_inline(node: Node, style: str = "") -> Iterator[Span]:
+    if node.type in _INLINE_STYLES:
+        style += " " + _INLINE_STYLES[node.type]
     if node.type in ("softbreak", "hardbreak"):
         yield "", "\n"
     elif node.type in ("text", "code_inline"):
-        yield style, safe(node.content)  # Again, since an entity can spell a control character.
-    inner = [span for child in node.children for span in _spans(child, style)]
+        yield style, sanitize(node.content)  # A second time, because an entity can spell a control character.
+
+    inner = [span for child in node.children for span in _render_inline(child, style)]
     yield from inner
     target = node.attrs.get("href") or node.attrs.get("src")
-    if target and target != "".join(text for _, text in inner):
+    if target and target != plain_text(inner):
         yield DIM, f" ({target})"
 
 
-def _table(rows: list[list[Node]], width: int) -> list[Line]:
-    cells = [[list(_spans(cell, "" if number else BOLD)) for cell in row] for number, row in enumerate(rows)]
-    widths = [min(max(map(length, column)), width) for column in zip(*cells, strict=True)]
-    while sum(widths) + 2 * (len(widths) - 1) > width and max(widths) > 8:
+def _render_table(rows: list[list[Node]], width: int) -> list[Line]:
+    header = [list(_render_inline(cell, BOLD)) for cell in rows[0]]
+    body = [[list(_render_inline(cell)) for cell in row] for row in rows[1:]]
+    widths = _fit_columns([header, *body], width)
+    right_aligned = ["right" in str(cell.attrs.get("style")) for cell in rows[0]]
+
+    lines = _render_table_row(header, widths, right_aligned)
+    lines.append([(DIM, "  ".join("─" * column_width for column_width in widths))])
+    for row in body:
+        lines += _render_table_row(row, widths, right_aligned)
+    return lines
+
+
+def _fit_columns(rows: list[list[Line]], width: int) -> list[int]:
+    """Return the width of each column, narrowing the widest until the table fits or none can shrink."""
+    widths = [min(max(map(line_width, column)), width) for column in zip(*rows, strict=True)]
+    gaps = _COLUMN_GAP * (len(widths) - 1)
+    while sum(widths) + gaps > width and max(widths) > MIN_WRAP_WIDTH:
         widths[widths.index(max(widths))] -= 1
-    right = ["right" in str(cell.attrs.get("style")) for cell in rows[0]]
+    return widths
+
+
+def _render_table_row(cells: list[Line], widths: list[int], right_aligned: list[bool]) -> list[Line]:
+    wrapped_cells = list(map(wrap, cells, widths))
+    trailing_spans = 1 if right_aligned[-1] else 2  # The last gap, and the padding if that comes after the text.
     lines: list[Line] = []
-    for row in cells:
-        wrapped = list(map(wrap, row, widths))
-        for depth in range(max(map(len, wrapped))):
-            line: Line = []
-            for cell, size, flush_right in zip(wrapped, widths, right, strict=True):
-                part = cell[depth] if depth < len(cell) else []
-                padding = "", " " * (size - length(part))
-                line += [padding, *part, *INDENT] if flush_right else [*part, padding, *INDENT]
-            lines.append(line[: -1 if right[-1] else -2])
-        if row is cells[0]:
-            lines.append([(DIM, "  ".join("─" * size for size in widths))])
+    for index in range(max(map(len, wrapped_cells))):
+        line: Line = []
+        for cell, column_width, align_right in zip(wrapped_cells, widths, right_aligned, strict=True):
+            part = cell[index] if index < len(cell) else []
+            padding = ("", " " * (column_width - line_width(part)))
+            line += [padding, *part] if align_right else [*part, padding]
+            line += INDENT
+        lines.append(line[:-trailing_spans])
     return lines

@@ -1,102 +1,72 @@
-"""Prompts and commands on their way. They take effect in the order that they were typed, and no key waits."""
+"""Prompts on their way from the draft to the agent's queue."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 from gateway9p.client import aio
 from gateway9p.client.conversation import check_size
-from gateway9p.frontends.chat.lines import RED
+from gateway9p.frontends.chat.current_agent import CurrentAgent
+from gateway9p.frontends.chat.editor import DraftEditor
+from gateway9p.frontends.chat.tasks import ActionQueue
 from protocol.errors import OllieError
-from protocol.text import truncate_line
-
-if TYPE_CHECKING:
-    from gateway9p.frontends.chat.app import Chat
-
-Step = Callable[[], Awaitable[object]]
 
 
 class Outbox:
-    def __init__(self, chat: "Chat", images: list[str]) -> None:
-        self._chat, self.images = chat, images
+    """Sends prompts with their attached images. A prompt that cannot be sent goes back into the draft."""
+
+    def __init__(
+        self,
+        current: CurrentAgent,
+        actions: ActionQueue,
+        editor: DraftEditor,
+        find_backend: Callable[[], Awaitable[bool]],
+        images: list[str],
+    ) -> None:
+        self._current = current
+        self._actions = actions
+        self._editor = editor
+        self._find_backend = find_backend
+        self._has_backend = False
+        self.images = images
+        """The images that go with the next prompt."""
         self.unsent: list[str] = []
-        self.busy = self._has_backend = False
-        self._command: asyncio.Task[None] | None = None
-        self._steps: asyncio.Queue[Step] = asyncio.Queue()
+        """The prompts that the service has not taken yet."""
 
-    def command(self, line: str) -> None:
-        async def step() -> None:
-            self._command = task = self._chat.spawn(self.attempt(lambda: self._chat.commands.run(line)))
-            await asyncio.wait([task])
-            if task.cancelled():
-                self._chat.say(f"No longer waiting for {truncate_line(line, 40)}. The service may still finish it.")
-
-        self.later(step)
-
-    def later(self, step: Step) -> None:
-        self._steps.put_nowait(step)
-
-    async def work(self) -> None:
-        while True:
-            step = await self._steps.get()
-            self.busy = True
-            self._chat.changed.set()
-            await self.attempt(step)
-            self.busy = False
-            self._chat.changed.set()
-
-    async def attempt(self, step: Step) -> None:
-        try:
-            await step()
-        except (OllieError, OSError) as error:
-            self._chat.say(str(error), RED, "✗ ")
-
-    async def find_backend(self) -> bool:
+    async def ensure_backend(self) -> bool:
+        """Return whether prompts have a backend to go to. Until they have, each call looks for one, and may ask."""
         if not self._has_backend:
-            from gateway9p.frontends.chat.setup import Setup
-
-            self._has_backend = await Setup(self._chat).ensure()
+            self._has_backend = await self._find_backend()
         return self._has_backend
 
-    def send(self, text: str, steer: bool = False) -> None:
-        async def step() -> None:
+    def enqueue(self, text: str, steer: bool = False) -> None:
+        """Send a prompt after the prompts and commands that were typed before it."""
+
+        async def send() -> None:
             try:
-                await self.deliver(text, steer)
+                await self.send(text, steer)
             finally:
                 self.unsent.remove(text)
 
         self.unsent.append(text)
-        self.later(step)
+        self._actions.add(send)
 
-    async def deliver(self, text: str, steer: bool = False) -> None:
-        """A prompt that cannot be sent goes back into the draft."""
-        images, sent = [] if steer else self.images, False
+    async def send(self, text: str, steer: bool = False) -> None:
+        """Send a prompt now. One that steers the running turn leaves the images for the next."""
+        images = [] if steer else self.images
+        sent = False
         try:
             check_size(text)
-            if await self.find_backend():
-                await self._chat.agent.send(
-                    text, steer=steer, images=images, yolo=self._chat.yolo and not self._chat.planning
-                )
+            if await self.ensure_backend():
+                await self._current.agent.send(text, steer=steer, images=images, yolo=self._current.yolo)
                 images.clear()
                 sent = True
         finally:
             if not sent:
-                self._chat.editor.give_back(text)
+                self._editor.restore(text)
 
     async def take_back(self) -> None:
-        agent = self._chat.agent
-        if agent.queue and (sender := agent.queue[0].sender):
-            raise OllieError(f"the next prompt is from {sender}, so it is left where it is")
-        self._chat.editor.give_back(await aio.ask(lambda tree: tree.read(f"{agent.at.path}fifo")))
-
-    def stop(self) -> None:
-        async def stop() -> None:
-            if (at := self._chat.agent.at).agent:
-                await aio.ask(lambda tree: at.control(tree, "stop"))
-
-        if not self._chat.agent.working and self._command and self._command.cancel():
-            return
-        if self.unsent and not self._chat.agent.working:
-            self.later(stop)
-        elif not self._chat.agent.trouble:
-            self._chat.spawn(self.attempt(stop))
+        """Move the oldest prompt in the agent's queue back into the draft."""
+        agent = self._current.agent
+        if agent.queue and agent.queue[0].sender:
+            raise OllieError(f"the next prompt is from {agent.queue[0].sender}, so it is left where it is")
+        text = await aio.call_once(lambda tree: tree.read(f"{agent.ref.path}fifo"))
+        self._editor.restore(text)

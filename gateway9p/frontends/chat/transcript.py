@@ -1,221 +1,273 @@
-"""Turns blocks into lines for the scrollback, and keeps what is still under way. There is no I/O here."""
+"""Renders an agent's blocks as lines. There is no I/O here."""
 
 import re
 from collections import Counter, deque
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gateway9p.client.follow import Block
 from gateway9p.client.formatting import DIFF_LINES, gist
-from gateway9p.frontends.chat import markdown
+from gateway9p.frontends.chat.highlight import highlight_diff
 from gateway9p.frontends.chat.lines import (
     BOLD,
+    BOLD_CYAN,
     CYAN,
     DIM,
     GREEN,
-    INDENT,
     RED,
     YELLOW,
     Line,
-    fit,
+    Span,
+    clip,
+    format_notice,
     hang,
-    length,
-    note,
-    safe,
+    indent,
+    line_width,
+    sanitize,
     wrap,
 )
 from protocol.text import pluralize, truncate_line
 
 if TYPE_CHECKING:
-    from gateway9p.frontends.chat.markdown import Reply
+    from gateway9p.frontends.chat.markdown import MarkdownStream
 
-PROMPT_LINES, RUNNING_LINES, KEPT_CALLS = 12, 6, 200
-_NOTES = {"error": (RED, "✗ "), "retry": (YELLOW, "! "), "stalled": (YELLOW, "! "), "info": (DIM, "  ")}
+MAX_PROMPT_LINES = 12
+MAX_RUNNING_LINES = 6
+MAX_FINISHED_CALLS = 200
+
+_NOTICE_MARKERS = {"error": (RED, "✗ "), "retry": (YELLOW, "! "), "stalled": (YELLOW, "! "), "info": (DIM, "  ")}
+_SUBAGENT_CALL = re.compile(r"^(\S+): (\S+) (.*)", re.MULTILINE)
 
 
-class Transcript:
+class FinishedCall(NamedTuple):
+    """A tool call whose whole output can be fetched again, by the ids of its two blocks."""
+
+    call_id: str
+    result_id: str
+    title: str
+
+
+class ChatTranscript:
+    """Turns blocks into final lines for the scrollback, and remembers what is still in progress."""
+
     def __init__(self) -> None:
-        self.last = ""
+        self.last_block_id = ""
         """The id of the newest finished block."""
-        self.last_reply = self.aside = ""
-        self.results: deque[tuple[str, str, str]] = deque(maxlen=KEPT_CALLS)
-        """The ids of a call and of its result, and its title."""
-        self._running: dict[str, Block] = {}
-        self._asked: list[Block] = []
-        self._helpers, self._notice = "", ("", "")
-        self._reply: tuple[str, Reply] | None = None
-        self._unsettled: list[Line] = []
-        self._opened = self._after_call = False
+        self.last_reply = ""
+        self.activity_detail = ""
+        """The last line of a partial block that is not printed, such as the model's reasoning."""
+        self.finished_calls: deque[FinishedCall] = deque(maxlen=MAX_FINISHED_CALLS)
 
-    def take(self, block: Block, width: int) -> list[Line]:
-        role, text = block["role"], block["content"]
+        self._running_calls: dict[str, Block] = {}
+        self._bypass_requests: list[Block] = []
+        self._subagent_log = ""
+        self._last_notice_source = ""
+        self._last_notice = ""
+        self._after_one_line_call = False
+
+        self._reply: MarkdownStream | None = None
+        self._reply_id = ""
+        self._reply_printed = False
+        """Whether the reply's first line, which has the bullet, is in the scrollback."""
+        self._reply_tail: list[Line] = []
+        """The lines of the reply that may still change."""
+
+    def add(self, block: Block, width: int) -> list[Line]:
+        """Take the next block, partial or finished, and return the lines that are now final."""
+        role = block["role"]
+        text = block["content"]
         if block.get("partial"):
             if role == "assistant":
-                return self._answer(block, width)
+                return self._add_reply(block, width)
             if block.get("name") == "subagents":
-                self._helpers = text
+                self._subagent_log = text
             else:
-                self.aside = truncate_line(text[-2000:].strip().rpartition("\n")[2], 200)
+                self.activity_detail = truncate_line(_last_line(text[-2000:]), 200)
             return []
-        self.last, self.aside = block["id"], ""
+
+        self.last_block_id = block["id"]
+        self.activity_detail = ""
         if role == "assistant":
-            return self._answer(block, width)
+            return self._add_reply(block, width)
         if role == "call":
-            self._running[block["id"]] = {**block, "content": gist(text)}
+            self._running_calls[block["id"]] = {**block, "content": gist(text)}
         elif role == "tool":
-            return self._result(block, width)
+            return self._add_result(block, width)
         elif role == "bypass":
-            self._asked.append(block)
+            self._bypass_requests.append(block)
         elif role == "bypass-resolved":
-            return self.spaced(self._verdict(block, width), call=True)
+            return self._add_bypass_decision(block, width)
         elif role == "user":
-            return self.spaced(_prompt(block, width))
-        elif role in _NOTES and self.is_news("block", text):
-            if role != "info":  # The text so far was of an attempt that failed.
-                self._unsettled = []
-            return self.spaced(note("Stopped." if text == "stopped" else text, width, *_NOTES[role]))
+            return self.separate(_render_prompt(block, width))
+        elif role in _NOTICE_MARKERS:
+            return self._add_notice(role, text, width)
         return []
 
-    def is_news(self, source: str, text: str) -> bool:
-        """A verb such as undo says the same in its answer and in a block, and either may come first."""
-        repeated = self._notice[0] != source and self._notice[1] == text.strip()
-        self._notice = ("", "") if repeated else (source, text.strip())
-        return not repeated
+    def register_notice(self, source: str, text: str) -> bool:
+        """Record a notice, and return whether to print it: not if another source has just said the same.
 
-    def under_way(self, width: int) -> list[Line]:
-        lines = list(self._unsettled)
-        if self._running and not self._after_call:
+        A verb such as `undo` says the same in its answer and in a block, and either may arrive first.
+        """
+        text = text.strip()
+        is_repeat = source != self._last_notice_source and text == self._last_notice
+        self._last_notice_source = "" if is_repeat else source
+        self._last_notice = "" if is_repeat else text
+        return not is_repeat
+
+    def separate(self, lines: list[Line], is_call: bool = False) -> list[Line]:
+        """Put a blank line before an entry, unless it is a call that follows a one-line call."""
+        joined = is_call and self._after_one_line_call
+        self._after_one_line_call = is_call and len(lines) == 1
+        return lines if joined else [[], *lines]
+
+    def render_in_progress(self, width: int) -> list[Line]:
+        """Render what is not final yet: the end of the reply, the running calls and their sub-agents."""
+        lines = list(self._reply_tail)
+        calls = list(self._running_calls.values())
+        if not calls:
+            return lines
+
+        if not self._after_one_line_call:
             lines.append([])
-        for call in list(self._running.values())[:RUNNING_LINES]:
-            lines.append(fit(_title((DIM, "○ "), call), width))
-        if len(self._running) > RUNNING_LINES:
-            lines.append([(DIM, f"  and {len(self._running) - RUNNING_LINES} more")])
-        return lines + [fit(line, width) for line in self._helper_lines()[-RUNNING_LINES:]]
+        for call in calls[:MAX_RUNNING_LINES]:
+            lines.append(clip(_render_call_title((DIM, "○ "), call), width))
+        if len(calls) > MAX_RUNNING_LINES:
+            lines.append([(DIM, f"  and {len(calls) - MAX_RUNNING_LINES} more")])
+        for line in _render_subagents(self._subagent_log)[-MAX_RUNNING_LINES:]:
+            lines.append(clip(line, width))
+        return lines
 
-    def _helper_lines(self) -> list[Line]:
-        calls = re.findall(r"^(\S+): (\S+) (.*)", self._helpers if self._running else "", re.MULTILINE)
-        counts, lines = Counter(who for who, *_ in calls), dict[str, Line]()
-        for who, name, arguments in calls:
-            # Long arguments come cut off, mostly inside a string.
-            step = name + " " + gist(arguments + '"}' * arguments.endswith("…"))
-            lines[who] = [
-                (DIM, "  ↳ "),
-                (CYAN, safe(who)),
-                (DIM, safe(f" · {pluralize(counts[who], 'call')} · {step}")),
-            ]
-        return list(lines.values())
+    def _add_reply(self, block: Block, width: int) -> list[Line]:
+        # The Markdown parser is slow to import, and the first frame does not need it.
+        from gateway9p.frontends.chat.markdown import MarkdownStream
 
-    def spaced(self, lines: list[Line], call: bool = False) -> list[Line]:
-        """A blank line goes between things, but not between calls."""
-        together, self._after_call = call and self._after_call, call and len(lines) == 1
-        return lines if together else [[], *lines]
+        if not self._reply or self._reply_id != block["id"]:
+            self._reply = MarkdownStream()
+            self._reply_id = block["id"]
+            self._reply_printed = False
 
-    def _answer(self, block: Block, width: int) -> list[Line]:
-        from gateway9p.frontends.chat.markdown import Reply
-
-        if not self._reply or self._reply[0] != block["id"]:
-            self._reply, self._opened = (block["id"], Reply()), False
         finished = not block.get("partial")
-        final, open_end = self._reply[1].advance(block["content"], width - 2, finished)
-        if self._opened:
-            lines = [line and INDENT + line for line in final + open_end]
+        final, tail = self._reply.advance(block["content"], width - 2, finished)
+        if self._reply_printed:
+            lines = indent(final + tail)
+        elif final or tail:
+            lines = [[], *hang(("", "• "), final + tail)]
         else:
-            lines = [[], *hang(("", "• "), final + open_end)] if final or open_end else []
-        cut = len(lines) - len(open_end) if final else 0
-        self._unsettled, self._opened, self.aside = lines[cut:], self._opened or bool(final), ""
-        self._after_call &= not final
+            lines = []
+
+        final_count = 0
+        if final:
+            final_count = len(lines) - len(tail)
+            self._reply_printed = True
+            self._after_one_line_call = False
+        self._reply_tail = lines[final_count:]
+        self.activity_detail = ""
         if finished:
-            self._reply, self.last_reply = None, block["content"]
-        return lines[:cut]
+            self._reply = None
+            self.last_reply = block["content"]
+        return lines[:final_count]
 
-    def _result(self, block: Block, width: int) -> list[Line]:
-        call = self._running.pop(block["call"], {"name": block["name"], "content": ""})
-        self._helpers = self._helpers if self._running else ""
-        self.results.append((block["call"], block["id"], f"{call['name']} {call['content']}"))
-        failed, text = block.get("isError"), safe(block["content"]).strip("\n")
-        title = _title((RED, "✗ ") if failed else (GREEN, "● "), call)
-        if block.get("format") == "diff" and not failed and "\n@@" in text:
-            changes = markdown.diff(re.sub(r"\A--- .*\n\+\+\+ .*\n", "", text))
-            if len(changes) > DIFF_LINES + 1:
-                changes[DIFF_LINES:] = [[(DIM, f"… {len(changes) - DIFF_LINES} more lines (Ctrl-O)")]]
-            lines = [fit(title, width), *(INDENT + line for line in changes)]
-        else:
-            ending = [(RED if failed else DIM, f" · {_outcome(text, bool(failed))}")] if text else []
-            ending = fit(ending, max(width - length(title), width // 3))
-            lines = [fit(title, width - length(ending)) + ending]
-        return self.spaced(lines, call=True)
+    def _add_result(self, result: Block, width: int) -> list[Line]:
+        call = self._running_calls.pop(result["call"], {"name": result["name"], "content": ""})
+        if not self._running_calls:
+            self._subagent_log = ""
+        self.finished_calls.append(FinishedCall(result["call"], result["id"], f"{call['name']} {call['content']}"))
+        return self.separate(_render_finished_call(call, result, width), is_call=True)
 
-    def _verdict(self, block: Block, width: int) -> list[Line]:
-        def origin(each: Block) -> tuple[object, object]:
-            return each.get("call"), each.get("from")
+    def _add_bypass_decision(self, decision: Block, width: int) -> list[Line]:
+        command = ""
+        for request in self._bypass_requests:
+            if request.get("call") == decision.get("call") and request.get("from") == decision.get("from"):
+                self._bypass_requests.remove(request)
+                command = f" · {truncate_line(request['content'], width)}"
+                break
+        line = [(YELLOW, f"! Outside the sandbox, {truncate_line(decision['content'], width)}"), (DIM, command)]
+        return self.separate([clip(line, width)], is_call=True)
 
-        asked = next((each for each in self._asked if origin(each) == origin(block)), None)
-        self._asked = [each for each in self._asked if each is not asked]
-        command = f" · {truncate_line(asked['content'], width)}" if asked else ""
-        return [
-            fit([(YELLOW, f"! Outside the sandbox, {truncate_line(block['content'], width)}"), (DIM, command)], width)
-        ]
+    def _add_notice(self, role: str, text: str, width: int) -> list[Line]:
+        if not self.register_notice("block", text):
+            return []
+        if role != "info":  # The reply so far came from an attempt that has failed.
+            self._reply_tail = []
+        style, marker = _NOTICE_MARKERS[role]
+        return self.separate(format_notice("Stopped." if text == "stopped" else text, width, style, marker))
 
 
-def _title(mark: tuple[str, str], call: Block) -> Line:
-    return [mark, (BOLD, truncate_line(call["name"], 40)), ("", f" {safe(call['content'])}".rstrip())]
+def render_full_call(call: Block, result: Block, width: int) -> list[Line]:
+    """Render a call's arguments and its result, with nothing left out."""
+    title = wrap([(BOLD, sanitize(call["name"])), (DIM, " " + sanitize(call["content"]))], width - 2)
+    text = sanitize(result["content"]).rstrip("\n")
+    if result.get("format") == "diff":
+        output = highlight_diff(text)
+    else:
+        output = [[("", line)] for line in text.split("\n")]
+    return hang((CYAN, "▾ "), title + output)
 
 
-def _outcome(text: str, failed: bool) -> str:
-    """A failure is told by its last line. If that is only the tool host's verdict, the one before says why."""
-    rest, _, last = text.rpartition("\n")
-    if failed and (verdict := re.fullmatch(r"\[([^;\]]+).*\]", last)):
-        return truncate_line(": ".join(filter(None, [verdict[1], rest.strip().rpartition("\n")[2]])))
-    return truncate_line(last) if failed or not rest else pluralize(text.count("\n") + 1, "line")
+def _render_prompt(block: Block, width: int) -> list[Line]:
+    text = block["content"].strip("\n")
+    start = text[: MAX_PROMPT_LINES * width * 2]  # A huge prompt would be slow to wrap.
+    if sender := block.get("from"):
+        spans = [(CYAN, f"{truncate_line(sender)}: "), (DIM, sanitize(start))]
+    else:
+        spans = [(BOLD, sanitize(start))]
 
-
-def _prompt(block: Block, width: int) -> list[Line]:
-    text, sender = block["content"].strip("\n"), block.get("from")
-    start = text[: PROMPT_LINES * width * 2]
-    spans = [(CYAN, f"{truncate_line(sender)}: "), (DIM, safe(start))] if sender else [(BOLD, safe(start))]
     lines = wrap(spans, width - 2)
-    if len(lines) > PROMPT_LINES or start != text:
-        size = pluralize(text.count("\n") + 1, "line"), pluralize(len(text), "character")
-        lines[PROMPT_LINES - 1 :] = [[(DIM, "… {}, {} in all".format(*size))]]
-    return hang((f"{BOLD} {CYAN}", "› "), lines)
+    if len(lines) > MAX_PROMPT_LINES or start != text:
+        line_count = pluralize(text.count("\n") + 1, "line")
+        character_count = pluralize(len(text), "character")
+        lines[MAX_PROMPT_LINES - 1 :] = [[(DIM, f"… {line_count}, {character_count} in all")]]
+    return hang((BOLD_CYAN, "› "), lines)
 
 
-def in_full(call: Block, result: Block, width: int) -> list[Line]:
-    """A call and its result, with nothing left out."""
-    text = safe(result["content"]).rstrip("\n")
-    output = markdown.diff(text) if result.get("format") == "diff" else [[("", line)] for line in text.split("\n")]
-    head = wrap([(BOLD, safe(call["name"])), (DIM, " " + safe(call["content"]))], width - 2)
-    return hang((CYAN, "▾ "), head + output)
+def _render_call_title(marker: Span, call: Block) -> Line:
+    return [marker, (BOLD, truncate_line(call["name"], 40)), ("", f" {sanitize(call['content'])}".rstrip())]
 
 
-# The agent's plan, as a checklist.
+def _render_finished_call(call: Block, result: Block, width: int) -> list[Line]:
+    """Render a call as one line with a summary of its result. An edit has its diff below instead."""
+    failed = bool(result.get("isError"))
+    text = sanitize(result["content"]).strip("\n")
+    title = _render_call_title((RED, "✗ ") if failed else (GREEN, "● "), call)
+
+    if result.get("format") == "diff" and not failed and "\n@@" in text:
+        hunks = re.sub(r"\A--- .*\n\+\+\+ .*\n", "", text)
+        diff = highlight_diff(hunks)
+        if len(diff) > DIFF_LINES + 1:
+            diff[DIFF_LINES:] = [[(DIM, f"… {len(diff) - DIFF_LINES} more lines (Ctrl-O)")]]
+        return [clip(title, width), *indent(diff)]
+
+    style = RED if failed else DIM
+    summary = [(style, f" · {_summarize_result(text, failed)}")] if text else []
+    summary = clip(summary, max(width - line_width(title), width // 3))
+    return [clip(title, width - line_width(summary)) + summary]
 
 
-Steps = list[tuple[str, str]]
-ROWS = 5
-_LOOKS = {"completed": (GREEN, "✓", DIM), "in_progress": (CYAN, "▸", BOLD), "pending": (DIM, "□", "")}
+def _summarize_result(text: str, failed: bool) -> str:
+    """Return a result's only line, or its length, or for a failure its last line."""
+    earlier, _, last = text.rpartition("\n")
+    if not failed:
+        return pluralize(text.count("\n") + 1, "line") if earlier else truncate_line(last)
+
+    # If the last line is only the tool host's note, such as `[exit code 3]`, the line before it gives the reason.
+    note = re.fullmatch(r"\[([^;\]]+).*\]", last)
+    if not note:
+        return truncate_line(last)
+    reason = _last_line(earlier)
+    return truncate_line(f"{note[1]}: {reason}" if reason else note[1])
 
 
-def whole(steps: Steps) -> list[Line]:
-    return [_heading(steps), *map(_step, steps)]
+def _render_subagents(log: str) -> list[Line]:
+    """Render a line for each sub-agent, with its latest call. The log has a line `AGENT: TOOL ARGUMENTS` per call."""
+    calls = _SUBAGENT_CALL.findall(log)
+    call_counts = Counter(agent for agent, _, _ in calls)
+    lines: dict[str, Line] = {}
+    for agent, tool, arguments in calls:
+        if arguments.endswith("…"):  # Long arguments arrive cut off, mostly inside a string.
+            arguments += '"}'
+        detail = f" · {pluralize(call_counts[agent], 'call')} · {tool} {gist(arguments)}"
+        lines[agent] = [(DIM, "  ↳ "), (CYAN, sanitize(agent)), (DIM, sanitize(detail))]
+    return list(lines.values())
 
 
-def at_a_glance(steps: Steps, working: bool, width: int) -> list[Line]:
-    """The steps around the present one while the agent works. At rest, one line, and none once all is done."""
-    states = [state for state, _ in steps]
-    present = next((states.index(state) for state in ("in_progress", "pending") if state in states), None)
-    if present is None:
-        return []
-    if not working:
-        return [[], fit([*_heading(steps), (DIM, f" · next: {truncate_line(steps[present][1], 300)}")], width)]
-    top = max(min(present - 1, len(steps) - ROWS), 0)
-    return [[], *(fit(line, width) for line in (_heading(steps), *map(_step, steps[top : top + ROWS])))]
-
-
-def _heading(steps: Steps) -> Line:
-    done = sum(state == "completed" for state, _ in steps)
-    return [(BOLD, "  Plan"), (DIM, f" {done} of {len(steps)}")]
-
-
-def _step(step: tuple[str, str]) -> Line:
-    colour, mark, style = _LOOKS[step[0]]
-    return [(colour, f"  {mark} "), (style, truncate_line(step[1], 300))]
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]

@@ -1,12 +1,15 @@
-"""The rows that are redrawn: what is under way, the draft, and the status line."""
+"""Lays out the rows that are redrawn, and decides when to redraw them and when to ring the bell.
+
+From top to bottom they are: a bypass request, a question or the work in progress; the draft; and the menu or the
+status line.
+"""
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from prompt_toolkit.filters import Condition, is_searching
+from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.layout import (
     BufferControl,
     ConditionalContainer,
@@ -19,169 +22,150 @@ from prompt_toolkit.layout import (
 from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor, PasswordProcessor
 from prompt_toolkit.widgets import SearchToolbar
 
-from gateway9p.frontends.chat import transcript
-from gateway9p.frontends.chat.lines import BOLD, CYAN, DIM, RED, YELLOW, Line, fit, fold, note
-from gateway9p.frontends.chat.screen import fragments
+from gateway9p.frontends.chat.approval import ApprovalPrompt
+from gateway9p.frontends.chat.current_agent import CurrentAgent
+from gateway9p.frontends.chat.editor import DraftEditor
+from gateway9p.frontends.chat.lines import BOLD, BOLD_CYAN, DIM, Line, fold, format_notice
+from gateway9p.frontends.chat.progress import SPINNER_FRAME_SECONDS, ProgressPanel
+from gateway9p.frontends.chat.screen import ChatScreen, to_fragments
+from gateway9p.frontends.chat.status import StatusLine
 from protocol.text import truncate_line
 
-# The line under the draft.
+_LONG_WORK_SECONDS = 20
+"""The bell rings at the end of work that took longer than this."""
 
 
-if TYPE_CHECKING:
-    from gateway9p.frontends.chat.app import Chat
+class ChatView:
+    """The live part of the screen, below the scrollback."""
 
+    def __init__(
+        self,
+        *,
+        screen: ChatScreen,
+        editor: DraftEditor,
+        approval: ApprovalPrompt,
+        current: CurrentAgent,
+        progress: ProgressPanel,
+        status: StatusLine,
+    ) -> None:
+        self._screen = screen
+        self._editor = editor
+        self._approval = approval
+        self._current = current
+        self._progress = progress
+        self._status = status
 
-def tokens(count: int) -> str:
-    if count >= 999_500:
-        return f"{count / 1e6:.3g}M"
-    return f"{count / 1000:.3g}k" if count >= 1000 else str(count)
-
-
-def usage(stats: dict[str, str]) -> list[str]:
-    """The context used and the cost, as far as they are known."""
-    used, window, cost = int(stats.get("ctxsz", 0)), stats.get("window", ""), float(stats.get("known_cost", 0))
-    if not used and not cost:
-        return []
-    context = f"{used / int(window):.0%} of {tokens(int(window))}" if window.isdigit() else f"{tokens(used)} tokens"
-    money = f"${cost:.{2 if cost >= 0.1 or not cost else 4}f}"
-    return [context, money if stats["cost"] != "unknown" else f"over {money}" if cost else "cost unknown"]
-
-
-def line(chat: "Chat", width: int) -> Line:
-    if chat.hint:
-        return fit([(YELLOW, f"  {chat.hint}")], width)
-    cfg = chat.agent.cfg
-    profile = cfg.get("agent", "default")
-    parts = [
-        (CYAN, "plan (read-only)" if chat.planning else "" if profile == "default" else profile),
-        (RED, "no sandbox" * (chat.yolo and not chat.planning)),
-        (YELLOW, f"{len(chat.outbox.images)} attached" * bool(chat.outbox.images)),
-        (DIM, chat.agent.remote),
-        (DIM, cfg.get("model") or cfg.get("backend", "")),
-        (DIM, cfg.get("reasoningEffort", "")),
-        *((DIM, part) for part in usage(chat.agent.stats)),
-    ]
-    status = [span for style, text in parts if text for span in ((DIM, " · "), (style, truncate_line(text)))]
-    return fit([("", "  "), *status[1:]], width)
-
-
-if TYPE_CHECKING:
-    from gateway9p.frontends.chat.app import Chat
-
-SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-TICK, LONG_TURN_SECONDS = 0.125, 20
-QUEUE_ROWS = 4
-
-
-class View:
-    def __init__(self, chat: "Chat") -> None:
-        self._chat, editor = chat, chat.editor
-        self._busy_since = 0.0
+    def build_layout(self) -> Layout:
+        """Build the prompt_toolkit layout, with the focus on the draft."""
         search = SearchToolbar(backward_search_prompt="  history: ", ignore_case=True)
-        hidden = Condition(lambda: bool(editor.question and editor.question.secret))
-        empty = Condition(lambda: not editor.buffer.text) & ~is_searching
-        draft = Window(
-            BufferControl(
-                editor.buffer,
-                [
-                    ConditionalProcessor(PasswordProcessor(), hidden),
-                    ConditionalProcessor(
-                        AfterInput(lambda: truncate_line(self._placeholder(), max(chat.screen.width - 3, 2)), DIM),
-                        empty,
-                    ),
-                ],
-                search_buffer_control=search.control,
-                preview_search=True,
-            ),
-            height=lambda: Dimension(min=1, max=self._draft_rows),
-            get_line_prefix=lambda line, wrapped: [(f"{BOLD} {CYAN}", "  " if line or wrapped else "› ")],
+        draft = self._build_draft_window(search)
+        above = _text_window(self._render_above)
+        below = ConditionalContainer(_text_window(self._render_below), ~is_searching)
+        return Layout(HSplit([above, draft, search, below, Window()]), focused_element=draft)
+
+    def refresh_menu(self) -> None:
+        """Show completions that have just arrived, unless the user is already moving through the menu."""
+        if not self._editor.selected:
+            self._editor.open_menu()
+        self._screen.invalidate()
+
+    async def redraw_forever(self, changed: asyncio.Event) -> None:
+        """Redraw whenever `changed` is set, and on a timer while something moves. An idle chat has no timer."""
+        previous_request_id = ""
+        while True:
+            busy = self._progress.busy and not self._editor.question
+            long_work_ended = False
+            if busy:
+                self._progress.start_timer()
+            else:
+                long_work_ended = self._progress.stop_timer() > _LONG_WORK_SECONDS
+
+            requests = self._current.agent.bypasses
+            request_id = requests[0].id if requests else ""
+            is_new_request = request_id not in ("", previous_request_id)
+            previous_request_id = request_id
+            if is_new_request or long_work_ended:
+                self._screen.output.bell()
+
+            # A request hides the spinner. The timer then runs only until the request can be answered.
+            needs_timer = (is_new_request or not self._approval.ready) if request_id else busy
+            timeout = SPINNER_FRAME_SECONDS if needs_timer and not self._editor.question else None
+
+            self._screen.invalidate()
+            changed.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await changed.wait()
+
+    @property
+    def _max_draft_rows(self) -> int:
+        divisor = 6 if self._current.agent.bypasses else 3
+        return max(self._screen.height // divisor, 1)
+
+    def _build_draft_window(self, search: SearchToolbar) -> Window:
+        editor = self._editor
+        is_secret = Condition(lambda: bool(editor.question and editor.question.secret))
+        is_empty = Condition(lambda: not editor.buffer.text) & ~is_searching
+        placeholder = AfterInput(lambda: truncate_line(self._placeholder(), max(self._screen.width - 3, 2)), DIM)
+        control = BufferControl(
+            editor.buffer,
+            input_processors=[
+                ConditionalProcessor(PasswordProcessor(), is_secret),
+                ConditionalProcessor(placeholder, is_empty),
+            ],
+            search_buffer_control=search.control,
+            preview_search=True,
+        )
+        return Window(
+            control,
+            height=lambda: Dimension(min=1, max=self._max_draft_rows),
+            get_line_prefix=_draft_prefix,
             wrap_lines=True,
             dont_extend_height=True,
         )
-        below = ConditionalContainer(self._window(self._below), ~is_searching)
-        self.layout = Layout(HSplit([self._window(self._above), draft, search, below, Window()]), draft)
-
-    async def keep_time(self) -> None:
-        """Redraws after each change, and for the spinner. An idle chat has no timer."""
-        chat, asked = self._chat, ""
-        while True:
-            now, agent = time.monotonic(), chat.agent
-            busy = (agent.working or chat.outbox.busy) and not (chat.editor.question or agent.trouble)
-            request = agent.bypasses[0].id if agent.bypasses else ""
-            ticking = not (chat.approval.ready and request == asked) if request else busy
-            if request not in ("", asked) or (not busy and 0 < self._busy_since < now - LONG_TURN_SECONDS):
-                chat.screen.output.bell()
-            asked, self._busy_since = request, (self._busy_since or now) if busy else 0
-            chat.screen.invalidate()
-            chat.changed.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(TICK if ticking and not chat.editor.question else None):
-                    await chat.changed.wait()
-
-    def _window(self, lines: Callable[[], list[Line]]) -> Window:
-        return Window(FormattedTextControl(lambda: fragments(lines())[:-1]), dont_extend_height=True)
-
-    @property
-    def _draft_rows(self) -> int:
-        return max(self._chat.screen.height // (6 if self._chat.agent.bypasses else 3), 1)
 
     def _placeholder(self) -> str:
-        chat = self._chat
-        if question := chat.editor.question:
+        """Return the hint that an empty draft shows."""
+        agent = self._current.agent
+        if question := self._editor.question:
             return "Type to narrow, Enter to choose, Esc to go back" if question.choices else "Esc to go back"
-        if chat.agent.bypasses:
-            return "y or n" * chat.approval.ready
-        if chat.agent.working:
-            back = ", Up takes one back" * bool(chat.agent.queue)
-            return f"Enter queues a prompt, Ctrl-S steers this turn{back}"
-        return "Ask for a plan; /go carries it out" if chat.planning else "Ask for anything, or /help"
+        if agent.bypasses:
+            return "y or n" if self._approval.ready else ""
+        if agent.working:
+            take_back = ", Up takes one back" if agent.queue else ""
+            return f"Enter queues a prompt, Ctrl-S steers this turn{take_back}"
+        return "Ask for a plan; /go carries it out" if self._current.planning else "Ask for anything, or /help"
 
-    def _above(self) -> list[Line]:
-        chat, agent, width = self._chat, self._chat.agent, self._chat.screen.width
-        question = chat.editor.question
-        waiting = [] if question or agent.trouble else agent.bypasses
-        room = chat.screen.height - len(self._below()) - 2
-        if asking := chat.approval.lines(waiting, width, room - self._draft_rows):
-            return [*asking, []]
+    def _render_above(self) -> list[Line]:
+        agent = self._current.agent
+        question = self._editor.question
+        width = self._screen.width
+        free_rows = self._screen.height - len(self._render_below()) - 2
+
+        # This is called with no requests too, so that the approval knows when its request has left the screen.
+        requests = [] if question or agent.error else agent.bypasses
+        if request := self._approval.render(requests, width, free_rows - self._max_draft_rows):
+            return [*request, []]
         if question:
-            return [[], *note(question.title, width, BOLD)]
-        lines = chat.transcript.under_way(width) if agent.state != "idle" else []
-        lines += transcript.at_a_glance(agent.plan, agent.working, width)
-        if activity := self._activity():
-            lines += [[], fit(activity, width)]
-        lines += [fit(line, width) for line in self._queue()]
-        room = max(room - min(chat.editor.buffer.document.line_count + 1, self._draft_rows), 1)
-        return [*[row for line in lines[-room:] for row in fold(line, width)][-room:], []]
+            return [[], *format_notice(question.title, width, BOLD)]
 
-    def _activity(self) -> Line:
-        chat, agent = self._chat, self._chat.agent
-        aside = chat.transcript.aside and f" · {chat.transcript.aside}"
-        if agent.trouble:
-            return [(YELLOW, f"! {truncate_line(agent.trouble, 300)}")]
-        if agent.state == "paused":
-            return [(YELLOW, f"! Paused{aside or '. A prompt resumes it.'}")]
-        seconds = time.monotonic() - self._busy_since
-        if not self._busy_since or not (agent.working or (chat.outbox.busy and seconds > 0.5)):
-            return []
-        clock = f"{int(seconds // 60)}m {int(seconds % 60)}s".removeprefix("0m ")
-        waiting = "Waiting" if chat.commands.learnt else "Starting the service"
-        doing = {"thinking": "Thinking", "calling": "Working"}.get(agent.state, waiting)
-        spinner = SPINNER[int(seconds / TICK) % len(SPINNER)]
-        return [(CYAN, f"{spinner} "), ("", doing), (DIM, f" {clock}{' · Esc stops' * agent.working}{aside}")]
+        draft_rows = min(self._editor.buffer.document.line_count + 1, self._max_draft_rows)
+        free_rows = max(free_rows - draft_rows, 1)
+        lines = self._progress.render(width)[-free_rows:]
+        rows = [row for line in lines for row in fold(line, width)]
+        return [*rows[-free_rows:], []]
 
-    def _queue(self) -> list[Line]:
-        chat = self._chat
-        waiting = [("steering" if each.steers else each.sender or "queued", each.start) for each in chat.agent.queue]
-        waiting += [("sending", text) for text in chat.outbox.unsent]
-        lines: list[Line] = [
-            [(DIM, f"  {truncate_line(kind)}: "), ("", truncate_line(text, 300))] for kind, text in waiting
-        ]
-        if len(lines) > QUEUE_ROWS:
-            lines[QUEUE_ROWS - 1 :] = [[(DIM, f"  and {len(lines) - QUEUE_ROWS + 1} more")]]
-        return lines
+    def _render_below(self) -> list[Line]:
+        width = self._screen.width
+        if self._editor.menu or self._editor.question:
+            return self._editor.render_menu(width, self._screen.height) or [[]]
+        return [[], self._status.render(width)]
 
-    def _below(self) -> list[Line]:
-        chat, width = self._chat, self._chat.screen.width
-        if chat.editor.menu or chat.editor.question:
-            return chat.editor.menu_lines(width, chat.screen.height) or [[]]
-        return [[], line(chat, width)]
+
+def _text_window(render: Callable[[], list[Line]]) -> Window:
+    """Return a window that is just tall enough for the rendered lines, without the last line break."""
+    return Window(FormattedTextControl(lambda: to_fragments(render())[:-1]), dont_extend_height=True)
+
+
+def _draft_prefix(line_number: int, wrap_count: int) -> StyleAndTextTuples:
+    return [(BOLD_CYAN, "  " if line_number or wrap_count else "› ")]

@@ -12,26 +12,28 @@ from support.stored import store_long_history
 from support.tmux import Pane
 from support.world import eventually
 
-READY, WORKING = "› Ask for anything", "Esc stops"
+READY = "› Ask for anything"
+WORKING = "Esc stops"
 _numbers = itertools.count()
 
 
 @pytest.fixture
 def chat(shared):
     """Opens chats on one session, whose agent is `chat.agent`."""
-    panes, name = [], f"chat{next(_numbers)}"
+    panes = []
+    name = f"chat{next(_numbers)}"
 
-    def opened(*options, **more):
+    def open_chat(*options, **more):
         panes.append(Pane(shared, "ollie", "--session", name, *options, **more))
         return panes[-1]
 
-    opened.agent = shared.agent(session=name)
-    yield opened
+    open_chat.agent = shared.agent(session=name)
+    yield open_chat
     for pane in panes:
         pane.do("kill-session")
 
 
-def said(world, agent, count):
+def wait_for_prompts(world, agent, count):
     return eventually(lambda: len(prompts := world.texts(agent, "user")) >= count and prompts)
 
 
@@ -47,7 +49,8 @@ def test_a_turn_streams_into_the_scrollback_once_and_stays_text(shared, chat):
     assert "line_0 " in pane.everything() and "line_0 " not in pane.screen()
     held.release()
     pane.shows("All done, 日本語.", READY, "m · 0% of 1M · cost unknown")
-    everything, coloured = pane.everything(), pane.screen("-S", "-", "-e")
+    everything = pane.everything()
+    coloured = pane.screen("-S", "-", "-e")
     assert re.findall(r"line_(\d+)", everything) == [str(n) for n in range(40)]
     assert re.search(r"● shell printf .* · 3 lines\n● file_edit calc.py\n", everything)
     assert "\x1b[31m-x = 1" in coloured and "\x1b[32m+x = 2" in coloured and "\x1b[33m39" in coloured
@@ -65,10 +68,12 @@ def test_a_turn_streams_into_the_scrollback_once_and_stays_text(shared, chat):
 def test_drafts_are_written_pasted_recalled_edited_and_completed(shared, chat):
     editor = shared.put(shared.root / "editor", '#!/bin/sh\necho " and more" >> "$1"\n', 0o755)
     shared.put(shared.project / "deep/down/notes.txt", "")
-    pane, agent, large = chat(EDITOR=editor), chat.agent, "".join(f"row {n} 語\n" for n in range(5000))
+    pane = chat(EDITOR=editor)
+    agent = chat.agent
+    large = "".join(f"row {n} 語\n" for n in range(5000))
     pane.shows(READY)
     pane.press("one", "M-Enter", "two", "C-j", "three", "Enter")
-    said(shared, agent, 1)
+    wait_for_prompts(shared, agent, 1)
     pane.paste(large)
     pane.shows("[paste 1: 5,000 lines]")
     pane.press("Enter")
@@ -82,7 +87,11 @@ def test_drafts_are_written_pasted_recalled_edited_and_completed(shared, chat):
     pane.type(" @ddno")
     pane.shows("▸ deep/down/notes.txt")
     pane.press("Tab", "Enter")
-    assert said(shared, agent, 3) == ["one\ntwo\nthree", large, "one\ntwo\nthree and more @deep/down/notes.txt "]
+    assert wait_for_prompts(shared, agent, 3) == [
+        "one\ntwo\nthree",
+        large,
+        "one\ntwo\nthree and more @deep/down/notes.txt ",
+    ]
     pane.type("/mode")
     pane.shows("▸ /model ")
     pane.press("Tab", "ot")
@@ -92,13 +101,14 @@ def test_drafts_are_written_pasted_recalled_edited_and_completed(shared, chat):
     pane.enter("/modle x")
     pane.shows("there is no /modle; did you mean model?")
     pane.enter("//model is a word")
-    assert said(shared, agent, 4)[3] == "/model is a word"
+    assert wait_for_prompts(shared, agent, 4)[3] == "/model is a word"
     pane.press("Up", "Up")
     pane.shows("› /modle x")
 
 
 def test_two_terminals_queue_steer_and_stop_the_same_work(shared, chat):
-    first, second = chat(), chat(width=100)
+    first = chat()
+    second = chat(width=100)
     first.enter(prompt := shared.model.script(held := Held(shell("true")), Held("never", before="so far")))
     second.shows(prompt, WORKING)
     first.enter("afterwards")
@@ -123,7 +133,8 @@ def test_an_approval_takes_only_an_answer_that_was_meant_for_it(shared, chat):
     def waiting():
         return shared.table(f"bypass/pending/{chat.agent.split('/')[1]}")
 
-    target, pane = shared.home / "outside", chat()
+    target = shared.home / "outside"
+    pane = chat()
     held = Held(shell(f"touch {target} #\x1b[2K\r", bypass=True))
     pane.enter(prompt := shared.model.script(held, shell(f"touch {target}", bypass=True), "through"))
     pane.shows(WORKING)
@@ -158,7 +169,8 @@ def test_a_plan_is_made_read_only_and_then_carried_out(shared, chat):
 
 def test_a_turn_is_looked_at_undone_and_forked(shared, chat):
     shared.put(shared.project / "shot.png", b"\x89PNG\r\n\x1a\n pixels")
-    pane, summary = chat(), Held("in short")
+    pane = chat()
+    summary = Held("in short")
     pane.enter("/image shot.png")
     pane.shows("1 attached")
     pane.enter(prompt := shared.model.script(shell("echo regret > made"), "written"))
@@ -251,16 +263,16 @@ def test_work_goes_on_after_leaving_and_through_a_restart(world):
 
 
 @pytest.fixture
-def deaf():
+def closed_port():
     """A port of the test's own, at which nothing listens."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held
 
 
-def test_a_first_run_leads_to_a_backend_that_answers(world, deaf):
+def test_a_first_run_leads_to_a_backend_that_answers(world, closed_port):
     (conf := world.config / "backends.conf").unlink()
-    world.env["OLLAMA_HOST"] = f"127.0.0.1:{deaf.getsockname()[1]}"
+    world.env["OLLAMA_HOST"] = f"127.0.0.1:{closed_port.getsockname()[1]}"
     pane = Pane(world, "ollie", world.model.script("it works"))
     pane.shows("Ollie needs a model")
     pane.enter("another")

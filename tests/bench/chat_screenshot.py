@@ -1,4 +1,7 @@
-"""Makes the README's picture from a real run in tmux, with a scripted model: `python tests/bench/chat_picture.py`."""
+"""Makes the README's screenshot from a real run in tmux, with a scripted model.
+
+Run `python tests/bench/chat_screenshot.py`.
+"""
 
 import contextlib
 import html
@@ -15,9 +18,19 @@ from support.model import call, shell
 from support.tmux import Pane
 from support.world import World
 
-COLUMNS, ROWS, CELL, LINE, MARGIN = 88, 30, 8.4, 19, 16
-COLOURS = {"red": "#f47067", "green": "#6bc46d", "yellow": "#daaa3f", "cyan": "#56d4dd", "magenta": "#dcbdfb"}
-COLOURS["brightblue"] = "#6cb6ff"
+COLUMNS = 88
+ROWS = 30
+CELL_WIDTH = 8.4
+LINE_HEIGHT = 19
+MARGIN = 16
+COLOURS = {
+    "red": "#f47067",
+    "green": "#6bc46d",
+    "yellow": "#daaa3f",
+    "cyan": "#56d4dd",
+    "magenta": "#dcbdfb",
+    "brightblue": "#6cb6ff",
+}
 TEST = """\
 import unittest
 from stats import median
@@ -26,7 +39,8 @@ class Median(unittest.TestCase):
     def test_even(self):
         self.assertEqual(median([4, 1, 3, 2]), 2.5)
 """
-OLD, NEW = "    return ordered[mid]", "    return (ordered[mid] + ordered[~mid]) / 2"
+OLD = "    return ordered[mid]"
+NEW = "    return (ordered[mid] + ordered[~mid]) / 2"
 SOURCE = f"def median(values):\n    ordered = sorted(values)\n    mid = len(ordered) // 2\n{OLD}\n"
 ANSWER = """\
 The test passes. `median` took the **upper** of two middle values, and now takes their mean:
@@ -43,7 +57,8 @@ def capture(world):
     world.project = world.put(world.home / "stats/stats.py", SOURCE).parent
     world.put(world.project / "test_stats.py", TEST)
     world.backend(model="scripted", context=128_000)
-    tests, edit = shell("python -B -m unittest"), call("file_edit", path="stats.py", old_string=OLD, new_string=NEW)
+    tests = shell("python -B -m unittest")
+    edit = call("file_edit", path="stats.py", old_string=OLD, new_string=NEW)
     steps = [tests, call("file_read", path="stats.py"), edit, tests, ANSWER]
     world.model.brain = lambda exchange: steps.pop(0)
     pane = Pane(world, "ollie", width=COLUMNS, height=ROWS)
@@ -55,17 +70,23 @@ def capture(world):
     return pane.screen("-e").rstrip()
 
 
-def svg(screen):
-    lines, texts = list(split_lines(to_formatted_text(ANSI(screen)))), []
+def to_svg(screen):
+    lines = list(split_lines(to_formatted_text(ANSI(screen))))
+    texts = []
     for row, line in enumerate(lines):
         for style in dict.fromkeys(style for style, _ in line):
             colour = next((value for name, value in COLOURS.items() if f"ansi{name}" in style), "#d1d7e0")
-            look = f'fill="{colour}"' + ' font-weight="bold"' * ("bold" in style) + ' opacity=".6"' * ("dim" in style)
+            attributes = f'fill="{colour}"'
+            if "bold" in style:
+                attributes += ' font-weight="bold"'
+            if "dim" in style:
+                attributes += ' opacity=".6"'
             # Each word is placed by itself, so the columns hold in any font.
             for word in re.finditer(r"\S+", "".join(text if own == style else " " * len(text) for own, text in line)):
-                x, y = MARGIN + word.start() * CELL, MARGIN + 14 + row * LINE
-                texts.append(f'<text x="{x:.1f}" y="{y}" {look}>{html.escape(word[0])}</text>')
-    size = f'width="{COLUMNS * CELL + 2 * MARGIN:.0f}" height="{len(lines) * LINE + 2 * MARGIN}"'
+                x = MARGIN + word.start() * CELL_WIDTH
+                y = MARGIN + 14 + row * LINE_HEIGHT
+                texts.append(f'<text x="{x:.1f}" y="{y}" {attributes}>{html.escape(word[0])}</text>')
+    size = f'width="{COLUMNS * CELL_WIDTH + 2 * MARGIN:.0f}" height="{len(lines) * LINE_HEIGHT + 2 * MARGIN}"'
     font = 'font-family="DejaVu Sans Mono,Menlo,monospace" font-size="14"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}><rect {size} rx="8" fill="#1c2128"/>'
     return "\n".join([head, *texts, "</svg>\n"])
@@ -73,4 +94,4 @@ def svg(screen):
 
 if __name__ == "__main__":
     with contextlib.closing(World()) as world:
-        (Path(__file__).parents[2] / "docs/chat.svg").write_text(svg(capture(world)))
+        (Path(__file__).parents[2] / "docs/chat.svg").write_text(to_svg(capture(world)))

@@ -8,12 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway9p.client.formatting import steps
-from gateway9p.frontends.chat import markdown, transcript
-from gateway9p.frontends.chat.lines import fit, length, wrap
-from gateway9p.frontends.chat.markdown import Reply
-from gateway9p.frontends.chat.screen import fragments
-from gateway9p.frontends.chat.transcript import Transcript, in_full
-from gateway9p.frontends.chat.view import usage
+from gateway9p.frontends.chat.highlight import highlight_diff
+from gateway9p.frontends.chat.lines import clip, line_width, wrap
+from gateway9p.frontends.chat.markdown import MarkdownStream
+from gateway9p.frontends.chat.plan import render_plan, render_plan_summary
+from gateway9p.frontends.chat.screen import to_fragments
+from gateway9p.frontends.chat.status import describe_usage
+from gateway9p.frontends.chat.transcript import ChatTranscript, render_full_call
 
 DOCUMENT = '''# Title
 
@@ -47,8 +48,8 @@ def text(lines):
     return ["".join(part for _, part in line).rstrip() for line in lines]
 
 
-def whole(source, width=44):
-    return Reply().advance(source, width, finished=True)[0]
+def render_at_once(source, width=44):
+    return MarkdownStream().advance(source, width, finished=True)[0]
 
 
 def style_of(lines, word):
@@ -59,13 +60,13 @@ def block(role, content, id="1", **more):
     return {"role": role, "id": id, "content": content, "turn": 1, **more}
 
 
-def called(transcript, name, arguments, output, **more):
-    transcript.take(block("call", json.dumps(arguments), "c", name=name), 60)
-    return transcript.take(block("tool", output, "t", name=name, call="c", **more), 60)
+def add_call(transcript, name, arguments, output, **more):
+    transcript.add(block("call", json.dumps(arguments), "c", name=name), 60)
+    return transcript.add(block("tool", output, "t", name=name, call="c", **more), 60)
 
 
 def test_markdown_is_laid_out_and_coloured():
-    lines = whole(DOCUMENT)
+    lines = render_at_once(DOCUMENT)
     assert "\n".join(text(lines)) == (
         "Title\n\n"
         "Some bold and code in a paragraph that is\nlong enough to wrap, with Vec<T> and a link\n(https://x.org).\n\n"
@@ -77,8 +78,9 @@ def test_markdown_is_laid_out_and_coloured():
     assert styles == ["bold", "ansicyan", "ansimagenta", "ansigreen"]
 
 
-def streamed(source, step):
-    reply, final = Reply(), []
+def render_streamed(source, step):
+    reply = MarkdownStream()
+    final = []
     for end in range(0, len(source), step):
         final += reply.advance(source[:end], 44)[0]
     return final, reply.advance(source, 44, finished=True)[0]
@@ -86,8 +88,8 @@ def streamed(source, step):
 
 @pytest.mark.parametrize("step", [1, 7, 60])
 def test_a_streamed_reply_ends_as_it_would_have_looked_whole(step):
-    early, last = streamed(DOCUMENT, step)
-    assert early + last == whole(DOCUMENT) and len(early) > len(last)
+    early, last = render_streamed(DOCUMENT, step)
+    assert early + last == render_at_once(DOCUMENT) and len(early) > len(last)
 
 
 PIECES = ("\n", "\n\n", "- ", "1. ", "  ", "    ", "```", "> ", "# ", "a b", "|a|b|\n", "|-|-|\n", "---", "*", "=")
@@ -96,80 +98,83 @@ PIECES = ("\n", "\n\n", "- ", "1. ", "  ", "    ", "```", "> ", "# ", "a b", "|a
 @settings(max_examples=150)
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join), st.integers(1, 9))
 def test_streaming_neither_loses_nor_repeats_a_line(source, step):
-    early, last = streamed(source, step)
-    assert list(filter(None, text(early + last))) == list(filter(None, text(whole(source))))
+    early, last = render_streamed(source, step)
+    assert list(filter(None, text(early + last))) == list(filter(None, text(render_at_once(source))))
 
 
 def test_long_code_and_lists_reach_the_scrollback_before_they_end():
     for source in ("```py\n" + "x = 1\n" * 100, "- item\n" * 100):
-        final, open_end = Reply().advance(source, 80)
-        assert (len(final), len(open_end)) == (99, 1)
+        final, tail = MarkdownStream().advance(source, 80)
+        assert (len(final), len(tail)) == (99, 1)
 
 
 def test_a_resize_in_the_middle_of_a_list_loses_nothing():
-    source, reply = "".join(f"- item {n} has some more words\n" for n in range(9)), Reply()
+    source = "".join(f"- item {n} has some more words\n" for n in range(9))
+    reply = MarkdownStream()
     lines = reply.advance(source[:120], 20)[0] + reply.advance(source, 80, finished=True)[0]
     assert " ".join(text(lines)).split() == source.split()
 
 
 @pytest.mark.parametrize("source", ["*" * 3000 + "deep" + "*" * 3000, "> " * 500 + "deep", "- " * 500 + "deep"])
 def test_deep_nesting_is_still_shown(source):
-    assert "deep" in "".join(text(whole(source))).replace(" ", "")
+    assert "deep" in "".join(text(render_at_once(source))).replace(" ", "")
 
 
 @given(st.text("ab 語é\u0301\n", max_size=60), st.integers(8, 20))
 def test_lines_fit_their_columns_and_keep_their_words(source, width):
     lines = wrap([("", source[:9]), ("bold", source[9:])], width)
-    assert max(map(length, lines)) <= width
+    assert max(map(line_width, lines)) <= width
     assert "".join("".join(text(lines)).split()) == "".join(source.split())
-    assert length(fit([("", source.replace("\n", ""))], width)) <= width
+    assert line_width(clip([("", source.replace("\n", ""))], width)) <= width
 
 
 @pytest.mark.parametrize("wrapping", ["{}", "```py\n{}\n```", "`{}`", "[x](<{}>)", "|a|\n|-|\n|{}|"])
 def test_no_control_character_gets_through(wrapping):
-    content, transcript, lines = wrapping.format(HOSTILE), Transcript(), []
+    content = wrapping.format(HOSTILE)
+    transcript = ChatTranscript()
+    lines = []
     for role in ("user", "assistant", "call", "bypass", "bypass-resolved", "tool", "error", "info", "reasoning"):
         for partial in (True, False):
             made = block(role, content, name=HOSTILE, call="1", partial=partial, **{"from": HOSTILE})
-            lines += transcript.take(made, 80) + transcript.under_way(80) + in_full(made, made, 80)
-    shown = "".join(part for _, part in fragments(lines))
+            lines += transcript.add(made, 80) + transcript.render_in_progress(80) + render_full_call(made, made, 80)
+    shown = "".join(part for _, part in to_fragments(lines))
     assert "z" in shown and "title" not in shown.replace("%1B%5D0;title", "")
     assert shown.replace("\n", "").isprintable()
 
 
 def test_a_call_takes_one_line_and_an_edit_adds_its_diff():
-    transcript = Transcript()
-    assert text(called(transcript, "shell", {"cmd": "ls"}, "a\nb\nc\n")) == ["", "● shell ls · 3 lines"]
-    [long] = called(transcript, "shell", {"cmd": "echo " + "語" * 99}, "x\n[exit code 3]", isError=True)
-    assert length(long) <= 60 and re.fullmatch(r"✗ shell echo 語+… · exit code 3: x", text([long])[0])
+    transcript = ChatTranscript()
+    assert text(add_call(transcript, "shell", {"cmd": "ls"}, "a\nb\nc\n")) == ["", "● shell ls · 3 lines"]
+    [long] = add_call(transcript, "shell", {"cmd": "echo " + "語" * 99}, "x\n[exit code 3]", isError=True)
+    assert line_width(long) <= 60 and re.fullmatch(r"✗ shell echo 語+… · exit code 3: x", text([long])[0])
     change = "--- a.py\n+++ a.py\n@@ -1,2 +1,2 @@\n same\n--- old\n+new"
-    lines = called(transcript, "file_edit", {"path": "a.py"}, change, format="diff")
+    lines = add_call(transcript, "file_edit", {"path": "a.py"}, change, format="diff")
     assert text(lines) == ["● file_edit a.py", "  @@ -1,2 +1,2 @@", "   same", "  --- old", "  +new"]
     assert [style_of(lines, word) for word in ("old", "new")] == ["ansired", "ansigreen"]
-    assert style_of(markdown.diff(change), "--- a.py") == "bold"
+    assert style_of(highlight_diff(change), "--- a.py") == "bold"
 
 
 def test_running_calls_show_the_latest_step_of_each_sub_agent():
-    transcript = Transcript()
-    transcript.take(block("call", '{"prompt": "look"}', name="subagent_spawn"), 60)
+    transcript = ChatTranscript()
+    transcript.add(block("call", '{"prompt": "look"}', name="subagent_spawn"), 60)
     steps = 'ada: shell {"cmd": "ls"}\nbob: file_read {"path": "x"}\nada: shell {"cmd": "make"}\n'
-    assert not transcript.take(block("info", steps, "2", name="subagents", partial=True), 60)
-    assert text(transcript.under_way(60))[1:] == [
+    assert not transcript.add(block("info", steps, "2", name="subagents", partial=True), 60)
+    assert text(transcript.render_in_progress(60))[1:] == [
         "○ subagent_spawn look",
         "  ↳ ada · 2 calls · shell make",
         "  ↳ bob · 1 call · file_read x",
     ]
-    transcript.take(block("tool", "done", "3", name="subagent_spawn", call="1"), 60)
-    assert not transcript.under_way(60)
+    transcript.add(block("tool", "done", "3", name="subagent_spawn", call="1"), 60)
+    assert not transcript.render_in_progress(60)
 
 
 def test_a_failed_attempt_is_dropped_and_a_huge_prompt_is_cut():
-    transcript = Transcript()
-    transcript.take(block("assistant", "half a tho", partial=True), 60)
-    assert text(transcript.under_way(60)) == ["", "• half a tho"]
-    assert text(transcript.take(block("retry", "again", "2"), 60)) == ["", "! again"]
-    assert not transcript.under_way(60)
-    lines = text(transcript.take(block("user", "line\n" * 10**5, "3"), 60))
+    transcript = ChatTranscript()
+    transcript.add(block("assistant", "half a tho", partial=True), 60)
+    assert text(transcript.render_in_progress(60)) == ["", "• half a tho"]
+    assert text(transcript.add(block("retry", "again", "2"), 60)) == ["", "! again"]
+    assert not transcript.render_in_progress(60)
+    lines = text(transcript.add(block("user", "line\n" * 10**5, "3"), 60))
     assert len(lines) == 13 and "100,000 lines" in lines[-1]
 
 
@@ -182,12 +187,12 @@ def test_a_failed_attempt_is_dropped_and_a_huge_prompt_is_cut():
     ],
 )
 def test_the_status_line_says_only_what_is_known(stats, shown):
-    assert usage(dict(zip(("ctxsz", "window", "cost", "known_cost"), stats.split(), strict=True))) == shown
+    assert describe_usage(dict(zip(("ctxsz", "window", "cost", "known_cost"), stats.split(), strict=True))) == shown
 
 
 def test_a_plan_shows_the_steps_around_the_present_one():
     listed = steps("# Plan\n" + "- [x] done\n" * 3 + "- [~] now\n" + "- [ ] later\n" * 9)
     around = ["", "  Plan 3 of 13", "  ✓ done", "  ▸ now", *["  □ later"] * 3]
-    assert text(transcript.at_a_glance(listed, True, 60)) == around
-    assert text(transcript.at_a_glance(listed, False, 60)) == ["", "  Plan 3 of 13 · next: now"]
-    assert not transcript.at_a_glance(listed[:3], False, 60) and len(transcript.whole(listed)) == 14
+    assert text(render_plan_summary(listed, True, 60)) == around
+    assert text(render_plan_summary(listed, False, 60)) == ["", "  Plan 3 of 13 · next: now"]
+    assert not render_plan_summary(listed[:3], False, 60) and len(render_plan(listed)) == 14
