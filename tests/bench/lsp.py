@@ -40,38 +40,38 @@ def c(project):
     return "main.c", "PyTuple_New("
 
 
-def timed(host, name, arguments):
+def time_call(host, name, arguments):
     began = time.perf_counter()
     result = host.call(name, arguments)
     assert not result.is_error, result.text
     return (time.perf_counter() - began) * 1000
 
 
-def show(label, action, runs=RUNS):
+def print_median(label, action, runs=RUNS):
     print(f"  {label:32}{statistics.median(action() for _ in range(runs)):8.1f} ms", flush=True)
 
 
-def measure(make):
+def measure(make_project):
     host = Host(Machine())
     host.environment["PATH"] = os.environ["PATH"]
-    path, words = make(host.project)
+    path, needle = make_project(host.project)
     lines = enumerate((host.project / path).read_text().split("\n"), 1)
-    line, text = next((n, text) for n, text in lines if words in text and "//" not in text)
-    at = {"path": path, "line": line, "column": text.index(words) + 6}
-    print(f"{make.__name__}: {sum(len(files) for _, _, files in os.walk(host.project))} files")
+    line, text = next((n, text) for n, text in lines if needle in text and "//" not in text)
+    at = {"path": path, "line": line, "column": text.index(needle) + 6}
+    print(f"{make_project.__name__}: {sum(len(files) for _, _, files in os.walk(host.project))} files")
 
     def write_notes():
-        return timed(host, "file_write", {"path": "notes.txt", "content": str(time.time())})
+        return time_call(host, "file_write", {"path": "notes.txt", "content": str(time.time())})
 
-    show("file_write, no server", write_notes)
-    show("the first call", partial(timed, host, "lsp_hover", at), 1)
+    print_median("file_write, no server", write_notes)
+    print_median("the first call", partial(time_call, host, "lsp_hover", at), 1)
     for tool in ("diagnostics", "hover", "definition", "symbols", "completion", "references"):
-        show(tool, partial(timed, host, f"lsp_{tool}", at), 5 if tool == "references" else RUNS)
-    show("file_write, another language", write_notes)
+        print_median(tool, partial(time_call, host, f"lsp_{tool}", at), 5 if tool == "references" else RUNS)
+    print_median("file_write, another language", write_notes)
     host.close()
 
 
 if __name__ == "__main__":
-    for each in (python, go, c):
-        if each.__name__ in (sys.argv[1:] or [each.__name__]):
-            measure(each)
+    for make_project in (python, go, c):
+        if make_project.__name__ in (sys.argv[1:] or [make_project.__name__]):
+            measure(make_project)

@@ -11,7 +11,9 @@ import sys
 import threading
 import time
 
-texts, due, speaking = {}, queue.Queue(), threading.Lock()
+texts = {}
+unchecked = queue.Queue()
+output_lock = threading.Lock()
 
 
 def send(**message):
@@ -20,48 +22,49 @@ def send(**message):
 
 
 def write(data):
-    with speaking:
+    with output_lock:
         sys.stdout.buffer.write(data)
         sys.stdout.flush()
 
 
-def report():
+def publish_diagnostics():
     while True:
-        uri, text = due.get()
+        uri, text = unchecked.get()
         time.sleep(float(sys.argv[1]))
         places = [({"line": n, "character": 0}, line) for n, line in enumerate(text.split("\n"))]
         found = [{"range": {"start": at, "end": at}, "message": m} for at, m in places if m.startswith("bad")]
         send(method="textDocument/publishDiagnostics", params={"uri": uri, "diagnostics": found})
 
 
-def hover(order):
-    if order == "crash":
+def hover(instruction):
+    if instruction == "crash":
         os.write(2, b"out of cheese")
         os._exit(3)
-    elif order == "hang":
+    elif instruction == "hang":
         time.sleep(3600)
-    elif order == "babble":
+    elif instruction == "babble":
         write(b"Hello!\r\n\r\n")
-    elif order == "nonsense":
+    elif instruction == "nonsense":
         return 7
-    while order == "flood":
+    while instruction == "flood":
         send(method="window/logMessage", params={"message": "x" * (4 << 20)})
-    if order.startswith("read "):
-        return {"contents": "readable" if os.system(f'test -n "$(cat {order[5:]})"') == 0 else "closed"}
-    if order.startswith("write "):
-        return {"contents": "writable" if os.system(f"touch {order[6:]}") == 0 else "closed"}
-    return {"contents": os.environ.get(order[1:], "unset") if order[0] == "$" else str(os.getpid())}
+    if instruction.startswith("read "):
+        return {"contents": "readable" if os.system(f'test -n "$(cat {instruction[5:]})"') == 0 else "closed"}
+    if instruction.startswith("write "):
+        return {"contents": "writable" if os.system(f"touch {instruction[6:]}") == 0 else "closed"}
+    return {"contents": os.environ.get(instruction[1:], "unset") if instruction[0] == "$" else str(os.getpid())}
 
 
-threading.Thread(target=report, daemon=True).start()
+threading.Thread(target=publish_diagnostics, daemon=True).start()
 while header := sys.stdin.buffer.readline():
     sys.stdin.buffer.readline()
     message = json.loads(sys.stdin.buffer.read(int(header.split()[1])))
-    method, params = message["method"], message["params"]
+    method = message["method"]
+    params = message["params"]
     document = params.get("textDocument", {})
     if method in ("textDocument/didOpen", "textDocument/didChange"):
         texts[document["uri"]] = params.get("contentChanges", [document])[0]["text"]
-        due.put((document["uri"], texts[document["uri"]]))
+        unchecked.put((document["uri"], texts[document["uri"]]))
     elif method == "initialize":
         send(id=message["id"], result={"capabilities": {"hoverProvider": True}})
     elif method == "textDocument/hover":

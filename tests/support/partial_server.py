@@ -32,7 +32,9 @@ def answer(method, path, params):
         return [{"uri": each.as_uri(), "range": span(each)} for each in known]
     if method == "rename":
         new = params["newName"]
-        known, new = (known, new) if "def hop" in path.read_text() else ([path], f"hop as {new}")
+        if "def hop" not in path.read_text():  # At a use, it makes an alias in that file alone.
+            known = [path]
+            new = f"hop as {new}"
         return {"changes": {each.as_uri(): [{"range": span(each), "newText": new}] for each in known}}
     return {"items": [{"range": span(path), "message": "as asked"}]}
 
@@ -40,18 +42,19 @@ def answer(method, path, params):
 while header := sys.stdin.buffer.readline():
     sys.stdin.buffer.readline()
     message = json.loads(sys.stdin.buffer.read(int(header.split()[1])))
-    method, params = message.get("method", "").rpartition("/")[2], message.get("params", {})
+    method = message.get("method", "").rpartition("/")[2]
+    params = message.get("params", {})
     path = Path(params.get("textDocument", {}).get("uri", "").removeprefix("file://"))
     if method == "initialize":
-        offers = {f"{each}Provider": True for each in ("references", "definition", "rename")}
-        send(id=message["id"], result={"capabilities": offers})
+        capabilities = {f"{each}Provider": True for each in ("references", "definition", "rename")}
+        send(id=message["id"], result={"capabilities": capabilities})
     elif method == "initialized":
         for kind in ("begin",) if "busy" in sys.argv else ("begin", "end"):
             send(method="$/progress", params={"token": 1, "value": {"kind": kind}})
     elif method == "didOpen":
         opened.add(path)
-        wish = {"registrations": [{"id": "1", "method": "textDocument/diagnostic"}]}
-        send(id="late", method="client/registerCapability", params=wish)
+        registration = {"registrations": [{"id": "1", "method": "textDocument/diagnostic"}]}
+        send(id="late", method="client/registerCapability", params=registration)
     elif method == "didClose":
         opened.discard(path)
     elif method in ("references", "definition", "rename", "diagnostic"):

@@ -1,5 +1,5 @@
 """The language-server tools.
 
-A call is short-lived, so it only puts its question (`ask`) to the keeper, a resident that holds the
-project's servers. `ask`, `edited` and `calls` run in the call, and import little. The rest is the keeper's.
+A tool call is short-lived and a language server is slow to start, so a resident daemon holds the project's servers.
+`calls` and `client` run in the call's process, import little, and only pass a request on. The rest runs in the daemon.
 """

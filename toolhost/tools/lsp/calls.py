@@ -1,4 +1,4 @@
-"""The seven tools, as far as they run in the call's own process."""
+"""The entry points of the seven `lsp_` tools. They check the arguments, and leave the rest to the daemon."""
 
 import zlib
 from typing import Any
@@ -10,65 +10,94 @@ from toolhost.tools.common.changeset import Change
 from toolhost.tools.common.display import quoted
 from toolhost.tools.common.encoding import TextFormat
 from toolhost.tools.common.files import read_whole
-from toolhost.tools.lsp.client import LARGEST, ask
+from toolhost.tools.lsp import client
 
-_DIFF_BUDGET = 8000
+_MAX_DIFF_SIZE = 8000
 
 
 def hover(arguments: Arguments) -> str:
-    return str(_ask_at("hover", arguments))
+    """Describe the name at a position: its type and its documentation."""
+    return str(_request_at_position("hover", arguments))
 
 
 def definition(arguments: Arguments) -> str:
-    return str(_ask_at("definition", arguments))
+    """List where the name at a position is defined."""
+    return str(_request_at_position("definition", arguments))
 
 
 def references(arguments: Arguments) -> str:
-    return str(_ask_at("references", arguments))
+    """List where the name at a position is used."""
+    return str(_request_at_position("references", arguments))
 
 
 def completion(arguments: Arguments) -> str:
-    return str(_ask_at("completion", arguments))
+    """List what could be typed at a position."""
+    return str(_request_at_position("completion", arguments))
 
 
 def symbols(arguments: Arguments) -> str:
-    return str(ask("symbols", arguments.path()))
+    """List what a file declares."""
+    return str(_request("symbols", arguments.path()))
 
 
 def diagnostics(arguments: Arguments) -> str:
-    return str(ask("diagnostics", arguments.path()))
+    """List a file's errors and warnings."""
+    return str(_request("diagnostics", arguments.path()))
 
 
 def rename(arguments: Arguments) -> str:
-    """The keeper says what is to change. The call writes it, since the call holds the lock."""
-    name = arguments.word("new_name")
-    if name.split() != [name] or name[0].isdigit():
-        raise ToolError(f"{name[:80]!r} is not a name; give one identifier as new_name")
-    files, note = _ask_at("rename", arguments, new_name=name)
+    """Rename the name at a position. The daemon plans the edits; the call writes them, because it holds the lock."""
+    new_name = arguments.word("new_name")
+    if new_name.split() != [new_name] or new_name[0].isdigit():
+        raise ToolError(f"{new_name[:80]!r} is not a name; give one identifier as new_name")
+
+    files, note = _request_at_position("rename", arguments, new_name=new_name)
     try:
-        changes = {path: _change(path, checksum, splices) for path, checksum, splices in files}
+        changes = {path: _build_change(path, checksum, splices) for path, checksum, splices in files}
         changeset.apply(changes)
-    except ToolError as failure:
-        raise ToolError(f"nothing was renamed: {failure}") from None
-    total = f"[Renamed in {pluralize(len(changes), 'file')}.]"
-    return "\n".join(filter(None, [*changeset.shown(changes, _DIFF_BUDGET), total, note]))
+    except ToolError as error:
+        raise ToolError(f"nothing was renamed: {error}") from None
+
+    parts = [*changeset.shown(changes, _MAX_DIFF_SIZE), f"[Renamed in {pluralize(len(changes), 'file')}.]", note]
+    return "\n".join(part for part in parts if part)
 
 
-def _ask_at(tool: str, arguments: Arguments, **details: object) -> Any:
-    line, column = arguments.number("line"), arguments.number("column")
+def _request(tool: str, path: str, **details: object) -> Any:
+    request = client.encode_request(tool, path, **details)
+    if client.is_connected():
+        return client.decode_reply(client.exchange(request))
+
+    # A tool that is run by hand has no daemon, and starts a server of its own. Only then is this import worth its cost.
+    from toolhost.tools.lsp import daemon
+
+    return client.decode_reply(daemon.answer_once(request))
+
+
+def _request_at_position(tool: str, arguments: Arguments, **details: object) -> Any:
+    line = arguments.number("line")
+    column = arguments.number("column")
     if line < 1 or column < 1:
         raise ToolError("`line` and `column` count from 1")
-    return ask(tool, arguments.path(), None, line=line, column=column, **details)
+    return _request(tool, arguments.path(), line=line, column=column, **details)
 
 
-def _change(path: str, checksum: int, splices: list[tuple[int, int, str]]) -> Change:
-    data = read_whole(path, LARGEST, "use code_rewrite")
+def _build_change(path: str, checksum: int, splices: list[tuple[int, int, str]]) -> Change:
+    """Apply the splices to a file's text in memory, unless the file has changed since the daemon read it."""
+    data = read_whole(path, client.MAX_FILE_BYTES, "use code_rewrite")
     if zlib.crc32(data) != checksum:
         raise ToolError(f"{quoted(path)} has just changed; try again")
-    layout = TextFormat(data)
-    before, pieces, done = layout.decode(data), [], 0
-    for start, end, new in splices:
-        pieces += [before[done:start], new]
-        done = end
-    after = "".join([*pieces, before[done:]])
-    return Change(data, layout.encode(after), diff.unified(path, layout.unix(before), layout.unix(after)))
+
+    text_format = TextFormat(data)
+    before = text_format.decode(data)
+    pieces = []
+    position = 0
+    for start, end, replacement in splices:
+        pieces += [before[position:start], replacement]
+        position = end
+    after = "".join([*pieces, before[position:]])
+
+    return Change(
+        before=data,
+        after=text_format.encode(after),
+        diff=diff.unified(path, text_format.unix(before), text_format.unix(after)),
+    )

@@ -1,4 +1,7 @@
-"""A call's end of its line to the keeper: a line of JSON each way."""
+"""A tool call's connection to the language-server daemon: one line of JSON each way.
+
+The tools that edit files import this module, and the launcher preloads them, so it must stay light.
+"""
 
 import json
 import os
@@ -8,65 +11,69 @@ import stat
 from protocol.system import tool_socket
 from toolhost.tools.common.call import ToolError
 
+MAX_FILE_BYTES = 4 << 20
+"""No server is sent a larger file."""
+EDIT_CHECK_SECONDS = 3.0
+"""How long an edit waits for a server's diagnostics."""
 
-def connected() -> bool:
+
+def is_connected() -> bool:
+    """Return whether the tool host has given this call a socket to the daemon."""
     try:
         return stat.S_ISSOCK(os.fstat(tool_socket.RESIDENT_FD).st_mode)
     except OSError:
         return False
 
 
-def ask(tool: str, path: str, seconds: float | None = None, **details: object) -> object:
-    """Raises Failure with the keeper's words, or TimeoutError if it is silent for `seconds`."""
-    question = {"tool": tool, "path": os.path.realpath(path), "cwd": os.getcwd(), **details}
-    line = json.dumps(question).encode() + b"\n"
-    if connected():
-        reply = _exchange(line, seconds)
-    else:  # Run by hand, a tool has a server to itself.
-        from toolhost.tools.lsp import daemon
-
-        reply = daemon.answer_once(line)
-    if not reply.endswith(b"\n"):
-        raise ToolError("the keeper of the language servers has died; try again, or see `ollie logs`")
-    answer = json.loads(reply)
-    if "failure" in answer:
-        raise ToolError(answer["failure"])
-    return answer["result"]
+def encode_request(tool: str, path: str, **details: object) -> bytes:
+    """Return the line for a request. Its fields are those of `query.LspRequest`."""
+    request = {"tool": tool, "path": os.path.realpath(path), "cwd": os.getcwd(), **details}
+    return json.dumps(request).encode() + b"\n"
 
 
-def _exchange(line: bytes, seconds: float | None) -> bytes:
-    fd, pieces = tool_socket.RESIDENT_FD, [b""]
+def exchange(request: bytes, timeout: float | None = None) -> bytes:
+    """Send a request, and return as much of the reply as comes. Raise TimeoutError after `timeout` of silence."""
+    fd = tool_socket.RESIDENT_FD
     os.set_blocking(fd, False)
+    unsent = request
+    chunks = [b""]
     try:
-        while not pieces[-1].endswith(b"\n"):
-            readable, writable, _ = select.select([fd], [fd] if line else [], [], seconds)
+        while not chunks[-1].endswith(b"\n"):
+            readable, writable, _ = select.select([fd], [fd] if unsent else [], [], timeout)
             if readable:
-                pieces.append(os.read(fd, 1 << 20))
-                if not pieces[-1]:
+                chunk = os.read(fd, 1 << 20)
+                if not chunk:
                     break
+                chunks.append(chunk)
             elif writable:
-                line = line[os.write(fd, line) :]
+                unsent = unsent[os.write(fd, unsent) :]
             else:
                 raise TimeoutError
     except ConnectionError:
         return b""
-    return b"".join(pieces)
+    return b"".join(chunks)
 
 
-# What file_edit and file_write add to their result while a language server is warm.
-
-
-WAIT_SECONDS = 3.0
-LARGEST = 4 << 20
-"""No server is shown a file of more bytes."""
+def decode_reply(line: bytes) -> object:
+    """Return the result in a reply, or raise ToolError with the daemon's message."""
+    if not line.endswith(b"\n"):
+        raise ToolError("the keeper of the language servers has died; try again, or see `ollie logs`")
+    reply = json.loads(line)
+    if "failure" in reply:
+        raise ToolError(reply["failure"])
+    return reply["result"]
 
 
 def with_new_errors(report: str, path: str, before: str) -> str:
-    """The file is saved by now, so nothing that goes wrong here may fail the call."""
-    if not connected() or len(before) > LARGEST:
+    """Add to an edit's report the errors that it has caused, if a server for the file is running already.
+
+    `before` is the file's old text. The file has been saved by now, so nothing that goes wrong here may fail the call.
+    """
+    if not is_connected() or len(before) > MAX_FILE_BYTES:
         return report
     try:
-        note = ask("edited", path, WAIT_SECONDS + 1, before=before)
+        request = encode_request("edited", path, before=before)
+        note = decode_reply(exchange(request, timeout=EDIT_CHECK_SECONDS + 1))
     except (ToolError, OSError, ValueError):
-        note = ""
+        return report
     return f"{report}\n{note}" if note else report

@@ -1,6 +1,6 @@
-"""The resident that holds a project's language servers, and answers the calls' questions.
+"""`ollie-lsp`: the resident that holds a project's language servers, and answers the tool calls' requests.
 
-Its working directory is the project. Each call's line arrives on its standard input.
+Its working directory is the project. For each call, the tool host passes it a connected socket over standard input.
 """
 
 import asyncio
@@ -12,185 +12,226 @@ import sys
 from collections.abc import Awaitable, Callable
 
 from protocol.errors import ConfigError
-from toolhost import registry
+from protocol.system import paths
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.lsp import problems, queries, rename, servers
-from toolhost.tools.lsp.client import LARGEST, WAIT_SECONDS
-from toolhost.tools.lsp.queries import Inquiry, Question
-from toolhost.tools.lsp.rpc import Declined, Gone
-from toolhost.tools.lsp.servers import Spec
-from toolhost.tools.lsp.source import Ruler, Source
-from toolhost.tools.lsp.workspace import Workspace
+from toolhost.tools.common.jsonrpc import PeerClosedError, PeerResponseError
+from toolhost.tools.lsp import diagnostics, navigation, rename
+from toolhost.tools.lsp.client import EDIT_CHECK_SECONDS, MAX_FILE_BYTES
+from toolhost.tools.lsp.query import LspQuery, LspRequest
+from toolhost.tools.lsp.servers import CONFIG_FILE, LspServerConfig, choose_server, cure, load
+from toolhost.tools.lsp.source import ColumnMetric, LspSource
+from toolhost.tools.lsp.workspace import LspWorkspace
 
-_TOOLS: dict[str, Callable[[Inquiry], Awaitable[object]]] = {
-    "hover": queries.hover,
-    "definition": queries.definition,
-    "references": queries.references,
-    "completion": queries.completion,
-    "rename": rename.rename,
-    "symbols": queries.symbols,
-    "diagnostics": problems.diagnostics,
-    "edited": problems.edited,
+_EDITED = "edited"
+"""The request that follows an edit. It never starts a server, and waits only briefly."""
+_HANDLERS: dict[str, Callable[[LspQuery], Awaitable[object]]] = {
+    "hover": navigation.hover,
+    "definition": navigation.definition,
+    "references": navigation.references,
+    "completion": navigation.completion,
+    "symbols": navigation.symbols,
+    "rename": rename.plan_rename,
+    "diagnostics": diagnostics.check_file,
+    _EDITED: diagnostics.check_edit,
 }
-_QUESTION_BYTES = 16 * LARGEST  # JSON spells a character in up to 12 bytes.
+_MAX_REQUEST_BYTES = 16 * MAX_FILE_BYTES  # A request may hold a whole file, and JSON takes up to 12 bytes a character.
 
 
-class Seat:
-    """The place of one server. Questions take turns at it, and start a server if none is there."""
+class ServerSlot:
+    """Runs one configured server on demand. It gives it one request at a time, and stops it when it is idle."""
 
     def __init__(self, idle_seconds: float) -> None:
         self._idle_seconds = idle_seconds
-        self._turn = asyncio.Lock()
-        self._workspace: Workspace | None = None
-        self._greeting: asyncio.Task[None]
-        self._expiry: asyncio.TimerHandle | None = None
+        self._lock = asyncio.Lock()
+        self._workspace: LspWorkspace | None = None
+        self._handshake: asyncio.Task[None]
+        self._idle_timer: asyncio.TimerHandle | None = None
 
-    def is_warm(self, spec: Spec) -> bool:
+    def is_running(self, config: LspServerConfig) -> bool:
+        """Return whether the server is alive, and was started with this very config."""
         workspace = self._workspace
-        return bool(workspace and workspace.spec == spec and not workspace.server.peer.gone)
+        return workspace is not None and workspace.config == config and not workspace.server.peer.close_reason
 
-    async def answer(self, spec: Spec, question: Question) -> object:
-        async with self._turn:
-            if self._expiry:
-                self._expiry.cancel()
+    async def answer(self, config: LspServerConfig, request: LspRequest) -> object:
+        """Answer a request, and start or replace the server first if need be."""
+        async with self._lock:
+            if self._idle_timer:
+                self._idle_timer.cancel()
             try:
-                if self.is_warm(spec):
-                    with contextlib.suppress(Gone):  # It may have died of something else, so try a new one.
-                        return await self._put(question)
-                if question.tool == "edited":
+                if self.is_running(config):
+                    # If an old server dies now, this request need not be the cause, so a new one gets a try.
+                    with contextlib.suppress(PeerClosedError):
+                        return await self._run_request(request)
+                if request.tool == _EDITED:
                     return ""
-                await self._start(spec)
-                return await self._put(question)
+                await self._start(config)
+                return await self._run_request(request)
             finally:
-                self._expiry = asyncio.get_running_loop().call_later(self._idle_seconds, self.end)
+                self._idle_timer = asyncio.get_running_loop().call_later(self._idle_seconds, self.stop)
 
-    def end(self) -> None:
+    def stop(self) -> None:
+        """Kill the server, if there is one."""
         if self._workspace:
-            self._workspace.server.peer.end("was ended")
+            self._workspace.server.peer.close("was ended")
 
-    async def ended(self) -> None:
+    async def wait_stopped(self) -> None:
+        """Wait briefly for a killed server to be reaped."""
         if self._workspace:
-            await self._workspace.server.peer.ended()
+            await self._workspace.server.peer.wait_closed()
 
-    async def _start(self, spec: Spec) -> None:
-        self.end()
-        workspace = Workspace(spec)
+    async def _start(self, config: LspServerConfig) -> None:
+        self.stop()
+        workspace = LspWorkspace(config)
         await workspace.server.start()
         self._workspace = workspace
-        # A task of its own, so that the handshake goes on if the call that began it is stopped.
-        self._greeting = asyncio.create_task(workspace.greet())
+        # The handshake is a task of its own, so that it goes on if the call that began it is cancelled.
+        self._handshake = asyncio.create_task(workspace.initialize())
 
-    async def _put(self, question: Question) -> object:
+    async def _run_request(self, request: LspRequest) -> object:
         workspace = self._workspace
         assert workspace
-        spec, server = workspace.spec, workspace.server
+        config = workspace.config
         try:
-            async with asyncio.timeout(spec.timeout):
-                try:
-                    await asyncio.shield(self._greeting)
-                except Exception:
-                    self.end()
-                    raise
-                workspace.tidy()
-                workspace.notice_changes()
-                inquiry = Inquiry(workspace, question)
-                await server.until(lambda: not server.loading)
-                await workspace.catch_up(but=question.path)
-                if question.tool != "edited":
-                    await workspace.show(question.path, inquiry.source.text)
-                return await _TOOLS[question.tool](inquiry)
+            async with asyncio.timeout(config.timeout):
+                await self._finish_handshake()
+                query = await _prepare_query(workspace, request)
+                return await _HANDLERS[request.tool](query)
         except TimeoutError:
-            if await server.is_at_work():
-                raise ToolError(f"{spec.name} is still reading the project; try again in a while") from None
-            self.end()
+            if await workspace.server.is_busy():
+                raise ToolError(f"{config.name} is still reading the project; try again in a while") from None
+            self.stop()
             raise ToolError(
-                f"{spec.name} did not answer in {spec.timeout:g} s, and was ended; try again, "
-                f"or have the user raise its `timeout` in {servers.FILE}"
+                f"{config.name} did not answer in {config.timeout:g} s, and was ended; try again, "
+                f"or have the user raise its `timeout` in {CONFIG_FILE}"
             ) from None
         finally:
-            workspace.hide_litter(question.path)
+            workspace.ignore_index_directories(request.path)
+
+    async def _finish_handshake(self) -> None:
+        try:
+            await asyncio.shield(self._handshake)
+        except Exception:
+            self.stop()
+            raise
 
 
-class Keeper:
+class LspDaemon:
+    """Routes each request to the server for its file, and turns errors into replies."""
+
     def __init__(self) -> None:
         self._idle_seconds = float(os.environ.get("OLLIE_IDLE_SECONDS", "inf"))
-        self._directories = os.environ.get("OLLIE_TOOLS", "\n".join(registry.directories())).split("\n")
-        self._seats: dict[str, Seat] = {}
+        self._config_directories = _config_directories()
+        self._slots: dict[str, ServerSlot] = {}
 
     async def answer(self, line: bytes) -> bytes:
+        """Return the reply to one encoded request."""
         try:
-            reply = {"result": await self._answer(Question(**json.loads(line)))}
+            request = LspRequest(**json.loads(line))
+            reply = {"result": await self._route(request)}
         except (ToolError, ConfigError) as error:
             reply = {"failure": str(error)}
         return json.dumps(reply).encode() + b"\n"
 
     async def close(self) -> None:
-        for seat in self._seats.values():
-            seat.end()
-            await seat.ended()
+        """Stop every server."""
+        for slot in self._slots.values():
+            slot.stop()
+            await slot.wait_stopped()
 
-    async def _answer(self, question: Question) -> object:
-        spec = servers.choose(servers.load(self._directories), question.path)
-        seat = self._seats.setdefault(spec.name, Seat(self._idle_seconds))
+    async def _route(self, request: LspRequest) -> object:
+        config = choose_server(load(self._config_directories), request.path)
+        slot = self._slots.setdefault(config.name, ServerSlot(self._idle_seconds))
         try:
-            if question.tool != "edited":
-                Source.read(question.path).position(question.line, question.column, Ruler())
-                return await seat.answer(spec, question)
-            if not seat.is_warm(spec):
+            if request.tool != _EDITED:
+                # Check the file and the position first, so that a bad request starts no server.
+                LspSource.read(request.path).to_position(request.line, request.column, ColumnMetric())
+                return await slot.answer(config, request)
+            if not slot.is_running(config):
                 return ""
-            return await asyncio.wait_for(seat.answer(spec, question), WAIT_SECONDS)
+            return await asyncio.wait_for(slot.answer(config, request), EDIT_CHECK_SECONDS)
         except TimeoutError:
             return "[Diagnostics are pending; lsp_diagnostics will give them.]"
-        except Gone as error:
-            raise ToolError(f"{spec.name} {error}; try again, or {servers.cure([spec])} anew") from None
-        except Declined as error:
-            raise ToolError(f"{spec.name} declines: {error}") from None
+        except PeerClosedError as error:
+            raise ToolError(f"{config.name} {error}; try again, or {cure([config])} anew") from None
+        except PeerResponseError as error:
+            raise ToolError(f"{config.name} declines: {error}") from None
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
-            raise ToolError(f"{spec.name} gave an answer that makes no sense ({error!r:.200})") from None
-
-
-async def _attend(keeper: Keeper, fd: int) -> None:
-    reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=fd), limit=_QUESTION_BYTES)
-    with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-        if (line := await reader.readline()).endswith(b"\n"):
-            answer, hang_up = asyncio.create_task(keeper.answer(line)), asyncio.create_task(reader.read(1))
-            await asyncio.wait([answer, hang_up], return_when=asyncio.FIRST_COMPLETED)
-            hang_up.cancel()
-            if not answer.cancel():
-                writer.write(answer.result())
-                await writer.drain()
-
-
-async def _serve() -> None:
-    keeper, desk = Keeper(), socket.socket(fileno=0)
-    calls: set[asyncio.Task[None]] = set()
-    closed = asyncio.Event()
-
-    def admit() -> None:
-        data, fds, _, _ = socket.recv_fds(desk, 1, 1)
-        if not data:
-            closed.set()
-        for fd in fds:
-            calls.add(call := asyncio.create_task(_attend(keeper, fd)))
-            call.add_done_callback(calls.discard)
-
-    asyncio.get_running_loop().add_reader(0, admit)
-    await closed.wait()
-    await keeper.close()
+            raise ToolError(f"{config.name} gave an answer that makes no sense ({error!r:.200})") from None
 
 
 def answer_once(line: bytes) -> bytes:
+    """Answer one request in this process, with a server that is started for it alone."""
+
     async def answer() -> bytes:
-        keeper = Keeper()
+        daemon = LspDaemon()
         try:
-            return await keeper.answer(line)
+            return await daemon.answer(line)
         finally:
-            await keeper.close()
+            await daemon.close()
 
     return asyncio.run(answer())
 
 
 def main() -> None:
+    """Serve calls until the tool host closes standard input."""
     if sys.argv[1:] or os.isatty(0):
         sys.exit("ollie-lsp is started by Ollie's tool host; to try a server by hand, see `ollie-tool --help`")
     asyncio.run(_serve())
+
+
+def _config_directories() -> list[str]:
+    """Return the tool directories that the tool host names, or the standard ones for a tool that is run by hand."""
+    if "OLLIE_TOOLS" in os.environ:
+        return os.environ["OLLIE_TOOLS"].split("\n")
+    return [paths.config("tools"), paths.shipped("data", "tools")]
+
+
+async def _prepare_query(workspace: LspWorkspace, request: LspRequest) -> LspQuery:
+    """Bring the server up to date with the disk. After an edit, the edited file is left to `check_edit`."""
+    workspace.close_old_documents()
+    workspace.poll_changes()
+    query = LspQuery(workspace, request)
+    await workspace.server.wait_until(lambda: not workspace.server.loading)
+    await workspace.sync_outdated(except_path=request.path)
+    if request.tool != _EDITED:
+        await workspace.send_text(request.path, query.source.text)
+    return query
+
+
+async def _serve() -> None:
+    daemon = LspDaemon()
+    host_socket = socket.socket(fileno=0)
+    host_closed = asyncio.Event()
+    calls: set[asyncio.Task[None]] = set()
+
+    def accept_call() -> None:
+        data, fds, _, _ = socket.recv_fds(host_socket, bufsize=1, maxfds=1)
+        if not data:
+            host_closed.set()
+        for fd in fds:
+            call = asyncio.create_task(_serve_call(daemon, fd))
+            calls.add(call)
+            call.add_done_callback(calls.discard)
+
+    asyncio.get_running_loop().add_reader(0, accept_call)
+    await host_closed.wait()
+    await daemon.close()
+
+
+async def _serve_call(daemon: LspDaemon, fd: int) -> None:
+    """Answer the one request on a call's socket. If the call hangs up first, cancel the work."""
+    reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=fd), limit=_MAX_REQUEST_BYTES)
+    with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+        line = await reader.readline()
+        if not line.endswith(b"\n"):
+            return
+
+        reply = asyncio.create_task(daemon.answer(line))
+        hang_up = asyncio.create_task(reader.read(1))
+        await asyncio.wait([reply, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        hang_up.cancel()
+        if reply.done():
+            writer.write(reply.result())
+            await writer.drain()
+        else:
+            reply.cancel()

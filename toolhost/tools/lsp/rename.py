@@ -1,138 +1,203 @@
-"""Works out a rename. Nothing is written here."""
+"""Plans a rename, and refuses one that the server would get wrong. Nothing is written here."""
 
 import contextlib
 import keyword
 import os
 import re
-from codecs import BOM_UTF8
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from toolhost.paths import beneath
 from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.display import quoted
+from toolhost.tools.common.jsonrpc import PeerResponseError
 from toolhost.tools.common.search.tree import in_repository
-from toolhost.tools.lsp.queries import MENTIONS, Inquiry, Items, locations
-from toolhost.tools.lsp.rpc import Declined
-from toolhost.tools.lsp.source import Source, peek, to_path
+from toolhost.tools.lsp.navigation import group_locations
+from toolhost.tools.lsp.query import MAX_MENTIONS, ItemsByFile, LspQuery
+from toolhost.tools.lsp.source import LspSource, Position, TextSplice, has_utf8_bom, is_below, to_path
 
-_NAMED = 10
-_MOVES = "it would move files; do that with the shell"
-Origins = dict[str, tuple[int, int] | None]
-"""The files that declare or define a name, each with the line and column if the word stands at that place."""
+_MAX_NAMED_FILES = 10
+_WOULD_MOVE_FILES = "it would move files; do that with the shell"
 
-
-async def rename(inquiry: Inquiry) -> tuple[list[object], str]:
-    """For each file its path, the checksum of what it holds now and the splices to make; and a note."""
-    workspace = inquiry.workspace
-    if not await inquiry.read_mentions():
-        raise _refusal(f"over {MENTIONS} files have this word, and some might be missed; use code_rewrite")
-    origins = await _origins(inquiry)
-    found = await _ask(inquiry)
-    if _imports_as(inquiry.word, found):
-        found = await _ask_at_origin(inquiry, origins) or found
-    if workspace.spec.language(inquiry.source.path) == "python":
-        _refuse_if_unsound(inquiry, origins, found)
-    changes: dict[str, object] = {}
-    for path, edits in sorted(found.items()):
-        if not beneath(real := os.path.realpath(path), os.getcwd()):
-            raise _refusal(f"it would change {quoted(real)}, which is outside the project")
-        file, document = Source.read(real), workspace.documents.get(path)
-        if document and document.text != file.text:
-            raise _refusal(f"{quoted(inquiry.relative(path))} has just changed; try again")
-        if splices := file.splices(edits, workspace.server.ruler):
-            changes[real] = inquiry.relative(real), file.checksum, splices
-    if not changes:
-        raise ToolError(inquiry.nothing("There is nothing to rename"))
-    missed = [path for path, named in origins.items() if named and os.path.realpath(path) not in changes]
-    is_alias = _imports_as(inquiry.word, found) or _inserts(found)
-    if missed and not is_alias:
-        raise _refusal(
-            f"the server would leave the declaration in {quoted(inquiry.relative(missed[0]))} as it is; if that "
-            "is the project's, use code_rewrite, or add build files such as compile_commands.json"
-        )
-    # A server can be blind to a file, for one that the build leaves out.
-    left = [path for path in inquiry.mentions() if os.path.realpath(path) not in changes]
-    if not is_alias:
-        await _refuse_if_skipped(inquiry, left)
-    names = ", ".join(quoted(inquiry.relative(path)) for path in left[:_NAMED]) + ", …" * (len(left) > _NAMED)
-    note = f"[Unchanged, though the word `{inquiry.word}` is there: {names}]" if left else ""
-    if not os.path.exists(".git") and in_repository(os.getcwd()):
-        note += "\n[Uses above the working directory may have been missed; search the rest of the repository.]"
-    return list(changes.values()), note.lstrip()
+Declarations = dict[str, tuple[int, int] | None]
+"""The files that declare or define a name. Each has the line and column, from 1, if the word itself stands there."""
 
 
-async def _ask(inquiry: Inquiry) -> Items:
-    return await inquiry.ask_across_files("rename", _edits, newName=inquiry.question.new_name)
+class RenamedFile(NamedTuple):
+    """The splices to make in one file, with the checksum of the contents that they apply to."""
+
+    path: str
+    checksum: int
+    splices: list[TextSplice]
 
 
-async def _ask_at_origin(inquiry: Inquiry, origins: Origins) -> Items | None:
-    """Asked at a use, TypeScript renames in that file alone. That is right only for a name from a library."""
-    for path in inquiry.mentions():
-        if (place := origins.get(path)) and "node_modules" not in inquiry.relative(path).split("/"):
-            await inquiry.workspace.introduce([path])
-            there = inquiry.question._replace(path=path, line=place[0], column=place[1])
-            found = await _ask(Inquiry(inquiry.workspace, there))
-            return found if inquiry.source.path in found else None  # A re-export may keep the old name.
+async def plan_rename(query: LspQuery) -> tuple[list[RenamedFile], str]:
+    """Return the changes to make, and a note on what they may have missed."""
+    if not await query.load_mentions():
+        raise _rename_error(f"over {MAX_MENTIONS} files have this word, and some might be missed; use code_rewrite")
+
+    declarations = await _find_declarations(query)
+    edits = await _request_edits(query)
+    if _adds_import_alias(query.word, edits):
+        edits = await _request_edits_at_declaration(query, declarations) or edits
+    if query.workspace.config.language(query.source.path) == "python":
+        _check_python_rename(query, declarations, edits)
+
+    files = _convert_edits(query, edits)
+    if not files:
+        raise ToolError(query.describe_no_result("There is nothing to rename"))
+
+    # An alias rightly leaves the declaration and the other files alone.
+    makes_alias = _adds_import_alias(query.word, edits) or _adds_go_import_alias(edits)
+    if not makes_alias:
+        _check_declarations_renamed(query, declarations, files)
+    # A server can be blind to a file, such as one that the build leaves out.
+    unchanged = [path for path in query.find_mentions() if os.path.realpath(path) not in files]
+    if not makes_alias:
+        await _check_no_bom_file_skipped(query, unchanged)
+    return list(files.values()), _describe_omissions(query, unchanged)
+
+
+async def _find_declarations(query: LspQuery) -> Declarations:
+    declarations: Declarations = {}
+    for feature in ("definition", "declaration"):
+        if not query.word or not query.server.supports(feature):
+            continue
+        with contextlib.suppress(PeerResponseError, ToolError):
+            for path, positions in group_locations(await query.ask(feature)).items():
+                source = LspSource.read(path)
+                declarations[path] = declarations.get(path) or _find_word(query, source, positions)
+    return declarations
+
+
+def _find_word(query: LspQuery, source: LspSource, positions: list[Position]) -> tuple[int, int] | None:
+    """Return the line and column, from 1, of the first position at which the query's word stands."""
+    for position in positions:
+        line, character = source.from_position(position, query.server.metric)
+        if source.word_at(line + 1, character + 1) == query.word:
+            return line + 1, character + 1
     return None
 
 
-async def _origins(inquiry: Inquiry) -> Origins:
-    server, origins = inquiry.workspace.server, Origins()
-    for feature in filter(server.offers, ("definition", "declaration") if inquiry.word else ()):
-        with contextlib.suppress(Declined, ToolError):
-            for path, positions in locations(await inquiry.ask(feature)).items():
-                source = Source.read(path)
-                places = (source.locate(position, server.ruler) for position in positions)
-                named = ((n + 1, c + 1) for n, c in places if source.word_at(n + 1, c + 1) == inquiry.word)
-                origins[path] = origins.get(path) or next(named, None)
-    return origins
+async def _request_edits(query: LspQuery) -> ItemsByFile:
+    return await query.ask_across_files("rename", _group_edits, newName=query.request.new_name)
 
 
-def _imports_as(word: str, found: Items) -> bool:
-    """Whether an import gets a name of its own, as in `{old as new}`."""
-    return any(edit["newText"].startswith(f"{word} as ") for edits in found.values() for edit in edits)
+async def _request_edits_at_declaration(query: LspQuery, declarations: Declarations) -> ItemsByFile | None:
+    """Ask for the rename again where the name is declared, if that is in the project's own code.
+
+    Asked at a use, TypeScript renames in that file alone, with an alias. That is right only for a library's name.
+    """
+    for path in query.find_mentions():
+        declared_at = declarations.get(path)
+        if declared_at and "node_modules" not in query.relative_path(path).split("/"):
+            await query.workspace.sync_files([path])
+            line, column = declared_at
+            request = query.request._replace(path=path, line=line, column=column)
+            edits = await _request_edits(LspQuery(query.workspace, request))
+            return edits if query.source.path in edits else None  # A re-export may keep the old name for this file.
+    return None
 
 
-def _inserts(found: Items) -> bool:
-    """The same in Go's manner, `import new "old"`."""
-    return any(edit["range"]["start"] == edit["range"]["end"] for edits in found.values() for edit in edits)
+def _group_edits(result: Any) -> ItemsByFile:
+    """Return the text edits, by file, in either form of the protocol's `WorkspaceEdit`."""
+    result = result or {}
+    if not result.get("documentChanges"):
+        return {to_path(uri): edits for uri, edits in (result.get("changes") or {}).items()}
+
+    edits_by_file: ItemsByFile = {}
+    for change in result["documentChanges"]:
+        if "kind" in change:  # It creates, renames or deletes a file.
+            raise _rename_error(_WOULD_MOVE_FILES)
+        edits_by_file.setdefault(to_path(change["textDocument"]["uri"]), []).extend(change["edits"])
+    return edits_by_file
 
 
-def _refuse_if_unsound(inquiry: Inquiry, origins: Origins, found: Items) -> None:
-    """Servers built on jedi take any text for a name, rename a module but not its file, and botch aliases."""
-    name, word = inquiry.question.new_name, inquiry.word
-    if not name.isidentifier() or keyword.iskeyword(name):
-        raise _refusal(f"{name[:80]!r} cannot be a name in Python; choose another")
-    if not word or any(origins.values()):
+def _convert_edits(query: LspQuery, edits: ItemsByFile) -> dict[str, RenamedFile]:
+    """Convert the server's edits into splices. Return the files that change, by real path."""
+    files = {}
+    for path, file_edits in sorted(edits.items()):
+        real_path = os.path.realpath(path)
+        if not is_below(real_path, os.getcwd()):
+            raise _rename_error(f"it would change {quoted(real_path)}, which is outside the project")
+
+        source = LspSource.read(real_path)
+        document = query.workspace.documents.get(path)
+        if document and document.text != source.text:
+            raise _rename_error(f"{quoted(query.relative_path(path))} has just changed; try again")
+
+        if splices := source.to_splices(file_edits, query.server.metric):
+            files[real_path] = RenamedFile(query.relative_path(real_path), source.checksum, splices)
+    return files
+
+
+def _all_edits(edits: ItemsByFile) -> Iterator[Any]:
+    for file_edits in edits.values():
+        yield from file_edits
+
+
+def _adds_import_alias(word: str, edits: ItemsByFile) -> bool:
+    """Return whether an edit gives an import a local name, as in `{old as new}`."""
+    return any(edit["newText"].startswith(f"{word} as ") for edit in _all_edits(edits))
+
+
+def _adds_go_import_alias(edits: ItemsByFile) -> bool:
+    """Return whether an edit only inserts text, as Go's `import new "old"` does."""
+    return any(edit["range"]["start"] == edit["range"]["end"] for edit in _all_edits(edits))
+
+
+def _check_python_rename(query: LspQuery, declarations: Declarations, edits: ItemsByFile) -> None:
+    """Refuse what servers built on jedi get wrong.
+
+    They take any text for a name, rename a module but not its file, and rename the original along with an alias.
+    """
+    new_name = query.request.new_name
+    if not new_name.isidentifier() or keyword.iskeyword(new_name):
+        raise _rename_error(f"{new_name[:80]!r} cannot be a name in Python; choose another")
+
+    word = query.word
+    if not word or any(declarations.values()):
         return
-    # A package without an __init__.py has no definition.
-    paths = map(inquiry.relative, origins or inquiry.workspace.watch.files)
-    if any(word in re.split(r"[/.]", path)[:-1] for path in paths):
-        raise _refusal(f"`{word}` is a module, so {_MOVES}")
-    if origins.keys() & found.keys():
-        raise _refusal(f"`{word}` is an alias, and the server would rename the original too; use file_edit")
+    # The word does not stand where it is declared, so it names a module or is an alias. A package without an
+    # __init__.py has no declaration at all, and is looked for among the project's paths.
+    for path in declarations or query.workspace.watcher.files:
+        if word in re.split(r"[/.]", query.relative_path(path))[:-1]:
+            raise _rename_error(f"`{word}` is a module, so {_WOULD_MOVE_FILES}")
+    if declarations.keys() & edits.keys():
+        raise _rename_error(f"`{word}` is an alias, and the server would rename the original too; use file_edit")
 
 
-async def _refuse_if_skipped(inquiry: Inquiry, left: list[str]) -> None:
-    """jedi-language-server drops its edits to a file with a byte-order mark, and says nothing."""
-    marked = [path for path in left if peek(path, 3) == BOM_UTF8]
-    if marked and inquiry.workspace.server.offers("references"):
-        uses = locations(await inquiry.ask("references", context={"includeDeclaration": True}))
-        if skipped := [quoted(inquiry.relative(path)) for path in marked if path in uses]:
-            raise _refusal(f"the server would leave out {skipped[0]}; remove its byte-order mark first")
+def _check_declarations_renamed(query: LspQuery, declarations: Declarations, files: dict[str, RenamedFile]) -> None:
+    for path, declared_at in declarations.items():
+        if declared_at and os.path.realpath(path) not in files:
+            raise _rename_error(
+                f"the server would leave the declaration in {quoted(query.relative_path(path))} as it is; if that "
+                "is the project's, use code_rewrite, or add build files such as compile_commands.json"
+            )
 
 
-def _edits(answer: Any) -> Items:
-    answer = answer or {}
-    if not answer.get("documentChanges"):
-        return {to_path(uri): edits for uri, edits in (answer.get("changes") or {}).items()}
-    found: Items = {}
-    for change in answer["documentChanges"]:
-        if "kind" in change:
-            raise _refusal(_MOVES)
-        found.setdefault(to_path(change["textDocument"]["uri"]), []).extend(change["edits"])
-    return found
+async def _check_no_bom_file_skipped(query: LspQuery, unchanged: list[str]) -> None:
+    """Refuse if a file with a BOM uses the name and has no edit. jedi-language-server drops such edits silently."""
+    with_bom = [path for path in unchanged if has_utf8_bom(path)]
+    if not with_bom or not query.server.supports("references"):
+        return
+    uses = group_locations(await query.ask("references", context={"includeDeclaration": True}))
+    for path in with_bom:
+        if path in uses:
+            skipped = quoted(query.relative_path(path))
+            raise _rename_error(f"the server would leave out {skipped}; remove its byte-order mark first")
 
 
-def _refusal(why: str) -> ToolError:
-    return ToolError(f"nothing was renamed: {why}")
+def _describe_omissions(query: LspQuery, unchanged: list[str]) -> str:
+    notes = []
+    if unchanged:
+        names = [quoted(query.relative_path(path)) for path in unchanged[:_MAX_NAMED_FILES]]
+        if len(unchanged) > _MAX_NAMED_FILES:
+            names.append("…")
+        notes.append(f"[Unchanged, though the word `{query.word}` is there: {', '.join(names)}]")
+    if not os.path.exists(".git") and in_repository(os.getcwd()):
+        notes.append("[Uses above the working directory may have been missed; search the rest of the repository.]")
+    return "\n".join(notes)
+
+
+def _rename_error(reason: str) -> ToolError:
+    return ToolError(f"nothing was renamed: {reason}")

@@ -1,4 +1,4 @@
-"""One running language server: the handshake, its requests to us, and whether it is still at work."""
+"""One running language server: the handshake, requests in both directions, and whether it is still busy."""
 
 import asyncio
 import contextlib
@@ -7,17 +7,17 @@ from collections.abc import Callable
 from typing import Any
 
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.lsp.rpc import Declined, Gone, Peer
-from toolhost.tools.lsp.servers import Spec
-from toolhost.tools.lsp.source import Ruler, to_uri
+from toolhost.tools.common.jsonrpc import JsonRpcPeer, PeerCallbacks, PeerClosedError, PeerResponseError
+from toolhost.tools.lsp.servers import LspServerConfig
+from toolhost.tools.lsp.source import ColumnMetric, to_uri
 
-_CAPABILITIES = {
+_CLIENT_CAPABILITIES = {
     "general": {"positionEncodings": ["utf-32", "utf-16"]},
     "window": {"workDoneProgress": True},
     "workspace": {
         "configuration": True,
         "workspaceFolders": True,
-        # A move is then refused in our words, and not in the server's.
+        # File operations are claimed so that a rename which needs them is refused with our message, not the server's.
         "workspaceEdit": {"documentChanges": True, "resourceOperations": ["create", "rename", "delete"]},
         "didChangeWatchedFiles": {"dynamicRegistration": True},
     },
@@ -30,126 +30,158 @@ _CAPABILITIES = {
     },
     "experimental": {"serverStatusNotification": True},
 }
-_ACCEPTED = {
+_ACKNOWLEDGED_METHODS = {
     "client/unregisterCapability",
     "window/showMessageRequest",
     "window/workDoneProgress/create",
     "workspace/diagnostic/refresh",
 }
-_MOMENT_SECONDS = 5
-_TRY_AGAIN = (-32801, -32802)  # The content was modified, or the server cancelled.
+"""Requests from the server that get an empty result, and have no other effect."""
+
+_CONTENT_MODIFIED = -32801
+_SERVER_CANCELLED = -32802
+_RETRY_SECONDS = 0.05
+_FIRST_INDEX_SECONDS = 5
+_HUNG_SECONDS = 5
 
 
-class Server:
-    def __init__(self, spec: Spec, on_report: Callable[[dict[str, Any]], None]) -> None:
-        self.spec, self.ruler = spec, Ruler(spec.encoding, spec.counts_mark)
-        self.capabilities: dict[str, Any] = {}
+class LanguageServer:
+    """A server's process, and what the server has said about its own state."""
+
+    def __init__(self, config: LspServerConfig, on_diagnostics: Callable[[dict[str, Any]], None]) -> None:
+        self.config = config
+        self.peer: JsonRpcPeer
+        self.metric = ColumnMetric(config.encoding, counts_bom=config.counts_mark)
         self.loading = False
-        """It has said that its answers are not to be relied on yet."""
-        self.chores: set[object] = set()
-        """The work in progress that it has announced, such as indexing."""
+        """Whether the server has said that its answers cannot be relied on yet."""
+        self.progress_tokens: set[object] = set()
+        """The work in progress that the server has announced, such as indexing."""
         self.has_index = False
-        """It has logged `indexed_when`, or else announced such work, as servers do that have found build files."""
-        self.peer: Peer
-        self._on_report = on_report
-        self._registered: set[str] = set()
+        """Whether the server has logged `indexed_when`. With no such setting, whether it has announced any work, as
+        servers do once they have found build files."""
+        self._on_diagnostics = on_diagnostics
+        self._capabilities: dict[str, Any] = {}
+        self._registered_features: set[str] = set()
         self._folders = [{"uri": to_uri(os.getcwd()), "name": os.path.basename(os.getcwd())}]
-        self._news = asyncio.Event()
+        self._state_changed = asyncio.Event()
 
     async def start(self) -> None:
+        """Start the process."""
+        callbacks = PeerCallbacks(
+            on_message=self._handle_message, on_cancel=self._cancel_request, on_close=self._state_changed.set
+        )
         try:
-            self.peer = await Peer.start(self.spec.argv, self._hear)
+            self.peer = await JsonRpcPeer.start(self.config.argv, "Language Server Protocol", callbacks)
         except OSError as error:
-            raise Gone(f"cannot be run ({error.strerror})") from None
+            raise PeerClosedError(f"cannot be run ({error.strerror})") from None
 
-    async def greet(self, options: dict[str, object]) -> None:
-        greeting = {
+    async def initialize(self, default_options: dict[str, object]) -> None:
+        """Do the handshake. For a server that answers wrongly until it has indexed the project, wait for that too."""
+        config = self.config
+        params = {
             "processId": None,
             "clientInfo": {"name": "ollie"},
             "rootUri": self._folders[0]["uri"],
             "rootPath": os.getcwd(),
             "workspaceFolders": self._folders,
-            "capabilities": _CAPABILITIES,
-            "initializationOptions": options | self.spec.options.get(self.spec.name, {}),
+            "capabilities": _CLIENT_CAPABILITIES,
+            "initializationOptions": default_options | config.parsed_settings.get(config.name, {}),
         }
-        self.capabilities = (await self.peer.ask("initialize", greeting))["capabilities"]
-        self.ruler = self.ruler._replace(encoding=self.capabilities.get("positionEncoding") or self.spec.encoding)
-        self.peer.tell("initialized", {})
-        self.peer.tell("workspace/didChangeConfiguration", {"settings": self.spec.options})
-        await self.catch_up()
-        if self.spec.indexes_first:
-            await self.await_index(_MOMENT_SECONDS)
-            await self.until(lambda: not self.chores)
+        result = await self.peer.request("initialize", params)
+        self._capabilities = result["capabilities"]
+        self.metric = self.metric._replace(encoding=self._capabilities.get("positionEncoding") or config.encoding)
 
-    async def await_index(self, seconds: float) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.until(lambda: self.has_index), seconds)
+        self.peer.notify("initialized", {})
+        self.peer.notify("workspace/didChangeConfiguration", {"settings": config.parsed_settings})
+        await self.ping()
+        if config.indexes_first:
+            await self.wait_for_index(_FIRST_INDEX_SECONDS)
+            await self.wait_until(lambda: not self.progress_tokens)
 
-    def offers(self, feature: str) -> bool:
-        return feature in self._registered or self.capabilities.get(f"{feature}Provider") not in (None, False)
+    def supports(self, feature: str) -> bool:
+        """Return whether the server answers `textDocument/FEATURE`."""
+        if feature in self._registered_features:
+            return True
+        return self._capabilities.get(f"{feature}Provider") not in (None, False)
 
-    async def ask(self, feature: str, path: str, **params: object) -> Any:
-        if not self.offers(feature):
-            raise ToolError(f"{self.spec.name} does not offer {feature}; use file_grep, or another server")
+    async def request(self, feature: str, path: str, **params: object) -> Any:
+        """Request `textDocument/FEATURE` for a file once the server has loaded, and retry if it says to."""
+        if not self.supports(feature):
+            raise ToolError(f"{self.config.name} does not offer {feature}; use file_grep, or another server")
+        params = {"textDocument": {"uri": to_uri(path)}, **params}
         while True:
-            await self.until(lambda: not self.loading)
+            await self.wait_until(lambda: not self.loading)
             try:
-                return await self.peer.ask(f"textDocument/{feature}", {"textDocument": {"uri": to_uri(path)}, **params})
-            except Declined as error:
-                if error.code not in _TRY_AGAIN:
+                return await self.peer.request(f"textDocument/{feature}", params)
+            except PeerResponseError as error:
+                if error.code not in (_CONTENT_MODIFIED, _SERVER_CANCELLED):
                     raise
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(_RETRY_SECONDS)
 
-    async def catch_up(self, seconds: float = 1) -> bool:
-        """Whether it has read all that was sent, by then. The protocol has it decline an unknown `$/` request."""
+    async def ping(self, timeout: float = 1) -> bool:
+        """Wait until the server has read all that was sent, and return whether it did so in time.
+
+        The protocol has no ping, but it requires an error in reply to an unknown `$/` request.
+        """
         try:
-            with contextlib.suppress(Declined):
-                await asyncio.wait_for(self.peer.ask("$/ollie/ping", {}), seconds)
+            with contextlib.suppress(PeerResponseError):
+                await asyncio.wait_for(self.peer.request("$/ollie/ping", {}), timeout)
         except TimeoutError:
             return False
         return True
 
-    async def is_at_work(self) -> bool:
-        """Whether it has a reason to be slow, and is not hung."""
-        return bool(self.loading or self.chores) and await self.catch_up(_MOMENT_SECONDS)
+    async def is_busy(self) -> bool:
+        """Return whether the server has a reason to be slow, and is not hung."""
+        return bool(self.loading or self.progress_tokens) and await self.ping(_HUNG_SECONDS)
 
-    async def until(self, condition: Callable[[], object]) -> None:
-        """The condition is tried whenever the server has said something."""
+    async def wait_for_index(self, timeout: float) -> None:
+        """Wait until `has_index` is set, or the time is up."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.wait_until(lambda: self.has_index), timeout)
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        """Wait for a condition, and test it after each request or notification from the server."""
         while not condition():
-            if self.peer.gone:
-                raise Gone(self.peer.gone)
-            self._news.clear()
-            await self._news.wait()
+            if self.peer.close_reason:
+                raise PeerClosedError(self.peer.close_reason)
+            self._state_changed.clear()
+            await self._state_changed.wait()
 
-    def _hear(self, method: str, params: Any) -> Any:
-        self._news.set()
+    def _cancel_request(self, request_id: int) -> None:
+        self.peer.notify("$/cancelRequest", {"id": request_id})
+
+    def _handle_message(self, method: str, params: Any) -> Any:
+        self._state_changed.set()
+        indexed_when = self.config.indexed_when
         match method:
             case "textDocument/publishDiagnostics":
-                self._on_report(params)
-            case "window/logMessage" if self.spec.indexed_when:
-                self.has_index |= self.spec.indexed_when in params["message"]
-            case "$/progress" if params["value"].get("kind") == "begin" and not self.spec.indexed_when:
-                self.chores.add(params["token"])
+                self._on_diagnostics(params)
+            case "window/logMessage" if indexed_when:
+                self.has_index |= indexed_when in params["message"]
+            case "$/progress" if params["value"].get("kind") == "begin" and not indexed_when:
+                self.progress_tokens.add(params["token"])
                 self.has_index = True
             case "$/progress" if params["value"].get("kind") == "end":
-                self.chores.discard(params["token"])
+                self.progress_tokens.discard(params["token"])
             case "client/registerCapability":
-                if any(each["method"] == "textDocument/diagnostic" for each in params["registrations"]):
-                    self._registered.add("diagnostic")
-            case "experimental/serverStatus":  # rust-analyzer's
+                if any(entry["method"] == "textDocument/diagnostic" for entry in params["registrations"]):
+                    self._registered_features.add("diagnostic")
+            case "experimental/serverStatus":  # An extension of rust-analyzer's.
                 self.loading = not params["quiescent"]
             case "workspace/configuration":
-                return [self._setting(item.get("section")) for item in params["items"]]
+                return [self._get_setting(item.get("section")) for item in params["items"]]
             case "workspace/workspaceFolders":
                 return self._folders
             case "workspace/applyEdit":
                 return {"applied": False}
-            case _ if method not in _ACCEPTED and method != "exit":
+            case _ if method not in _ACKNOWLEDGED_METHODS:
                 raise KeyError(method)
         return None
 
-    def _setting(self, section: str | None) -> object:
-        value: object = self.spec.options
-        for key in section.split(".") if section else ():
+    def _get_setting(self, section: str | None) -> object:
+        """Return the part of `settings` that a dotted name selects."""
+        value: object = self.config.parsed_settings
+        keys = section.split(".") if section else []
+        for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
         return value

@@ -1,4 +1,4 @@
-"""`tools/language-servers.conf`: which program serves which files."""
+"""Reads `tools/language-servers.conf`, which says which program serves which files, and what its quirks are."""
 
 import functools
 import os
@@ -12,12 +12,12 @@ from protocol.config import files, ini
 from toolhost.tools.common.call import ToolError, which
 from toolhost.tools.common.display import quoted
 
-FILE = "language-servers.conf"
-Encoding = Literal["utf-8", "utf-16", "utf-32"]
+CONFIG_FILE = "language-servers.conf"
+PositionEncoding = Literal["utf-8", "utf-16", "utf-32"]
 
 
-class Spec(msgspec.Struct, frozen=True, dict=True):
-    """A section. docs/language-servers.md explains the keys."""
+class LspServerConfig(msgspec.Struct, frozen=True, dict=True):
+    """One section of the file. The fields are its keys, which docs/language-servers.md explains."""
 
     name: str = ""
     command: str = ""
@@ -26,7 +26,7 @@ class Spec(msgspec.Struct, frozen=True, dict=True):
     install: str = ""
     settings: str = "{}"
     timeout: Annotated[float, msgspec.Meta(gt=0, le=1e5)] = 60
-    encoding: Encoding = "utf-16"
+    encoding: PositionEncoding = "utf-16"
     counts_mark: bool = False
     counts_bytes: str = ""
     open_mentions: bool = False
@@ -38,80 +38,100 @@ class Spec(msgspec.Struct, frozen=True, dict=True):
 
     @functools.cached_property
     def argv(self) -> list[str]:
-        return [os.path.expanduser(word) for word in shlex.split(_bare(self.command))] or [""]
+        """`command`, split into words."""
+        return [os.path.expanduser(word) for word in shlex.split(_clean_value(self.command))] or [""]
 
     @functools.cached_property
-    def options(self) -> dict[str, Any]:
+    def parsed_settings(self) -> dict[str, Any]:
+        """`settings`, decoded from JSON."""
         return msgspec.json.decode(self.settings, type=dict)
 
     @functools.cached_property
     def languages(self) -> dict[str, str]:
-        """The protocol's name for the language, by the end of a file's name."""
-        pairs = (word.partition(":") for word in _words(self.files))
-        return {end: language or end.lstrip(".") for end, _, language in pairs}
+        """The protocol's language id for each file-name suffix in `files`."""
+        languages = {}
+        for word in _split_suffixes(self.files):
+            suffix, _, language = word.partition(":")
+            languages[suffix] = language or suffix.lstrip(".")
+        return languages
 
     @property
-    def watched(self) -> tuple[str, ...]:
-        return (*self.languages, *_words(self.watch))
+    def watched_suffixes(self) -> tuple[str, ...]:
+        """The suffixes of the source files and build files whose changes the server is told of."""
+        return (*self.languages, *_split_suffixes(self.watch))
 
     def language(self, path: str) -> str:
-        return next((name for end, name in self.languages.items() if path.endswith(end)), "")
+        """Return the file's language id, or "" if this server does not serve it."""
+        return next((language for suffix, language in self.languages.items() if path.endswith(suffix)), "")
 
     def installed(self) -> bool:
+        """Return whether the server's program can be found."""
         program = self.argv[0]
         return os.access(program, os.X_OK) if "/" in program else bool(which(program))
 
 
-def load(directories: list[str]) -> list[Spec]:
-    """In order of preference. A section of the user's is laid over the shipped one of its name."""
-    merged: dict[str, dict[str, Any]] = {}
+def load(directories: list[str]) -> list[LspServerConfig]:
+    """Return the servers in order of preference. A section in an earlier directory overrides, key by key."""
+    sections: dict[str, dict[str, Any]] = {}
     origins: dict[str, tuple[str, int]] = {}
-    for path in filter(os.path.exists, (os.path.join(directory, FILE) for directory in directories)):
+    for directory in directories:
+        path = os.path.join(directory, CONFIG_FILE)
+        if not os.path.exists(path):
+            continue
         for section in files.load(path, ini.parse):
             name = section.name.lower()
-            merged[name] = _values(path, section) | merged.get(name, {})
+            sections[name] = _parse_section(path, section) | sections.get(name, {})
             origins.setdefault(name, (path, section.line))
-    for name, values in merged.items():
-        if not values.get("command") or not _words(values.get("files", "")):
+
+    for name, values in sections.items():
+        if not values.get("command") or not _split_suffixes(values.get("files", "")):
             raise files.error_at(*origins[name], f"[{name}] needs both `command` and `files`")
-    return [msgspec.structs.replace(Spec(**values), name=name) for name, values in merged.items()]
+    return [msgspec.structs.replace(LspServerConfig(**values), name=name) for name, values in sections.items()]
 
 
-def choose(specs: list[Spec], path: str) -> Spec:
-    fitting = [spec for spec in specs if spec.language(path)]
+def choose_server(configs: list[LspServerConfig], path: str) -> LspServerConfig:
+    """Return the first installed server for a file."""
     if os.path.isdir(path):
         raise ToolError(f"{quoted(path)} is a directory; name a file in it")
-    if not fitting:
+
+    file_name = os.path.basename(path)
+    candidates = [config for config in configs if config.language(path)]
+    if not candidates:
         raise ToolError(
-            f"no language server is listed for {quoted(os.path.basename(path))}; use file_grep, "
-            f"or have the user add one to tools/{FILE} in Ollie's configuration"
+            f"no language server is listed for {quoted(file_name)}; use file_grep, "
+            f"or have the user add one to tools/{CONFIG_FILE} in Ollie's configuration"
         )
-    if not (spec := next(filter(Spec.installed, fitting), None)):
-        raise ToolError(f"no language server for {quoted(os.path.basename(path))} is on PATH; {cure(fitting)}")
-    return spec
+    for config in candidates:
+        if config.installed():
+            return config
+    raise ToolError(f"no language server for {quoted(file_name)} is on PATH; {cure(candidates)}")
 
 
-def cure(specs: list[Spec]) -> str:
-    return "install " + " or ".join(spec.name + (spec.install and f" ({spec.install})") for spec in specs)
+def cure(configs: list[LspServerConfig]) -> str:
+    """Return the advice to install one of these servers, with the command for each."""
+    names = [f"{config.name} ({config.install})" if config.install else config.name for config in configs]
+    return "install " + " or ".join(names)
 
 
-def _values(path: str, section: ini.Section) -> dict[str, Any]:
-    given = ini.convert(path, section, Spec)
-    for key, check, wanted in (
-        ("command", lambda: given.argv, "has a quote that is not closed"),
-        ("settings", lambda: given.options, "must be a JSON object"),
+def _parse_section(path: str, section: ini.Section) -> dict[str, Any]:
+    """Check a section, and return the values that it sets."""
+    config = ini.convert(path, section, LspServerConfig)
+    for key, parse, problem in (
+        ("command", lambda: config.argv, "has a quote that is not closed"),
+        ("settings", lambda: config.parsed_settings, "must be a JSON object"),
     ):
         try:
-            check()
+            parse()
         except (ValueError, msgspec.DecodeError):
-            raise files.error_at(path, section.values[key].line, f"{key} {wanted}") from None
-    return {key: getattr(given, key) for key, value in section.values.items() if value.text}
+            raise files.error_at(path, section.values[key].line, f"{key} {problem}") from None
+    return {key: getattr(config, key) for key, value in section.values.items() if value.text}
 
 
-def _words(text: str) -> list[str]:
-    return [word.lstrip("*") for word in _bare(text).replace(",", " ").split()]
+def _split_suffixes(text: str) -> list[str]:
+    """Split a list such as `.c .h` or `*.c, *.h`."""
+    return [word.lstrip("*") for word in _clean_value(text).replace(",", " ").split()]
 
 
-def _bare(text: str) -> str:
-    """Without a comment at the end, and with plain spaces for those pasted from a web page."""
+def _clean_value(text: str) -> str:
+    """Drop a trailing comment, and replace the no-break spaces that come with text from a web page."""
     return re.split(r"\s[#;]\s", text)[0].replace("\xa0", " ")

@@ -1,275 +1,189 @@
-"""Keeps a server's view of the project true to the disk."""
+"""Keeps a language server's view of the project in step with the disk."""
 
 import asyncio
 import contextlib
 import itertools
-import math
 import os
 import time
-from codecs import BOM_UTF8
-from collections.abc import Iterable
 from typing import Any
 
-from toolhost.paths import beneath
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.common.search import walk
-from toolhost.tools.common.search.tree import Tree
-from toolhost.tools.lsp.rpc import Declined
-from toolhost.tools.lsp.server import Server
-from toolhost.tools.lsp.servers import Spec
-from toolhost.tools.lsp.source import Source, peek, to_path, to_uri
+from toolhost.tools.common.jsonrpc import PeerResponseError
+from toolhost.tools.lsp.document import Diagnostics, OpenDocument
+from toolhost.tools.lsp.server import LanguageServer
+from toolhost.tools.lsp.servers import LspServerConfig
+from toolhost.tools.lsp.source import LspSource, is_below, text_for_server, to_path, to_uri
+from toolhost.tools.lsp.watcher import CREATED, DELETED, ProjectWatcher
 
-# Finds what has changed in the project, whoever changed it, by looking before each question.
-#
-# Unlike inotify this needs no quota, works on any file system and cannot lag behind the edit.
-
-
-CREATED, CHANGED, DELETED = 1, 2, 3  # The protocol's numbers.
-_RULES = (".gitignore", ".ignore", ".rgignore")
-
-Stamp = tuple[int, int, int] | None
+BATCH_SIZE = 16
+"""How many files are opened at a time. So few are cheap enough to open in place of relying on the server's index."""
+_MAX_OPEN_DOCUMENTS = 32
+_MAX_WAIT_SECONDS = 60
 
 
-class Watch:
-    """Over the files under the working directory whose names end in a given way, but for the ignored."""
+class LspWorkspace:
+    """One server, the documents that are open in it, and the changes on disk that it has yet to see."""
 
-    def __init__(self, endings: tuple[str, ...]) -> None:
-        self._endings, self._root = endings, os.getcwd()
-        self._shape: dict[str, Stamp] = {}
-        """Directories and ignore files. While these stay as they are, so does the list of files."""
-        self.files = {path: _stamp(path) for path in self._walk()}
-
-    def add(self, path: str) -> None:
-        """Watch a file for good, also an ignored one or one outside the project."""
-        if path not in self.files:
-            self.files[path] = _stamp(path)
-
-    def changes(self) -> dict[str, int]:
-        reshaped = any(_stamp(path) != stamp for path, stamp in self._shape.items())
-        before = self.files
-        now = {path: _stamp(path) for path in ({*before, *self._walk()} if reshaped else before)}
-        self.files = {path: stamp for path, stamp in now.items() if stamp}
-        return {
-            path: DELETED if not stamp else CHANGED if path in before else CREATED
-            for path, stamp in now.items()
-            if stamp != before.get(path)
-        }
-
-    def _walk(self) -> list[str]:
-        # Stamped before the walk where it can be, so that what is made meanwhile shows next time.
-        earlier = {path: _stamp(path) for path in (self._root, *self._shape)}
-        paths = [os.path.normpath(f"{self._root}/{name}") for name in walk.entries(Tree(".", None))]
-        parents = {os.path.dirname(path) for path in paths}
-        files = [path for path in paths if path.endswith(self._endings) and path not in parents]
-        self._shape = {
-            path: earlier.get(path) or _stamp(path)
-            for path in paths
-            if path in parents or path.endswith(_RULES) or os.path.isdir(path)
-        }
-        return files
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        info = os.stat(path)
-    except OSError:
-        return None
-    return info.st_ino, info.st_size, info.st_ctime_ns
-
-
-# A file that is open in a server, and whether the server's last report is about its present text.
-
-
-Report = list[dict[str, Any]]
-
-
-class Document:
-    def __init__(self, path: str, settle: float) -> None:
-        self._settle = settle
-        self.path, self.text, self.version = path, "", 0
-        self.behind = False
-        """Another file has changed since this one was opened, and a server need not look at it again."""
-        self.report: Report = []
-        self.trusted_at = math.inf
-        """From when `report` is to be believed."""
-        self.told = False
-        """lsp_diagnostics has given this report already."""
-        self._earlier: tuple[str, Report] | None = None
-        self._unanswered, self._since = 0, 0.0
-
-    @property
-    def trusted(self) -> bool:
-        return self.trusted_at <= time.monotonic()
-
-    @property
-    def ever_checked(self) -> bool:
-        """Whether `report` tells what errors the file has had, if perhaps in an older text."""
-        return self.trusted or self._earlier is not None
-
-    def report_on(self, text: str) -> Report | None:
-        """The last word on that text, whatever has happened since."""
-        if self.trusted and text == self.text:
-            return self.report
-        return self._earlier[1] if self._earlier and self._earlier[0] == text else None
-
-    def sent(self, text: str, version: int) -> None:
-        if self.trusted:
-            self._earlier, self._unanswered = (self.text, self.report), 0
-        if not self._unanswered:
-            self._since = time.monotonic()
-        self._unanswered += 1
-        self.text, self.version, self.trusted_at, self.told = text, version, math.inf, False
-
-    def heard(self, report: Report, version: int | None) -> None:
-        now = time.monotonic()
-        if version is None:
-            # Reports are counted against the texts sent. While one is owed, this one may be about an older
-            # text, or the server may have skipped that. Silence for longer than it took tells which.
-            self._unanswered = max(self._unanswered - 1, 0)
-            doubt = 1.5 * (now - self._since) if self._unanswered else 0
-            self.report, self.trusted_at = report, now + self._settle + doubt
-        elif version == self.version:
-            self.report, self.trusted_at = report, now
-
-
-_MOST_OPEN = 32
-FEW = 16
-
-
-class Workspace:
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
-        self.server = Server(spec, self._on_report)
-        self.watch = Watch(spec.watched)
-        self._plain_c = self._is_plain_c()
-        self.documents: dict[str, Document] = {}
-        """Those that are open, the last used last."""
-        self._versions = itertools.count(1)
-        self._numbers = False
-        """Whether its reports name the version that they are about."""
-        self._indexed: set[str] = set()
-        """Every file that has been open. An `open_mentions` server remembers what was in it then."""
+    def __init__(self, config: LspServerConfig) -> None:
+        self.config = config
+        self.server = LanguageServer(config, self._on_diagnostics)
+        self.watcher = ProjectWatcher(config.watched_suffixes)
+        self.documents: dict[str, OpenDocument] = {}
+        """The open documents, from the least to the most recently used."""
         self.outdated: set[str] = set()
-        """Files of which the server may have another text than the disk."""
+        """The files of which the server may hold another text than the disk does."""
         self.changed: set[str] = set()
-        """Files that have changed, and not been shown since."""
+        """The files that have changed on disk, and have not been sent since."""
+        self._ever_opened: set[str] = set()
+        """Every file that has been open. An `open_mentions` server remembers the text that each had then."""
+        self._versions = itertools.count(1)
+        self._server_sends_versions = False
+        self._started_as_plain_c = self._is_plain_c()
 
-    async def greet(self) -> None:
+    async def initialize(self) -> None:
+        """Do the handshake with the server."""
         # With no compilation database clangd reads headers as C++, and a rename in C would miss them.
-        await self.server.greet({"fallbackFlags": ["-xc"]} if self._plain_c else {})
+        await self.server.initialize({"fallbackFlags": ["-xc"]} if self._started_as_plain_c else {})
 
-    def notice_changes(self) -> None:
-        """Nothing is awaited here, so a question that is given up halfway loses no change."""
-        if changes := self.watch.changes():
-            if self._plain_c != self._is_plain_c():
-                self.server.peer.end("was set up for another language than the project has now")
-            if self.spec.indexed_when and {CREATED, DELETED}.intersection(changes.values()):
-                self.server.has_index = False  # It lists the project anew.
-            events = [{"uri": to_uri(path), "type": kind} for path, kind in changes.items()]
-            self.server.peer.tell("workspace/didChangeWatchedFiles", {"changes": events})
-            for document in self.documents.values():
-                document.behind |= changes.keys() != {document.path}
-            self.changed |= changes.keys()
-            known = self._indexed if self.spec.open_mentions else self.documents
-            self.outdated |= {path for path in changes if path in known}
-            if self.spec.open_mentions and len(changes) <= FEW:
-                self.outdated |= {p for p in changes if changes[p] != DELETED and self.spec.language(p)}
+    def poll_changes(self) -> None:
+        """Tell the server which files have changed on disk, and note which must be sent again.
 
-    async def catch_up(self, but: str) -> None:
-        """Show the server the other files that have changed."""
-        await self.introduce(sorted(self.outdated - {but}))
-        self.outdated &= {but}
+        Nothing is awaited here, so a request that is cancelled halfway loses no change.
+        """
+        changes = self.watcher.poll()
+        if not changes:
+            return
 
-    async def introduce(self, paths: Iterable[str]) -> None:
-        """Have the server read these files as they are now, a few at a time."""
-        paths = iter(paths)
-        while batch := list(itertools.islice(paths, FEW)):
-            texts = {path: _text(path) for path in batch}
+        if self._started_as_plain_c != self._is_plain_c():
+            self.server.peer.close("was set up for another language than the project has now")
+        if self.config.indexed_when and {CREATED, DELETED}.intersection(changes.values()):
+            self.server.has_index = False  # The server will list the project again.
+        events = [{"uri": to_uri(path), "type": kind} for path, kind in changes.items()]
+        self.server.peer.notify("workspace/didChangeWatchedFiles", {"changes": events})
+
+        for document in self.documents.values():
+            if changes.keys() != {document.path}:
+                document.needs_reopen = True
+        self.changed |= changes.keys()
+
+        remembered = self._ever_opened if self.config.open_mentions else self.documents
+        self.outdated |= {path for path in changes if path in remembered}
+        if self.config.open_mentions and len(changes) <= BATCH_SIZE:
+            self.outdated |= {path for path, kind in changes.items() if kind != DELETED and self.config.language(path)}
+
+    async def sync_outdated(self, except_path: str) -> None:
+        """Send the server every outdated file but one."""
+        await self.sync_files(sorted(self.outdated - {except_path}))
+        self.outdated &= {except_path}
+
+    async def sync_files(self, paths: list[str]) -> None:
+        """Have the server read these files as they are on disk now, a batch at a time."""
+        for start in range(0, len(paths), BATCH_SIZE):
+            batch = paths[start : start + BATCH_SIZE]
+            texts = {path: _read_text(path) for path in batch}
             for path, text in texts.items():
-                await self.show(path, text or "")  # Emptied, a file that is gone leaves the index too.
-            if self.spec.open_mentions and self.server.offers("documentSymbol"):
-                for path in batch:
-                    with contextlib.suppress(Declined):
-                        await self.server.ask("documentSymbol", path)  # Answered once the file is parsed.
-            for path in (path for path in batch if texts[path] is None):
-                self._close(path)
-                self._indexed.discard(path)
+                await self.send_text(path, text or "")  # Emptying a deleted file takes it out of the index too.
 
-    async def show(self, path: str, text: str) -> Document:
+            if self.config.open_mentions and self.server.supports("documentSymbol"):
+                for path in batch:
+                    with contextlib.suppress(PeerResponseError):
+                        await self.server.request("documentSymbol", path)  # The reply means that the file is parsed.
+
+            for path in batch:
+                if texts[path] is None:
+                    self._close(path)
+                    self._ever_opened.discard(path)
+
+    async def send_text(self, path: str, text: str) -> OpenDocument:
+        """Open or update a document with this text, unless the server has it already."""
         document = self.documents.get(path)
-        if document and not document.behind and document.text == text:
-            self.documents[path] = self.documents.pop(path)
+        if document and not document.needs_reopen and document.text == text:
+            self._mark_used(document)
             return document
-        reopen = document and (document.behind or self.spec.reopen)
-        if reopen:
-            await self._close_and_wait(path)
-        identity = {"uri": to_uri(path), "version": (version := next(self._versions))}
-        whole = "\ufeff" + text if self.spec.counts_mark and peek(path, 3) == BOM_UTF8 else text
-        if document and not reopen:
-            change = {"textDocument": identity, "contentChanges": [{"text": whole}]}
-            self.server.peer.tell("textDocument/didChange", change)
+
+        if document and (document.needs_reopen or self.config.reopen):
+            self._close(path)
+            # A server clears a closed file's diagnostics. Wait for that, or it would pass for a report on the new text.
+            await self.server.ping()
+
+        version = next(self._versions)
+        identity = {"uri": to_uri(path), "version": version}
+        content = text_for_server(path, text, self.server.metric)
+        if path in self.documents:
+            change = {"textDocument": identity, "contentChanges": [{"text": content}]}
+            self.server.peer.notify("textDocument/didChange", change)
         else:
-            item = identity | {"languageId": self.spec.language(path), "text": whole}
-            self.server.peer.tell("textDocument/didOpen", {"textDocument": item})
-        self.documents.pop(path, None)
-        document = self.documents[path] = document or Document(path, self.spec.settle)
-        document.sent(text, version)
-        document.behind = False
-        self._indexed.add(path)
+            item = identity | {"languageId": self.config.language(path), "text": content}
+            self.server.peer.notify("textDocument/didOpen", {"textDocument": item})
+
+        document = document or OpenDocument(path, self.config.settle)
+        document.record_sent(text, version)
+        self._mark_used(document)
+        self._ever_opened.add(path)
         self.changed.discard(path)
-        self.watch.add(path)
+        self.watcher.add(path)
         return document
 
-    def tidy(self) -> None:
-        for path in list(self.documents)[:-_MOST_OPEN]:
+    async def wait_for_diagnostics(self, document: OpenDocument) -> Diagnostics:
+        """Return the diagnostics of the text last sent. This may wait for ever, so the caller sets a timeout."""
+        while not document.trusted:
+            if self.server.supports("diagnostic"):
+                report = await self.server.request("diagnostic", document.path)
+                document.record_diagnostics(report["items"], document.version)
+            else:
+                await self._wait_for_published(document)
+        return document.diagnostics
+
+    def close_old_documents(self) -> None:
+        """Close the least recently used documents, down to the limit."""
+        for path in list(self.documents)[:-_MAX_OPEN_DOCUMENTS]:
             self._close(path)
 
-    def hide_litter(self, path: str) -> None:
-        """Keep the index that it writes above this file out of git, searches and undo."""
-        while self.spec.litter and beneath(path, os.getcwd()):
+    def ignore_index_directories(self, path: str) -> None:
+        """Put a `.gitignore` in any index that the server wrote above this file, so git, searches and undo skip it."""
+        while self.config.litter and is_below(path, os.getcwd()):
             path = os.path.dirname(path)
-            with contextlib.suppress(OSError), open(f"{path}/{self.spec.litter}/.gitignore", "x") as file:
+            with contextlib.suppress(OSError), open(f"{path}/{self.config.litter}/.gitignore", "x") as file:
                 file.write("*\n")
 
-    async def check(self, document: Document) -> Report:
-        """The diagnostics of the text last shown. It may wait for ever."""
-        while not document.trusted:
-            if self.server.offers("diagnostic"):
-                document.heard((await self.server.ask("diagnostic", document.path))["items"], document.version)
-            else:
-                await self._await_report(document)
-        return document.report
-
     def _is_plain_c(self) -> bool:
-        sources = (path for path in self.watch.files if not path.endswith(".h"))
-        return bool(self.spec.language(".c")) and set(map(self.spec.language, sources)) - {""} == {"c"}
+        """Return whether this is a server for C, and every source file but the headers is C."""
+        if not self.config.language(".c"):
+            return False
+        languages = {self.config.language(path) for path in self.watcher.files if not path.endswith(".h")}
+        return languages - {""} == {"c"}
 
-    async def _await_report(self, document: Document) -> None:
-        due = document.trusted_at
+    async def _wait_for_published(self, document: OpenDocument) -> None:
+        """Wait until the diagnostics in hand become trusted, or new ones arrive, or the server offers to be asked."""
+        trusted_at = document.trusted_at
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(due - time.monotonic(), 60)):
-                await self.server.until(lambda: document.trusted_at != due or self.server.offers("diagnostic"))
+            async with asyncio.timeout(min(trusted_at - time.monotonic(), _MAX_WAIT_SECONDS)):
+                await self.server.wait_until(
+                    lambda: document.trusted_at != trusted_at or self.server.supports("diagnostic")
+                )
+
+    def _mark_used(self, document: OpenDocument) -> None:
+        self.documents.pop(document.path, None)
+        self.documents[document.path] = document
 
     def _close(self, path: str) -> None:
         if self.documents.pop(path, None):
-            self.server.peer.tell("textDocument/didClose", {"textDocument": {"uri": to_uri(path)}})
+            self.server.peer.notify("textDocument/didClose", {"textDocument": {"uri": to_uri(path)}})
 
-    async def _close_and_wait(self, path: str) -> None:
-        """Servers clear a closed file's diagnostics, which must not pass for a report on the next text."""
-        self._close(path)
-        await self.server.catch_up()
-
-    def _on_report(self, params: dict[str, Any]) -> None:
+    def _on_diagnostics(self, params: dict[str, Any]) -> None:
         document = self.documents.get(to_path(params["uri"]))
-        if document and not self.server.offers("diagnostic"):
-            version = params.get("version")
-            self._numbers |= version is not None
-            if version is not None or not self._numbers:
-                document.heard(params["diagnostics"], version)
+        if not document or self.server.supports("diagnostic"):
+            return
+        version = params.get("version")
+        if version is not None:
+            self._server_sends_versions = True
+        elif self._server_sends_versions:  # Then a report with no version is not about a text that was sent.
+            return
+        document.record_diagnostics(params["diagnostics"], version)
 
 
-def _text(path: str) -> str | None:
+def _read_text(path: str) -> str | None:
     try:
-        return Source.read(path).text
+        return LspSource.read(path).text
     except ToolError:
         return None

@@ -35,7 +35,7 @@ PROJECTS = {
 
 @pytest.fixture
 def own_host():
-    """One whose servers end with the test. Where tools can make no Unix socket, at that."""
+    """A tool host whose servers end with the test, on a machine where tools cannot make a Unix socket."""
     host = Host(Machine(abi=4))
     yield host
     host.close()
@@ -47,15 +47,16 @@ def use(host, name, **arguments):
     return result.text.strip()
 
 
-def settled(host, path):
-    """A loaded machine may be slow, and the tool says so."""
+def wait_for_diagnostics(host, path):
+    """Ask until the diagnostics are no longer pending, as they may be on a loaded machine."""
     return eventually(lambda: "pending" not in (text := use(host, "lsp_diagnostics", path=path)) and text, 90)
 
 
 @pytest.mark.parametrize("server", PROJECTS)
 def test_every_tool(own_host, server):
-    host, files = own_host, PROJECTS[server]
-    for program in {server, *["go"] * (server == "gopls")}:
+    host = own_host
+    files = PROJECTS[server]
+    for program in ("gopls", "go") if server == "gopls" else (server,):
         host.environment["PATH"] += ":" + os.path.dirname(need(program, program))
     defining, using, late = list(files)[:3]
     saved = {name: text.encode(errors="surrogateescape") for name, text in files.items()}
@@ -78,13 +79,13 @@ def test_every_tool(own_host, server):
     host.ok(f"rm gone-{late}")
     assert "gone" not in use(host, "lsp_references", **at)
 
-    assert ": error: " not in settled(host, using)
+    assert ": error: " not in wait_for_diagnostics(host, using)
     broken = use(host, "file_edit", path=using, old_string="hop(1)", new_string="hop(zzz)")
     error = f"{using}:2:{column + 4}: error: "
     assert "pending" in broken or ("new errors:]" in broken and error in broken)
-    assert error in settled(host, using)
+    assert error in wait_for_diagnostics(host, using)
     host.ok(f"sed -i s/zzz/1/ {using}")
-    assert ": error: " not in settled(host, using)
+    assert ": error: " not in wait_for_diagnostics(host, using)
 
     (host.project / late).chmod(0o444)
     refused = host.call("lsp_rename", at | {"new_name": "skip"})
@@ -103,12 +104,12 @@ def test_an_edit_to_a_header_shows_in_the_files_that_use_it(own_host):
     host.environment["PATH"] += ":" + os.path.dirname(need("clangd", "clangd"))
     host.put("a.h", "extern int hop;\n")
     host.put("b.c", '#include "a.h"\nint main(void) { return hop; }\n')
-    assert settled(host, "b.c").startswith("No errors")
+    assert wait_for_diagnostics(host, "b.c").startswith("No errors")
     told = use(host, "file_edit", path="a.h", old_string="hop", new_string="hip")
     assert "[clangd finds" in told or "pending" in told
-    assert "b.c:2:25: error: " in settled(host, "b.c")
+    assert "b.c:2:25: error: " in wait_for_diagnostics(host, "b.c")
     host.ok("echo 'extern int hop;' > a.h")
-    assert settled(host, "b.c").startswith("No errors")
+    assert wait_for_diagnostics(host, "b.c").startswith("No errors")
 
 
 def test_c_beside_cpp_without_build_files(own_host):

@@ -10,7 +10,7 @@ SCRIPT = Path(hosted.__file__).with_name("language_server.py")
 
 @pytest.fixture
 def scripted():
-    """Gives a host the misbehaving server, for `.x` files. Returns a function that has it carry out an order."""
+    """Installs the misbehaving server for `.x` files, and returns a function that sends it an instruction."""
 
     def install(host, delay=0, timeout=60):
         script = host.put(host.config / "tools/scripted.py", SCRIPT.read_text())
@@ -19,10 +19,10 @@ def scripted():
             f"[scripted]\ncommand = {sys.executable} -IS {script} {delay}\nfiles = .x\ntimeout = {timeout}\n",
         )
 
-        def order(words="pid", **caller):
+        def instruct(words="pid", **caller):
             host.put("order.x", words)
             return host.call("lsp_hover", {"path": "order.x", "line": 1, "column": 1}, **caller).text.strip()
 
-        return order
+        return instruct
 
     return install
