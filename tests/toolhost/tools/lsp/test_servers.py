@@ -52,6 +52,25 @@ def wait_for_diagnostics(host, path):
     return eventually(lambda: "pending" not in (text := use(host, "lsp_diagnostics", path=path)) and text, 90)
 
 
+def edit_in_time(host, path, old, new, affected):
+    """Return the result of an edit whose diagnostics came in time, which on a loaded machine may take several tries.
+
+    Before each try the file is put back, and the server has reported on the `affected` file as it was.
+    """
+    file = host.project / path
+    original = file.read_bytes()
+
+    def attempt():
+        if file.read_bytes() != original:
+            file.write_bytes(original)
+            wait_for_diagnostics(host, path)
+        assert ": error: " not in wait_for_diagnostics(host, affected)
+        result = use(host, "file_edit", path=path, old_string=old, new_string=new)
+        return "pending" not in result and result
+
+    return eventually(attempt, 90)
+
+
 @pytest.mark.parametrize("server", PROJECTS)
 def test_every_tool(own_host, server):
     host = own_host
@@ -80,9 +99,9 @@ def test_every_tool(own_host, server):
     assert "gone" not in use(host, "lsp_references", **at)
 
     assert ": error: " not in wait_for_diagnostics(host, using)
-    broken = use(host, "file_edit", path=using, old_string="hop(1)", new_string="hop(zzz)")
+    broken = edit_in_time(host, using, "hop(1)", "hop(zzz)", affected=using)
     error = f"{using}:2:{column + 4}: error: "
-    assert "pending" in broken or ("new errors:]" in broken and error in broken)
+    assert f"[{server} finds new errors:]\n{error}" in broken
     assert error in wait_for_diagnostics(host, using)
     host.ok(f"sed -i s/zzz/1/ {using}")
     assert ": error: " not in wait_for_diagnostics(host, using)
