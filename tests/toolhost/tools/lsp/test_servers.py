@@ -124,8 +124,13 @@ def test_an_edit_to_a_header_shows_in_the_files_that_use_it(own_host):
     host.put("a.h", "extern int hop;\n")
     host.put("b.c", '#include "a.h"\nint main(void) { return hop; }\n')
     assert wait_for_diagnostics(host, "b.c").startswith("No errors")
-    told = use(host, "file_edit", path="a.h", old_string="hop", new_string="hip")
-    assert "[clangd finds" in told or "pending" in told
+
+    def edit_header():
+        """Other files get only a second for their check, so a loaded machine may need several tries."""
+        host.put("a.h", "extern int hop;\n")
+        return edit_in_time(host, "a.h", "hop", "hip", affected="b.c")
+
+    eventually(lambda: "[clangd finds new errors:]\nb.c:2:25: error: " in edit_header(), 90)
     assert "b.c:2:25: error: " in wait_for_diagnostics(host, "b.c")
     host.ok("echo 'extern int hop;' > a.h")
     assert wait_for_diagnostics(host, "b.c").startswith("No errors")
