@@ -145,8 +145,9 @@ def test_c_beside_cpp_without_build_files(own_host):
 
     files = {"a.h": "int hop(void);\n", "a.c": '#include "a.h"\nint hop(void) { return 1; }\n'}
     paths = [host.put(name, text) for name, text in files.items()]
-    host.call("lsp_rename", {"path": "a.c", "line": 2, "column": 5, "new_name": "skip"})
-    assert len({"skip" in path.read_text() for path in paths}) == 1, "both or neither"
+    refused = host.call("lsp_rename", {"path": "a.c", "line": 2, "column": 5, "new_name": "skip"})
+    assert refused.is_error and "would leave the declaration in a.h as it is" in refused.text
+    assert [path.read_text() for path in paths] == list(files.values())
 
 
 def test_python_renames_that_would_break_the_code_are_refused(own_host):
