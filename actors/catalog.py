@@ -61,7 +61,7 @@ class SessionCatalog:
         for entry in entries:
             if entry.endswith(REMOVED_SUFFIX):
                 self._bus.spawn(self._finish_removal(entry.removesuffix(REMOVED_SUFFIX)))
-            elif names.ID.fullmatch(entry):
+            elif names.ID_PATTERN.fullmatch(entry):
                 journals = store.list_journals(entry)
                 if info := store.read_info(entry, journals):
                     sessions.append(info)
@@ -90,7 +90,7 @@ class SessionCatalog:
     @handles
     async def session_changed(self, message: SessionInfoChanged) -> None:
         """Take a session's new info from its actor, unless the session has been killed."""
-        info = message.card
+        info = message.info
         if old := self._sessions.get(info.id):
             info.used = max(info.used, old.used)
             self._index(info)
@@ -98,7 +98,7 @@ class SessionCatalog:
     @handles
     async def new_session(self, request: NewSession) -> None:
         """Store a new session. A repeated request does nothing."""
-        info = request.card
+        info = request.info
         async with self._naming_lock:
             if info.id in self._sessions:
                 return
@@ -194,7 +194,7 @@ class SessionCatalog:
     async def _finish_removal(self, session_id: str, remote: str = "") -> None:
         """End the actors and the tools of a session whose directory has been renamed, and delete that directory."""
         directory = store.directory(session_id) + REMOVED_SUFFIX
-        agent_ids = list(journal_file.listing(directory))
+        agent_ids = list(journal_file.list_journals(directory))
         agent_addresses = [agent_address(session_id, agent_id) for agent_id in agent_ids]
         await self._bus.ask(SUPERVISOR, StopActors([session_address(session_id), *agent_addresses]))
         self._bus.tell(SUPERVISOR, StoreEnvironment(session_id, environment=None))

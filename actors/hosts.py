@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _REMOTE_NOTIFY_TIMEOUT = 3
 
 
-async def reach(bus: Bus, remote: str, environment: dict[str, str]) -> str:
+async def connect(bus: Bus, remote: str, environment: dict[str, str]) -> str:
     """Return the tool host's address. For a remote one, first wait until its link is connected."""
     address = host_address(remote)
     if remote:
@@ -27,14 +27,14 @@ async def reach(bus: Bus, remote: str, environment: dict[str, str]) -> str:
     return address
 
 
-async def with_real_cwd(
+async def resolve_cwd_setting(
     bus: Bus, remote: str, environment: dict[str, str], settings: dict[str, str], base: str
 ) -> dict[str, str]:
     """Return the settings with their `cwd`, if they have one, resolved against `base` on the tool host's machine."""
     if "cwd" not in settings:
         return settings
     if remote:
-        address = await reach(bus, remote, environment)
+        address = await connect(bus, remote, environment)
         cwd = await bus.ask(address, ResolveCwd(settings["cwd"], base))
     else:
         cwd = paths.resolve_cwd(settings["cwd"], base)

@@ -10,7 +10,7 @@ _POLL_SECONDS = 0.05
 
 
 @contextlib.asynccontextmanager
-async def held(path: str) -> AsyncIterator[None]:
+async def file_lock(path: str) -> AsyncIterator[None]:
     """Hold an exclusive lock on a directory, or on a file that is created if need be.
 
     The kernel releases the lock if the process dies.

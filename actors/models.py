@@ -181,7 +181,7 @@ class OneShotRequests:
         client = backends.connect(backend, self._environment, self._bus)
         try:
             model = model or await client.default_model()
-            prices.look_up(backend, model)
+            prices.prefetch_rates(backend, model)
             request = ModelRequest(model, system_prompt, [UserMessage(question)])
             failures = 0
             empty_replies = 0
@@ -193,19 +193,19 @@ class OneShotRequests:
                     await _wait_to_retry(error, failures, retries)
                     continue
 
-                usage = await prices.priced(reply.usage, backend, model)
-                usage_log.enter("", backend.name, model, usage)
+                usage = await prices.with_cost(reply.usage, backend, model)
+                usage_log.append("", backend.name, model, usage)
                 if reply.text.strip() or (allow_empty and not reply.cut_off):
                     return _OneShotAnswer(reply.text, backend.name, model)
                 empty_replies += 1
-                await _wait_to_retry(errors.empty(model, reply, "ask for less"), empty_replies, retries)
+                await _wait_to_retry(errors.empty_reply(model, reply, "ask for less"), empty_replies, retries)
         finally:
             await client.close()
 
 
 async def _wait_to_retry(error: ModelError, attempt: int, retries: int) -> None:
     """Wait until the next attempt is due, or raise `error` if there is to be none."""
-    delay = errors.delay(error, attempt, retries)
+    delay = errors.retry_delay(error, attempt, retries)
     if delay is None:
         raise error
     await asyncio.sleep(delay)
@@ -244,7 +244,7 @@ def _sum_usage(request: ReadMetrics) -> dict[str, Totals]:
                 group = f"{entry.backend}/{entry.model}"
             case _:
                 group = entry.session
-        groups[group] += usage_log.totals(entry.usage)
+        groups[group] += usage_log.request_totals(entry.usage)
     return groups
 
 

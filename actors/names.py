@@ -6,7 +6,7 @@ from collections.abc import Container
 from protocol.errors import OllieError
 from protocol.text import strip_ansi, truncate_line
 
-ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+ID_PATTERN = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 MAX_NAME_BYTES = 200
 _RESERVED_NAMES = ("", ".", "..", "new", "idx")
 _SEPARATOR = re.compile(r"[/\s]")
@@ -14,7 +14,7 @@ _SEPARATOR = re.compile(r"[/\s]")
 
 def check_id(id: str) -> None:
     """Raise OllieError unless the id is a UUID in lower case."""
-    if not ID.fullmatch(id):
+    if not ID_PATTERN.fullmatch(id):
         raise OllieError(f"invalid id {truncate_line(id, 40)!r}: expected a UUID in lower case")
 
 
@@ -33,7 +33,7 @@ def check_name(name: str, taken: Container[str], own_id: str) -> None:
             f"invalid name {truncate_line(name, 40)!r}: use at most {MAX_NAME_BYTES} bytes, "
             "and no `/`, white space or control character"
         )
-    if ID.fullmatch(name) and name != own_id:
+    if ID_PATTERN.fullmatch(name) and name != own_id:
         raise OllieError("invalid name: it has the form of an id; choose another")
     if name in taken:
         raise OllieError(f"file already exists: the name {name!r} is taken; choose another")

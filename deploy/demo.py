@@ -20,7 +20,7 @@ from protocol.messages.toolhost import Caller
 from protocol.system import paths
 from protocol.text import decode_utf8, strip_ansi, truncate_line
 from protocol.workspace import Workspace
-from toolhost.registry import Runnable
+from toolhost.registry import ResolvedTool
 from toolhost.runner import Runner
 
 OLLIE = str(Path(sys.executable).with_name("ollie"))
@@ -69,13 +69,13 @@ async def run_check(project: Path) -> str:
     runner = Runner()
     output = bytearray()
     caller = Caller(session="demo", agent="demo", workspace=Workspace.at(str(project)), environment={})
-    check = Runnable("check", ToolMeta(), [sys.executable, "-I", "-c", CHECK_SCRIPT])
+    check = ResolvedTool("check", ToolMeta(), [sys.executable, "-I", "-c", CHECK_SCRIPT])
 
     def keep_tail(data: bytes) -> None:
         output[:] = (output + data)[-MAX_CHECK_OUTPUT_BYTES:]
 
     try:
-        await runner.complete(caller, check, b"", keep_tail, CHECK_TIMEOUT)
+        await runner.run_to_completion(caller, check, b"", keep_tail, CHECK_TIMEOUT)
     except TimeoutError:
         return f"it was still running after {CHECK_TIMEOUT} s"
     finally:

@@ -72,7 +72,7 @@ Stat = namedtuple("Stat", "type dev qid mode atime mtime length name uid gid mui
 Frame = namedtuple("Frame", "kind tag body complete")
 """A message whose body is not decoded yet. One that was too long is not `complete`, and its body is only its fid."""
 
-KEEP = Stat(
+UNCHANGED_STAT = Stat(
     type=0xFFFF,
     dev=0xFFFFFFFF,
     qid=Qid(type=0xFF, version=0xFFFFFFFF, path=0xFFFFFFFFFFFFFFFF),
@@ -88,7 +88,7 @@ KEEP = Stat(
 """The stat with which a wstat changes nothing: each field has the value that 9P reserves for "leave as it is"."""
 
 
-class Malformed(ValueError):
+class MalformedMessageError(ValueError):
     """The bytes are not a valid 9P2000 message."""
 
 
@@ -101,11 +101,11 @@ def encode(kind: int, tag: int, *fields: object) -> bytes:
 def decode(kind: int, body: bytes) -> "tuple[Any, ...]":
     """Return the fields in a frame's body."""
     if kind not in LAYOUTS:
-        raise Malformed(f"type {kind} is not part of 9P2000")
+        raise MalformedMessageError(f"type {kind} is not part of 9P2000")
     reader = _FieldReader(body)
     fields = reader.read_fields(LAYOUTS[kind])
     if not reader.at_end():
-        raise Malformed("it has bytes left over")
+        raise MalformedMessageError("it has bytes left over")
     return fields
 
 
@@ -123,7 +123,7 @@ def decode_entries(data: bytes) -> list[Stat]:
     return entries
 
 
-class Splitter:
+class FrameSplitter:
     """Splits a byte stream into frames. A message longer than `limit` is skipped as it arrives, and never buffered."""
 
     def __init__(self, limit: int) -> None:
@@ -136,14 +136,14 @@ class Splitter:
         self._buffer += data[self._bytes_to_skip :]
         self._bytes_to_skip = max(self._bytes_to_skip - len(data), 0)
 
-    def next(self) -> Frame | None:
+    def next_frame(self) -> Frame | None:
         """Remove and return the next frame, or return None if more bytes are needed."""
         buffer = self._buffer
         if len(buffer) < _SIZE_BYTES:
             return None
         size = int.from_bytes(buffer[:_SIZE_BYTES], "little")
         if not _HEADER.size <= size <= MAX_PLAUSIBLE_SIZE:
-            raise Malformed(f"a size of {size} bytes is impossible")
+            raise MalformedMessageError(f"a size of {size} bytes is impossible")
 
         # An oversized message keeps its fid, so that the server knows which file has lost a write.
         complete = size <= self.limit
@@ -226,5 +226,5 @@ class _FieldReader:
         start = self._offset
         self._offset += count
         if self._offset > len(self._data):
-            raise Malformed("it ends in the middle of a field")
+            raise MalformedMessageError("it ends in the middle of a field")
         return self._data[start : self._offset]

@@ -26,7 +26,7 @@ from protocol.workspace import Workspace
 from toolhost import installation, registry, scratch
 from toolhost.launcher.syscalls import OwnedFd
 from toolhost.paths import within
-from toolhost.registry import Runnable
+from toolhost.registry import ResolvedTool
 from toolhost.runner import ExecContext, Runner
 from toolhost.sandbox import landlock_rules
 from toolhost.sandbox.fs_view import FsView
@@ -34,7 +34,7 @@ from toolhost.sandbox.grants import SandboxSpec
 from toolhost.sandbox.landlock_rules import UNIX_ABI
 from toolhost.sandbox.plan import make_plan
 from toolhost.scratch import ScratchDirs
-from toolhost.tools.lsp import servers
+from toolhost.tools.lsp import config
 
 _Finding = tuple[str, str, str]
 """The level, the subject and the detail of one line."""
@@ -198,12 +198,12 @@ async def _run_probes(directory: Path) -> tuple[str, set[str]]:
         }
         (project / PROJECT_FILE).write_text(f"network: {{connect_tcp: [{targets['open']}]}}")
 
-        program = Runnable("probes", ToolMeta(), installation.python_command("toolhost.sandbox.probes"))
+        program = ResolvedTool("probes", ToolMeta(), installation.python_command("toolhost.sandbox.probes"))
         caller = Caller(session="doctor", agent="doctor", workspace=Workspace.at(str(project)), environment={})
         output = bytearray()
         runner = Runner()
         try:
-            status = await runner.complete(caller, program, json.dumps(targets).encode(), output.extend)
+            status = await runner.run_to_completion(caller, program, json.dumps(targets).encode(), output.extend)
             if status:
                 raise OllieError(f"a trial ended with status {status}: {_summarize(output)}")
             return await runner.sandboxes.probe_namespaces(), set(output.decode().splitlines())
@@ -274,18 +274,18 @@ def _check_tools() -> Iterator[_Finding]:
 def _check_language_servers(root: str) -> Iterator[_Finding]:
     """Name the server for each language. Nobody needs every language, so a missing server is no warning."""
     try:
-        specs = servers.load(registry.directories())
+        specs = config.load_server_configs(registry.directories())
     except OllieError as error:
         yield "warn", "language servers", str(error)
         return
     main_suffixes = dict.fromkeys(next(iter(spec.languages)) for spec in specs)
-    candidates = {suffix: [spec for spec in specs if spec.language(suffix)] for suffix in main_suffixes}
+    candidates = {suffix: [spec for spec in specs if spec.language_of(suffix)] for suffix in main_suffixes}
     # A tool call uses the first candidate that is installed, whether or not it can run.
-    first_installed = {suffix: next((s for s in candidates[suffix] if s.installed()), None) for suffix in candidates}
+    first_installed = {suffix: next((s for s in candidates[suffix] if s.is_installed()), None) for suffix in candidates}
     errors = _try_language_servers(root, {spec.name: spec.argv for spec in first_installed.values() if spec})
 
     for suffix, spec in first_installed.items():
-        remedy = servers.cure(candidates[suffix])
+        remedy = config.install_remedy(candidates[suffix])
         if not spec:
             detail = f"none; {remedy}"
         elif cause := errors.get(spec.name):
@@ -324,7 +324,7 @@ async def _try_in_sandbox(root: str, commands: dict[str, list[str]]) -> dict[str
     )
     # The shell looks each program up on the PATH that tools get.
     programs = [
-        Runnable(name, ToolMeta(), ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]) for name, argv in commands.items()
+        ResolvedTool(name, ToolMeta(), ["/bin/sh", "-c", 'exec "$@"', "sh", *argv]) for name, argv in commands.items()
     ]
     runner = Runner()
     try:
@@ -336,7 +336,7 @@ async def _try_in_sandbox(root: str, commands: dict[str, list[str]]) -> dict[str
         scratch.delete(caller.session)
 
 
-async def _try_language_server(runner: Runner, program: Runnable, context: ExecContext) -> str:
+async def _try_language_server(runner: Runner, program: ResolvedTool, context: ExecContext) -> str:
     """Send a server `initialize`. If it exits without an answer, return its first line of output, and otherwise ""."""
     request: dict[str, object] = {"processId": None, "rootUri": None, "capabilities": {}}
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": request}).encode()

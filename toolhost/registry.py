@@ -23,7 +23,7 @@ _ARCHITECTURE_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 _TIMEOUT_SCHEMA = {"type": "number", "description": "Seconds"}
 
 
-class Runnable(NamedTuple):
+class ResolvedTool(NamedTuple):
     """A tool in the form that it takes on this host: the variant that fits, and the command to run."""
 
     name: str
@@ -66,7 +66,7 @@ def list_tools(environment: dict[str, str]) -> tuple[dict[str, Tool], dict[str, 
     return usable, broken
 
 
-def find(name: str, environment: dict[str, str]) -> Runnable:
+def find(name: str, environment: dict[str, str]) -> ResolvedTool:
     """Return the tool of this name. Raise OllieError if there is none, or if it cannot be used."""
     path = files.find("tools", f"{name}.meta") if _VALID_NAME.fullmatch(name) else None
     if not path:
@@ -74,11 +74,11 @@ def find(name: str, environment: dict[str, str]) -> Runnable:
     return _load(name, path, environment)
 
 
-def from_command(name: str, meta: ToolMeta, cmd: str) -> Runnable:
+def from_command(name: str, meta: ToolMeta, cmd: str) -> ResolvedTool:
     """Return a tool that runs a shell command."""
     match = _SHIPPED_TOOL_COMMAND.fullmatch(cmd)
     shell = ["/bin/bash", "--norc"] if os.access("/bin/bash", os.X_OK) else ["/bin/sh"]
-    return Runnable(name=name, meta=meta, argv=[*shell, "-c", cmd, name], shipped_tool=match[1] if match else "")
+    return ResolvedTool(name=name, meta=meta, argv=[*shell, "-c", cmd, name], shipped_tool=match[1] if match else "")
 
 
 @functools.cache
@@ -100,7 +100,7 @@ def _list_meta_files() -> dict[str, str]:
         raise ConfigError(f"cannot list {error.filename}: {error.strerror}; make it readable") from None
 
 
-def _load(name: str, path: str, environment: dict[str, str]) -> Runnable:
+def _load(name: str, path: str, environment: dict[str, str]) -> ResolvedTool:
     """Load a `.meta` file, choose the variant for this host, and find what it runs."""
     if not _VALID_NAME.fullmatch(name):
         raise ConfigError(f"{path}: a tool's name is up to 64 letters, digits, _ and -; rename the file")
@@ -123,7 +123,7 @@ def _load(name: str, path: str, environment: dict[str, str]) -> Runnable:
         raise ConfigError(f"{path}: there is nothing to run; add `cmd`, or an executable {name} beside it")
     if not os.path.isfile(program) or not os.access(program, os.X_OK):
         raise ConfigError(f"{program} is not an executable file; run chmod +x on it")
-    return Runnable(name, meta, [program])
+    return ResolvedTool(name, meta, [program])
 
 
 def _shipped_tool_has_raw_output(name: str) -> bool:

@@ -25,7 +25,7 @@ from protocol.workspace import Workspace
 from toolhost import registry, scratch
 from toolhost.launcher.client import Job
 from toolhost.launcher.syscalls import OwnedFd
-from toolhost.registry import Runnable
+from toolhost.registry import ResolvedTool
 from toolhost.runner import ExecContext, Runner
 
 log = logging.getLogger(__name__)
@@ -124,7 +124,7 @@ class ResidentPool:
         """Least recently used first."""
         self._has_deleted_leftovers = False
 
-    async def connect(self, caller: Caller, tool: Runnable) -> ResidentConnection | None:
+    async def connect(self, caller: Caller, tool: ResolvedTool) -> ResidentConnection | None:
         """Connect a call to its tool's resident. Raise whatever `Runner.prepare` raises.
 
         Return None if the tool has no resident, or if it may not start one and there is none.
@@ -201,7 +201,7 @@ class ResidentPool:
         self._runner.forget_session(resident.session)
         self._bus.spawn(_delete_tmp_after(job, resident.session))
 
-    def _start_process(self, resident: _Resident, program: Runnable, context: ExecContext) -> None:
+    def _start_process(self, resident: _Resident, program: ResolvedTool, context: ExecContext) -> None:
         resident.stop()
         environment = {name: value for name, value in context.environment.items() if name not in _IDENTITY_VARIABLES}
         environment["OLLIE_IDLE_SECONDS"] = str(self._idle_seconds)

@@ -17,7 +17,7 @@ from toolhost.launcher.client import Job, Launcher
 from toolhost.launcher.messages import Confinement, Program
 from toolhost.launcher.syscalls import OwnedFd
 from toolhost.output import OutputPipe
-from toolhost.registry import Runnable
+from toolhost.registry import ResolvedTool
 from toolhost.sandbox.cache import Sandbox, SandboxCache
 from toolhost.sandbox.grants import SandboxSpec
 from toolhost.scratch import ScratchDirs
@@ -51,7 +51,7 @@ class Runner:
         return self._session_roots.get(session, frozenset())
 
     async def prepare(
-        self, caller: Caller, tool: Runnable, confined: bool, extra_roots: frozenset[str] = frozenset()
+        self, caller: Caller, tool: ResolvedTool, confined: bool, extra_roots: frozenset[str] = frozenset()
     ) -> ExecContext:
         """Return the context in which to run a tool. Raise OllieError or OSError if no tool can run for this caller.
 
@@ -88,7 +88,7 @@ class Runner:
 
     def start(
         self,
-        tool: Runnable,
+        tool: ResolvedTool,
         context: ExecContext,
         stdin: bytes | OwnedFd,
         on_output: Callable[[bytes], None],
@@ -107,10 +107,10 @@ class Runner:
         self._prefork.refill(context)
         return job, pipe
 
-    async def complete(
+    async def run_to_completion(
         self,
         caller: Caller,
-        tool: Runnable,
+        tool: ResolvedTool,
         stdin: bytes,
         on_output: Callable[[bytes], None],
         timeout: float | None = None,

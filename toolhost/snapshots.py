@@ -29,7 +29,7 @@ from protocol.text import decode_utf8, replace_surrogates, truncate_line
 from protocol.workspace import Workspace
 from toolhost.locks import LockRequest
 from toolhost.paths import beneath, within_any
-from toolhost.registry import Runnable
+from toolhost.registry import ResolvedTool
 from toolhost.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -195,10 +195,10 @@ class SnapshotManager:
             try:
                 store = os.path.realpath(paths.make_private_dir(store))
                 meta = ToolMeta(grants={"rw": [store]})
-                program = Runnable(name="snapshot", meta=meta, argv=[], shipped_tool="snapshot")
+                program = ResolvedTool(name="snapshot", meta=meta, argv=[], shipped_tool="snapshot")
                 caller = Caller(session=session, agent="", workspace=Workspace.at(checkpoint.root), environment={})
                 stdin = json.dumps({"store": store, "key": checkpoint.key, "step": step, **arguments}).encode()
-                status = await self._runner.complete(
+                status = await self._runner.run_to_completion(
                     caller, program, stdin, output.extend, timeout=_TIMEOUT_SECONDS, confined=not checkpoint.yolo
                 )
             except TimeoutError:

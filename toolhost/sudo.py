@@ -10,7 +10,7 @@ import shutil
 from protocol.errors import OllieError
 from toolhost import registry
 from toolhost.paths import overlap
-from toolhost.registry import Runnable
+from toolhost.registry import ResolvedTool
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PASSED_VARIABLES = ("OLLIE_SESSION_ID", "OLLIE_UNAME")
@@ -24,7 +24,7 @@ setsid env "$@" <&3 3<&- & job=$!
 wait "$job"; status=$?; kill -s KILL -- "$!" "-$job" 2>/dev/null; exit "$status\""""
 
 
-def wrap_command(tool: Runnable, environment: dict[str, str], root: str) -> Runnable:
+def wrap_command(tool: ResolvedTool, environment: dict[str, str], root: str) -> ResolvedTool:
     """Return the tool with its command wrapped in sudo. Raise OllieError if sudo is not installed.
 
     Tools can write the project at `root`, so neither sudo nor anything that it runs is looked for there.

@@ -23,7 +23,7 @@ from actors.agent.turn_config import TurnConfigLoader, build_system_prompt, sele
 from actors.agent.undo import UndoHandler
 from actors.agent.worker import TurnWorker
 from actors.journal import records
-from actors.journal.settings import Settings, changed, effective_profile, to_cfg
+from actors.journal.settings import Settings, apply_cfg, effective_profile, to_cfg
 from actors.journal.state import AgentState
 from protocol.bus import Bus, handles
 from protocol.config import backends
@@ -298,9 +298,9 @@ class SettingsHandler:
         """Apply a write to the `cfg` file, wholly or not at all."""
         session = await self._config_loader.fetch_environment()
         cwd = self._state.settings.cwd
-        cfg = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, cwd)
+        cfg = await hosts.resolve_cwd_setting(self._bus, session.remote, session.environment, request.settings, cwd)
         detected_backend = await discovery.detect_default(session.environment)
-        self._save(changed(self._state.settings, cfg, session.environment, detected_backend))
+        self._save(apply_cfg(self._state.settings, cfg, session.environment, detected_backend))
 
     @handles
     async def system_prompt(self, request: SystemPrompt) -> str:

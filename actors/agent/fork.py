@@ -9,7 +9,7 @@ from actors.agent.store import AgentStore
 from actors.agent.turn_config import TurnConfigLoader
 from actors.journal import file as journal_file
 from actors.journal import records
-from actors.journal.settings import changed
+from actors.journal.settings import apply_cfg
 from protocol.bus import handles
 from protocol.messages.undo import Fork
 
@@ -28,8 +28,8 @@ class ForkHandler:
         settings = msgspec.structs.replace(self._state.settings, parent="", depth=0, project="", call="", checkpoint="")
         session = await self._config_loader.fetch_environment()
         detected_backend = await discovery.detect_default(session.environment)
-        settings = changed(settings, request.settings, session.environment, detected_backend)
-        return journal_file.draft(self._store.session_id, settings, self._copy_records())
+        settings = apply_cfg(settings, request.settings, session.environment, detected_backend)
+        return journal_file.write_draft(self._store.session_id, settings, self._copy_records())
 
     def _copy_records(self) -> Iterator[records.Record]:
         """Yield the transcript, the context and the plan. The copy gets no queue, no usage and no turns to undo."""
@@ -38,4 +38,4 @@ class ForkHandler:
                 yield records.NoteAdded(blocks=record.blocks)
         yield records.ContextInherited(self._state.context.inheritable_messages())
         yield records.PlanWritten(self._state.plan)
-        yield records.Rest()
+        yield records.Idle()

@@ -113,24 +113,26 @@ class InstructionInjector:
         if prompt.sender.startswith(PROC_SENDER):
             return []  # The output of a background process is not a task.
 
-        query = matching.request(prompt.text)
+        query = matching.prompt_excerpt(prompt.text)
         embedding_config = await self._load_embedding_config()
         skills = [skill for skill in config.instructions.effective_skills() if not skill.error]
         tools = list(config.tools.values())
-        scores = await self._score(embedding_config, query, [*map(matching.gist, skills), *map(matching.gist, tools)])
+        scores = await self._score(
+            embedding_config, query, [*map(matching.describe, skills), *map(matching.describe, tools)]
+        )
         skill_scores = scores[: len(skills)]
         tool_scores = scores[len(skills) :]
 
         parts = []
         chars_left = max_chars
-        for skill in matching.skills(query, skills, skill_scores, embedding_config.threshold):
+        for skill in matching.select_skills(query, skills, skill_scores, embedding_config.threshold):
             with contextlib.suppress(OllieError):  # It was broken or removed after it was listed.
                 text = await self._read_skill(skill, config.remote, config.caller.yolo, config.caller.environment)
                 if not self._is_in_context(text):
                     part = text if len(text) <= chars_left else _format_skill_stub(skill)
                     parts.append(part)
                     chars_left -= len(part)
-        parts.append(_format_tool_hint(matching.hints(tools, tool_scores, embedding_config.threshold)))
+        parts.append(_format_tool_hint(matching.select_tool_hints(tools, tool_scores, embedding_config.threshold)))
         return [part for part in parts if part and not self._is_in_context(part)]
 
     async def _load_embedding_config(self) -> embedding.EmbeddingConfig:
@@ -151,7 +153,7 @@ class InstructionInjector:
             except (OllieError, TimeoutError) as error:
                 cause = str(error) or f"the model did not answer within {_EMBEDDING_TIMEOUT_SECONDS} s"
                 await self._config_loader.warn_once(f"Skills are matched by keywords for now: {cause}")
-        return matching.compare(query, texts)
+        return matching.score_by_keywords(query, texts)
 
     async def _read_skill(self, skill: Skill, remote: str, yolo: bool, environment: dict[str, str]) -> str:
         """Fetch a skill from the tool host of the machine that has it, and format it for the model."""

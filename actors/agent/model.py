@@ -57,7 +57,7 @@ class ModelCaller:
         """
         error_budget = RetryBudget(max_retries)
         empty_budget = RetryBudget(min(max_retries, MAX_EMPTY_RETRIES))
-        prices.look_up(config.backend, request.model)
+        prices.prefetch_rates(config.backend, request.model)
         while True:
             try:
                 reply = await self._attempt(config, request, stream)
@@ -68,7 +68,7 @@ class ModelCaller:
                 return reply
 
             await self._store.write_retrying(records.UsageRecorded(config.backend.name, request.model, reply.usage))
-            await self._wait_to_retry(errors.empty(request.model, reply, "raise maxTokens"), empty_budget, stream)
+            await self._wait_to_retry(errors.empty_reply(request.model, reply, "raise maxTokens"), empty_budget, stream)
 
     async def save_reply(self, config: TurnConfig, reply: Reply, compacted_meanwhile: bool, hold_calls: bool) -> None:
         """Journal a turn's reply. With `hold_calls`, its tool calls are recorded as not yet sent to any tool host."""
@@ -98,8 +98,8 @@ class ModelCaller:
     async def _attempt(self, config: TurnConfig, request: ModelRequest, stream: bool) -> Reply:
         """Send the request once, and add the reply's usage, with its cost, to the usage log."""
         reply = await config.client.reply(request, functools.partial(self._on_output, stream))
-        usage = await prices.priced(reply.usage, config.backend, request.model)
-        usage_log.enter(self._store.session_id, config.backend.name, request.model, usage)
+        usage = await prices.with_cost(reply.usage, config.backend, request.model)
+        usage_log.append(self._store.session_id, config.backend.name, request.model, usage)
         return msgspec.structs.replace(reply, usage=usage)
 
     async def _wait_to_retry(self, error: ModelError, budget: RetryBudget, stream: bool) -> None:
@@ -107,7 +107,7 @@ class ModelCaller:
         if stream:
             self._partials.clear()
         budget.failures += 1
-        delay = errors.delay(error, budget.failures, budget.limit)
+        delay = errors.retry_delay(error, budget.failures, budget.limit)
         if delay is None:
             raise error
         note = f"{error} (trying again in {delay:.1f} s, {budget.failures} of {budget.limit})"

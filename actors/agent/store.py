@@ -48,7 +48,7 @@ class AgentStore:
         unreported = [offset for offset in damaged_offsets if offset not in self.state.reported_damage]
         if unreported:
             self._report_damage(unreported)
-        if not journal_file.at_rest(self.journal.path):
+        if not journal_file.is_idle(self.journal.path):
             self._mark_if_idle()
 
     def write(self, record: records.Record, sync: bool = False) -> None:
@@ -106,4 +106,4 @@ class AgentStore:
         if self.state.is_idle:
             # Without this record, the service's next start merely wakes the agent to look for work.
             with contextlib.suppress(DiskError):
-                self.journal.append(records.Rest(), sync=False)
+                self.journal.append(records.Idle(), sync=False)

@@ -22,7 +22,7 @@ from actors.agent.turn_config import TurnConfigLoader, checkpoint_key
 from actors.journal import file as journal_file
 from actors.journal import records
 from actors.journal.context import cut_middle
-from actors.journal.settings import Settings, changed, effective_profile
+from actors.journal.settings import Settings, apply_cfg, effective_profile
 from protocol.bus import Bus, handles
 from protocol.config import profiles
 from protocol.config.profiles import Profile
@@ -176,7 +176,9 @@ class Subagents:
             )
 
         session = await self._config_loader.fetch_environment()
-        cfg = await hosts.with_real_cwd(self._bus, session.remote, session.environment, request.settings, parent.cwd)
+        cfg = await hosts.resolve_cwd_setting(
+            self._bus, session.remote, session.environment, request.settings, parent.cwd
+        )
         detected_backend = await discovery.detect_default(session.environment)
         settings = _derive_settings(parent, cfg, session.environment, detected_backend)
         settings = replace(
@@ -302,7 +304,7 @@ def _derive_settings(
         child = replace(child, profile=profile_name, overrides=overrides, tools={}, system="")
     if parent_profile.read_only:  # An override holds even if the profile is edited while the sub-agent runs.
         child = replace(child, overrides=child.overrides | {"readOnly": True})
-    return changed(child, cfg | {"agent": profile_name}, environment, detected_backend)
+    return apply_cfg(child, cfg | {"agent": profile_name}, environment, detected_backend)
 
 
 def _inherit_model(parent: Profile, child: Profile) -> dict[str, str]:

@@ -111,7 +111,7 @@ class TurnConfigLoader:
 
     async def fetch_tools(self, session: TurnEnvironment, with_instructions: bool = False) -> ToolList:
         """Ask the session's tool host for its tools, and optionally for the rules and skills too."""
-        host = await hosts.reach(self._bus, session.remote, session.environment)
+        host = await hosts.connect(self._bus, session.remote, session.environment)
         request = ListTools(
             environment=session.tool_environment,
             workspace=self._state.settings.workspace if with_instructions else None,

@@ -91,7 +91,7 @@ class UndoHandler:
         if point.checkpoint.error:
             raise OllieError(f"its changes were not recorded ({point.checkpoint.error})")
         session = await self._config_loader.fetch_environment()
-        host = await hosts.reach(self._bus, session.remote, session.environment)
+        host = await hosts.connect(self._bus, session.remote, session.environment)
         request = ApplyCheckpoint(session=self._store.session_id, checkpoint=point.checkpoint, step=step, partly=partly)
         return await self._bus.ask(host, request)
 

@@ -59,9 +59,9 @@ async def _check(backend: Backend, env: dict[str, str]) -> tuple[str, str]:
 def _check_embedded(backend: Backend) -> tuple[str, str]:
     require_packages()
     entry = catalogue.find(backend.model or catalogue.load().default)
-    if entry.ready:
+    if entry.is_installed:
         return "ok", f"{entry.name} is on disk"
-    return "warn", f"{entry.name} is not on disk; its first use downloads {catalogue.amount(entry.size)}"
+    return "warn", f"{entry.name} is not on disk; its first use downloads {catalogue.format_size(entry.size)}"
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ _KNOWN_ERRORS = {
 carelessly."""
 
 
-class Complaint(Exception):
+class ProviderError(Exception):
     """A failure as the server reported it. Its message may hold a key, so it must not be shown as it is.
 
     `Endpoint` redacts it and raises a `ModelError` in its place. Unless the caller gives the error's kind, it is
@@ -108,39 +108,39 @@ class Complaint(Exception):
 
     def __init__(
         self,
-        words: str,
+        message: str,
         *,
         status: int = 0,
         labels: str = "",
         headers: Mapping[str, str] | None = None,
-        trouble: ErrorKind | None = None,
-        cure: str = "",
+        kind: ErrorKind | None = None,
+        remedy: str = "",
         code: ErrorCode = ErrorCode.OTHER,
     ) -> None:
-        super().__init__(words)
+        super().__init__(message)
         headers = headers or {}
-        error_text = f"{labels} {words}"
-        if trouble:
-            diagnosis = Diagnosis(trouble, cure, code)
+        error_text = f"{labels} {message}"
+        if kind:
+            diagnosis = Diagnosis(kind, remedy, code)
         else:
             diagnosis = _diagnose(status, error_text.strip(), headers)
 
-        self.words = words
+        self.message = message
         self.status = status
         """The HTTP status, or 0 for an error that has none, such as one in the middle of a stream."""
-        self.trouble = diagnosis.kind
-        self.cure = diagnosis.remedy
+        self.kind = diagnosis.kind
+        self.remedy = diagnosis.remedy
         self.code = diagnosis.code
-        self.wait = _parse_retry_after(headers, error_text)
+        self.retry_after = _parse_retry_after(headers, error_text)
         """The seconds that the provider asked us to wait, if it did."""
 
     @classmethod
     def diagnosed(cls, message: str, diagnosis: Diagnosis) -> Self:
         """Return an error whose diagnosis is already known."""
-        return cls(message, trouble=diagnosis.kind, cure=diagnosis.remedy, code=diagnosis.code)
+        return cls(message, kind=diagnosis.kind, remedy=diagnosis.remedy, code=diagnosis.code)
 
 
-def read(body: bytes, status: int = 0, headers: Mapping[str, str] | None = None) -> Complaint:
+def from_body(body: bytes, status: int = 0, headers: Mapping[str, str] | None = None) -> ProviderError:
     """Return the error that a body describes. The body may be JSON of many shapes, plain text, HTML or empty."""
     error = _decode_any(body)
     if isinstance(error, list) and error:
@@ -149,7 +149,7 @@ def read(body: bytes, status: int = 0, headers: Mapping[str, str] | None = None)
         error = error.get("error") or error
     if not isinstance(error, dict):
         message = error if isinstance(error, str) else _readable_text(body)
-        return Complaint(message[:_MAX_CHARACTERS], status=status, headers=headers)
+        return ProviderError(message[:_MAX_CHARACTERS], status=status, headers=headers)
 
     message = str(error.get("message") or error.get("detail") or _readable_text(body))
     metadata = error.get("metadata")
@@ -162,45 +162,45 @@ def read(body: bytes, status: int = 0, headers: Mapping[str, str] | None = None)
 
     names = [provider_code, *(error.get(field) for field in _LABEL_FIELDS), (headers or {}).get("x-amzn-errortype")]
     labels = " ".join(str(name) for name in names if name)
-    return Complaint(message[:_MAX_CHARACTERS], status=status, labels=labels[:_MAX_CHARACTERS], headers=headers)
+    return ProviderError(message[:_MAX_CHARACTERS], status=status, labels=labels[:_MAX_CHARACTERS], headers=headers)
 
 
-def broken(message: str) -> Complaint:
+def transient(message: str) -> ProviderError:
     """Return an error that is worth a retry."""
-    return Complaint.diagnosed(message, UNAVAILABLE)
+    return ProviderError.diagnosed(message, UNAVAILABLE)
 
 
-def incomplete_stream() -> Complaint:
+def incomplete_stream() -> ProviderError:
     """Return the error for a response that ended in the middle of the reply."""
-    return broken("the stream ended before the answer did")
+    return transient("the stream ended before the answer did")
 
 
-def malformed(data: bytes) -> Complaint:
+def malformed(data: bytes) -> ProviderError:
     """Return the error for a piece of a stream that cannot be decoded."""
-    return broken(f"a piece of the answer is malformed: {data[:_MAX_CHARACTERS].decode('utf-8', 'replace')}")
+    return transient(f"a piece of the answer is malformed: {data[:_MAX_CHARACTERS].decode('utf-8', 'replace')}")
 
 
-def aborted(reason: str) -> Complaint:
+def aborted(reason: str) -> ProviderError:
     """Return the error for a reply whose finish reason says that the server failed."""
-    return broken(f"the server gave up on the answer ({reason})")
+    return transient(f"the server gave up on the answer ({reason})")
 
 
-def stopped(reason: str) -> Complaint:
+def stopped(reason: str) -> ProviderError:
     """Return the error for a reply that the provider stopped, diagnosed from the provider's finish reason."""
-    return Complaint(f"the answer was stopped ({reason})")
+    return ProviderError(f"the answer was stopped ({reason})")
 
 
-def blocked(reason: str) -> Complaint:
+def blocked(reason: str) -> ProviderError:
     """Return the error for a reply that the provider stopped under its content policy."""
-    return Complaint.diagnosed(f"the provider's content filter stopped the answer ({reason})", _BAD_PROMPT)
+    return ProviderError.diagnosed(f"the provider's content filter stopped the answer ({reason})", _BAD_PROMPT)
 
 
-def not_a_reply(body: bytes) -> Complaint:
+def not_a_reply(body: bytes) -> ProviderError:
     """Return the error for a successful response that is not from a model server, such as a sign-in page."""
-    return Complaint.diagnosed(f"this is not a model's answer: {_readable_text(body)}", BAD_URL)
+    return ProviderError.diagnosed(f"this is not a model's answer: {_readable_text(body)}", BAD_URL)
 
 
-def empty(model: str, reply: Reply, remedy_if_cut_off: str) -> ModelError:
+def empty_reply(model: str, reply: Reply, remedy_if_cut_off: str) -> ModelError:
     """Return the error for a reply that has no text and no tool call."""
     if reply.cut_off:
         message = f"{model} used up its output limit before it answered; {remedy_if_cut_off}"
@@ -208,7 +208,7 @@ def empty(model: str, reply: Reply, remedy_if_cut_off: str) -> ModelError:
     return ModelError(f"{model} answered with nothing; reword the prompt, or try another model", ErrorKind.TRANSIENT)
 
 
-def delay(error: ModelError, attempt: int, retries: int) -> float | None:
+def retry_delay(error: ModelError, attempt: int, retries: int) -> float | None:
     """Return the seconds to wait after attempt number `attempt`, counted from 1, has failed, or None to give up."""
     if error.kind is not ErrorKind.TRANSIENT or attempt > retries:
         return None

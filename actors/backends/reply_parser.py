@@ -95,7 +95,7 @@ class OrderedReplyParser(SseReplyParser):
         if envelope is None and (envelopes := _decode_envelopes(data)):  # Google wraps some errors in an array.
             envelope = envelopes[0]
         if envelope and (envelope.error or envelope.type == "error" or name == b"error"):
-            raise errors.read(data)
+            raise errors.from_body(data)
 
         if name == PLAIN_BODY:
             is_cut_field_name = b"data".startswith(data) or b"event".startswith(data)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from actors.backends.auth import ApiKey, redact_secrets
 from actors.backends.http.endpoint import Endpoint, EndpointError, Headers
-from actors.backends.http.session import Web
+from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder
 from actors.backends.types import ErrorKind, ModelError
 from protocol.config.backends import Backend
@@ -104,7 +104,7 @@ class _RedactOnlyKey(ApiKey):
 async def open_token_server(name: str, url: str, env: dict[str, str], secrets: set[str]) -> AsyncIterator[Endpoint]:
     """Yield an endpoint for a server that issues tokens. Its errors omit `secrets`, to which the caller may add."""
     backend = Backend(name=name, url=url)
-    session = Web(env, _READ_TIMEOUT_SECONDS)
+    session = HttpSession(env, _READ_TIMEOUT_SECONDS)
     try:
         yield Endpoint(backend, _RedactOnlyKey(backend, secrets), session, headers={"Accept": "application/json"})
     finally:

@@ -17,7 +17,7 @@ class ModelFile(msgspec.Struct, frozen=True):
     sha256: str
 
 
-class Entry(msgspec.Struct, frozen=True):
+class CatalogueEntry(msgspec.Struct, frozen=True):
     """One model: where it comes from, and how to run it. The fields are the keys of the catalogue's JSON."""
 
     name: str
@@ -47,7 +47,7 @@ class Entry(msgspec.Struct, frozen=True):
         return paths.data("models", self.name if self.folder else f"{self.name}.gguf")
 
     @property
-    def ready(self) -> bool:
+    def is_installed(self) -> bool:
         """Whether the model is installed."""
         return os.path.isdir(self.path) if self.folder else os.path.isfile(self.path)
 
@@ -65,7 +65,7 @@ class Entry(msgspec.Struct, frozen=True):
         """Return where a file is downloaded to."""
         return os.path.join(self.staging_dir, os.path.basename(file.name))
 
-    def fetched(self) -> int:
+    def downloaded_bytes(self) -> int:
         """Return how many bytes an unfinished download has so far."""
         staged = [self.staging_path(file) for file in self.files]
         return min(sum(os.path.getsize(path) for path in staged if os.path.exists(path)), self.size)
@@ -77,20 +77,20 @@ class ModelCatalogue(msgspec.Struct, frozen=True):
     default: str
     fallback: str
     """The small model that stands in when the default cannot be had."""
-    models: tuple[Entry, ...]
+    models: tuple[CatalogueEntry, ...]
 
 
 def load() -> ModelCatalogue:
     """Return the user's catalogue, or else the shipped one."""
-    return files.load(resource("catalogue.json"), _parse)
+    return files.load(resource_path("catalogue.json"), _parse)
 
 
-def resource(name: str) -> str:
+def resource_path(name: str) -> str:
     """Return the path of a file in `models/`: the user's if there is one, or else the shipped one."""
     return files.find("models", name) or paths.shipped("data", "models", name)
 
 
-def find(model: str) -> Entry:
+def find(model: str) -> CatalogueEntry:
     """Return the entry for a name in the catalogue, or make one for the absolute path of a GGUF file."""
     entries = load().models
     for entry in entries:
@@ -103,10 +103,10 @@ def find(model: str) -> Entry:
         raise ConfigError(f"unknown embedded model {model[:200]!r}; {suggestion}, or a .gguf file's absolute path")
     if not os.path.isfile(path):
         raise ConfigError(f"the model file {path} does not exist; correct the path")
-    return Entry(name=path, title=os.path.basename(path))
+    return CatalogueEntry(name=path, title=os.path.basename(path))
 
 
-def amount(size: int) -> str:
+def format_size(size: int) -> str:
     """Format a number of bytes, as in `726 MB` or `2.5 GB`."""
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 

@@ -19,18 +19,18 @@ import httpx
 
 from actors import locks
 from actors.backends import errors
-from actors.backends.errors import Complaint
-from actors.backends.http.session import Web
+from actors.backends.errors import ProviderError
+from actors.backends.http.session import HttpSession
 from actors.backends.types import ErrorKind, ModelError
-from actors.embedded.catalogue import Entry, ModelFile, amount
+from actors.embedded.catalogue import CatalogueEntry, ModelFile, format_size
 from protocol.errors import ConfigError, OllieError
 from protocol.system import disk, paths, proxy
 from protocol.system.disk import DiskError
 from protocol.text import truncate_line
 
-VARIABLES = (*proxy.VARIABLES, "HF_ENDPOINT", "HF_TOKEN")
+ENV_VARIABLES = (*proxy.VARIABLES, "HF_ENDPOINT", "HF_TOKEN")
 """The caller's environment variables that a download needs."""
-REFUSALS = (401, 403, 404, 451)
+DENIED_STATUSES = (401, 403, 404, 451)
 """The HTTP statuses with which the hub denies a model to this user."""
 
 _DEFAULT_HUB = "https://huggingface.co"
@@ -46,30 +46,30 @@ _HASH_BLOCK_BYTES = 4 << 20
 class Download:
     """The installation of one model."""
 
-    def __init__(self, entry: Entry, env: dict[str, str]) -> None:
+    def __init__(self, entry: CatalogueEntry, env: dict[str, str]) -> None:
         self._entry = entry
         self._env = env
         self._started_at = time.monotonic()
-        self._bytes_at_start = entry.fetched()
+        self._bytes_at_start = entry.downloaded_bytes()
 
     def progress(self) -> str:
         """Return a line for the user that says how far the download has come."""
         entry = self._entry
-        downloaded = entry.fetched()
-        if downloaded == entry.size or entry.ready:
+        downloaded = entry.downloaded_bytes()
+        if downloaded == entry.size or entry.is_installed:
             activity = "checking and converting" if entry.converted_size else "checking"
             return f"{activity} {entry.name}"
         elapsed = max(time.monotonic() - self._started_at, 0.001)
         speed = max(downloaded - self._bytes_at_start, 0) / elapsed
-        share = f"{amount(downloaded)} of {amount(entry.size)} ({downloaded * 100 // entry.size}%)"
+        share = f"{format_size(downloaded)} of {format_size(entry.size)} ({downloaded * 100 // entry.size}%)"
         return f"downloading {entry.name}: {share}, {speed / 1e6:.1f} MB/s"
 
     async def run(self) -> None:
         """Install the model, unless it is installed already."""
         try:
             models_dir = paths.make_private_dir(os.path.dirname(self._entry.path))
-            async with locks.held(models_dir):  # Another process may be installing into the same folder.
-                if not self._entry.ready:
+            async with locks.file_lock(models_dir):  # Another process may be installing into the same folder.
+                if not self._entry.is_installed:
                     await self._install()
         except OSError as error:
             raise DiskError(self._entry.path, error) from None
@@ -78,7 +78,7 @@ class Download:
         entry = self._entry
         paths.make_private_dir(entry.staging_dir)
         self._check_free_space()
-        async with contextlib.aclosing(Hub(self._env)) as hub:
+        async with contextlib.aclosing(HubClient(self._env)) as hub:
             for file in entry.files:
                 await self._download_with_retries(hub, file)
 
@@ -98,48 +98,48 @@ class Download:
 
     def _check_free_space(self) -> None:
         entry = self._entry
-        needed = entry.size - entry.fetched() + entry.converted_size + _SPARE_DISK_BYTES
+        needed = entry.size - entry.downloaded_bytes() + entry.converted_size + _SPARE_DISK_BYTES
         free = shutil.disk_usage(entry.staging_dir).free
         if free < needed:
             raise OllieError(
-                f"{entry.name} needs {amount(needed)} in {os.path.dirname(entry.staging_dir)}, which has "
-                f"{amount(free)} free; make room, or point XDG_DATA_HOME at a larger disk"
+                f"{entry.name} needs {format_size(needed)} in {os.path.dirname(entry.staging_dir)}, which has "
+                f"{format_size(free)} free; make room, or point XDG_DATA_HOME at a larger disk"
             )
 
-    async def _download_with_retries(self, hub: "Hub", file: ModelFile) -> None:
+    async def _download_with_retries(self, hub: "HubClient", file: ModelFile) -> None:
         """Download a file. The count of attempts starts again whenever one gets further than all before it."""
         attempt = 0
-        furthest = self._entry.fetched()
+        furthest = self._entry.downloaded_bytes()
         while True:
             try:
                 await hub.download(self._entry, file)
                 return
             except ModelError as error:
-                downloaded = self._entry.fetched()
+                downloaded = self._entry.downloaded_bytes()
                 attempt = 1 if downloaded > furthest else attempt + 1
                 furthest = max(downloaded, furthest)
-                delay = errors.delay(error, attempt, _MAX_RETRIES)
+                delay = errors.retry_delay(error, attempt, _MAX_RETRIES)
                 if delay is None:
                     raise
             await asyncio.sleep(delay)
 
 
-class Hub:
+class HubClient:
     """An HTTP client for the hub's files."""
 
     def __init__(self, env: dict[str, str]) -> None:
         self._base_url = (env.get("HF_ENDPOINT", "").strip() or _DEFAULT_HUB).rstrip("/")
         self._token = env.get("HF_TOKEN", "").strip()
-        self._http = Web(env, _READ_TIMEOUT)
+        self._http = HttpSession(env, _READ_TIMEOUT)
 
-    async def status(self, entry: Entry) -> int | None:
+    async def probe(self, entry: CatalogueEntry) -> int | None:
         """Return the HTTP status that a download of the model would get, or None if the hub cannot be reached."""
-        with contextlib.suppress(Complaint, TimeoutError):
+        with contextlib.suppress(ProviderError, TimeoutError):
             async with asyncio.timeout(_PROBE_TIMEOUT), self._request("HEAD", entry, entry.files[-1]) as response:
                 return response.status_code
         return None
 
-    async def download(self, entry: Entry, file: ModelFile) -> None:
+    async def download(self, entry: CatalogueEntry, file: ModelFile) -> None:
         """Download what is missing of a file, verify its checksum, and sync it."""
         path = entry.staging_path(file)
         try:
@@ -150,23 +150,23 @@ class Hub:
                 if await _sha256(staged) != file.sha256:
                     staged.truncate(0)
                     message = f"{file.name} does not match its checksum, and was thrown away"
-                    raise Complaint(message, trouble=ErrorKind.PERMANENT, cure="try again")
+                    raise ProviderError(message, kind=ErrorKind.PERMANENT, remedy="try again")
                 await asyncio.to_thread(os.fdatasync, staged.fileno())
         except OSError as error:
             raise DiskError(path, error) from None
-        except Complaint as error:
+        except ProviderError as error:
             raise _to_model_error(entry, error) from None
 
     async def aclose(self) -> None:
         """Close the connections."""
         await self._http.close()
 
-    async def _download_rest(self, entry: Entry, file: ModelFile, staged: BinaryIO) -> None:
+    async def _download_rest(self, entry: CatalogueEntry, file: ModelFile, staged: BinaryIO) -> None:
         size = staged.tell()
         headers = {"Range": f"bytes={size}-"} if size else None
         async with self._request("GET", entry, file, headers) as response:
             if not response.is_success:
-                raise errors.read(response.reason_phrase.encode(), response.status_code, response.headers)
+                raise errors.from_body(response.reason_phrase.encode(), response.status_code, response.headers)
             # A server may ignore the range, or start earlier than it was asked to.
             size = min(_range_start(response), size)
             staged.truncate(size)
@@ -176,11 +176,11 @@ class Hub:
                 if size > file.size:  # It is the wrong file, as the checksum will show.
                     return
         if size < file.size:
-            raise errors.broken(f"{file.name} ended early")
+            raise errors.transient(f"{file.name} ended early")
 
     @contextlib.asynccontextmanager
     async def _request(
-        self, method: str, entry: Entry, file: ModelFile, headers: dict[str, str] | None = None
+        self, method: str, entry: CatalogueEntry, file: ModelFile, headers: dict[str, str] | None = None
     ) -> AsyncIterator[httpx.Response]:
         """Request a file, follow redirects, and yield the final response."""
         hub_url = _parse_url(f"{self._base_url}/{entry.repository}/resolve/{entry.revision}/{file.name}")
@@ -202,22 +202,22 @@ class Hub:
             if not next_url:
                 break
             url = next_url
-        raise errors.broken("its redirections lead nowhere")
+        raise errors.transient("its redirections lead nowhere")
 
 
-def _to_model_error(entry: Entry, error: Complaint) -> ModelError:
+def _to_model_error(entry: CatalogueEntry, error: ProviderError) -> ModelError:
     """Turn an error from the hub into one for the user, with a remedy that suits a download."""
-    is_transient = error.trouble is ErrorKind.TRANSIENT
-    if error.status in REFUSALS:
+    is_transient = error.kind is ErrorKind.TRANSIENT
+    if error.status in DENIED_STATUSES:
         remedy = "check HF_TOKEN and HF_ENDPOINT, or set model to another name or a .gguf file"
     elif is_transient:
         remedy = "check the network and try again: the download goes on where it stopped"
     else:
-        remedy = error.cure
+        remedy = error.remedy
     status = f"HTTP {error.status} " if error.status else ""
-    cause = truncate_line(status + error.words, 300)
+    cause = truncate_line(status + error.message, 300)
     kind = ErrorKind.TRANSIENT if is_transient else ErrorKind.PERMANENT
-    return ModelError(f"cannot download {entry.repository}: {cause}; {remedy}", kind, error.wait)
+    return ModelError(f"cannot download {entry.repository}: {cause}; {remedy}", kind, error.retry_after)
 
 
 def _parse_url(text: str, base: httpx.URL | None = None) -> httpx.URL | None:

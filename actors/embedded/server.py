@@ -19,7 +19,7 @@ _NO_TIMEOUT = 1_000_000
 class LlamaServer:
     """One loaded model, served on a loopback port. Starting and stopping it both block."""
 
-    def __init__(self, entry: catalogue.Entry, context: int) -> None:
+    def __init__(self, entry: catalogue.CatalogueEntry, context: int) -> None:
         _check_gguf(entry.path)
         xllamacpp = _import_xllamacpp()
         key = secrets.token_urlsafe(24)
@@ -40,11 +40,11 @@ class LlamaServer:
         self._server = None  # The library offers only its destructor for this.
 
 
-def _configure_model(params: Any, entry: catalogue.Entry, context: int) -> None:
+def _configure_model(params: Any, entry: catalogue.CatalogueEntry, context: int) -> None:
     params.model.path = entry.path
     params.n_ctx = context
     if entry.template:
-        params.chat_template = files.decode_config(files.read_bytes(catalogue.resource(entry.template)))
+        params.chat_template = files.decode_config(files.read_bytes(catalogue.resource_path(entry.template)))
     threads = _count_cores()
     params.cpuparams.n_threads = threads
     params.cpuparams_batch.n_threads = threads

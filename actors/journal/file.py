@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from actors import names
-from actors.journal.records import AnyRecord, JournalHeader, ModelReplied, Record, Rest, SettingsChanged
+from actors.journal.records import AnyRecord, Idle, JournalHeader, ModelReplied, Record, SettingsChanged
 from actors.journal.settings import Settings
 from protocol.errors import NotFound, OllieError
 from protocol.system import disk, paths
 
 FORMAT = 1
-UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 """What decoding damaged JSON can raise."""
 
 _CHUNK_BYTES = 1 << 16
@@ -25,7 +25,7 @@ _DRAFT_SUFFIX = ".draft"
 _encode_lines = msgspec.json.Encoder().encode_lines
 _decode_record = msgspec.json.Decoder(AnyRecord).decode
 _decode_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_IDLE_ENDING = b"\n" + _encode_lines([Rest()])
+_IDLE_ENDING = b"\n" + _encode_lines([Idle()])
 
 
 class JournalFile:
@@ -128,7 +128,7 @@ def parse_record(line: bytes) -> Record | None:
             record = _decode_record(line.decode("utf-8-sig"))  # An editor may have added a byte order mark.
         if isinstance(record, ModelReplied) and not _has_valid_calls(record):
             return None
-    except UNREADABLE:
+    except DECODE_ERRORS:
         return None
     return record
 
@@ -149,14 +149,14 @@ def path(session: str, agent: str) -> str:
     return paths.data("sessions", session, agent + _JOURNAL_SUFFIX)
 
 
-def listing(directory: str) -> dict[str, str]:
+def list_journals(directory: str) -> dict[str, str]:
     """Return the paths of the journals in a session's directory, by agent id."""
     try:
         entries = sorted(os.listdir(directory))
     except OSError:
         return {}
     agents = [entry.removesuffix(_JOURNAL_SUFFIX) for entry in entries if entry.endswith(_JOURNAL_SUFFIX)]
-    return {agent: f"{directory}/{agent}{_JOURNAL_SUFFIX}" for agent in agents if names.ID.fullmatch(agent)}
+    return {agent: f"{directory}/{agent}{_JOURNAL_SUFFIX}" for agent in agents if names.ID_PATTERN.fullmatch(agent)}
 
 
 def encode_start(settings: Settings, *records: Record) -> bytes:
@@ -164,7 +164,7 @@ def encode_start(settings: Settings, *records: Record) -> bytes:
     return _encode_lines([JournalHeader(FORMAT), SettingsChanged(settings), *records])
 
 
-def draft(session: str, settings: Settings, records: Iterable[Record]) -> str:
+def write_draft(session: str, settings: Settings, records: Iterable[Record]) -> str:
     """Write a journal that belongs to no agent yet, and return its path. It is streamed, so it may be of any length."""
     draft_path = paths.data("sessions", session, os.urandom(8).hex() + _DRAFT_SUFFIX)
     lines = (_encode_lines([record]) for record in records)
@@ -179,8 +179,8 @@ def discard_drafts(directory: str) -> None:
             disk.discard_temp(f"{directory}/{entry}")
 
 
-def at_rest(path: str) -> bool:
-    """Return whether a journal ends with the `Rest` record. Only its last bytes are read."""
+def is_idle(path: str) -> bool:
+    """Return whether a journal ends with the `Idle` record. Only its last bytes are read."""
     try:
         with open(path, "rb", buffering=0) as file:
             file.seek(-len(_IDLE_ENDING), os.SEEK_END)
@@ -189,7 +189,7 @@ def at_rest(path: str) -> bool:
         return False
 
 
-def first_cwd(path: str) -> str:
+def read_initial_cwd(path: str) -> str:
     """Return the working directory that a journal's agent was created with, or "" if it cannot be read."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         file.readline(_CHUNK_BYTES)  # Skip the header.
@@ -209,7 +209,7 @@ def check_format(path: str, head: bytes, supported: int) -> None:
     """Raise OllieError if the JSON object `head` declares a format newer than `supported`. Damage is let through."""
     try:
         found = msgspec.json.decode(head, type=_FormatField).format
-    except UNREADABLE:
+    except DECODE_ERRORS:
         return
     if found > supported:
         raise OllieError(f"{path} has format {found}, from a newer Ollie than this one; upgrade Ollie to open it")

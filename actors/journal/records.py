@@ -236,7 +236,7 @@ class DamageReported(Record, tag="damaged"):
     offsets: list[int]
 
 
-class Rest(Record, tag="rest"):
+class Idle(Record, tag="rest"):
     """As the last line, this says that no work is waiting. The catalog reads it without waking the agent."""
 
 
@@ -269,5 +269,5 @@ AnyRecord = (
     | ContextCompacted
     | UsageRecorded
     | DamageReported
-    | Rest
+    | Idle
 )

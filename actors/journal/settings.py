@@ -71,7 +71,7 @@ def to_cfg(settings: Settings, environment: dict[str, str], detected_backend: st
     return {key: _format_value(values.get(key)) for key in SETTINGS}
 
 
-def changed(
+def apply_cfg(
     settings: Settings, changes: dict[str, str], environment: dict[str, str], detected_backend: str
 ) -> Settings:
     """Return the settings with keys of `cfg` changed, or raise OllieError if any change is invalid.

@@ -165,7 +165,7 @@ class AgentState:
             case records.ModelNotified():
                 self._add_user_message(record.blocks)
             case records.UsageRecorded():
-                self._add_totals(usage_log.totals(record.usage))
+                self._add_totals(usage_log.request_totals(record.usage))
 
             # Prompts and turns.
             case records.PromptQueued():
@@ -180,7 +180,7 @@ class AgentState:
                     self.context.prepend_to_prompt(block.content)
             case records.TurnEnded():
                 self._end_turn(offset, record)
-            case records.Rest():
+            case records.Idle():
                 # There is something left to finish only if the lines that finished it are damaged.
                 self._close_turn(offset)
                 for prompt_id in list(self.queue):
@@ -330,7 +330,7 @@ class AgentState:
 
         steps = 1 if calls else 0
         if record.model:  # The partial text of a stopped turn has no model and no usage.
-            self._add_totals(usage_log.totals(record.usage, steps))
+            self._add_totals(usage_log.request_totals(record.usage, steps))
         if turn := self.turn:
             turn.prompt.reply_offset = offset
             turn.epoch = record.epoch

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from actors import discovery, hosts, names
 from actors.journal import file as journal_file
 from actors.journal import settings
-from actors.journal.records import Rest
+from actors.journal.records import Idle
 from actors.session import store
 from actors.session.store import PeerLink, SessionStore
 from protocol.bus import Bus, handles
@@ -58,15 +58,17 @@ class SessionAgents:
         environment = self._session.environment
         names.check_id(request.id)
         await self._bus.ask(CATALOG, ClaimAgent(info.id, request.id))
-        changes = await hosts.with_real_cwd(self._bus, info.remote, environment, request.settings, info.cwd)
+        changes = await hosts.resolve_cwd_setting(self._bus, info.remote, environment, request.settings, info.cwd)
 
         if request.fork:
             original = self._find(request.fork)
             draft = await self._bus.ask(self._address(original.id), Fork(changes))
         else:
             detected_backend = await discovery.detect_default(environment)
-            initial_settings = settings.changed(settings.Settings(cwd=info.cwd), changes, environment, detected_backend)
-            draft = journal_file.draft(info.id, initial_settings, [Rest()])
+            initial_settings = settings.apply_cfg(
+                settings.Settings(cwd=info.cwd), changes, environment, detected_backend
+            )
+            draft = journal_file.write_draft(info.id, initial_settings, [Idle()])
 
         try:
             agent = AgentInfo(request.id, request.name, once=request.once)

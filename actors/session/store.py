@@ -99,7 +99,7 @@ def directory(session_id: str) -> str:
 
 def list_journals(session_id: str) -> dict[str, str]:
     """Return the path of each agent's journal, by the agent's id."""
-    return journal_file.listing(directory(session_id))
+    return journal_file.list_journals(directory(session_id))
 
 
 def create(info: SessionInfo) -> None:
@@ -126,7 +126,7 @@ def read_info(session_id: str, journals: dict[str, str]) -> SessionInfo | None:
     data = _read_file(session_id)
     try:
         info = msgspec.json.decode(data, type=_SessionSummary).info
-    except journal_file.UNREADABLE:
+    except journal_file.DECODE_ERRORS:
         if not data and not journals:
             return None
         log.warning("%s cannot be read; the session is listed as %s", _file_path(session_id), session_id[:8])
@@ -142,14 +142,14 @@ def has_running_goal(session_id: str) -> bool:
     """Return whether the stored goal's status is `running`."""
     try:
         summary = msgspec.json.decode(_read_file(session_id), type=_SessionSummary)
-    except journal_file.UNREADABLE:
+    except journal_file.DECODE_ERRORS:
         return False
     return summary.goal.status == "running"
 
 
 def unfinished_agents(session_id: str) -> list[str]:
     """Return the ids of the agents whose journals show work still to do."""
-    return [agent_id for agent_id, path in list_journals(session_id).items() if not journal_file.at_rest(path)]
+    return [agent_id for agent_id, path in list_journals(session_id).items() if not journal_file.is_idle(path)]
 
 
 def check_formats(session_id: str) -> None:
@@ -182,7 +182,7 @@ def _load(session_id: str) -> StoredSession:
 
     try:
         stored = msgspec.json.decode(_read_file(session_id), type=StoredSession)
-    except journal_file.UNREADABLE:
+    except journal_file.DECODE_ERRORS:
         info = read_info(session_id, list_journals(session_id))
         stored = StoredSession(info=info or SessionInfo(id=session_id, name=session_id[:8]))
         _back_up_damaged_file(session_id)
@@ -227,6 +227,6 @@ def _back_up_damaged_file(session_id: str) -> None:
 
 def _cwd_from_journals(journals: dict[str, str]) -> str:
     for path in journals.values():
-        if cwd := journal_file.first_cwd(path):
+        if cwd := journal_file.read_initial_cwd(path):
             return cwd
     return ""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from actors.embedded.catalogue import amount
+from actors.embedded.catalogue import format_size
 from actors.skills import model
 from protocol.config import embedding
 from protocol.errors import OllieError
@@ -20,7 +20,7 @@ def check_matching() -> Iterator[tuple[str, str]]:
     if not config.folder:
         yield "ok", "by keywords, as embedding.conf says"
     elif config.model == embedding.MODEL and not os.path.isdir(config.folder):
-        size = amount(model.catalogue_entry().size)
+        size = format_size(model.catalogue_entry().size)
         yield "ok", f"by keywords; `ollie install-models` fetches {size} to match by meaning"
     else:
         from actors.skills.encoder import TextEncoder  # It is slow to import, and needed only with a model.

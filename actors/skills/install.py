@@ -10,7 +10,7 @@ import shutil
 import signal
 import sys
 
-from actors.embedded.catalogue import Entry, amount
+from actors.embedded.catalogue import CatalogueEntry, format_size
 from actors.embedded.download import Download
 from actors.skills import model
 from protocol.errors import ConfigError, OllieError
@@ -31,24 +31,26 @@ def main() -> int:
     return 0
 
 
-async def install(entry: Entry) -> None:
+async def install(entry: CatalogueEntry) -> None:
     """Download a model, unless an intact copy is installed."""
-    if entry.ready and not _is_intact(entry):
+    if entry.is_installed and not _is_intact(entry):
         print(f"The copy in {entry.path} is damaged, and will be replaced.", file=sys.stderr)
         if os.path.islink(entry.path):
             os.unlink(entry.path)
         else:
             shutil.rmtree(entry.path)
 
-    if not entry.ready:
-        downloaded = entry.fetched()
-        remaining = f", of which {amount(entry.size - downloaded)} is left" if downloaded else ""
-        print(f"Downloading {entry.title}: {amount(entry.size)}{remaining}, from {entry.repository}", file=sys.stderr)
+    if not entry.is_installed:
+        downloaded = entry.downloaded_bytes()
+        remaining = f", of which {format_size(entry.size - downloaded)} is left" if downloaded else ""
+        print(
+            f"Downloading {entry.title}: {format_size(entry.size)}{remaining}, from {entry.repository}", file=sys.stderr
+        )
         await _run_with_progress(Download(entry, dict(os.environ)))
     print(f"{entry.name} is installed in {entry.path}")
 
 
-def _is_intact(entry: Entry) -> bool:
+def _is_intact(entry: CatalogueEntry) -> bool:
     try:
         for model_file in entry.files:
             with open(os.path.join(entry.path, os.path.basename(model_file.name)), "rb") as file:

@@ -53,18 +53,18 @@ _COMMON_WORD_LIST = """add agent app argument bug build call change check class 
     script set show start string system task test text time tool type update user value version work write"""
 
 
-def request(prompt: str) -> str:
+def prompt_excerpt(prompt: str) -> str:
     """Return the part of a prompt that is compared: its start, without a greeting such as "hey Ollie"."""
     return _GREETING.sub("", prompt[:MAX_PROMPT_CHARS])
 
 
-def gist(item: Skill | Tool) -> str:
+def describe(item: Skill | Tool) -> str:
     """Return the text that a skill or a tool is compared by, in the form `name: description`."""
     name = item.title if isinstance(item, Skill) and item.title else item.name
     return f"{name.replace('-', ' ').replace('_', ' ')}: {item.description}"
 
 
-def skills(prompt: str, known: Sequence[Skill], scores: Sequence[float], threshold: float) -> list[Skill]:
+def select_skills(prompt: str, known: Sequence[Skill], scores: Sequence[float], threshold: float) -> list[Skill]:
     """Return the skills to load: first those that the prompt names, as `the pdf skill` or `$pdf`, then by score."""
     mentioned = {"".join(groups) for groups in _SKILL_MENTION.findall(prompt.lower())} - {""}
     penalty = 0 if _ABOUT_OLLIE.search(prompt) else _OLLIE_SKILL_PENALTY
@@ -80,7 +80,7 @@ def skills(prompt: str, known: Sequence[Skill], scores: Sequence[float], thresho
     return _rank(known, adjusted, threshold)[:MAX_SKILLS]
 
 
-def hints(tools: Sequence[Tool], scores: Sequence[float], threshold: float) -> list[Tool]:
+def select_tool_hints(tools: Sequence[Tool], scores: Sequence[float], threshold: float) -> list[Tool]:
     """Return the tools to point out to the model, best first."""
     return _rank(tools, scores, threshold)[:MAX_TOOL_HINTS]
 
@@ -102,7 +102,7 @@ _STOP_WORDS = frozenset(_STOP_WORD_LIST.split())
 _COMMON_STEMS = frozenset(map(_stem, _COMMON_WORD_LIST.split()))
 
 
-def compare(prompt: str, texts: Sequence[str]) -> list[float]:
+def score_by_keywords(prompt: str, texts: Sequence[str]) -> list[float]:
     """Score each text from 0 to 1, by the words that it shares with the prompt. Rare words count most.
 
     A text has the form `name: description`.

@@ -3,7 +3,7 @@
 import os
 
 from actors.embedded import catalogue
-from actors.embedded.catalogue import Entry
+from actors.embedded.catalogue import CatalogueEntry
 from protocol.config import files
 from protocol.config.embedding import MODEL
 from protocol.errors import OllieError
@@ -11,11 +11,11 @@ from protocol.errors import OllieError
 _WEIGHTS_NAMES = ("model_quantized.onnx", "model.onnx", "onnx/model_quantized.onnx", "onnx/model.onnx")
 
 
-def catalogue_entry() -> Entry:
+def catalogue_entry() -> CatalogueEntry:
     """Return the entry for downloading the default embedding model."""
-    path = catalogue.resource(f"{MODEL}.json")
+    path = catalogue.resource_path(f"{MODEL}.json")
     text = files.decode_config(files.read_bytes(path))
-    return files.parse_json(path, text, Entry)
+    return files.parse_json(path, text, CatalogueEntry)
 
 
 def find_files(folder: str) -> tuple[str, str]:

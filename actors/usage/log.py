@@ -35,7 +35,7 @@ class UsageEntry(msgspec.Struct):
 _decode_entry = msgspec.json.Decoder(UsageEntry).decode
 
 
-def totals(usage: Usage, steps: int = 0) -> Totals:
+def request_totals(usage: Usage, steps: int = 0) -> Totals:
     """Return the totals of a single request, to be added to others."""
     return Totals(
         requests=1,
@@ -48,7 +48,7 @@ def totals(usage: Usage, steps: int = 0) -> Totals:
     )
 
 
-def enter(session: str, backend: str, model: str, usage: Usage) -> None:
+def append(session: str, backend: str, model: str, usage: Usage) -> None:
     """Append a request to the log. A full disk loses the line, but does not fail the turn."""
     entry = UsageEntry(format=FORMAT, time=int(time.time()), session=session, backend=backend, model=model, usage=usage)
     line = msgspec.json.encode(entry) + b"\n"

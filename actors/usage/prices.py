@@ -58,7 +58,7 @@ _decode_rates = msgspec.json.Decoder(DayRates).decode
 _lookups: dict[tuple[object, ...], asyncio.Task[DayRates]] = {}
 
 
-def look_up(backend: Backend, model: str) -> asyncio.Task[DayRates] | None:
+def prefetch_rates(backend: Backend, model: str) -> asyncio.Task[DayRates] | None:
     """Start to fetch today's rates, and return the task, or None if the model has no price for tokens.
 
     Call this before a request, so that the rates are there when it ends.
@@ -79,14 +79,14 @@ def look_up(backend: Backend, model: str) -> asyncio.Task[DayRates] | None:
     return _lookups[key]
 
 
-async def priced(usage: Usage, backend: Backend, model: str) -> Usage:
+async def with_cost(usage: Usage, backend: Backend, model: str) -> Usage:
     """Return the usage with its cost filled in, if that can be known."""
     if usage.cost is not None:  # The provider reported it.
         return usage
     if backend.api == "embedded":
         return msgspec.structs.replace(usage, cost=0)
 
-    lookup = look_up(backend, model)
+    lookup = prefetch_rates(backend, model)
     if not usage.input_tokens or not lookup:
         return usage
     day_rates = await asyncio.shield(lookup)  # Other requests share the task.
@@ -122,7 +122,7 @@ async def _fetch_rates(provider_id: str, url: str, model: str, today: int) -> Da
         # The lock keeps all the agents of a team from loading the library at once. Go on without it if need be.
         with contextlib.suppress(OSError, OllieError):
             paths.make_private_dir(os.path.dirname(path))
-            await stack.enter_async_context(locks.held(f"{path}.lock"))
+            await stack.enter_async_context(locks.file_lock(f"{path}.lock"))
         if (cached := _read_cache(path, today)) is not None:
             return cached
 

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Never
 
 from gateway9p.client import aio, connect, formatting, launch
-from gateway9p.client.conversation import Conversation, Turn, request
-from gateway9p.client.follow import Block, Follower
-from gateway9p.client.ninep import Disconnected, NinePClient
-from gateway9p.client.rows import WORKING, AgentRef, BypassRow, stored
+from gateway9p.client.conversation import Conversation, TurnRequest, format_request
+from gateway9p.client.follow import BlockDict, StreamFollower
+from gateway9p.client.ninep import DisconnectedError, NinePClient
+from gateway9p.client.refs import WORKING_STATES, AgentRef, BypassRow, list_sessions
 from protocol.errors import NotFound, OllieError
 from protocol.text import parse_rows
 
@@ -60,12 +60,12 @@ class AgentView:
     @property
     def ref(self) -> AgentRef:
         """The agent's place in the tree. Its ids are empty until it is opened."""
-        return self.conversation.at
+        return self.conversation.ref
 
     @property
     def working(self) -> bool:
         """Whether a turn is running."""
-        return self.state in WORKING
+        return self.state in WORKING_STATES
 
     async def open(self) -> AgentRef:
         """Find or create the session and the agent, unless that has been done."""
@@ -77,10 +77,10 @@ class AgentView:
     async def send(self, prompt: str, **options: object) -> None:
         """Queue a prompt, and resume the session if it is paused."""
         ref = await self.open()
-        turn = Turn(prompt, stream=False, **options)
+        turn = TurnRequest(prompt, stream=False, **options)
         await aio.call_retrying(lambda tree: turn.queue(tree, ref))
         if self.state == "paused":
-            await aio.call_retrying(lambda tree: ref.whole.control(tree, "resume"))
+            await aio.call_retrying(lambda tree: ref.session_ref.control(tree, "resume"))
 
     async def control(self, line: str) -> str:
         """Write a line to the agent's `ctl` file, and return the answer."""
@@ -90,7 +90,7 @@ class AgentView:
     async def configure(self, **settings: str) -> None:
         """Change the agent's settings, and read its state again."""
         await self._hand_over_environment()
-        await aio.call_retrying(lambda tree: tree.write(f"{self.ref.path}cfg", request(**settings)))
+        await aio.call_retrying(lambda tree: tree.write(f"{self.ref.path}cfg", format_request(**settings)))
         await aio.call_retrying(self._read_state)
 
     async def close(self) -> bool:
@@ -106,7 +106,7 @@ class AgentView:
         except (OllieError, TimeoutError) as error:
             return not isinstance(error, NotFound)
 
-    async def follow(self, on_block: Callable[[Block], None], on_change: Callable[[], None]) -> None:
+    async def follow(self, on_block: Callable[[BlockDict], None], on_change: Callable[[], None]) -> None:
         """Report the agent's blocks and keep its state fresh, through any restart, until the agent is deleted."""
 
         def on_error(error: OllieError) -> None:
@@ -116,7 +116,7 @@ class AgentView:
         def mark_stale(tree: NinePClient) -> None:
             self._stale.set()
 
-        def receive(block: Block) -> None:
+        def receive(block: BlockDict) -> None:
             if blocks.closed:  # The block was already on its way when the caller stopped following.
                 return
             on_block(block)
@@ -124,15 +124,15 @@ class AgentView:
                 self._stale.set()
 
         await self._opened.wait()
-        blocks = Follower(aio.bind_to_loop(on_error), connect.reconnect)
-        events = Follower(lambda error: None)
+        blocks = StreamFollower(aio.bind_to_loop(on_error), connect.reconnect)
+        events = StreamFollower(lambda error: None)
         post_stale = aio.bind_to_loop(mark_stale)
         post_block = aio.bind_to_loop(receive)
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(aio.run_in_thread(lambda: events.changes(self.ref, post_stale)))
+                group.create_task(aio.run_in_thread(lambda: events.follow_changes(self.ref, post_stale)))
                 refresher = group.create_task(self._refresh_when_stale(on_error, on_change))
-                await aio.run_in_thread(lambda: blocks.blocks(self.ref, post_block, post_stale, RECENT_BLOCKS))
+                await aio.run_in_thread(lambda: blocks.follow_blocks(self.ref, post_block, post_stale, RECENT_BLOCKS))
                 refresher.cancel()
                 events.close()
         finally:
@@ -142,14 +142,14 @@ class AgentView:
     def _open(self, tree: NinePClient) -> None:
         with self._open_lock:
             ref = self.conversation.open(tree)
-            if self.conversation.ours:
-                ref.hand_over(tree)
-            self.remote = next((session.remote for session in stored(tree) if session.id == ref.session), "")
+            if self.conversation.created_session:
+                ref.send_environment(tree)
+            self.remote = next((session.remote for session in list_sessions(tree) if session.id == ref.session), "")
             self._read_state(tree)
 
     async def _hand_over_environment(self) -> None:
         ref = await self.open()
-        await aio.call_retrying(ref.hand_over)
+        await aio.call_retrying(ref.send_environment)
 
     async def _refresh_when_stale(self, on_error: Callable[[OllieError], None], on_change: Callable[[], None]) -> Never:
         while True:
@@ -159,8 +159,8 @@ class AgentView:
                 await aio.call_once(self._read_state, NinePClient)
                 self.error = ""
                 if self.state == "paused":  # It may be waiting for an API key that a restart lost.
-                    await aio.call_once(self.ref.hand_over, NinePClient)
-            except (Disconnected, NotFound):
+                    await aio.call_once(self.ref.send_environment, NinePClient)
+            except (DisconnectedError, NotFound):
                 pass  # The stream of blocks meets the same error, and deals with it.
             except OllieError as error:
                 on_error(error)
@@ -172,27 +172,27 @@ class AgentView:
     def _read_state(self, tree: NinePClient) -> None:
         # This runs in a thread. Values that are drawn together are read first, and then stored together.
         ref = self.ref
-        bypasses = ref.bypasses(tree)
-        self.state = ref.value(tree, "state")
+        bypasses = ref.list_bypasses(tree)
+        self.state = ref.read_value(tree, "state")
         self.bypasses = bypasses
 
         self.queue = [QueueRow(row) for row in parse_rows(tree.read(f"{ref.path}queue"))]
 
-        stats = ref.pairs(tree, "stats")
-        self.cfg = ref.pairs(tree, "cfg")
+        stats = ref.read_pairs(tree, "stats")
+        self.cfg = ref.read_pairs(tree, "cfg")
         self.stats = stats
 
-        self.plan = formatting.steps(ref.plan(tree))
+        self.plan = formatting.parse_plan(ref.read_plan(tree))
 
         # A session's name alone leads to its oldest agent.
-        agents = ref.agents(tree)
-        is_oldest = bool(agents) and agents[0].at.agent == ref.agent
-        self.name = ref.whole.name(tree) if is_oldest else ref.name(tree)
+        agents = ref.list_top_agents(tree)
+        is_oldest = bool(agents) and agents[0].ref.agent == ref.agent
+        self.name = ref.session_ref.read_name(tree) if is_oldest else ref.read_name(tree)
 
 
 def _describe_error(error: OllieError) -> str:
-    if isinstance(error, launch.Stopped):
+    if isinstance(error, launch.ServiceStoppedError):
         return "The service is stopped. A prompt starts it again."
-    if isinstance(error, Disconnected):
+    if isinstance(error, DisconnectedError):
         return "Reconnecting…"
     return str(error)

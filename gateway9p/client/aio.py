@@ -72,6 +72,6 @@ async def call_retrying(operation: Callable[[NinePClient], T]) -> T:
 
     def run() -> T:
         with connect.ServiceConnection(redial=connect.connect) as connection:
-            return connection.persist(operation)
+            return connection.call_retrying(operation)
 
     return await run_in_thread(run)

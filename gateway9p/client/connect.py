@@ -7,7 +7,7 @@ import os
 import re
 import time
 
-from gateway9p.client.ninep import Disconnected, NinePClient, try_connect
+from gateway9p.client.ninep import DisconnectedError, NinePClient, try_connect
 from protocol import __version__
 from protocol.errors import OllieError
 from protocol.system import paths
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.1
 
 
-def foreign() -> bool:
+def is_foreign_service() -> bool:
     """Return whether $OLLIE_ADDR names a service other than the one that this user's commands start and stop."""
     address = os.environ.get("OLLIE_ADDR", "").removeprefix("unix!")
     return bool(address) and os.path.realpath(address) != os.path.realpath(paths.runtime("9p"))
@@ -36,11 +36,11 @@ def connect() -> NinePClient:
     outdated = None
     try:
         tree = NinePClient()
-        if foreign() or _parse_release(tree.read("version")) >= _parse_release(__version__):
+        if is_foreign_service() or _parse_release(tree.read("version")) >= _parse_release(__version__):
             return tree
         outdated = tree
-    except Disconnected as error:
-        if foreign():
+    except DisconnectedError as error:
+        if is_foreign_service():
             raise OllieError(f"{error.cause}; start that one, or unset OLLIE_ADDR to use your own") from None
 
     from gateway9p.client import launch
@@ -55,7 +55,7 @@ def reconnect() -> NinePClient:
     """Connect again after a lost connection. A service that crashed is restarted; one that was stopped is not."""
     from gateway9p.client import launch
 
-    if foreign():
+    if is_foreign_service():
         return _wait_for_service(launch.START_TIMEOUT)
     with launch.LifecycleLock():
         return launch.start(unless_stopped=True)
@@ -76,12 +76,12 @@ class ServiceConnection:
     def __exit__(self, *_: object) -> None:
         self._tree.close()
 
-    def persist(self, operation: "Callable[[NinePClient], T]") -> "T":
+    def call_retrying(self, operation: "Callable[[NinePClient], T]") -> "T":
         """Return `operation(tree)`, running it again after each lost connection. It must be idempotent."""
         while True:
             try:
                 return operation(self._tree)
-            except Disconnected:
+            except DisconnectedError:
                 self.reconnect()
 
     def reconnect(self) -> None:
@@ -96,13 +96,13 @@ def call_now(operation: "Callable[[NinePClient], T]") -> "T":
     The operation gets a connection of its own, so it waits for no other.
     """
     with ServiceConnection() as connection:
-        return connection.persist(operation)
+        return connection.call_retrying(operation)
 
 
 def call_when_up(operation: "Callable[[NinePClient], T]") -> "T":
     """Run an idempotent background operation. If the service is down, wait for it instead of starting it."""
     with ServiceConnection(dial=_wait_for_service, redial=_wait_for_service) as connection:
-        return connection.persist(operation)
+        return connection.call_retrying(operation)
 
 
 def _wait_for_service(timeout: float = float("inf")) -> NinePClient:

@@ -3,7 +3,7 @@
 A front end does this, and repeats either step after a lost connection (`connect.ServiceConnection` does so):
 
     conversation = Conversation("work")
-    prompt = Turn("fix the failing test")
+    prompt = TurnRequest("fix the failing test")
     agent = conversation.open(tree)
     outcome = prompt.run(tree, agent, on_block)
 """
@@ -11,8 +11,8 @@ A front end does this, and repeats either step after a lost connection (`connect
 import json
 import os
 
-from gateway9p.client.ninep import Disconnected, NinePClient
-from gateway9p.client.rows import AgentRef, SessionRow, caller_environment, stored
+from gateway9p.client.ninep import DisconnectedError, NinePClient
+from gateway9p.client.refs import AgentRef, SessionRow, caller_environment, list_sessions
 from gateway9p.codec import ORDWR
 from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.text import MAX_PROMPT_BYTES
@@ -21,13 +21,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from gateway9p.client.follow import Block, OutcomeDict
+    from gateway9p.client.follow import BlockDict, OutcomeDict
 
 _SSH_VARIABLES = ("OLLIE_SSH", "SSH_AUTH_SOCK")
 """The caller's variables that the service needs to reach a remote host."""
 
 
-class Turn:
+class TurnRequest:
     """A prompt with an id. Sent again after a lost connection, it is still the same turn, and runs only once.
 
     `options` are those of the agent's `turn` file (docs/tree.md). This process's environment goes with them.
@@ -44,7 +44,7 @@ class Turn:
         """Queue the prompt, and return as soon as it is on the service's disk."""
         tree.write(f"{agent.path}turn", self._request)
 
-    def run(self, tree: NinePClient, agent: AgentRef, on_block: "Callable[[Block], object]") -> "OutcomeDict":
+    def run(self, tree: NinePClient, agent: AgentRef, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
         """Queue the prompt, pass each block of its turn to `on_block`, and return the outcome.
 
         A repeated call starts again from the turn's first block.
@@ -58,7 +58,7 @@ class Turn:
                 outcome: OutcomeDict = item
                 return outcome
             on_block(item)
-        raise Disconnected("the turn's stream ended early")
+        raise DisconnectedError("the turn's stream ended early")
 
 
 class Conversation:
@@ -87,39 +87,39 @@ class Conversation:
         self._cwd = cwd or _current_directory()
         self._new_session_id = new_id()
         self._new_agent_id = new_id()
-        self.at = AgentRef()
+        self.ref = AgentRef()
         """What `open` has found or created so far."""
         self.was_paused = False
         """Whether `open` found an existing session that was paused."""
 
     @property
-    def ours(self) -> bool:
+    def created_session(self) -> bool:
         """Whether this object created the session."""
-        return self.at.session == self._new_session_id
+        return self.ref.session == self._new_session_id
 
     def open(self, tree: NinePClient, with_agent: bool = True) -> AgentRef:
         """Find or create the session and, if `with_agent`, the agent. This is idempotent."""
-        if not self.at.session:
-            self.at = AgentRef(self._find_session(tree) or self._create_session(tree))
-        if with_agent and not self.at.agent:
-            self.at = self._open_agent(tree)
-        return self.at
+        if not self.ref.session:
+            self.ref = AgentRef(self._find_session(tree) or self._create_session(tree))
+        if with_agent and not self.ref.agent:
+            self.ref = self._open_agent(tree)
+        return self.ref
 
-    def stored_here(self, tree: NinePClient) -> list[SessionRow]:
+    def list_sessions_here(self, tree: NinePClient) -> list[SessionRow]:
         """List the sessions that can be continued from this directory, most recently used first."""
-        return [session for session in stored(tree) if self._is_here(session) and not session.ephemeral]
+        return [session for session in list_sessions(tree) if self._is_here(session) and not session.ephemeral]
 
     def discard(self, tree: NinePClient) -> None:
         """Delete the session if this object created it."""
-        if self.ours:
-            self.at.whole.remove(tree)
+        if self.created_session:
+            self.ref.session_ref.remove(tree)
 
     def discard_if_unused(self, tree: NinePClient) -> bool:
         """Delete the session if this object created it and nobody has prompted it. Return whether it was deleted."""
-        if not self.ours:
+        if not self.created_session:
             return False
-        for agent in self.at.members(tree):
-            stats = agent.at.pairs(tree, "stats")
+        for agent in self.ref.list_all_agents(tree):
+            stats = agent.ref.read_pairs(tree, "stats")
             if stats["turns"] != "0" or stats["queued"] != "0":
                 return False
         self.discard(tree)
@@ -128,7 +128,7 @@ class Conversation:
     def _find_session(self, tree: NinePClient) -> str | None:
         """Return the id of the existing session to continue, or None if a new one is needed."""
         if self._session_name:
-            matches = [session for session in stored(tree) if self._session_name in (session.id, session.name)]
+            matches = [session for session in list_sessions(tree) if self._session_name in (session.id, session.name)]
             if not matches:
                 return None
             session = matches[0]
@@ -146,7 +146,7 @@ class Conversation:
         return session.id
 
     def _find_latest_session(self, tree: NinePClient) -> SessionRow:
-        sessions = self.stored_here(tree)
+        sessions = self.list_sessions_here(tree)
         if not sessions:
             location = self._remote or self._cwd
             raise ConfigError(f"there is no conversation in {location} to continue; leave out --continue")
@@ -167,12 +167,12 @@ class Conversation:
     def _create_session(self, tree: NinePClient) -> str:
         if self._agent_name:
             raise ConfigError(f"there is no session {self._session_name}, and a new one's name cannot hold a /")
-        line = request(
+        line = format_request(
             id=self._new_session_id, name=self._session_name or None, cwd=self._cwd, ephemeral=str(self._ephemeral)
         )
         if self._remote:
             ssh_variables = {name: os.environ.get(name) for name in _SSH_VARIABLES}
-            line += " " + request(remote=self._remote, **ssh_variables)
+            line += " " + format_request(remote=self._remote, **ssh_variables)
         try:
             return tree.rdwr("session/new", line).strip()
         except OllieError:
@@ -182,32 +182,32 @@ class Conversation:
 
     def _open_agent(self, tree: NinePClient) -> AgentRef:
         """Find the session's agent and apply the settings to it, or else create one with those settings."""
-        agent = None if self.ours else self._find_agent(tree)
+        agent = None if self.created_session else self._find_agent(tree)
         if not agent:
-            created = AgentRef(self.at.session, self._new_agent_id)
-            tree.rdwr(f"{self.at.path}agent/new", request(id=created.agent, **self._settings))
+            created = AgentRef(self.ref.session, self._new_agent_id)
+            tree.rdwr(f"{self.ref.path}agent/new", format_request(id=created.agent, **self._settings))
             # Clients that race for one session name each create an agent. All of them then use the oldest.
             agent = self._find_agent(tree) if self._session_name else None
             if not agent or agent.agent == created.agent:
                 return created
             created.remove(tree)
         if self._settings:
-            tree.write(f"{agent.path}cfg", request(**self._settings))
+            tree.write(f"{agent.path}cfg", format_request(**self._settings))
         return agent
 
     def _find_agent(self, tree: NinePClient) -> AgentRef | None:
         """Return the agent that was named, or the last one prompted for `latest`, or else the oldest."""
         if self._agent_name:
-            rows = self.at.members(tree)
+            rows = self.ref.list_all_agents(tree)
             for row in rows:
-                if self._agent_name in (row.at.agent, row.name):
-                    return row.at
+                if self._agent_name in (row.ref.agent, row.name):
+                    return row.ref
             hint = did_you_mean(self._agent_name, [row.name for row in rows])
             raise ConfigError(f"that session has no agent {self._agent_name}; {hint}")
 
-        agents = [row.at for row in self.at.agents(tree)]
+        agents = [row.ref for row in self.ref.list_top_agents(tree)]
         # A session with a goal is a team, and its oldest agent leads it.
-        if self._latest and len(agents) > 1 and not self.at.value(tree, "goal"):
+        if self._latest and len(agents) > 1 and not self.ref.read_value(tree, "goal"):
             # The newest comes first, so that a fresh fork wins the tie with its original.
             return max(reversed(agents), key=lambda agent: _last_block_time(tree, agent))
         return agents[0] if agents else None
@@ -223,7 +223,7 @@ def new_id() -> str:
     return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"
 
 
-def request(**pairs: str | None) -> str:
+def format_request(**pairs: str | None) -> str:
     """Format one line of shell-quoted key=value words, leaving out the values that are None."""
     words = []
     for key, value in pairs.items():
@@ -236,7 +236,7 @@ def request(**pairs: str | None) -> str:
     return " ".join(words)
 
 
-def check_size(prompt: str) -> None:
+def check_prompt_size(prompt: str) -> None:
     """Raise `ConfigError` if a prompt is larger than the service accepts."""
     if len(prompt.encode(errors="replace")) > MAX_PROMPT_BYTES:
         raise ConfigError(f"the prompt is over {MAX_PROMPT_BYTES >> 20} MiB; put it in a file, and name that")
@@ -250,7 +250,7 @@ def _current_directory() -> str:
 
 
 def _last_block_time(tree: NinePClient, agent: AgentRef) -> float:
-    if agent.pairs(tree, "stats")["turns"] == "0":
+    if agent.read_pairs(tree, "stats")["turns"] == "0":
         return 0  # Its stream would wait for a first block.
     with tree.open(f"{agent.path}chat.raw", ORDWR) as stream:
         stream.write(b"last=1")

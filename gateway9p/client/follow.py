@@ -10,8 +10,8 @@ import threading
 from collections.abc import Callable
 from typing import Literal, TypedDict
 
-from gateway9p.client.ninep import Disconnected, NinePClient
-from gateway9p.client.rows import AgentRef
+from gateway9p.client.ninep import DisconnectedError, NinePClient
+from gateway9p.client.refs import AgentRef
 from gateway9p.codec import ORDWR
 from protocol.errors import NotFound, OllieError
 
@@ -19,8 +19,8 @@ _RECONNECT_SECONDS = 0.2
 _RETRY_SECONDS = 1
 
 # This is not a class because `from` is a keyword.
-Block = TypedDict(
-    "Block",
+BlockDict = TypedDict(
+    "BlockDict",
     {
         "role": str,
         "id": str,
@@ -57,7 +57,7 @@ class OutcomeDict(TypedDict):
     """In dollars, or None if the price is unknown."""
 
 
-def is_cut_off_notice(block: Block) -> bool:
+def is_cut_off_notice(block: BlockDict) -> bool:
     """Return whether a block is the notice that the answer reached the model's output limit.
 
     A block has no code, so, as with an error, its fixed leading phrase serves as one.
@@ -65,7 +65,7 @@ def is_cut_off_notice(block: Block) -> bool:
     return block["role"] == "info" and block["content"].startswith("The answer was cut off")
 
 
-class Follower:
+class StreamFollower:
     """Reads one stream on a connection of its own, and reconnects whenever that fails.
 
     Following blocks the calling thread, and all callbacks run in that thread. `on_error` is called for every failed
@@ -80,10 +80,10 @@ class Follower:
         self.seen: dict[str, None] = {}
         """The ids of the finished blocks that have been delivered, as an ordered set. Following resumes after them."""
 
-    def blocks(
+    def follow_blocks(
         self,
         agent: AgentRef,
-        on_block: Callable[[Block], object],
+        on_block: Callable[[BlockDict], object],
         on_connect: Callable[[NinePClient], object] = lambda tree: None,
         last: int = 0,
     ) -> None:
@@ -100,7 +100,7 @@ class Follower:
             stream.write(start.encode())
             on_connect(tree)
             for line in stream.lines():
-                block: Block = json.loads(line)
+                block: BlockDict = json.loads(line)
                 if block["id"] not in self.seen:
                     on_block(block)
                 if not block.get("partial"):
@@ -110,7 +110,7 @@ class Follower:
         while not self._read_retrying(read) and since:
             since = ""  # Perhaps the agent exists and only that block is gone, as after a power cut.
 
-    def changes(self, ref: AgentRef, on_change: Callable[[NinePClient], object]) -> None:
+    def follow_changes(self, ref: AgentRef, on_change: Callable[[NinePClient], object]) -> None:
         """Call `on_change` after each connection, and whenever something may have changed in the session.
 
         Return when `on_change` raises `NotFound`, or `close` is called.
@@ -122,7 +122,7 @@ class Follower:
             on_change(tree)
             for _ in events.chunks():
                 on_change(tree)
-            raise Disconnected("the events ended")
+            raise DisconnectedError("the events ended")
 
         self._read_retrying(read)
 
@@ -152,7 +152,7 @@ class Follower:
             except OllieError as error:
                 if not self.closed:
                     self._on_error(error)
-                self._closed.wait(_RECONNECT_SECONDS if isinstance(error, Disconnected) else _RETRY_SECONDS)
+                self._closed.wait(_RECONNECT_SECONDS if isinstance(error, DisconnectedError) else _RETRY_SECONDS)
         return True
 
 
@@ -162,7 +162,7 @@ def warn_once(warn: Callable[[str], object]) -> Callable[[OllieError], None]:
 
     def on_error(error: OllieError) -> None:
         nonlocal last_message
-        if not isinstance(error, Disconnected) and str(error) != last_message:
+        if not isinstance(error, DisconnectedError) and str(error) != last_message:
             last_message = str(error)
             warn(f"{error}; trying again")
 
@@ -179,7 +179,7 @@ class TextDeltas:
     def __init__(self) -> None:
         self._displayed = ""
 
-    def feed(self, block: Block) -> str:
+    def feed(self, block: BlockDict) -> str:
         """Return the part of a block's text that has not been displayed yet."""
         text = block["content"]
         is_partial = block.get("partial")

@@ -21,7 +21,7 @@ _LIST_ITEM = r"\s*(?:[-*+]|\d+[.)])\s+(?:\[(?P<checkbox>.)\]\s+)?(?P<text>\S.*)"
 _CHECKBOX_STATUS = {"x": "completed", "X": "completed", "~": "in_progress", ">": "in_progress", "-": "in_progress"}
 
 
-def gist(arguments: str) -> str:
+def summarize_arguments(arguments: str) -> str:
     """Summarize a tool call's JSON arguments in one line, to follow the tool's name."""
     try:
         parsed = json.loads(arguments)
@@ -35,7 +35,7 @@ def gist(arguments: str) -> str:
     return truncate_line(" ".join(values) or arguments, _SUMMARY_WIDTH)
 
 
-def steps(plan: str) -> list[tuple[str, str]]:
+def parse_plan(plan: str) -> list[tuple[str, str]]:
     """Return a plan's steps as (status, text), where the status is `pending`, `in_progress` or `completed`.
 
     The steps are the items of its Markdown list. If it has no list, each line is a pending step.
@@ -48,7 +48,7 @@ def steps(plan: str) -> list[tuple[str, str]]:
     return [(_CHECKBOX_STATUS.get(item["checkbox"], "pending"), item["text"].strip()) for item in items]
 
 
-def directory(remote: str, cwd: str) -> str:
+def format_directory(remote: str, cwd: str) -> str:
     """Return a working directory for display: `host:path` if it is remote, and otherwise with `~` for the home."""
     if remote:
         cwd = f"{remote}:{cwd}"
@@ -57,7 +57,7 @@ def directory(remote: str, cwd: str) -> str:
     return truncate_line(cwd, _DIRECTORY_WIDTH)
 
 
-def age(seconds: float) -> str:
+def format_age(seconds: float) -> str:
     """Return an age in its largest whole unit, such as `3d`, or `now` if it is under a second."""
     for unit, unit_seconds in SECONDS_PER_UNIT.items():
         if seconds >= unit_seconds:

@@ -7,21 +7,27 @@ from collections import namedtuple
 SESSION_DIR = "session/SESSION/"
 AGENT_DIR = "session/SESSION/agent/AGENT/"
 
-LISTS = {"agent": "agents", "backend": "backends", "model": "models", "workflow": "workflows", "tool_load": "tools"}
+CHOICE_FILES = {
+    "agent": "agents",
+    "backend": "backends",
+    "model": "models",
+    "workflow": "workflows",
+    "tool_load": "tools",
+}
 """For a ctl verb, or a command-line option of the same name, the root file that lists its possible values."""
 
-Verb = namedtuple("Verb", "name arguments help")
+VerbHelp = namedtuple("VerbHelp", "name arguments help")
 """A ctl verb as `help` describes it. `arguments` is its usage text, such as `[NAME]`."""
 
 _INDENT = 2
 
 
-def parse(help_text: str) -> dict[str, list[Verb]]:
+def parse(help_text: str) -> dict[str, list[VerbHelp]]:
     """Return every path that `help` lists, with its verbs if it is a ctl file. A directory's path ends with `/`.
 
     After an opening paragraph, `help` is an indented outline: files under their directory, verbs under their file.
     """
-    verbs_by_path: dict[str, list[Verb]] = {}
+    verbs_by_path: dict[str, list[VerbHelp]] = {}
     ancestors: list[str] = []
     outline = help_text.partition("\n\n")[2]
     for line in outline.splitlines():
@@ -33,12 +39,12 @@ def parse(help_text: str) -> dict[str, list[Verb]]:
 
         if parent and not parent.endswith("/"):
             name, _, arguments = usage.partition(" ")
-            verbs_by_path[parent].append(Verb(name, arguments, " ".join(description)))
+            verbs_by_path[parent].append(VerbHelp(name, arguments, " ".join(description)))
         else:
             verbs_by_path[parent + usage] = []
     return verbs_by_path
 
 
-def of_agents(help_text: str) -> dict[str, Verb]:
+def parse_agent_verbs(help_text: str) -> dict[str, VerbHelp]:
     """Return the verbs of an agent's ctl file, by name. They are also its slash commands."""
     return {verb.name: verb for verb in parse(help_text)[f"{AGENT_DIR}ctl"]}

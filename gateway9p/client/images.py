@@ -6,7 +6,7 @@ from protocol import images
 from protocol.errors import ConfigError
 
 
-def picture(path: str) -> str:
+def load_image(path: str) -> str:
     """Return an image file in base64, as a prompt takes it. Raise `ConfigError` if it is unreadable or unsupported."""
     try:
         with open(path, "rb") as file:

@@ -8,7 +8,7 @@ import os
 import re
 import time
 
-from gateway9p.client.ninep import Disconnected, NinePClient, try_connect
+from gateway9p.client.ninep import DisconnectedError, NinePClient, try_connect
 from protocol.errors import ConfigError, OllieError
 from protocol.system import linux, paths, service
 
@@ -19,7 +19,7 @@ _EXIT_TIMEOUT = 15
 """How many seconds a process gets to exit after each signal."""
 
 
-class Stopped(OllieError):
+class ServiceStoppedError(OllieError):
     """The service is down because its owner stopped it."""
 
 
@@ -39,7 +39,7 @@ def restart_if_idle(outdated: NinePClient) -> NinePClient:
     with LifecycleLock():
         try:
             outdated.write("ctl", "kill idle\n")
-        except Disconnected:
+        except DisconnectedError:
             return start()  # Another client has just replaced it.
         except OllieError:
             return outdated  # It is busy, and an older service can still serve this client.
@@ -57,7 +57,7 @@ def start(unless_stopped: bool = False) -> NinePClient:
     failures = 0
     while not (tree := try_connect()):
         if unless_stopped and service.read_note(service.STOPPED) is not None:
-            raise Stopped("the service was stopped; the turn goes on at the next `ollie start`")
+            raise ServiceStoppedError("the service was stopped; the turn goes on at the next `ollie start`")
 
         if process and process.poll() is not None:
             # A process that was killed, or that gave way to another, has not shown that the service cannot start.

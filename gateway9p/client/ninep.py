@@ -25,7 +25,7 @@ _SUN_PATH_BYTES = 108
 """The size of the path in a Unix socket's address, with its final NUL."""
 
 
-class Disconnected(OllieError):
+class DisconnectedError(OllieError):
     """The service cannot be reached, or the connection to it was lost. `cause` is the message without its remedy."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
@@ -71,12 +71,12 @@ class NinePClient:
 
     `address` is the socket's path, by default `default_address()`. `timeout` limits only the handshake, since a read
     of a stream may wait for any length of time. Paths are relative to the root of the tree. Every method raises
-    `Disconnected` if the connection is lost, and what `parse_error` returns if the service refuses the request.
+    `DisconnectedError` if the connection is lost, and what `parse_error` returns if the service refuses the request.
     """
 
     def __init__(self, address: str = "", timeout: float | None = 10) -> None:
         self._socket = _connect_socket((address or default_address()).removeprefix("unix!"))
-        self._splitter = codec.Splitter(MSIZE)
+        self._splitter = codec.FrameSplitter(MSIZE)
         self._last_fid = _ROOT_FID
         self._last_tag = 0
 
@@ -128,7 +128,7 @@ class NinePClient:
     def rename(self, path: str, name: str) -> None:
         """Give a session or an agent a new name."""
         with NinePFile(self, self.walk(path)) as file:
-            self.rpc(codec.WSTAT, file.fid, codec.KEEP._replace(name=name))
+            self.rpc(codec.WSTAT, file.fid, codec.UNCHANGED_STAT._replace(name=name))
 
     def remove(self, path: str) -> None:
         """Delete a session or an agent."""
@@ -181,14 +181,14 @@ class NinePClient:
             fields = codec.decode(frame.kind, frame.body)
         except OSError as error:
             raise _connection_lost(error.strerror or "no answer") from None
-        except codec.Malformed as error:
+        except codec.MalformedMessageError as error:
             raise _connection_lost(f"it does not speak 9P: {error}") from None
         if frame.kind == codec.RERROR:
             raise parse_error(fields[0])
         return fields
 
     def _read_frame(self) -> codec.Frame:
-        while not (frame := self._splitter.next()):
+        while not (frame := self._splitter.next_frame()):
             data = self._socket.recv(MSIZE)
             if not data:
                 raise _connection_lost("it hung up")
@@ -260,7 +260,7 @@ def try_connect() -> NinePClient | None:
     """Return a connection to the service, or None if it is down. This never starts it."""
     try:
         return NinePClient()
-    except Disconnected:
+    except DisconnectedError:
         return None
 
 
@@ -288,9 +288,11 @@ def _connect_socket(path: str) -> _socket.socket:
                 sock.connect(f"/proc/self/fd/{file.fileno()}")
     except OSError as error:
         sock.close()
-        raise Disconnected(f"cannot reach the service at {path}: {error.strerror}", "`ollie start` starts it") from None
+        raise DisconnectedError(
+            f"cannot reach the service at {path}: {error.strerror}", "`ollie start` starts it"
+        ) from None
     return sock
 
 
-def _connection_lost(cause: str) -> Disconnected:
-    return Disconnected(f"lost the connection to the service ({cause})", "`ollie status` says whether it is up")
+def _connection_lost(cause: str) -> DisconnectedError:
+    return DisconnectedError(f"lost the connection to the service ({cause})", "`ollie status` says whether it is up")

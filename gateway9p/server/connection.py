@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gateway9p import codec
-from gateway9p.codec import Frame, Malformed
+from gateway9p.codec import Frame, MalformedMessageError
 from gateway9p.server.fids import INTERRUPTED, REQUEST_HANDLERS, FidTable
 from gateway9p.server.location import Location
 from protocol.bus import Bus
@@ -50,7 +50,7 @@ class NinePConnection:
         self._writer = writer
         self._get_root = get_root
         self._on_clunk_error = on_clunk_error
-        self._splitter = codec.Splitter(MAX_MSIZE)
+        self._splitter = codec.FrameSplitter(MAX_MSIZE)
         """Its limit is the negotiated msize, which holds in both directions."""
         self._fids: FidTable | None = None
         """None until a version has been agreed."""
@@ -62,10 +62,10 @@ class NinePConnection:
         try:
             while data := await self._reader.read(_RECEIVE_BYTES):
                 self._splitter.feed(data)
-                while frame := self._splitter.next():
+                while frame := self._splitter.next_frame():
                     await self._receive(frame)
                     await self._writer.drain()  # Take no more requests from a client that does not read its replies.
-        except Malformed as error:
+        except MalformedMessageError as error:
             self._send_error(codec.NOTAG, f"invalid 9P message: {error}")
         except (OSError, RuntimeError):
             pass  # The client has disconnected.
@@ -76,7 +76,7 @@ class NinePConnection:
     async def _receive(self, frame: Frame) -> None:
         try:
             await self._dispatch(frame)
-        except Malformed as error:
+        except MalformedMessageError as error:
             self._reject(frame, f"invalid 9P message: {error}")
         except OllieError as error:
             self._reject(frame, str(error))

@@ -130,7 +130,10 @@ class Location:
 
         Shells truncate and touch the files that they write, so those changes are accepted and do nothing.
         """
-        if changes.mode not in (codec.KEEP.mode, self.mode) or changes.length not in (codec.KEEP.length, 0):
+        if changes.mode not in (codec.UNCHANGED_STAT.mode, self.mode) or changes.length not in (
+            codec.UNCHANGED_STAT.length,
+            0,
+        ):
             raise OllieError("permission denied")
         if changes.uid not in ("", _USER) or changes.gid not in ("", _USER):
             raise OllieError("permission denied")

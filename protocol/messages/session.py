@@ -50,7 +50,7 @@ class Goal(msgspec.Struct, omit_defaults=True):
 class NewSession(Request[None]):
     """Create a session on disk."""
 
-    card: SessionInfo
+    info: SessionInfo
 
 
 class FindSession(Request[SessionInfo]):
@@ -86,7 +86,7 @@ class ClaimAgent(Request[None]):
 class SessionInfoChanged(Request[None]):
     """From a session: update the catalog's copy of its details."""
 
-    card: SessionInfo
+    info: SessionInfo
 
 
 # To a session, about itself

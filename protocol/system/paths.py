@@ -66,13 +66,13 @@ def own_directories() -> list[str]:
     return [config(), data(), state(), cache(), runtime(), *_other_hidden]
 
 
-def relocate(directories: dict[str, str], also_closed: str) -> None:
+def relocate(directories: dict[str, str], also_hidden: str) -> None:
     """Use these directories, by XDG variable, in place of the usual ones.
 
     A remote tool host does this to keep apart from any Ollie that the remote user runs. The usual directories stay
     hidden from tools, and so does `also_closed`.
     """
-    _other_hidden.extend([*own_directories(), also_closed])
+    _other_hidden.extend([*own_directories(), also_hidden])
     _relocated.update(directories)
 
 

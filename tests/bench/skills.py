@@ -30,11 +30,11 @@ def quality(compare, prompts, threshold):
     known = load_owner_instructions().effective_skills() + [
         Skill(n, "", n, about) for n, about in DATA["skills"].items()
     ]
-    texts = [*map(matching.gist, known)]
+    texts = [*map(matching.describe, known)]
 
     def sent(prompt):
-        prompt = matching.request(prompt)
-        return {skill.name for skill in matching.skills(prompt, known, compare(prompt, texts), threshold)}
+        prompt = matching.prompt_excerpt(prompt)
+        return {skill.name for skill in matching.select_skills(prompt, known, compare(prompt, texts), threshold)}
 
     fitting = [(name, sent(prompt)) for name in prompts if name != "none" for prompt in prompts[name]]
     idle = [sent(prompt) for prompt in prompts["none"]]
@@ -76,7 +76,7 @@ def main():
     folder = embedding_model.fetch()
     with tempfile.TemporaryDirectory() as home:
         os.environ |= {"XDG_CONFIG_HOME": home, "XDG_CACHE_HOME": home}
-        ways = {"embeddings": VectorCache(TextEncoder(str(folder))).score, "keywords": matching.compare}
+        ways = {"embeddings": VectorCache(TextEncoder(str(folder))).score, "keywords": matching.score_by_keywords}
         for way, compare in ways.items():
             if "--tune" in sys.argv:
                 for threshold in (n / 100 for n in range(20, 52, 2)):

@@ -5,7 +5,7 @@ import itertools
 import json
 
 from chaos.jobs import Job, SubagentJob
-from gateway9p.client.ninep import Disconnected, NinePClient
+from gateway9p.client.ninep import DisconnectedError, NinePClient
 from gateway9p.codec import ORDWR, OWRITE
 from support.world import eventually, meanwhile
 
@@ -46,7 +46,7 @@ class User:
     def _follow_chat(self):
         """Collect the agent's blocks until the last answer. After a lost connection, go on from the last block."""
         while True:
-            with contextlib.suppress(Disconnected), self.connect() as tree:
+            with contextlib.suppress(DisconnectedError), self.connect() as tree:
                 chat = tree.open(f"{self.agent}/chat.raw", ORDWR)
                 if self._streamed_blocks:
                     chat.write(f"since={self._streamed_blocks[-1]['id']}".encode())
@@ -79,7 +79,7 @@ class PromptFileUser(User):
     """Writes to `prompt`, and stays two prompts ahead of the agent."""
 
     def send(self, job):
-        with contextlib.suppress(Disconnected), self.connect() as tree:
+        with contextlib.suppress(DisconnectedError), self.connect() as tree:
             with tree.open(f"{self.agent}/prompt", OWRITE) as file:
                 file.write(job.prompt.encode())
             job.acknowledged = True
@@ -93,7 +93,7 @@ class TurnFileUser(User):
 
     def send(self, job):
         while not job.acknowledged:
-            with contextlib.suppress(Disconnected), self.connect() as tree:
+            with contextlib.suppress(DisconnectedError), self.connect() as tree:
                 output = tree.rdwr(f"{self.agent}/turn", json.dumps({"id": job.name}) + f"\n{job.prompt}")
                 assert json.loads(output.splitlines()[-1])["reply"] == job.answer, output
                 job.acknowledged = True

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from actors.backends.errors import Complaint
+from actors.backends.errors import ProviderError
 from actors.backends.providers.ollama import OllamaParser
 from actors.backends.providers.openai_chat_parser import ChatParser
 from gateway9p import codec
@@ -39,17 +39,17 @@ def _in_pieces(data):
 @target(
     codec.encode(codec.VERSION, codec.NOTAG, 8192, "9P2000") + codec.encode(codec.ATTACH, 1, 0, 1, "me", ""),
     codec.encode(codec.WALK, 1, 0, 1, ["session", "new"]) + codec.encode(codec.WRITE, 2, 1, 0, b"name=a"),
-    codec.encode(codec.WSTAT, 1, 0, codec.KEEP) + codec.encode(codec.WALK + 1, 1, [codec.KEEP.qid]),
-    codec.encode_entry(codec.KEEP),
+    codec.encode(codec.WSTAT, 1, 0, codec.UNCHANGED_STAT) + codec.encode(codec.WALK + 1, 1, [codec.UNCHANGED_STAT.qid]),
+    codec.encode_entry(codec.UNCHANGED_STAT),
 )
 def ninep(data):
-    with contextlib.suppress(codec.Malformed):
+    with contextlib.suppress(codec.MalformedMessageError):
         codec.decode_entries(data)
-    splitter = codec.Splitter(256)
-    with contextlib.suppress(codec.Malformed):
+    splitter = codec.FrameSplitter(256)
+    with contextlib.suppress(codec.MalformedMessageError):
         for piece in _in_pieces(data):
             splitter.feed(piece)
-            while frame := splitter.next():
+            while frame := splitter.next_frame():
                 assert len(frame.body) <= 256
                 fields = codec.decode(frame.kind, frame.body)
                 assert codec.decode(frame.kind, codec.encode(frame.kind, frame.tag, *fields)[7:]) == fields
@@ -73,8 +73,8 @@ def streams(data):
             for piece in _in_pieces(data):
                 stream.feed(piece)
             reply = stream.end()
-        except Complaint as complaint:
-            assert complaint.cure
+        except ProviderError as complaint:
+            assert complaint.remedy
         else:
             assert msgspec.json.decode(msgspec.json.encode(reply), type=type(reply)) == reply
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway9p import codec
-from gateway9p.codec import Malformed, Qid, Splitter, Stat
+from gateway9p.codec import FrameSplitter, MalformedMessageError, Qid, Stat
 
 FIELDS = {str(width): st.integers(0, 256**width - 1) for width in (1, 2, 4)}
 FIELDS["8"] = st.integers(0, 2**63 - 1)  # python-9p takes offsets and lengths as signed.
@@ -33,7 +33,7 @@ def to_py9p(value):
 def frames(splitter, pieces):
     for piece in pieces:
         splitter.feed(piece)
-        yield from iter(splitter.next, None)
+        yield from iter(splitter.next_frame, None)
 
 
 def cut(data, places):
@@ -44,7 +44,7 @@ def cut(data, places):
 @given(st.lists(messages, max_size=5), st.lists(st.integers(0, 9999)))
 def test_messages_come_back_however_the_stream_is_cut(sent, places):
     stream = b"".join(codec.encode(*message) for message in sent)
-    found = frames(Splitter(8192), cut(stream, places))
+    found = frames(FrameSplitter(8192), cut(stream, places))
     assert [(f.kind, f.tag, *codec.decode(f.kind, f.body)) for f in found] == sent
 
 
@@ -71,7 +71,7 @@ def test_directory_entries_agree_with_plan9ports(stats):
 def test_a_body_that_is_too_short_or_too_long_is_malformed(message, extra, place):
     body = codec.encode(*message)[7:]
     for wrong in [body + extra, *([body[: place % len(body)]] if body else [])]:
-        with pytest.raises(Malformed):
+        with pytest.raises(MalformedMessageError):
             codec.decode(message[0], wrong)
 
 
@@ -80,8 +80,8 @@ def test_junk_raises_nothing_but_malformed(message, damage, tail):
     data = bytearray(codec.encode(*message) + tail)
     for place, byte in damage:
         data[place % len(data)] = byte
-    with contextlib.suppress(Malformed):
-        for frame in frames(Splitter(256), [bytes(data)]):
+    with contextlib.suppress(MalformedMessageError):
+        for frame in frames(FrameSplitter(256), [bytes(data)]):
             assert len(frame.body) <= 256
             assert len(codec.decode(frame.kind, frame.body)) == len(codec.LAYOUTS[frame.kind])
 
@@ -89,7 +89,7 @@ def test_junk_raises_nothing_but_malformed(message, damage, tail):
 @given(st.integers(300, 5000), st.lists(st.integers(0, 9999)))
 def test_an_oversize_message_is_skipped_and_the_next_is_read(size, places):
     stream = codec.encode(codec.WRITE, 1, 9, 0, bytes(size)) + codec.encode(codec.CLUNK, 2, 9)
-    assert list(frames(Splitter(256), cut(stream, places))) == [
+    assert list(frames(FrameSplitter(256), cut(stream, places))) == [
         (codec.WRITE, 1, b"\x09\0\0\0", False),
         (codec.CLUNK, 2, b"\x09\0\0\0", True),
     ]

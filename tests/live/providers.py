@@ -28,7 +28,7 @@ from protocol.config import backends, providers
 from protocol.messages.toolhost import Tool
 from protocol.system import paths
 from support.conversations import IMAGE
-from support.replies import Heard, ask, with_client
+from support.replies import RecordingListener, ask, with_client
 from support.small_model import small_model  # noqa: F401
 from support.world import eventually
 
@@ -87,7 +87,7 @@ async def call_and_answer(client, sampling):
     """The model makes a call, and then takes its own message back with a result. No tool runs."""
     model, history = await client.default_model(), [UserMessage(PROMPT)]
     query = ModelRequest(model, FEW_SHOT["system"], history, [WRITE], sampling, "live")
-    first = await client.reply(query, Heard())
+    first = await client.reply(query, RecordingListener())
     (made,) = first.calls
     arguments = json.loads(made.arguments)
     assert (made.name, arguments["path"]) == ("file_write", "hello.txt")
@@ -98,7 +98,7 @@ async def call_and_answer(client, sampling):
         AssistantMessage(first.text, (made,), first.reasoning, first.provider_state),
         ToolMessage(made, "+++ hello.txt"),
     )
-    second = await client.reply(query, listener := Heard())
+    second = await client.reply(query, listener := RecordingListener())
     assert second.text.strip() and listener.of("assistant") == second.text
     assert await client.models()
     return first.usage, second.usage
@@ -124,7 +124,7 @@ def test_ollama_cuts_an_answer_off(ollama, api):
 @every_api
 def test_ollama_has_a_model_that_cannot_see(ollama, api):
     query = ModelRequest(MODEL, FEW_SHOT["system"], [UserMessage("Look.", (IMAGE,))], (), Sampling(0, max_tokens=3))
-    ask(request=query, listener=(listener := Heard()), **reach(ollama, api))
+    ask(request=query, listener=(listener := RecordingListener()), **reach(ollama, api))
     assert f"{MODEL} cannot see images" in listener.of("info")
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from actors.backends.types import AssistantMessage, Image, ModelRequest, ToolMessage, UserMessage
 from protocol.messages.toolhost import Tool
 from support import apis
-from support.replies import Heard, ask
+from support.replies import RecordingListener, ask
 from support.scripted_http import whole
 
 CACHE_MARKER = b',"cache_control":{"type":"ephemeral"}'
@@ -36,7 +36,7 @@ def query(messages, **changes):
 def sent(server, api, request, **settings):
     """Send a request through this API, and return it as the server received it."""
     asked = api.serve(server, apis.Answer("ok"))
-    ask(server.url, request, Heard(), **api.settings | settings)
+    ask(server.url, request, RecordingListener(), **api.settings | settings)
     return asked[-1]
 
 

@@ -18,7 +18,7 @@ def refused(text):
 
 def changing(**fields):
     """Return a stat for Twstat that changes only `fields`. python-9p cannot encode the length that means "keep"."""
-    return codec.encode_entry(codec.KEEP._replace(**fields))
+    return codec.encode_entry(codec.UNCHANGED_STAT._replace(**fields))
 
 
 class Py9pClient(py9p.Client):

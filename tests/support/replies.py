@@ -40,7 +40,7 @@ def line(done=False, **message):
     return json.dumps({"message": message, "done": done}).encode() + b"\n"
 
 
-class Heard(list):
+class RecordingListener(list):
     """A listener that records each role and text that it is given."""
 
     def __call__(self, role, text):
@@ -67,9 +67,11 @@ def with_client(work, url, env=None, limits=None, **settings):
 
 def ask(url, request=HELLO, listener=None, **options):
     """Return one reply from a backend with these settings."""
-    return with_client(lambda client: client.reply(request, Heard() if listener is None else listener), url, **options)
+    return with_client(
+        lambda client: client.reply(request, RecordingListener() if listener is None else listener), url, **options
+    )
 
 
 async def reply_three_times(client):
     """Return the texts of three replies from one client."""
-    return [(await client.reply(HELLO, Heard())).text for _ in range(3)]
+    return [(await client.reply(HELLO, RecordingListener())).text for _ in range(3)]

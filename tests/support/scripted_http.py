@@ -83,7 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-class Scripted(ThreadingHTTPServer):
+class ScriptedServer(ThreadingHTTPServer):
     """The server. `on` sets its answers, and `asked` lists the requests that it has received."""
 
     def __init__(self, tls=None):

@@ -71,5 +71,5 @@ def store_long_journal(world, size):
             ]
             if turn % 20 == 0:
                 lines.append(records.ContextCompacted(12, "a summary"))
-            file.write(msgspec.json.Encoder().encode_lines([*lines, records.Rest()]))
+            file.write(msgspec.json.Encoder().encode_lines([*lines, records.Idle()]))
         os.fsync(file)  # Or the first prompt's sync would write all of this.

@@ -13,7 +13,7 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
-from gateway9p.client.ninep import Disconnected, NinePClient
+from gateway9p.client.ninep import DisconnectedError, NinePClient
 from protocol.text import parse_rows
 from support.model import Model
 
@@ -24,7 +24,7 @@ def eventually(condition, seconds=30):
     """The first true value of `condition`. A service that is restarting counts as false."""
     deadline = time.monotonic() + seconds
     while True:
-        with contextlib.suppress(Disconnected):
+        with contextlib.suppress(DisconnectedError):
             if value := condition():
                 return value
         assert time.monotonic() < deadline, "the condition never came true"

@@ -11,7 +11,7 @@ from protocol.messages.toolhost import Caller
 from protocol.system import paths
 from protocol.workspace import Workspace
 from toolhost.launcher.syscalls import OwnedFd
-from toolhost.registry import Runnable
+from toolhost.registry import ResolvedTool
 from toolhost.runner import Runner
 
 SCRIPT = "trap 'echo signalled; exit 7' USR1; read word <&100; echo $word; while :; do read -t 0.01 <&100; done"
@@ -23,7 +23,7 @@ def test_a_job_streams_inherits_a_socket_and_takes_signals(tmp_path, monkeypatch
     for name in (*paths.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
         monkeypatch.delenv(name, raising=False)
     caller = Caller("session1", "agent", Workspace.at(paths.make_private_dir(f"{tmp_path.resolve()}/project")), {})
-    tool = Runnable("script", ToolMeta(), ["/bin/bash", "--norc", "-c", SCRIPT])
+    tool = ResolvedTool("script", ToolMeta(), ["/bin/bash", "--norc", "-c", SCRIPT])
 
     async def run_job(ours, theirs):
         runner, output = Runner(), asyncio.Queue()

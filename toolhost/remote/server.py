@@ -233,7 +233,7 @@ def relocate_paths(root: str, name: str) -> None:
             "XDG_RUNTIME_DIR": f"{directory}/run",
             "XDG_DATA_HOME": f"{root}/hosts/shared",
         },
-        also_closed=f"{root}/hosts",
+        also_hidden=f"{root}/hosts",
     )
 
 

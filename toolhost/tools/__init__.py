@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 from protocol.encoding import decode
 from protocol.text import replace_surrogates
-from toolhost.tools.common.call import Arguments, ContentEnvelope, ToolError, explain
+from toolhost.tools.common.call import Arguments, ContentEnvelope, ToolError, wrap_os_error
 
 _PRELOADED = (
     "shell",
@@ -97,7 +97,7 @@ def run(name: str) -> int:
     except ToolError as error:
         return _write_result(str(error), code=1)
     except OSError as error:
-        return _write_result(str(explain(f"run {name}", error)), code=1)
+        return _write_result(str(wrap_os_error(f"run {name}", error)), code=1)
     except KeyboardInterrupt:
         return 130
     except Exception as error:

@@ -3,13 +3,13 @@
 import os
 
 from protocol.system import linux
-from toolhost.tools.common.call import Arguments, explain
+from toolhost.tools.common.call import Arguments, wrap_os_error
 
 
 def run(arguments: Arguments) -> str:
     """Replace this process with `ollie-9p OP PATH`."""
-    operation = arguments.word("op")
-    path = arguments.word("path")
+    operation = arguments.nonempty_text("op")
+    path = arguments.nonempty_text("path")
     data = arguments.text("data", "")
     if not path[:1].isalpha():  # So that it cannot be taken for an option.
         path = f"/{path}"
@@ -28,4 +28,4 @@ def exec_ollie_9p(argv: list[str], data: str = "") -> str:
     try:
         os.execvp("ollie-9p", ["ollie-9p", *argv])
     except OSError as error:
-        raise explain("start ollie-9p", error) from None
+        raise wrap_os_error("start ollie-9p", error) from None

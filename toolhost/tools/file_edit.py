@@ -3,12 +3,12 @@
 import os
 
 from toolhost.tools.common import diff, near_miss, save
-from toolhost.tools.common.call import Arguments, ToolError, explain
-from toolhost.tools.common.display import printable, quoted
+from toolhost.tools.common.call import Arguments, ToolError, wrap_os_error
+from toolhost.tools.common.display import printable, quote_path
 from toolhost.tools.common.encoding import TextFormat
-from toolhost.tools.common.files import MAX_FILE_BYTES, decoded, open_regular, read_all
+from toolhost.tools.common.files import MAX_FILE_BYTES, decode_file, open_regular, read_all
 from toolhost.tools.common.splice import match_encoding, splice
-from toolhost.tools.lsp.client import with_new_errors
+from toolhost.tools.lsp.client import append_new_errors
 
 _MAX_LISTED_MATCHES = 10
 
@@ -29,26 +29,26 @@ def run(arguments: Arguments) -> str:
         text_format, before = _read_text(path, fd)
         after, count = _replace(path, before, text_format, old=old, new=new, replace_all=replace_all)
         if after == before:
-            raise ToolError(f"{quoted(path)} reads like new_string already; there is nothing to change")
+            raise ToolError(f"{quote_path(path)} reads like new_string already; there is nothing to change")
         # Make the diff before saving, so that nothing can fail once the file has changed.
-        report = diff.unified(path, text_format.unix(before), text_format.unix(after))
+        report = diff.format_unified(path, text_format.to_lf(before), text_format.to_lf(after))
         save.overwrite(path, fd, text_format.encode(after))
     except OSError as error:
-        raise explain(f"edit {quoted(path)}", error) from None
+        raise wrap_os_error(f"edit {quote_path(path)}", error) from None
 
     if count > 1:
         report += f"\n[Replaced in {count:,} places.]"
-    return with_new_errors(report, path, before)
+    return append_new_errors(report, path, before)
 
 
 def _read_text(path: str, fd: int) -> tuple[TextFormat, str]:
     data = read_all(fd)
     if data is None:
-        raise ToolError(f"{quoted(path)} is over {MAX_FILE_BYTES >> 20} MiB; edit it with the shell (sed -i)")
+        raise ToolError(f"{quote_path(path)} is over {MAX_FILE_BYTES >> 20} MiB; edit it with the shell (sed -i)")
     text_format = TextFormat(data)
-    if text_format.binary:
-        raise ToolError(f"{quoted(path)} is a binary file; change it with a program made for its format")
-    return text_format, decoded(path, text_format, data)
+    if text_format.is_binary:
+        raise ToolError(f"{quote_path(path)} is a binary file; change it with a program made for its format")
+    return text_format, decode_file(path, text_format, data)
 
 
 def _replace(path: str, text: str, text_format: TextFormat, old: str, new: str, replace_all: bool) -> tuple[str, int]:
@@ -66,10 +66,10 @@ def _replace(path: str, text: str, text_format: TextFormat, old: str, new: str, 
     # Otherwise, match against the text as `file_read` shows it.
     if "\r\n" in old:
         new = new.replace("\r\n", "\n")
-    shown = printable(text_format.unix(text))
-    old = printable(text_format.unix(old))
+    shown = printable(text_format.to_lf(text))
+    old = printable(text_format.to_lf(old))
     if old not in shown:
-        raise ToolError(f"old_string is not in {quoted(path)}. {near_miss.describe(shown, old, new)}")
+        raise ToolError(f"old_string is not in {quote_path(path)}. {near_miss.describe(shown, old, new)}")
     count = _count_matches(path, shown, old, replace_all)
     if shown == text:
         return text.replace(old, new), count
@@ -98,6 +98,6 @@ def _count_matches(path: str, text: str, old: str, replace_all: bool) -> int:
     noun = "lines" if len(listed) > 1 else "line"
     occurrences = max(count, len(line_numbers))  # `str.count` leaves out the matches that overlap.
     raise ToolError(
-        f"old_string occurs {occurrences:,} times in {quoted(path)} ({noun} {', '.join(listed)}); "
+        f"old_string occurs {occurrences:,} times in {quote_path(path)} ({noun} {', '.join(listed)}); "
         "add the text around the one you mean, or set replace_all"
     )

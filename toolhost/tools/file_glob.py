@@ -6,8 +6,8 @@ import re
 from protocol.text import pluralize
 from toolhost.tools.common import search
 from toolhost.tools.common.call import Arguments
-from toolhost.tools.common.display import fit_rows, quoted
-from toolhost.tools.common.search.tree import Glob, Tree
+from toolhost.tools.common.display import fit_rows, quote_path
+from toolhost.tools.common.search.tree import Glob, SearchTree
 
 _MAX_FILES = 500
 # The folders before the first wildcard, in a pattern that starts outside the folder that is searched.
@@ -16,15 +16,15 @@ _OUTSIDE_FOLDER = re.compile(r"(?=/|~/|\.\./)[^*?\[{]*/")
 
 def run(arguments: Arguments) -> str:
     """Return the matching paths, sorted, one to a line."""
-    folder, pattern = _split_folder(arguments.path("."), arguments.word("pattern"))
-    tree = Tree(folder, Glob(pattern))
+    folder, pattern = _split_folder(arguments.path("."), arguments.nonempty_text("pattern"))
+    tree = SearchTree(folder, Glob(pattern))
     paths = search.list_files(tree)
     if not paths and search.unignore_if_hidden(tree):
         paths = search.list_files(tree)
     if not paths:
         return "No files match. (Ignored files are skipped; to search an ignored folder, give it as path.)"
 
-    rows = fit_rows([quoted(tree.prefix + path) for path in paths[:_MAX_FILES]])
+    rows = fit_rows([quote_path(tree.prefix + path) for path in paths[:_MAX_FILES]])
     if len(rows) < len(paths):
         rows.append(f"[The first {len(rows)} of {pluralize(len(paths), 'file')}. Narrow the pattern or path.]")
     return "\n".join(rows)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from protocol import images
 from protocol.text import pluralize
-from toolhost.tools.common.call import Arguments, ContentEnvelope, ToolError, explain
-from toolhost.tools.common.display import OUTPUT_BUDGET, fit_rows, printable, quoted
+from toolhost.tools.common.call import Arguments, ContentEnvelope, ToolError, wrap_os_error
+from toolhost.tools.common.display import OUTPUT_BUDGET, fit_rows, printable, quote_path
 from toolhost.tools.common.encoding import HEAD_SIZE, TextFormat, has_invalid_bytes
 from toolhost.tools.common.files import open_regular
 
@@ -64,8 +64,8 @@ class _LineReader:
 def run(arguments: Arguments) -> str:
     """Return up to `limit` lines from line `offset` on, with notes on anything that is left out."""
     path = arguments.path()
-    offset = arguments.number("offset", 1)
-    limit = arguments.number("limit", 0)
+    offset = arguments.integer("offset", 1)
+    limit = arguments.integer("limit", 0)
     if offset < 0 or limit < 0:
         raise ToolError("offset and limit cannot be negative; offset counts lines from 1")
     try:
@@ -73,7 +73,7 @@ def run(arguments: Arguments) -> str:
             return _list_directory(path)
         return _read_file(path, offset or 1, limit or _DEFAULT_LIMIT)
     except OSError as error:
-        raise explain(f"read {quoted(path)}", error) from None
+        raise wrap_os_error(f"read {quote_path(path)}", error) from None
 
 
 def _read_file(path: str, offset: int, limit: int) -> str:
@@ -83,9 +83,9 @@ def _read_file(path: str, offset: int, limit: int) -> str:
     if media_type := images.media_type(head):
         return _format_image(path, media_type, head + os.read(fd, images.MAX_BYTES))
     text_format = TextFormat(head)
-    if text_format.binary:
+    if text_format.is_binary:
         raise ToolError(
-            f"{quoted(path)} is a binary file of {pluralize(size, 'byte')}; "
+            f"{quote_path(path)} is a binary file of {pluralize(size, 'byte')}; "
             "look at it with the shell (file, xxd, strings)"
         )
 
@@ -94,7 +94,7 @@ def _read_file(path: str, offset: int, limit: int) -> str:
     if page := _format_page(reader, offset, limit, size):
         return page
     if skipped:
-        raise ToolError(f"{quoted(path)} has only {pluralize(skipped, 'line')}; use a smaller offset")
+        raise ToolError(f"{quote_path(path)} has only {pluralize(skipped, 'line')}; use a smaller offset")
     return "[The file is empty.]"
 
 
@@ -102,14 +102,14 @@ def _decode_chunks(fd: int, head: bytes, text_format: TextFormat) -> Iterator[st
     """Yield the file's text with LF endings, a bounded chunk at a time. `head` is what has been read already."""
     errors = text_format.errors if text_format.codec == "utf-8" else "replace"
     decoder = codecs.getincrementaldecoder(text_format.codec)(errors)
-    data = head[len(text_format.mark) :]
+    data = head[len(text_format.bom) :]
     pending_cr = ""
     while data:
         text = pending_cr + decoder.decode(data)
         pending_cr = "\r" if text.endswith("\r") else ""  # Its LF may start the next chunk.
-        yield text_format.unix(text.removesuffix(pending_cr))
+        yield text_format.to_lf(text.removesuffix(pending_cr))
         data = os.read(fd, HEAD_SIZE)
-    yield text_format.unix(pending_cr + decoder.decode(b"", final=True))
+    yield text_format.to_lf(pending_cr + decoder.decode(b"", final=True))
 
 
 def _format_page(reader: _LineReader, offset: int, limit: int, file_size: int) -> str:
@@ -147,8 +147,8 @@ def _format_image(path: str, media_type: str, data: bytes) -> ContentEnvelope:
     import binascii  # Imported here to keep it out of the launcher.
 
     if reason := images.rejection_reason(data):
-        raise ToolError(f"cannot show {quoted(path)}: {reason}")
-    caption = f"{quoted(path)} is a picture ({media_type}, {pluralize(len(data), 'byte')})."
+        raise ToolError(f"cannot show {quote_path(path)}: {reason}")
+    caption = f"{quote_path(path)} is a picture ({media_type}, {pluralize(len(data), 'byte')})."
     encoded = binascii.b2a_base64(data, newline=False).decode()
     blocks = [{"type": "text", "text": caption}, {"type": "image", "mimeType": media_type, "data": encoded}]
     return ContentEnvelope(json.dumps({"content": blocks}))
@@ -158,8 +158,8 @@ def _list_directory(path: str) -> str:
     with os.scandir(path) as entries:
         names = sorted(f"{entry.name}/" if entry.is_dir(follow_symlinks=False) else entry.name for entry in entries)
     if not names:
-        return f"[{quoted(path)} is a directory, and empty.]"
-    rows = fit_rows([quoted(name) for name in names[:_MAX_DIRECTORY_ENTRIES]])
+        return f"[{quote_path(path)} is a directory, and empty.]"
+    rows = fit_rows([quote_path(name) for name in names[:_MAX_DIRECTORY_ENTRIES]])
     if len(rows) < len(names):
         rows.append(f"[{len(names) - len(rows):,} more are not shown. Narrow them down with file_glob.]")
-    return "\n".join([f"[{quoted(path)} is a directory.]", *rows])
+    return "\n".join([f"[{quote_path(path)} is a directory.]", *rows])

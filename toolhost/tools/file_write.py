@@ -4,11 +4,11 @@ import os
 
 from protocol.text import pluralize
 from toolhost.tools.common import diff, save
-from toolhost.tools.common.call import Arguments, ToolError, explain
-from toolhost.tools.common.display import quoted
+from toolhost.tools.common.call import Arguments, ToolError, wrap_os_error
+from toolhost.tools.common.display import quote_path
 from toolhost.tools.common.encoding import TextFormat, to_windows_1252
 from toolhost.tools.common.files import open_regular, read_all
-from toolhost.tools.lsp.client import with_new_errors
+from toolhost.tools.lsp.client import append_new_errors
 
 
 def run(arguments: Arguments) -> str:
@@ -16,7 +16,7 @@ def run(arguments: Arguments) -> str:
     path = arguments.path()
     text = arguments.text("content")
     if os.path.basename(path) in ("", ".", ".."):
-        raise ToolError(f"{quoted(path)} names a directory; add the file's name")
+        raise ToolError(f"{quote_path(path)} names a directory; add the file's name")
     try:
         try:
             fd = open_regular(path, os.O_RDWR)
@@ -24,34 +24,34 @@ def run(arguments: Arguments) -> str:
             return _create(path, text)
         return _overwrite(path, fd, text)
     except OSError as error:
-        raise explain(f"write {quoted(path)}", error) from None
+        raise wrap_os_error(f"write {quote_path(path)}", error) from None
 
 
 def _create(path: str, text: str) -> str:
     save.create(path, text.encode())
-    report = diff.format_new_file(path, text.replace("\r\n", "\n")) if text else f"Made {quoted(path)}, empty."
-    return with_new_errors(report, path, "")
+    report = diff.format_new_file(path, text.replace("\r\n", "\n")) if text else f"Made {quote_path(path)}, empty."
+    return append_new_errors(report, path, "")
 
 
 def _overwrite(path: str, fd: int, text: str) -> str:
     old_data = read_all(fd)
     text_format = TextFormat(old_data or b"")
     try:
-        before = None if old_data is None or text_format.binary else text_format.decode(old_data)
+        before = None if old_data is None or text_format.is_binary else text_format.decode(old_data)
     except UnicodeDecodeError:
         before = None
     if before is None:
         data = text.encode()
         save.overwrite(path, fd, data)
-        return f"Replaced {quoted(path)}, which was binary or huge, with {pluralize(len(data), 'byte')}."
+        return f"Replaced {quote_path(path)}, which was binary or huge, with {pluralize(len(data), 'byte')}."
 
     after, notes = _match_format(text, before, text_format)
     data = text_format.encode(after) if text else b""
     if data == old_data:
-        return "\n".join([f"{quoted(path)} holds this text already.", *notes])
-    report = diff.unified(path, text_format.unix(before), text_format.unix(after))
+        return "\n".join([f"{quote_path(path)} holds this text already.", *notes])
+    report = diff.format_unified(path, text_format.to_lf(before), text_format.to_lf(after))
     save.overwrite(path, fd, data)
-    return with_new_errors("\n".join([report, *notes]), path, before)
+    return append_new_errors("\n".join([report, *notes]), path, before)
 
 
 def _match_format(text: str, before: str, text_format: TextFormat) -> tuple[str, list[str]]:
@@ -61,7 +61,7 @@ def _match_format(text: str, before: str, text_format: TextFormat) -> tuple[str,
     """
     kept = []
     notes = []
-    if text_format.mark and text:
+    if text_format.bom and text:
         text = text_format.strip_bom(text)
         kept.append(f"{text_format.codec.upper()} byte-order mark")
 
@@ -73,7 +73,7 @@ def _match_format(text: str, before: str, text_format: TextFormat) -> tuple[str,
             text = converted
             kept.append("Windows-1252 encoding")
 
-    ending = text_format.ending(before)
+    ending = text_format.line_ending(before)
     if ending != "\n" and "\n" in text and "\r" not in text:
         text = text.replace("\n", ending)
         kept.append("CRLF line endings" if ending == "\r\n" else "CR line endings")

@@ -196,7 +196,7 @@ def remember(arguments: Arguments) -> str:
 
 def recall(arguments: Arguments) -> str:
     """Run `memory_recall`: show the newest notes that match a regular expression."""
-    pattern = arguments.word("pattern")
+    pattern = arguments.nonempty_text("pattern")
     try:
         search = re.compile(pattern, re.IGNORECASE).search
     except (re.error, OverflowError, RecursionError) as error:
@@ -221,7 +221,7 @@ def recall(arguments: Arguments) -> str:
 def zoom(arguments: Arguments) -> str:
     """Run `memory_zoom`: show the two halves of a range."""
     store = _open_store()
-    return _format_halves(store, _parse_range(store, arguments.word("range")))
+    return _format_halves(store, _parse_range(store, arguments.nonempty_text("range")))
 
 
 def nap(arguments: Arguments) -> str:

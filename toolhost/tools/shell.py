@@ -4,7 +4,7 @@ import os
 import signal
 
 from protocol.system import linux
-from toolhost.tools.common.call import Arguments, explain, which
+from toolhost.tools.common.call import Arguments, which, wrap_os_error
 
 _MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # The kernel's MAX_ARG_STRLEN, less the NUL.
 # Runs a command that is too long to be an argument. It is one line, so that errors keep their line numbers.
@@ -13,7 +13,7 @@ _RUN_FROM_STDIN = b'eval "exec </dev/null; $(command -p cat)"'
 
 def run(arguments: Arguments) -> str:
     """Replace this process with the shell, so that the tool host times, signals and reaps the shell itself."""
-    command = arguments.word("cmd").encode()
+    command = arguments.nonempty_text("cmd").encode()
     if len(command) > _MAX_ARGUMENT_BYTES:
         stdin = linux.memfd_create("command")
         os.pwrite(stdin, command, 0)
@@ -34,4 +34,4 @@ def run(arguments: Arguments) -> str:
     try:
         os.execv(program, [*argv, b"-c", b"--", command])
     except OSError as error:
-        raise explain(f"start {program}", error) from None
+        raise wrap_os_error(f"start {program}", error) from None

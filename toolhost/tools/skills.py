@@ -16,4 +16,4 @@ def list_all(arguments: Arguments) -> str:
 
 def load(arguments: Arguments) -> str:
     """Print the skill called `name`."""
-    return exec_ollie_9p(["-r", "rdwr", _SKILLS_FILE], arguments.word("name"))
+    return exec_ollie_9p(["-r", "rdwr", _SKILLS_FILE], arguments.nonempty_text("name"))

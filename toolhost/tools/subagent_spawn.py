@@ -8,7 +8,7 @@ from toolhost.tools.common.call import Arguments, ToolError
 
 def run(arguments: Arguments) -> str:
     """Run a sub-agent with a prompt, and print its reply."""
-    profile = arguments.word("agent", "")
+    profile = arguments.nonempty_text("agent", "")
     if "\n" in profile:
         raise ToolError("`agent` is the name of a profile, on one line")
     inherit = "true" if arguments.flag("inherit", default=True) else "false"

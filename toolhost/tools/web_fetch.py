@@ -66,8 +66,8 @@ class _ProxyAwareTransport(httpx.BaseTransport):
 
 def run(arguments: Arguments) -> str:
     """Return the page's final address and its text. HTML is converted to Markdown."""
-    url = arguments.word("url").strip()
-    timeout = max(arguments.number("timeout", _DEFAULT_TIMEOUT), 1) * _TIMEOUT_FRACTION
+    url = arguments.nonempty_text("url").strip()
+    timeout = max(arguments.integer("timeout", _DEFAULT_TIMEOUT), 1) * _TIMEOUT_FRACTION
     signal.signal(signal.SIGALRM, _raise_timeout)
     signal.setitimer(signal.ITIMER_REAL, timeout)
     try:

@@ -8,7 +8,7 @@ import zlib
 from typing import NamedTuple
 
 from actors.backends import errors
-from actors.backends.errors import Complaint
+from actors.backends.errors import ProviderError
 from actors.backends.http import sse
 
 _PRELUDE = struct.Struct(">III")
@@ -98,12 +98,12 @@ def _parse_headers(data: bytes) -> dict[str, str]:
     return headers
 
 
-def _damaged_frame() -> Complaint:
-    return errors.broken("a frame of the answer is damaged")
+def _damaged_frame() -> ProviderError:
+    return errors.transient("a frame of the answer is damaged")
 
 
-def _not_a_stream(body: bytes) -> Complaint:
+def _not_a_stream(body: bytes) -> ProviderError:
     """Return the error for a body that does not start with a valid prelude."""
     if body.startswith(b"\0"):  # The high byte of a frame's length, which no text starts with.
         return _damaged_frame()
-    return errors.read(body) if body.startswith(b"{") else errors.not_a_reply(body)
+    return errors.from_body(body) if body.startswith(b"{") else errors.not_a_reply(body)

@@ -9,9 +9,9 @@ import httpx
 
 from actors.backends import errors
 from actors.backends.auth import Credentials
-from actors.backends.errors import Complaint, ErrorCode
+from actors.backends.errors import ErrorCode, ProviderError
 from actors.backends.http import sse
-from actors.backends.http.session import NetworkError, Web, read_body
+from actors.backends.http.session import HttpSession, NetworkError, read_body
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates
 from actors.backends.types import ModelError, Reply
 from protocol import text
@@ -53,8 +53,8 @@ class ReplyParser(Protocol):
 class EndpointError(ModelError):
     """A ModelError that keeps the details of the ProviderError behind it, for a client to act on."""
 
-    def __init__(self, text: str, detail: str, cause: Complaint) -> None:
-        super().__init__(text, cause.trouble, cause.wait)
+    def __init__(self, text: str, detail: str, cause: ProviderError) -> None:
+        super().__init__(text, cause.kind, cause.retry_after)
         self.detail = detail
         """The server's own message, redacted and shortened."""
         self.status = cause.status
@@ -72,7 +72,7 @@ class Endpoint:
         self,
         backend: Backend,
         credentials: Credentials,
-        session: Web,
+        session: HttpSession,
         headers: Headers | None = None,
         *,
         url_hint: str = "",
@@ -95,7 +95,7 @@ class Endpoint:
                 if not parser.reply_complete:
                     raise
             return parser.end()
-        except Complaint as error:
+        except ProviderError as error:
             raise self._explain(error) from None
 
     async def fetch(
@@ -111,8 +111,8 @@ class Endpoint:
                 raise errors.not_a_reply(data)
             return document
         except TimeoutError:
-            raise self._explain(errors.broken(f"{path} took over {FETCH_SECONDS:g} s")) from None
-        except Complaint as error:
+            raise self._explain(errors.transient(f"{path} took over {FETCH_SECONDS:g} s")) from None
+        except ProviderError as error:
             raise self._explain(error) from None
 
     async def best_effort(self, fetch: Callable[[], Awaitable[T]]) -> T | None:
@@ -146,7 +146,7 @@ class Endpoint:
             if response.has_redirect_location:
                 error_body = f"moved to {response.headers['location']}".encode()
             if not (may_renew and self._credentials.invalidate(response.status_code)):
-                raise errors.read(error_body, response.status_code, response.headers)
+                raise errors.from_body(error_body, response.status_code, response.headers)
 
     async def _feed_parser(self, body: AsyncIterator[bytes], parser: ReplyParser) -> None:
         async for data in body:
@@ -186,26 +186,26 @@ class Endpoint:
                 raise ConfigError(f"backend {name}: {error}; correct its url in {backends.path()}") from None
         return self._url_cache[cache_key]
 
-    def _explain(self, error: Complaint) -> EndpointError:
+    def _explain(self, error: ProviderError) -> EndpointError:
         """Return the error to show: one line with the backend, the cause and the remedy, and without any secret."""
         remedy = self._choose_remedy(error)
-        redacted = self._credentials.redact(fix_surrogates(error.words))
+        redacted = self._credentials.redact(fix_surrogates(error.message))
         detail = text.truncate_line(redacted, _MAX_DETAIL_CHARACTERS).rstrip(".")
         status = f"HTTP {error.status}" if error.status else ""
         cause = ": ".join(part for part in (status, detail) if part) or "an error with no words"
         return EndpointError(f"backend {self._backend.name}: {cause}; {remedy}", detail, error)
 
-    def _choose_remedy(self, error: Complaint) -> str:
+    def _choose_remedy(self, error: ProviderError) -> str:
         """Return the error's remedy, made specific with what is known of this backend."""
         if error.code is ErrorCode.BAD_KEY:
             return self._credentials.remedy
         if error.code is ErrorCode.BAD_URL:
             url_without_query = self._backend.url.partition("?")[0]
             hint = "" if isinstance(error, NetworkError) else self._url_hint
-            return f"{error.cure} ({url_without_query}){hint}"
-        if error.code is ErrorCode.UNAVAILABLE and error.wait:
-            return f"try again in {round(error.wait, 1):g} s"
-        return error.cure
+            return f"{error.remedy} ({url_without_query}){hint}"
+        if error.code is ErrorCode.UNAVAILABLE and error.retry_after:
+            return f"try again in {round(error.retry_after, 1):g} s"
+        return error.remedy
 
 
 def _join_url(base_url: str, path: str) -> str:

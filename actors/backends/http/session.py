@@ -15,7 +15,7 @@ import httpx
 import socksio
 
 from actors.backends import errors
-from actors.backends.errors import Complaint, Diagnosis, ErrorCode
+from actors.backends.errors import Diagnosis, ErrorCode, ProviderError
 from actors.backends.http.transport import (
     CONNECT_SECONDS,
     IDLE_SECONDS,
@@ -41,11 +41,11 @@ _NOT_TLS_REASONS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 """OpenSSL's reason codes for a server that answers a handshake in plain text."""
 
 
-class NetworkError(Complaint):
+class NetworkError(ProviderError):
     """A failure of the network, as against an error that the server sent."""
 
 
-class Web:
+class HttpSession:
     """A pool of connections, with the proxies and certificates that the environment `env` names.
 
     `read_timeout` is how many seconds a server may stay silent.
@@ -198,12 +198,12 @@ def warm_up() -> None:
     async def make_request() -> None:
         async with await asyncio.start_server(respond, "127.0.0.1", 0) as server:
             port = server.sockets[0].getsockname()[1]
-            session = Web({}, read_timeout=1)
+            session = HttpSession({}, read_timeout=1)
             async with session.request("GET", httpx.URL(f"http://127.0.0.1:{port}"), {}) as response:
                 await read_body(response, limit=2)
             await session.close()
 
     ssl_context({})
     importlib.import_module("encodings.idna")
-    with contextlib.suppress(OSError, Complaint):  # Without a loopback interface, actors only start slower.
+    with contextlib.suppress(OSError, ProviderError):  # Without a loopback interface, actors only start slower.
         asyncio.run(make_request())

@@ -5,7 +5,7 @@ Bytes are split before they are decoded, because `str.splitlines` also splits at
 
 from typing import NamedTuple
 
-from actors.backends.errors import Complaint, Diagnosis
+from actors.backends.errors import Diagnosis, ProviderError
 from actors.backends.types import ErrorKind
 from protocol.encoding import read_bom
 
@@ -15,10 +15,10 @@ PLAIN_BODY = b"body"
 """The name of the pseudo-event that holds the lines of a response that are not part of any event."""
 
 
-def oversized() -> Complaint:
+def oversized() -> ProviderError:
     """Return the error for a reply that is larger than MAX_BYTES."""
     diagnosis = Diagnosis(ErrorKind.PERMANENT, "the model may be looping: set maxTokens in the profile")
-    return Complaint.diagnosed(f"the answer passed {MAX_BYTES >> 20} MiB", diagnosis)
+    return ProviderError.diagnosed(f"the answer passed {MAX_BYTES >> 20} MiB", diagnosis)
 
 
 class LineSplitter:

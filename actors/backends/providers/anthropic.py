@@ -14,7 +14,7 @@ from actors.backends.auth import AUTHORIZATION, ApiKey
 from actors.backends.client import MAX_PAGES, HttpModelClient
 from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup, split_last_groups
 from actors.backends.http.endpoint import Endpoint, Headers
-from actors.backends.http.session import Web
+from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.part_order import ModelIdentity, ordered_parts
 from actors.backends.reply_parser import OrderedReplyParser, decode_or_raise, make_tool_call
@@ -363,7 +363,7 @@ class AnthropicClient(HttpModelClient):
         # The copies differ on which header they want the key in, so they get it in both.
         is_anthropic = providers.find_by_url(backend.url) is providers.PROVIDERS["anthropic"]
         key = ApiKey(backend, env, ("x-api-key",) if is_anthropic else ("x-api-key", AUTHORIZATION))
-        endpoint = Endpoint(backend, key, Web(env, read_timeout), headers=_VERSION_HEADER)
+        endpoint = Endpoint(backend, key, HttpSession(env, read_timeout), headers=_VERSION_HEADER)
         super().__init__(backend, endpoint)
         self._builder = AnthropicRequestBuilder(backend.name)
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from actors.backends.auth import ApiKey, has_key
 from actors.backends.client import HttpModelClient
 from actors.backends.http.endpoint import Endpoint, EndpointError, Headers, ReplyParser
-from actors.backends.http.session import Web
+from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.providers.anthropic import AnthropicParser, AnthropicRequestBuilder, AnthropicTraits
 from actors.backends.providers.copilot_auth import IDENTITY_HEADERS, CopilotSignIn
@@ -56,7 +56,7 @@ class CopilotClient(HttpModelClient):
 
     def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
         credentials = ApiKey(backend, env) if has_key(backend) else CopilotSignIn(backend, env)
-        endpoint = Endpoint(backend, credentials, Web(env, read_timeout), headers=IDENTITY_HEADERS)
+        endpoint = Endpoint(backend, credentials, HttpSession(env, read_timeout), headers=IDENTITY_HEADERS)
         super().__init__(backend, endpoint)
         self._anthropic = AnthropicRequestBuilder(backend.name)
         self._responses = ResponsesRequestBuilder(backend)

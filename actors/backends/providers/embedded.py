@@ -28,7 +28,7 @@ from actors.backends.types import (
     UserMessage,
 )
 from actors.embedded import catalogue, download
-from actors.embedded.catalogue import Entry, amount
+from actors.embedded.catalogue import CatalogueEntry, format_size
 from protocol.bus import Bus
 from protocol.config import files
 from protocol.config.backends import Backend
@@ -76,7 +76,7 @@ def simplify_request(request: ModelRequest, prompt_file: str) -> ModelRequest:
 
     A request that offers none of the taught tools keeps its own prompt and tools.
     """
-    few_shot = files.load(catalogue.resource(prompt_file), _parse_few_shot_prompt)
+    few_shot = files.load(catalogue.resource_path(prompt_file), _parse_few_shot_prompt)
     sampling = replace(request.sampling, max_tokens=request.sampling.max_tokens or few_shot.max_tokens)
     tools = [_simplify_tool(tool, few_shot.tools[tool.name]) for tool in request.tools if tool.name in few_shot.tools]
     if not tools:
@@ -125,7 +125,7 @@ class EmbeddedClient:
     def __init__(self, backend: Backend, env: dict[str, str], bus: Bus) -> None:
         self._backend = backend
         self._bus = bus
-        self._download_env = {name: env[name] for name in download.VARIABLES if name in env}
+        self._download_env = {name: env[name] for name in download.ENV_VARIABLES if name in env}
         self._default_model = backend.model
         self._fallback_notice = ""
         """Why the catalogue's default model is not the one in use."""
@@ -182,22 +182,22 @@ class EmbeddedClient:
         known = catalogue.load()
         preferred = catalogue.find(known.default)
         fallback = catalogue.find(known.fallback)
-        if preferred.ready:
+        if preferred.is_installed:
             return preferred.name
 
         require_packages()
-        async with contextlib.aclosing(download.Hub(self._download_env)) as hub:
-            status = await hub.status(preferred)
-        if status in download.REFUSALS:
+        async with contextlib.aclosing(download.HubClient(self._download_env)) as hub:
+            status = await hub.probe(preferred)
+        if status in download.DENIED_STATUSES:
             cause = f"the hub refuses it (HTTP {status})"
-        elif not status and fallback.ready:
+        elif not status and fallback.is_installed:
             cause = "the hub cannot be reached"
         else:
             return preferred.name
         self._fallback_notice = f"{preferred.name} is the default, but {cause}. "
         return fallback.name
 
-    def _warn_if_demo(self, entry: Entry, listener: Listener) -> None:
+    def _warn_if_demo(self, entry: CatalogueEntry, listener: Listener) -> None:
         if entry.lessons:
             listener(
                 "info",
@@ -210,10 +210,10 @@ class EmbeddedClient:
         with contextlib.suppress(OllieError):  # The requests that follow it fail too, and say why.
             await self._bus.ask(EMBEDDED, hold)
 
-    async def _load_model(self, entry: Entry, window: int, listener: Listener) -> ModelEndpoint:
+    async def _load_model(self, entry: CatalogueEntry, window: int, listener: Listener) -> ModelEndpoint:
         """Have the actor download and load the model, and return where it is served."""
         try:
-            if not entry.ready:
+            if not entry.is_installed:
                 await self._download_model(entry, listener)
             if not self._connection:
                 listener("progress", f"loading {entry.name}")
@@ -223,10 +223,10 @@ class EmbeddedClient:
         except OllieError as error:
             raise ModelError(str(error), ErrorKind.PERMANENT) from None
 
-    async def _download_model(self, entry: Entry, listener: Listener) -> None:
-        size = amount(entry.size)
-        if fetched := entry.fetched():
-            size += f", of which {amount(entry.size - fetched)} is left"
+    async def _download_model(self, entry: CatalogueEntry, listener: Listener) -> None:
+        size = format_size(entry.size)
+        if fetched := entry.downloaded_bytes():
+            size += f", of which {format_size(entry.size - fetched)} is left"
         directory = os.path.realpath(os.path.dirname(entry.path))
         listener("info", f"Downloading {entry.title}: {size}, from {entry.repository} to {directory}")
         while progress := await self._bus.ask(EMBEDDED, DownloadModel(entry.name, self._download_env)):
@@ -242,7 +242,7 @@ class EmbeddedClient:
         return self._connection.client
 
 
-def _adapt_request(request: ModelRequest, entry: Entry) -> ModelRequest:
+def _adapt_request(request: ModelRequest, entry: CatalogueEntry) -> ModelRequest:
     """Add the sampling that the model's makers advise, where the user set none, and any few-shot prompt."""
     sampling = request.sampling
     if sampling.temperature is None:

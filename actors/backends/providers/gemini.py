@@ -13,7 +13,7 @@ from actors.backends.auth import ApiKey
 from actors.backends.client import MAX_PAGES, HttpModelClient
 from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup
 from actors.backends.http.endpoint import Endpoint
-from actors.backends.http.session import Web
+from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.part_order import ModelIdentity, ordered_parts
 from actors.backends.reply_parser import OrderedReplyParser, decode_or_raise, make_tool_call
@@ -258,7 +258,7 @@ class GeminiClient(HttpModelClient):
 
     def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
         key = ApiKey(backend, env, header_names=("x-goog-api-key",))
-        super().__init__(backend, Endpoint(backend, key, Web(env, read_timeout)))
+        super().__init__(backend, Endpoint(backend, key, HttpSession(env, read_timeout)))
         self._builder = GeminiRequestBuilder(backend.name)
 
     async def models(self) -> list[ModelInfo]:

@@ -10,11 +10,11 @@ from msgspec import Struct
 from actors.backends import errors, lenient_json
 from actors.backends.auth import ApiKey, has_key
 from actors.backends.client import MAX_PAGES, HttpModelClient
-from actors.backends.errors import Complaint
+from actors.backends.errors import ProviderError
 from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup, split_last_groups
 from actors.backends.http.aws_events import AwsFrame, AwsFrameSplitter
 from actors.backends.http.endpoint import Endpoint
-from actors.backends.http.session import Web
+from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.providers.kiro_auth import KiroSignIn
 from actors.backends.reply_buffer import ReplyBuffer
@@ -225,7 +225,7 @@ class KiroParser:
         """Return the reply, or raise ProviderError if the response ended inside a frame or a tool call."""
         self._frames.end()
         if not (self._cut_off or all(call.is_complete for call in self._calls.values())):
-            raise errors.broken("the stream ended in the middle of a call")
+            raise errors.transient("the stream ended in the middle of a call")
 
         text, reasoning = self._buffer.end()
         calls = [make_tool_call(call_id, call.name, call.arguments.getvalue()) for call_id, call in self._calls.items()]
@@ -266,13 +266,13 @@ class KiroParser:
             )
 
 
-def _error_from_frame(frame: AwsFrame) -> Complaint:
+def _error_from_frame(frame: AwsFrame) -> ProviderError:
     headers = frame.headers
     event = _decode_event(frame.payload) or _KiroEvent()
     name = headers.get(":exception-type") or headers.get(":error-code") or ""
     message = event.message or headers.get(":error-message") or name
     status = _EXCEPTION_STATUSES.get(name.lower(), 0)
-    return Complaint(message, status=status, labels=f"{name} {event.reason or ''}")
+    return ProviderError(message, status=status, labels=f"{name} {event.reason or ''}")
 
 
 class KiroClient(HttpModelClient):
@@ -281,7 +281,7 @@ class KiroClient(HttpModelClient):
     def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
         self._sign_in = None if has_key(backend) else KiroSignIn(backend, env)
         credentials = self._sign_in or ApiKey(backend, env)
-        endpoint = Endpoint(backend, credentials, Web(env, read_timeout), headers=_COMMON_HEADERS)
+        endpoint = Endpoint(backend, credentials, HttpSession(env, read_timeout), headers=_COMMON_HEADERS)
         super().__init__(backend, endpoint)
         self._builder = KiroRequestBuilder()
 

@@ -88,7 +88,7 @@ class KiroSignIn(SignIn):
         if token := _usable_token(await self._load_account(), old_token):
             return token
         # Agents' tokens expire together, and a refresh token may be good only once.
-        async with locks.held(os.path.join(paths.make_private_dir(paths.state()), "kiro.lock")):
+        async with locks.file_lock(os.path.join(paths.make_private_dir(paths.state()), "kiro.lock")):
             account = await self._load_account()  # Another agent may have renewed it meanwhile.
             return _usable_token(account, old_token) or await self._refresh(account)
 

@@ -11,7 +11,7 @@ from actors.backends.auth import ApiKey
 from actors.backends.client import HttpModelClient
 from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup
 from actors.backends.http.endpoint import Endpoint
-from actors.backends.http.session import Web
+from actors.backends.http.session import HttpSession
 from actors.backends.http.sse import LineSplitter
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.model_choice import choose_default
@@ -170,7 +170,7 @@ class OllamaParser:
             if chunk := _decode_chunk(line):
                 self._on_chunk(chunk, line)
             elif line.startswith(b"{"):
-                raise errors.broken(f"a line of the answer is malformed: {line.decode('utf-8', 'replace')}")
+                raise errors.transient(f"a line of the answer is malformed: {line.decode('utf-8', 'replace')}")
             else:
                 raise errors.not_a_reply(line)
 
@@ -195,7 +195,7 @@ class OllamaParser:
 
     def _on_chunk(self, chunk: _OllamaChunk, line: bytes) -> None:
         if chunk.error:
-            raise errors.read(line)
+            raise errors.from_body(line)
         if message := chunk.message:
             if message.thinking:
                 self._has_thinking = True
@@ -215,7 +215,7 @@ class OllamaClient(HttpModelClient):
     """The client for Ollama's native API."""
 
     def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
-        super().__init__(backend, Endpoint(backend, ApiKey(backend, env), Web(env, read_timeout)))
+        super().__init__(backend, Endpoint(backend, ApiKey(backend, env), HttpSession(env, read_timeout)))
         self._builder = OllamaRequestBuilder(backend.name)
 
     async def models(self) -> list[ModelInfo]:

@@ -13,7 +13,7 @@ from actors.backends.auth import ApiKey
 from actors.backends.client import HttpModelClient
 from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup, split_last_groups
 from actors.backends.http.endpoint import Endpoint
-from actors.backends.http.session import Web
+from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder
 from actors.backends.providers import openai_models
 from actors.backends.providers.openai_chat_parser import ChatParser
@@ -222,7 +222,7 @@ class ChatClient(HttpModelClient):
 
     def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
         url_hint = "" if "/v1" in backend.url else ", which for most servers ends in /v1"
-        endpoint = Endpoint(backend, ApiKey(backend, env), Web(env, read_timeout), url_hint=url_hint)
+        endpoint = Endpoint(backend, ApiKey(backend, env), HttpSession(env, read_timeout), url_hint=url_hint)
         super().__init__(backend, endpoint)
         self._builder = ChatRequestBuilder(backend)
         self._loaded_models: set[str] = set()

@@ -136,7 +136,7 @@ class ChatParser(SseReplyParser):
         if self.stream_ended:
             return
         if name == b"error":
-            raise errors.read(data)
+            raise errors.from_body(data)
 
         if chunk := _decode_chunk(data):
             self._on_chunk(chunk, event)
@@ -159,7 +159,7 @@ class ChatParser(SseReplyParser):
 
     def _on_chunk(self, chunk: _ChatChunk, event: SseEvent) -> None:
         if chunk.error or chunk.object == "error":
-            raise errors.read(event.data)
+            raise errors.from_body(event.data)
         if event.name == PLAIN_BODY and not chunk.choices and not self._started:
             raise errors.not_a_reply(event.data)
 
@@ -172,7 +172,7 @@ class ChatParser(SseReplyParser):
 
         choice = chunk.choices[0]
         if choice.error:
-            raise errors.read(lenient_json.encode(choice.error))
+            raise errors.from_body(lenient_json.encode(choice.error))
         if choice.delta:
             self._on_delta(choice.delta)
         elif choice.message and not self._started:

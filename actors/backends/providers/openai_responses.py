@@ -11,7 +11,7 @@ from actors.backends.auth import ApiKey
 from actors.backends.client import HttpModelClient
 from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup
 from actors.backends.http.endpoint import Endpoint
-from actors.backends.http.session import Web
+from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.part_order import ModelIdentity, ordered_parts
 from actors.backends.providers import openai_models
@@ -230,7 +230,7 @@ class ResponsesParser(OrderedReplyParser):
                 self._on_result(decode_or_raise(_decode_event, data).response or _ResponsesResult())
             case "failed":
                 result = decode_or_raise(_decode_event, data).response or _ResponsesResult()
-                raise errors.read(lenient_json.encode(result.error or "the server gave up on the answer"))
+                raise errors.from_body(lenient_json.encode(result.error or "the server gave up on the answer"))
 
     def _record_item(self, item: _ResponsesItem) -> None:
         self._item_count += 1
@@ -279,7 +279,7 @@ class ResponsesClient(HttpModelClient):
     """The client for any server that speaks the Responses API."""
 
     def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
-        super().__init__(backend, Endpoint(backend, ApiKey(backend, env), Web(env, read_timeout)))
+        super().__init__(backend, Endpoint(backend, ApiKey(backend, env), HttpSession(env, read_timeout)))
         self._builder = ResponsesRequestBuilder(backend)
 
     async def models(self) -> list[ModelInfo]:

@@ -8,7 +8,7 @@ from typing import Any
 from gateway9p.client import connect
 from gateway9p.client.conversation import Conversation
 from gateway9p.client.ninep import NinePClient
-from gateway9p.client.rows import AgentRef, SessionRow, stored
+from gateway9p.client.refs import AgentRef, SessionRow, list_sessions
 from gateway9p.frontends import console
 from gateway9p.frontends.acp import schema
 from gateway9p.frontends.acp.rpc import AcpError, EditorConnection, EditorRequest, Json, start_thread
@@ -80,7 +80,7 @@ class AcpMethods:
         try:
             agent = connect.call_now(conversation.open)
         except OllieError:
-            if conversation.ours:
+            if conversation.created_session:
                 connect.call_now(conversation.discard)
             raise
         self._created[agent.session] = conversation
@@ -121,7 +121,7 @@ class AcpMethods:
         params = request.parse_params(schema.ListSessionsParams)
         cwd = _resolve_cwd(params.cwd) if params.cwd else None
         sessions = []
-        for row in connect.call_now(stored):
+        for row in connect.call_now(list_sessions):
             if row.remote or row.ephemeral:
                 continue
             if cwd and cwd != os.path.realpath(row.cwd):
@@ -131,7 +131,7 @@ class AcpMethods:
                     "sessionId": row.id,
                     "cwd": params.cwd or row.cwd,
                     "title": row.title or row.name,
-                    "updatedAt": datetime.fromtimestamp(row.used, UTC).isoformat(timespec="seconds"),
+                    "updatedAt": datetime.fromtimestamp(row.last_used, UTC).isoformat(timespec="seconds"),
                 }
             )
         return {"sessions": sessions}
@@ -207,7 +207,7 @@ class AcpMethods:
 
 
 def _find_stored_session(tree: NinePClient, session_id: str) -> SessionRow:
-    for row in stored(tree):
+    for row in list_sessions(tree):
         if row.id == session_id:
             return row
     raise NotFound(f"there is no session {truncate_line(session_id, 60)!r}; session/list has those that are stored")

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from gateway9p.client import connect
-from gateway9p.client.follow import Block
+from gateway9p.client.follow import BlockDict
 from gateway9p.client.ninep import NinePClient
-from gateway9p.client.rows import AgentRef
+from gateway9p.client.refs import AgentRef
 from gateway9p.frontends.acp import render
 from gateway9p.frontends.acp.rpc import EditorConnection
 from protocol.errors import OllieError
@@ -31,8 +31,8 @@ class PermissionRequests:
         self._agent = agent
         self._send_update = send_update
         self._lock = threading.Lock()
-        self._unasked: dict[str, Block] = {}
-        self._asked: dict[str, tuple[int, Block]] = {}
+        self._unasked: dict[str, BlockDict] = {}
+        self._asked: dict[str, tuple[int, BlockDict]] = {}
         """The JSON-RPC id and the block of each bypass request that the editor has been asked about."""
         self._subagent_calls: dict[str, str] = {}
         """By sub-agent, the id of the tool call that stands for its request, whose real call the editor never sees."""
@@ -42,7 +42,7 @@ class PermissionRequests:
         The stop itself ends the requests. A denial that overtook it would let the model take another step.
         """
 
-    def on_block(self, block: Block) -> None:
+    def on_block(self, block: BlockDict) -> None:
         """Take note of a `bypass` or a `bypass-resolved` block."""
         if block["role"] == "bypass":
             self._unasked[block["id"]] = block
@@ -55,7 +55,7 @@ class PermissionRequests:
         with self._lock:
             if not (self._asked or self._unasked):
                 return
-            pending = {bypass.id: bypass for bypass in self._agent.bypasses(tree)}
+            pending = {bypass.id: bypass for bypass in self._agent.list_bypasses(tree)}
             for bypass_id in self._asked.keys() - pending.keys():
                 self._cancel(bypass_id)
             for bypass_id in list(self._unasked):
@@ -69,7 +69,7 @@ class PermissionRequests:
             for bypass_id in list(self._asked):
                 self._cancel(bypass_id)
 
-    def _ask(self, block: Block, cwd: str) -> None:
+    def _ask(self, block: BlockDict, cwd: str) -> None:
         subagent = block.get("from", "")
         requester = f"The sub-agent {subagent}" if subagent else "The agent"
         question = f"{requester} asks to run this outside the sandbox, in {cwd}:\n\n{block['content']}"

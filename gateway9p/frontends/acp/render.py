@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gateway9p.client import formatting
-from gateway9p.client.follow import Block
+from gateway9p.client.follow import BlockDict
 from gateway9p.frontends.acp.rpc import Json
 from protocol.text import strip_ansi
 
@@ -59,14 +59,14 @@ def fenced_output(text: str, language: str = "") -> Json:
 
 def plan_entries(plan: str) -> list[Json]:
     """Return the entries of a `plan` update."""
-    return [{"content": text, "priority": "medium", "status": status} for status, text in formatting.steps(plan)]
+    return [{"content": text, "priority": "medium", "status": status} for status, text in formatting.parse_plan(plan)]
 
 
-def tool_call(call: Block, cwd: str) -> Json:
+def tool_call(call: BlockDict, cwd: str) -> Json:
     """Return the fields of the `tool_call` update for a call that has started."""
     tool = call["name"]
     arguments = _parse_arguments(call)
-    summary = formatting.gist(call["content"])
+    summary = formatting.summarize_arguments(call["content"])
     title = summary if tool == "shell" else f"{tool} {summary}"
     update: Json = {
         "toolCallId": call["id"],
@@ -86,7 +86,7 @@ def tool_call(call: Block, cwd: str) -> Json:
     return update
 
 
-def tool_result(call: Block, result: Block, cwd: str) -> Json:
+def tool_result(call: BlockDict, result: BlockDict, cwd: str) -> Json:
     """Return the fields of the `tool_call_update` for a finished call. A diff is sent as one only if it is exact."""
     output = result["content"]
     failed = result.get("isError")
@@ -107,7 +107,7 @@ def tool_result(call: Block, result: Block, cwd: str) -> Json:
     return update
 
 
-def _parse_arguments(call: Block) -> Json:
+def _parse_arguments(call: BlockDict) -> Json:
     try:
         return dict(json.loads(call["content"]))
     except (ValueError, TypeError, RecursionError):
@@ -120,7 +120,7 @@ def _absolute_path(path: str, cwd: str) -> str:
     return os.path.normpath(os.path.join(cwd, path))
 
 
-def _find_changes(call: Block, diff: str) -> list[_TextChange]:
+def _find_changes(call: BlockDict, diff: str) -> list[_TextChange]:
     """Return the exact changes that a call made, or an empty list if they cannot be known.
 
     A tool may shorten its diff, so the call's arguments, which are always whole, are a second source.

@@ -6,10 +6,10 @@ import threading
 from functools import partial
 
 from gateway9p.client import connect, help_file
-from gateway9p.client.conversation import Turn
-from gateway9p.client.follow import Block, OutcomeDict, is_cut_off_notice
+from gateway9p.client.conversation import TurnRequest
+from gateway9p.client.follow import BlockDict, OutcomeDict, is_cut_off_notice
 from gateway9p.client.ninep import NinePClient, StepLimitError, parse_error
-from gateway9p.client.rows import AgentRef
+from gateway9p.client.refs import AgentRef
 from gateway9p.frontends.acp import render
 from gateway9p.frontends.acp.rpc import INTERNAL_ERROR, AcpError, Json, start_thread
 from gateway9p.frontends.acp.settings import ConfigOptions, current_mode, mode_state
@@ -33,12 +33,12 @@ class AcpSession:
         self._config = ConfigOptions(agent)
         self._options: list[Json] = []
         """The config options as the editor last saw them."""
-        self._verbs: dict[str, help_file.Verb] = {}
+        self._verbs: dict[str, help_file.VerbHelp] = {}
 
     def open(self, tree: NinePClient, replay: bool) -> Json:
         """Load the session's state, and return the fields for the response that opens it. This is idempotent."""
-        self.agent.hand_over(tree)
-        self._verbs = help_file.of_agents(tree.read("help"))
+        self.agent.send_environment(tree)
+        self._verbs = help_file.parse_agent_verbs(tree.read("help"))
         self.updates.load_history(tree, replay)
         self._options = self._config.read(tree)
         return {"modes": mode_state(self._options), "configOptions": self._options}
@@ -88,7 +88,7 @@ class AcpSession:
         self._send_changed_state()
 
     def _run_turn(self, text: str, images: list[str], cancelled: threading.Event) -> str:
-        turn = Turn(text, yolo=self._yolo, images=images)
+        turn = TurnRequest(text, yolo=self._yolo, images=images)
         finished = threading.Event()
         self.updates.own_prompts.append(text)
         start_thread(self._stop_on_cancel, cancelled, finished, turn.id)
@@ -111,17 +111,17 @@ class AcpSession:
         return _stop_reason(outcome, was_cut_off)
 
     def _resume_if_paused(self, tree: NinePClient) -> None:
-        if self.agent.value(tree, "state") == "paused":
-            self.agent.whole.control(tree, "resume")
+        if self.agent.read_value(tree, "state") == "paused":
+            self.agent.session_ref.control(tree, "resume")
 
-    def _follow_turn(self, turn: Turn, tree: NinePClient) -> tuple[OutcomeDict, bool]:
+    def _follow_turn(self, turn: TurnRequest, tree: NinePClient) -> tuple[OutcomeDict, bool]:
         """Return the turn's outcome, and whether its reply was cut off.
 
         The `UpdateSender` sends the blocks, and must have sent the last one before the response goes out.
         """
-        last_block: Block | None = None
+        last_block: BlockDict | None = None
 
-        def remember(block: Block) -> None:
+        def remember(block: BlockDict) -> None:
             nonlocal last_block
             if not block.get("partial"):
                 last_block = block
@@ -159,7 +159,7 @@ class AcpSession:
             self.updates.send("config_option_update", configOptions=self._options)
 
     def _send_usage(self, tree: NinePClient) -> None:
-        stats = self.agent.pairs(tree, "stats")
+        stats = self.agent.read_pairs(tree, "stats")
         if stats["window"].isdigit():
             cost = None if stats["cost"] == "unknown" else {"amount": float(stats["cost"]), "currency": "USD"}
             self.updates.send("usage_update", used=int(stats["ctxsz"]), size=int(stats["window"]), cost=cost)

@@ -3,9 +3,9 @@
 import contextlib
 
 from gateway9p.client import connect
-from gateway9p.client.conversation import request
-from gateway9p.client.ninep import Disconnected, NinePClient
-from gateway9p.client.rows import AgentRef
+from gateway9p.client.conversation import format_request
+from gateway9p.client.ninep import DisconnectedError, NinePClient
+from gateway9p.client.refs import AgentRef
 from gateway9p.frontends.acp.rpc import AcpError, Json, start_thread
 from protocol.errors import NotFound, OllieError, did_you_mean
 from protocol.text import parse_rows, truncate_line
@@ -24,7 +24,7 @@ class ConfigOptions:
 
     def read(self, tree: NinePClient) -> list[Json]:
         """Return each option with its current value and its choices. The mode comes first."""
-        cfg = self._agent.pairs(tree, "cfg")
+        cfg = self._agent.read_pairs(tree, "cfg")
         backend = cfg["backend"]
         backend_urls: dict[str, str] = {}
         with contextlib.suppress(OllieError):  # The first prompt will say what is wrong with the backends.
@@ -44,8 +44,8 @@ class ConfigOptions:
         if option not in _CFG_KEYS:
             raise AcpError(f"unknown option {truncate_line(option, 40)!r}; {did_you_mean(option, list(_CFG_KEYS))}")
         try:
-            tree.write(f"{self._agent.path}cfg", request(**{_CFG_KEYS[option]: value}))
-        except (Disconnected, NotFound):
+            tree.write(f"{self._agent.path}cfg", format_request(**{_CFG_KEYS[option]: value}))
+        except (DisconnectedError, NotFound):
             raise
         except OllieError as error:
             raise AcpError(str(error)) from None

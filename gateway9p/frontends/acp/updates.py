@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from gateway9p.client import connect
-from gateway9p.client.follow import Block, Follower, TextDeltas, warn_once
+from gateway9p.client.follow import BlockDict, StreamFollower, TextDeltas, warn_once
 from gateway9p.client.formatting import STOPPED_NOTICE
 from gateway9p.client.ninep import NinePClient
-from gateway9p.client.rows import AgentRef
+from gateway9p.client.refs import AgentRef
 from gateway9p.frontends import console
 from gateway9p.frontends.acp import render
 from gateway9p.frontends.acp.permissions import PermissionRequests
@@ -35,7 +35,7 @@ class UpdateSender:
         self.own_prompts: list[str] = []
         """Prompts that this editor has sent. It shows them itself, so their blocks are not echoed."""
 
-        self._follower = Follower(warn_once(console.warn))
+        self._follower = StreamFollower(warn_once(console.warn))
         self._progress = threading.Condition()
         """Notified when a finished block has been sent, and at the close."""
         self._last_block_id = ""
@@ -43,7 +43,7 @@ class UpdateSender:
         self._muted = False
 
         self._deltas: dict[str, TextDeltas] = defaultdict(TextDeltas)
-        self._open_calls: dict[str, Block] = {}
+        self._open_calls: dict[str, BlockDict] = {}
         self._status_first_word: list[str] = []
         self._cwd = ""
         self._plan = ""
@@ -64,7 +64,7 @@ class UpdateSender:
 
     def send_plan(self, tree: NinePClient) -> None:
         """Send the plan if it has changed."""
-        plan = self._agent.plan(tree)
+        plan = self._agent.read_plan(tree)
         if plan != self._plan:
             self._plan = plan
             self.send("plan", entries=render.plan_entries(plan))
@@ -87,7 +87,7 @@ class UpdateSender:
     def follow(self) -> None:
         """Send live blocks until the agent is removed or `close` is called."""
         try:
-            self._follower.blocks(self._agent, self._on_live_block, self.permissions.reconcile)
+            self._follower.follow_blocks(self._agent, self._on_live_block, self.permissions.reconcile)
         finally:
             self.close()
 
@@ -106,7 +106,7 @@ class UpdateSender:
             self._closed = True
             self._progress.notify_all()
 
-    def _on_live_block(self, block: Block) -> None:
+    def _on_live_block(self, block: BlockDict) -> None:
         if self._closed:
             return
         role = block["role"]
@@ -128,9 +128,9 @@ class UpdateSender:
                 self._progress.notify_all()
 
     def _read_cwd(self, tree: NinePClient) -> None:
-        self._cwd = self._agent.pairs(tree, "cfg")["cwd"]
+        self._cwd = self._agent.read_pairs(tree, "cfg")["cwd"]
 
-    def _send_block(self, block: Block) -> None:
+    def _send_block(self, block: BlockDict) -> None:
         role = block["role"]
         if role in _CHUNK_KINDS:
             if new_text := self._deltas[role].feed(block):
@@ -154,7 +154,7 @@ class UpdateSender:
         elif role in _SEVERITIES and block["content"] != STOPPED_NOTICE:
             self.send_notice(_SEVERITIES[role], block["content"])
 
-    def _send_prompt(self, block: Block) -> None:
+    def _send_prompt(self, block: BlockDict) -> None:
         text = block["content"]
         sender = block.get("from")
         self._is_own_turn = not sender and text in self.own_prompts
@@ -165,7 +165,7 @@ class UpdateSender:
             text = f"From {sender}:\n\n{render.fence(text)}"
         self.send("user_message_chunk", content=render.text_content(text))
 
-    def _send_status(self, block: Block) -> None:
+    def _send_status(self, block: BlockDict) -> None:
         """Send a partial block that reports progress: that of sub-agents, or a status line."""
         if block.get("name") == "subagents":
             # Show it under the call that spawned them, or else under the oldest open call.

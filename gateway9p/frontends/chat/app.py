@@ -186,7 +186,7 @@ class Chat:
 
     def _print_banner(self) -> None:
         cwd = os.getcwd()
-        location = formatting.directory(self._options.remote, cwd).removesuffix(f":{cwd}")
+        location = formatting.format_directory(self._options.remote, cwd).removesuffix(f":{cwd}")
         banner = [(BOLD, "Ollie"), (DIM, f" {__version__} in {location}")]
         self._screen.print_lines([clip(banner, self._screen.width)])
 

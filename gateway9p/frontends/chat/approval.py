@@ -7,7 +7,7 @@ counts only if its first key was typed after the request had been on the screen 
 import time
 from collections.abc import Callable
 
-from gateway9p.client.rows import NO, YES, BypassRow, verdict
+from gateway9p.client.refs import NO_ANSWERS, YES_ANSWERS, BypassRow, format_bypass_answer
 from gateway9p.frontends.chat.lines import BOLD, DIM, YELLOW, Line, fold, format_notice
 from protocol.text import escape_controls, pluralize
 
@@ -70,9 +70,9 @@ class ApprovalPrompt:
     def parse_answer(self, draft: str) -> str | None:
         """Return the line for `bypass/resolve`, or "" for a yes or no that must not count, or None for a prompt."""
         if self._is_answer(draft):
-            return verdict(self._draft_request_id, draft)
+            return format_bypass_answer(self._draft_request_id, draft)
         request_was_shown = bool(self._draft_request_id or self._shown_id)
-        if request_was_shown and draft.strip().lower() in YES + NO:
+        if request_was_shown and draft.strip().lower() in YES_ANSWERS + NO_ANSWERS:
             return ""
         return None
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from gateway9p.client import aio
-from gateway9p.client.help_file import LISTS
+from gateway9p.client.help_file import CHOICE_FILES
 from gateway9p.frontends.chat.current_agent import CurrentAgent
 from gateway9p.frontends.chat.editor import MenuItem, filter_items
 from gateway9p.frontends.chat.file_search import list_paths, match_paths
@@ -47,7 +47,7 @@ class DraftCompleter:
             return before_cursor, filter_items(self._list_commands(), before_cursor)
 
         match = _COMMAND_ARGUMENT.fullmatch(before_cursor)
-        if match and match["verb"] in LISTS:
+        if match and match["verb"] in CHOICE_FILES:
             verb = match["verb"]
             self._refresh_if_expired(verb, lambda: self._names.fetch(verb))
             return match["word"], filter_items(self._names.cached(verb), match["word"])

@@ -1,7 +1,7 @@
 """The models, backends and profiles that `/model`, `/backend` and `/agent` can take."""
 
 from gateway9p.client import aio
-from gateway9p.client.help_file import LISTS
+from gateway9p.client.help_file import CHOICE_FILES
 from gateway9p.frontends.chat.current_agent import CurrentAgent
 from gateway9p.frontends.chat.editor import MenuItem
 from protocol.text import parse_rows
@@ -24,7 +24,7 @@ class NameLists:
             table = await self._current.agent.control("models")
             items = [MenuItem(row[0], _describe_window(row[2])) for row in parse_rows(table)]
         else:
-            table = await aio.call_once(lambda tree: tree.read(LISTS[verb]))
+            table = await aio.call_once(lambda tree: tree.read(CHOICE_FILES[verb]))
             items = [MenuItem(row[0], " ".join(row[1:3])) for row in parse_rows(table)]
         self._cache[verb] = items
         return items

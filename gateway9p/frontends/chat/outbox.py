@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from gateway9p.client import aio
-from gateway9p.client.conversation import check_size
+from gateway9p.client.conversation import check_prompt_size
 from gateway9p.frontends.chat.current_agent import CurrentAgent
 from gateway9p.frontends.chat.editor import DraftEditor
 from gateway9p.frontends.chat.tasks import ActionQueue
@@ -54,7 +54,7 @@ class Outbox:
         images = [] if steer else self.images
         sent = False
         try:
-            check_size(text)
+            check_prompt_size(text)
             if await self.ensure_backend():
                 await self._current.agent.send(text, steer=steer, images=images, yolo=self._current.yolo)
                 images.clear()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway9p.client.follow import Block
+from gateway9p.client.follow import BlockDict
 from gateway9p.frontends.chat.lines import BOLD, DIM, RED, Line, format_notice, format_table
 from gateway9p.frontends.chat.screen import ChatScreen
 from gateway9p.frontends.chat.transcript import ChatTranscript
@@ -24,7 +24,7 @@ class Scrollback:
         """Start a new transcript, for another agent. What has been printed stays."""
         self.transcript = ChatTranscript()
 
-    def print_block(self, block: Block) -> None:
+    def print_block(self, block: BlockDict) -> None:
         """Print whatever the agent's next block makes final."""
         is_first = not self.transcript.last_block_id and not block.get("partial")
         if is_first and (block["turn"] > 1 or block["role"] in ("assistant", "call", "tool")):

@@ -51,7 +51,7 @@ class BackendSetup:
     async def find_backend(self) -> bool:
         """Return whether a prompt has a backend to go to, after asking for a backend or a key if one is missing."""
         agent = self._current.agent
-        if connect.foreign():  # That service has a configuration of its own.
+        if connect.is_foreign_service():  # That service has a configuration of its own.
             return True
         try:
             profile = profiles.load(agent.cfg.get("agent", "default"))

@@ -4,8 +4,8 @@ import re
 from collections import Counter, deque
 from typing import TYPE_CHECKING, NamedTuple
 
-from gateway9p.client.follow import Block
-from gateway9p.client.formatting import DIFF_LINES, gist
+from gateway9p.client.follow import BlockDict
+from gateway9p.client.formatting import DIFF_LINES, summarize_arguments
 from gateway9p.frontends.chat.highlight import highlight_diff
 from gateway9p.frontends.chat.lines import (
     BOLD,
@@ -57,8 +57,8 @@ class ChatTranscript:
         """The last line of a partial block that is not printed, such as the model's reasoning."""
         self.finished_calls: deque[FinishedCall] = deque(maxlen=MAX_FINISHED_CALLS)
 
-        self._running_calls: dict[str, Block] = {}
-        self._bypass_requests: list[Block] = []
+        self._running_calls: dict[str, BlockDict] = {}
+        self._bypass_requests: list[BlockDict] = []
         self._subagent_log = ""
         self._last_notice_source = ""
         self._last_notice = ""
@@ -71,7 +71,7 @@ class ChatTranscript:
         self._reply_tail: list[Line] = []
         """The lines of the reply that may still change."""
 
-    def add(self, block: Block, width: int) -> list[Line]:
+    def add(self, block: BlockDict, width: int) -> list[Line]:
         """Take the next block, partial or finished, and return the lines that are now final."""
         role = block["role"]
         text = block["content"]
@@ -89,7 +89,7 @@ class ChatTranscript:
         if role == "assistant":
             return self._add_reply(block, width)
         if role == "call":
-            self._running_calls[block["id"]] = {**block, "content": gist(text)}
+            self._running_calls[block["id"]] = {**block, "content": summarize_arguments(text)}
         elif role == "tool":
             return self._add_result(block, width)
         elif role == "bypass":
@@ -136,7 +136,7 @@ class ChatTranscript:
             lines.append(clip(line, width))
         return lines
 
-    def _add_reply(self, block: Block, width: int) -> list[Line]:
+    def _add_reply(self, block: BlockDict, width: int) -> list[Line]:
         # The Markdown parser is slow to import, and the first frame does not need it.
         from gateway9p.frontends.chat.markdown import MarkdownStream
 
@@ -166,14 +166,14 @@ class ChatTranscript:
             self.last_reply = block["content"]
         return lines[:final_count]
 
-    def _add_result(self, result: Block, width: int) -> list[Line]:
+    def _add_result(self, result: BlockDict, width: int) -> list[Line]:
         call = self._running_calls.pop(result["call"], {"name": result["name"], "content": ""})
         if not self._running_calls:
             self._subagent_log = ""
         self.finished_calls.append(FinishedCall(result["call"], result["id"], f"{call['name']} {call['content']}"))
         return self.separate(_render_finished_call(call, result, width), is_call=True)
 
-    def _add_bypass_decision(self, decision: Block, width: int) -> list[Line]:
+    def _add_bypass_decision(self, decision: BlockDict, width: int) -> list[Line]:
         command = ""
         for request in self._bypass_requests:
             if request.get("call") == decision.get("call") and request.get("from") == decision.get("from"):
@@ -192,7 +192,7 @@ class ChatTranscript:
         return self.separate(format_notice("Stopped." if text == "stopped" else text, width, style, marker))
 
 
-def render_full_call(call: Block, result: Block, width: int) -> list[Line]:
+def render_full_call(call: BlockDict, result: BlockDict, width: int) -> list[Line]:
     """Render a call's arguments and its result, with nothing left out."""
     title = wrap([(BOLD, sanitize(call["name"])), (DIM, " " + sanitize(call["content"]))], width - 2)
     text = sanitize(result["content"]).rstrip("\n")
@@ -203,7 +203,7 @@ def render_full_call(call: Block, result: Block, width: int) -> list[Line]:
     return hang((CYAN, "▾ "), title + output)
 
 
-def _render_prompt(block: Block, width: int) -> list[Line]:
+def _render_prompt(block: BlockDict, width: int) -> list[Line]:
     text = block["content"].strip("\n")
     start = text[: MAX_PROMPT_LINES * width * 2]  # A huge prompt would be slow to wrap.
     if sender := block.get("from"):
@@ -219,11 +219,11 @@ def _render_prompt(block: Block, width: int) -> list[Line]:
     return hang((BOLD_CYAN, "› "), lines)
 
 
-def _render_call_title(marker: Span, call: Block) -> Line:
+def _render_call_title(marker: Span, call: BlockDict) -> Line:
     return [marker, (BOLD, truncate_line(call["name"], 40)), ("", f" {sanitize(call['content'])}".rstrip())]
 
 
-def _render_finished_call(call: Block, result: Block, width: int) -> list[Line]:
+def _render_finished_call(call: BlockDict, result: BlockDict, width: int) -> list[Line]:
     """Render a call as one line with a summary of its result. An edit has its diff below instead."""
     failed = bool(result.get("isError"))
     text = sanitize(result["content"]).strip("\n")
@@ -264,7 +264,7 @@ def _render_subagents(log: str) -> list[Line]:
     for agent, tool, arguments in calls:
         if arguments.endswith("…"):  # Long arguments arrive cut off, mostly inside a string.
             arguments += '"}'
-        detail = f" · {pluralize(call_counts[agent], 'call')} · {tool} {gist(arguments)}"
+        detail = f" · {pluralize(call_counts[agent], 'call')} · {tool} {summarize_arguments(arguments)}"
         lines[agent] = [(DIM, "  ↳ "), (CYAN, sanitize(agent)), (DIM, sanitize(detail))]
     return list(lines.values())
 

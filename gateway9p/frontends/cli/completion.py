@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from gateway9p import codec
 from gateway9p.client import help_file
-from gateway9p.client.help_file import LISTS
+from gateway9p.client.help_file import CHOICE_FILES
 from gateway9p.client.ninep import NinePClient
 from gateway9p.frontends.cli import o, o_approvals, o_places, ollie
 from protocol.errors import OllieError
@@ -148,8 +148,8 @@ def _complete_value(action: Action) -> Candidates:
         return dict.fromkeys(action.choices, "")
     if action.dest == "session":
         return _list_sessions()
-    if action.dest in LISTS:
-        return _read_table(LISTS[action.dest])
+    if action.dest in CHOICE_FILES:
+        return _read_table(CHOICE_FILES[action.dest])
     return {}
 
 
@@ -162,8 +162,8 @@ def _complete_o(argv: list[str], word: str) -> Candidates:
 
     name, args = o.parse_args(argv)
     verb = o.VERBS[name]
-    if name == "ctl" and len(args.words) == 1 and args.words[0] in LISTS:
-        return _read_table(LISTS[args.words[0]])
+    if name == "ctl" and len(args.words) == 1 and args.words[0] in CHOICE_FILES:
+        return _read_table(CHOICE_FILES[args.words[0]])
     if args.words:
         return {}
     if word.startswith("-"):

@@ -75,14 +75,14 @@ def status(parser: ArgumentParser, argv: list[str]) -> int:
 
 def _events_socket() -> str:
     """Return the path of the events socket. A foreign service has it beside its 9P socket."""
-    if not connect.foreign():
+    if not connect.is_foreign_service():
         return paths.socket("events")
     ninep_socket = os.path.realpath(ninep.default_address().removeprefix("unix!"))
     return os.path.join(os.path.dirname(ninep_socket), "events")
 
 
 def _require_own_service() -> None:
-    if connect.foreign():
+    if connect.is_foreign_service():
         raise ConfigError(
             "OLLIE_ADDR names another service than your own; unset it, "
             "or stop that service with `echo kill | ollie-9p write ctl`"

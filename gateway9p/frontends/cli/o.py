@@ -10,7 +10,7 @@ from functools import partial
 
 from gateway9p.client import help_file
 from gateway9p.client.help_file import AGENT_DIR, SESSION_DIR
-from gateway9p.client.ninep import Disconnected, NinePClient
+from gateway9p.client.ninep import DisconnectedError, NinePClient
 from gateway9p.frontends import console
 from gateway9p.frontends.cli import o_approvals, o_places, ollie_9p
 from protocol.errors import ConfigError, OllieError, did_you_mean
@@ -34,7 +34,7 @@ def _transfer(verb: str, args: VerbArgs) -> None:
             tree.write(path, replace_surrogates(" ".join(text_words)) + newline)
         else:
             ollie_9p.run_verb(tree, verb, [path], l_flag=args.flag)
-    except Disconnected:
+    except DisconnectedError:
         raise
     except OllieError as error:
         raise OllieError(f"{truncate_line(file)}: {error}") from None
@@ -104,12 +104,12 @@ def _tui(args: VerbArgs) -> None:
 
     o_panes.find_tmux()  # Without tmux, fail before anything is started or created.
     tree = connect.connect()
-    if args.place or o_places.from_environment() or Conversation().stored_here(tree):
+    if args.place or o_places.from_environment() or Conversation().list_sessions_here(tree):
         agent = o_places.resolve_agent(tree, args.place)
     else:
         agent = Conversation().open(tree)
-    agent.hand_over(tree)
-    o_panes.open_window(agent, title=agent.name(tree))
+    agent.send_environment(tree)
+    o_panes.open_window(agent, title=agent.read_name(tree))
 
 
 def _open(args: VerbArgs) -> None:
@@ -124,11 +124,11 @@ def _open(args: VerbArgs) -> None:
         agent = o_places.resolve(tree, args.place)
     else:
         if not session and not args.flag:
-            sessions_here = Conversation().stored_here(tree)
+            sessions_here = Conversation().list_sessions_here(tree)
             session = sessions_here[0].id if sessions_here else ""
         agent = Conversation(session).open(tree)
-    agent.hand_over(tree)
-    print(agent.name(tree))
+    agent.send_environment(tree)
+    print(agent.read_name(tree))
 
 
 def _env(args: VerbArgs) -> None:

@@ -1,7 +1,7 @@
 """`o bypass`, `o approve` and `o deny`: listing and answering the requests to leave the sandbox."""
 
 from gateway9p.client.ninep import NinePClient
-from gateway9p.client.rows import AgentRef, BypassRow, list_awake_sessions
+from gateway9p.client.refs import AgentRef, BypassRow, list_awake_sessions
 from protocol.errors import NotFound, OllieError
 from protocol.text import strip_controls
 
@@ -15,11 +15,11 @@ def describe_pending(tree: NinePClient, scope: AgentRef) -> dict[str, str]:
     descriptions = {}
     for session in map(AgentRef, session_ids):
         try:
-            requests = session.bypasses(tree)
+            requests = session.list_bypasses(tree)
             if not requests:
                 continue
             agent_names = _agent_names(tree, session, scope.agent)
-            session_name = session.name(tree)
+            session_name = session.read_name(tree)
         except NotFound:
             continue  # The session has just been removed.
         for request in requests:
@@ -31,9 +31,9 @@ def describe_pending(tree: NinePClient, scope: AgentRef) -> dict[str, str]:
 def _agent_names(tree: NinePClient, session: AgentRef, top_agent_id: str) -> dict[str, str]:
     """Return the names of an agent and its descendants by id, or those of all agents if `top_agent_id` is empty."""
     names: dict[str, str] = {}
-    for row in session.members(tree):  # A parent is listed before its children.
-        if top_agent_id in ("", row.at.agent) or row.parent in names:
-            names[row.at.agent] = row.name
+    for row in session.list_all_agents(tree):  # A parent is listed before its children.
+        if top_agent_id in ("", row.ref.agent) or row.parent in names:
+            names[row.ref.agent] = row.name
     return names
 
 

@@ -8,8 +8,8 @@ import os
 import sys
 
 from gateway9p.client import follow, help_file, ninep
-from gateway9p.client.ninep import Disconnected, NinePClient
-from gateway9p.client.rows import AgentRef
+from gateway9p.client.ninep import DisconnectedError, NinePClient
+from gateway9p.client.refs import AgentRef
 from gateway9p.frontends import console
 from gateway9p.frontends.cli import o_approvals
 from protocol.errors import ConfigError, OllieError
@@ -83,7 +83,7 @@ def follow_chat(agent: AgentRef) -> None:
     deltas = follow.TextDeltas()
     in_reply = False
 
-    def print_block(block: follow.Block) -> None:
+    def print_block(block: follow.BlockDict) -> None:
         nonlocal deltas, in_reply
         if block["role"] == "assistant":
             text = strip_ansi(deltas.feed(block))
@@ -102,16 +102,16 @@ def follow_chat(agent: AgentRef) -> None:
             deltas = follow.TextDeltas()
         print(text, end="", flush=True)
 
-    follow.Follower(follow.warn_once(console.warn)).blocks(agent, print_block)
+    follow.StreamFollower(follow.warn_once(console.warn)).follow_blocks(agent, print_block)
 
 
 def format_status(tree: NinePClient, agent: AgentRef) -> str:
     """Describe an agent: its plan, its state and settings, and the session's requests that wait for approval."""
-    settings = agent.pairs(tree, "cfg")
-    stats = agent.pairs(tree, "stats")
+    settings = agent.read_pairs(tree, "cfg")
+    stats = agent.read_pairs(tree, "stats")
     fields = {
-        "place": agent.name(tree),
-        "state": agent.value(tree, "state"),
+        "place": agent.read_name(tree),
+        "state": agent.read_value(tree, "state"),
         "profile": settings["agent"],
         "model": settings["model"],
         "context": stats["ctxsz"],
@@ -122,10 +122,12 @@ def format_status(tree: NinePClient, agent: AgentRef) -> str:
     if stats["window"].isdigit():
         fields["context"] += f" of {stats['window']}"
     table = console.format_table([[key, truncate_line(value, _STATUS_WIDTH)] for key, value in fields.items()])
-    requests = [f"waits for approval: {text}" for text in o_approvals.describe_pending(tree, agent.whole).values()]
+    requests = [
+        f"waits for approval: {text}" for text in o_approvals.describe_pending(tree, agent.session_ref).values()
+    ]
 
     # A small pane shows only the end, so the most urgent section comes last.
-    sections = [agent.plan(tree), table, *requests]
+    sections = [agent.read_plan(tree), table, *requests]
     return strip_ansi("\n\n".join(section for section in sections if section))
 
 
@@ -141,17 +143,17 @@ def follow_status(agent: AgentRef) -> None:
         last_text = text
 
     def on_error(error: OllieError) -> None:
-        redraw("waiting for the service" if isinstance(error, Disconnected) else strip_ansi(str(error)))
+        redraw("waiting for the service" if isinstance(error, DisconnectedError) else strip_ansi(str(error)))
 
-    follow.Follower(on_error).changes(agent, lambda tree: redraw(format_status(tree, agent)))
+    follow.StreamFollower(on_error).follow_changes(agent, lambda tree: redraw(format_status(tree, agent)))
     redraw("the agent was removed")
 
 
 def send_prompt(tree: NinePClient, agent: AgentRef, text: str, wait: bool) -> None:
     """Queue a prompt and, with `wait`, print the reply. The answer to a slash command is always printed."""
-    is_command = text.startswith("/") and text.split()[0][1:] in help_file.of_agents(tree.read("help"))
-    if not is_command and agent.value(tree, "state") == "paused":
-        console.warn(f"the agent is paused, so the prompt waits; try `o {agent.name(tree)} ctl resume`", "o")
+    is_command = text.startswith("/") and text.split()[0][1:] in help_file.parse_agent_verbs(tree.read("help"))
+    if not is_command and agent.read_value(tree, "state") == "paused":
+        console.warn(f"the agent is paused, so the prompt waits; try `o {agent.read_name(tree)} ctl resume`", "o")
     if wait or is_command:
         print(strip_ansi(tree.rdwr(f"{agent.path}prompt", text)), end="", flush=True)
     else:
@@ -198,6 +200,6 @@ def _submit(agent: AgentRef, text: str) -> None:
         return
     with contextlib.closing(NinePClient()) as tree:
         if words[0] in ("/approve", "/deny"):
-            o_approvals.answer(words[0].removeprefix("/"), tree, agent.whole, words[1:])
+            o_approvals.answer(words[0].removeprefix("/"), tree, agent.session_ref, words[1:])
         else:
             send_prompt(tree, agent, text, wait=False)

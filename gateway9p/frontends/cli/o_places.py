@@ -8,7 +8,7 @@ import os
 from gateway9p.client import help_file
 from gateway9p.client.help_file import AGENT_DIR, SESSION_DIR
 from gateway9p.client.ninep import NinePClient, expand_path
-from gateway9p.client.rows import AgentRef
+from gateway9p.client.refs import AgentRef
 from protocol.errors import ConfigError, NotFound
 from protocol.text import truncate_line
 
@@ -42,8 +42,8 @@ def resolve(tree: NinePClient, place: str) -> AgentRef:
 def _look_up_ids(tree: NinePClient, session: str, agent: str) -> AgentRef:
     if {session, agent} & {".", ".."} or not session or "/" in agent:
         raise NotFound  # These are not names, and as paths they would lead to some other directory.
-    session_id = AgentRef(session).value(tree, "id")
-    agent_id = AgentRef(session_id, agent).value(tree, "id") if agent else ""
+    session_id = AgentRef(session).read_value(tree, "id")
+    agent_id = AgentRef(session_id, agent).read_value(tree, "id") if agent else ""
     return AgentRef(session_id, agent_id)
 
 
@@ -58,14 +58,14 @@ def resolve_agent(tree: NinePClient, place: str) -> AgentRef:
     if not ref.session:
         from gateway9p.client.conversation import Conversation  # It imports json, which a named place does not need.
 
-        sessions = [AgentRef(session.id) for session in Conversation().stored_here(tree)]
+        sessions = [AgentRef(session.id) for session in Conversation().list_sessions_here(tree)]
         if not sessions:
             raise ConfigError("this directory has no conversation; `o open` starts one, or write o SESSION/AGENT")
         ref = _require_single(tree, sessions, "this directory has several conversations")
     if not ref.agent:
-        agents = [agent.at for agent in ref.agents(tree)]
+        agents = [agent.ref for agent in ref.list_top_agents(tree)]
         if not agents:
-            name = ref.name(tree)
+            name = ref.read_name(tree)
             raise ConfigError(f"the session {name} has no agent; `o {name} open` makes one")
         ref = _require_single(tree, agents, "the session has several agents")
     return ref
@@ -74,7 +74,7 @@ def resolve_agent(tree: NinePClient, place: str) -> AgentRef:
 def _require_single(tree: NinePClient, candidates: list[AgentRef], problem: str) -> AgentRef:
     if len(candidates) == 1:
         return candidates[0]
-    names = [ref.name(tree) for ref in candidates[:_MAX_NAMES_IN_ERROR]]
+    names = [ref.read_name(tree) for ref in candidates[:_MAX_NAMES_IN_ERROR]]
     if len(candidates) > _MAX_NAMES_IN_ERROR:
         names.append("…")
     raise ConfigError(f"{problem} ({', '.join(names)}); name one before the verb, as in `o {names[0]} VERB`")
@@ -89,10 +89,10 @@ def search_path(tree: NinePClient, ref: AgentRef) -> list[AgentRef]:
     if not ref.session:
         return [ref]
     if ref.agent:
-        return [ref, ref.whole, root]
-    agents = ref.agents(tree)
+        return [ref, ref.session_ref, root]
+    agents = ref.list_top_agents(tree)
     if len(agents) == 1:
-        return [ref, agents[0].at, root]
+        return [ref, agents[0].ref, root]
     return [ref, root]
 
 

@@ -5,7 +5,7 @@ import os
 import sys
 
 from gateway9p import codec
-from gateway9p.client.ninep import Disconnected, NinePClient, NinePFile, NoSuchPathError, expand_path
+from gateway9p.client.ninep import DisconnectedError, NinePClient, NinePFile, NoSuchPathError, expand_path
 from gateway9p.frontends import console
 from protocol.errors import ConfigError, NotFound, OllieError, did_you_mean
 from protocol.text import strip_ansi
@@ -84,7 +84,7 @@ def _dispatch(argv: list[str]) -> int:
             _transfer_retrying(address, verb, path)
         else:
             run_verb(NinePClient(address), verb, operands, l_flag)
-    except Disconnected:
+    except DisconnectedError:
         raise
     except OllieError as error:
         hint = _suggest_names(address, path) if isinstance(error, NoSuchPathError) else ""
@@ -168,7 +168,7 @@ def _transfer_retrying(address: str, verb: str, path: str) -> None:
                 answer = b"" if verb == "write" else file.read_all()
             _write_stdout(answer)
             return
-        except Disconnected:
+        except DisconnectedError:
             failures += 1
             if failures > _MAX_RETRIES:
                 raise

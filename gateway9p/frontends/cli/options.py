@@ -34,9 +34,9 @@ def finish_options(parser: ArgumentParser, args: Namespace) -> None:
         parser.error("--session needs a name; is a variable unset?")
     args.settings = {key: getattr(args, key) for key in _SETTING_OPTIONS if getattr(args, key)}
     if args.image:
-        from gateway9p.client.images import picture
+        from gateway9p.client.images import load_image
         from protocol.images import MAX_IMAGES
 
         if len(args.image) > MAX_IMAGES:
             parser.error(f"a prompt takes up to {MAX_IMAGES} images; name the other files in it")
-        args.image = [picture(path) for path in args.image]
+        args.image = [load_image(path) for path in args.image]

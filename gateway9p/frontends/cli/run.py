@@ -14,9 +14,9 @@ import time
 from argparse import ArgumentParser, Namespace
 
 from gateway9p.client.connect import ServiceConnection
-from gateway9p.client.conversation import Conversation, Turn, check_size
-from gateway9p.client.ninep import Disconnected, NinePClient, StorageError
-from gateway9p.client.rows import WORKING, BypassRow, verdict
+from gateway9p.client.conversation import Conversation, TurnRequest, check_prompt_size
+from gateway9p.client.ninep import DisconnectedError, NinePClient, StorageError
+from gateway9p.client.refs import WORKING_STATES, BypassRow, format_bypass_answer
 from gateway9p.frontends import console
 from gateway9p.frontends.cli.options import add_conversation_options, finish_options
 from gateway9p.frontends.cli.run_activity import BOLD, RED, YELLOW, ActivityPrinter
@@ -28,7 +28,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from gateway9p.client.follow import Block, OutcomeDict
+    from gateway9p.client.follow import BlockDict, OutcomeDict
     from gateway9p.frontends.cli.run_goal import GoalTask
 
 _EPILOG = """\
@@ -122,7 +122,7 @@ def _build_prompt(args: Namespace) -> str:
         prompt = "\n\n".join(part for part in parts if part)
     if not prompt.strip():
         raise ConfigError('there is no prompt; try: ollie run "fix the failing test"')
-    check_size(prompt)
+    check_prompt_size(prompt)
     return prompt
 
 
@@ -157,7 +157,7 @@ class PromptTask:
 
     def __init__(self, conversation: Conversation, prompt: str, args: Namespace, bypass: str) -> None:
         self._conversation = conversation
-        self._turn = Turn(prompt, yolo=args.yolo, bypass=bypass, images=args.image)
+        self._turn = TurnRequest(prompt, yolo=args.yolo, bypass=bypass, images=args.image)
 
     @property
     def sent(self) -> bool:
@@ -168,13 +168,13 @@ class PromptTask:
         """Find or create the session and the agent."""
         self._conversation.open(tree)
 
-    def follow(self, tree: NinePClient, on_block: "Callable[[Block], object]") -> "OutcomeDict":
+    def follow(self, tree: NinePClient, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
         """Send the prompt, deliver the turn's blocks from its first, and return its outcome."""
-        return self._turn.run(tree, self._conversation.at, on_block)
+        return self._turn.run(tree, self._conversation.ref, on_block)
 
     def stop(self, tree: NinePClient) -> None:
         """Stop this turn, and no other of the same agent."""
-        self._conversation.at.control(tree, f"stop {self._turn.id}")
+        self._conversation.ref.control(tree, f"stop {self._turn.id}")
 
 
 class JobRunner:
@@ -206,29 +206,29 @@ class JobRunner:
     def run(self) -> "OutcomeDict":
         """Open the conversation, run the task, and return its outcome."""
         try:
-            self._connection.persist(self._task.open)
+            self._connection.call_retrying(self._task.open)
         except OllieError as error:
-            self._connection.persist(self._conversation.discard)
+            self._connection.call_retrying(self._conversation.discard)
             if isinstance(error, StorageError):
                 raise
             raise ConfigError(error) from None  # Any other failure at this step lies in the user's options.
 
         if self._conversation.was_paused:
-            self._connection.persist(lambda tree: self._conversation.at.whole.control(tree, "resume"))
+            self._connection.call_retrying(lambda tree: self._conversation.ref.session_ref.control(tree, "resume"))
             self.activity.print_line("The session was paused, and is resumed.")
-        elif not self._conversation.ours and self._connection.persist(self._is_agent_busy):
+        elif not self._conversation.created_session and self._connection.call_retrying(self._is_agent_busy):
             self.activity.print_line("The agent is at work on an earlier prompt, so this one waits.")
-        return self._connection.persist(self._follow)
+        return self._connection.call_retrying(self._follow)
 
     def stop(self) -> None:
         """Stop the task after a signal. If it was never sent, discard the session that was created for it."""
         self._connection.reconnect()  # The signal may have come in the middle of a message.
         if not self._task.sent:
-            self._connection.persist(self._conversation.discard)
+            self._connection.call_retrying(self._conversation.discard)
             return
         for _ in range(_STOP_ATTEMPTS):
             try:
-                self._connection.persist(self._task.stop)
+                self._connection.call_retrying(self._task.stop)
                 return
             except OllieError:
                 time.sleep(_STOP_RETRY_SECONDS)  # The prompt may still be on its way to the agent.
@@ -237,23 +237,23 @@ class JobRunner:
         """Erase the status line, and delete an ephemeral session."""
         self.activity.clear_status()
         if self._args.ephemeral:
-            self._connection.persist(self._conversation.discard)
+            self._connection.call_retrying(self._conversation.discard)
 
     def _is_agent_busy(self, tree: NinePClient) -> bool:
-        ref = self._conversation.at
-        return bool(ref.agent) and ref.value(tree, "state") in WORKING
+        ref = self._conversation.ref
+        return bool(ref.agent) and ref.read_value(tree, "state") in WORKING_STATES
 
     def _follow(self, tree: NinePClient) -> "OutcomeDict":
         return self._task.follow(tree, lambda block: self._on_block(tree, block))
 
-    def _on_block(self, tree: NinePClient, block: "Block") -> None:
+    def _on_block(self, tree: NinePClient, block: "BlockDict") -> None:
         # Blocks come again after a lost connection. They are shown once, but a request may still need its answer.
         if block["id"] not in self._shown_ids:
             self._show_block(block)
         if block["role"] == "bypass" and self._bypass == "ask":
             self._ask_approval(tree, block["id"])
 
-    def _show_block(self, block: "Block") -> None:
+    def _show_block(self, block: "BlockDict") -> None:
         self.activity.show_block(block)
         if not block.get("partial"):
             self._shown_ids.add(block["id"])
@@ -282,11 +282,11 @@ class JobRunner:
 
         answer = os.read(self._keyboard, 4096).decode("utf-8", "replace")
         try:
-            tree.write("bypass/resolve", verdict(request_id, answer) + "\n")
-        except Disconnected:
+            tree.write("bypass/resolve", format_bypass_answer(request_id, answer) + "\n")
+        except DisconnectedError:
             raise
         except OllieError as error:
             self.activity.print_line(str(error), YELLOW)
 
     def _find_pending_bypass(self, tree: NinePClient, request_id: str) -> BypassRow | None:
-        return next((bypass for bypass in self._conversation.at.bypasses(tree) if bypass.id == request_id), None)
+        return next((bypass for bypass in self._conversation.ref.list_bypasses(tree) if bypass.id == request_id), None)

@@ -4,12 +4,12 @@ import os
 import sys
 import time
 
-from gateway9p.client.formatting import DIFF_LINES, STOPPED_NOTICE, gist
+from gateway9p.client.formatting import DIFF_LINES, STOPPED_NOTICE, summarize_arguments
 from protocol.text import strip_ansi, truncate_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gateway9p.client.follow import Block, OutcomeDict
+    from gateway9p.client.follow import BlockDict, OutcomeDict
 
 # Styles, as parameters of the terminal's SGR sequence.
 BOLD = "1"
@@ -44,7 +44,7 @@ class ActivityPrinter:
         self._call_titles: dict[str, str] = {}
         self._subagent_lines_printed: dict[str, int] = {}
 
-    def show_block(self, block: "Block") -> None:
+    def show_block(self, block: "BlockDict") -> None:
         """Show a finished block as lines, or a partial one as the status."""
         role = block["role"]
         text = block["content"]
@@ -58,7 +58,7 @@ class ActivityPrinter:
             self._held_reply = prefix + text  # If no call follows, this is the answer, and belongs on stdout alone.
         elif role == "call":
             self._flush_held_reply()
-            title = f"{prefix}{block['name']} {gist(text)}".rstrip()
+            title = f"{prefix}{block['name']} {summarize_arguments(text)}".rstrip()
             self._last_call_id = block["id"]
             self._call_titles[block["id"]] = title
             self.print_line(f"● {title}", BOLD)
@@ -107,7 +107,7 @@ class ActivityPrinter:
             self.print_line(self._held_reply.strip())
         self._held_reply = ""
 
-    def _show_subagent_progress(self, block: "Block") -> None:
+    def _show_subagent_progress(self, block: "BlockDict") -> None:
         """Print the new lines of a block that lists what the sub-agents have done so far."""
         printed = self._subagent_lines_printed.get(block["id"], 0)
         for line in block["content"].splitlines()[printed:]:
@@ -133,7 +133,7 @@ class ActivityPrinter:
         is_new_step = status.split()[:1] != self._status.split()[:1]
         return is_new_step or (status != self._status and time.monotonic() >= self._next_status_time)
 
-    def _show_result(self, block: "Block") -> None:
+    def _show_result(self, block: "BlockDict") -> None:
         # Repeat the call's title unless it is the line just above.
         title = self._call_titles.pop(block["call"], "")
         if title and block["call"] != self._last_call_id:

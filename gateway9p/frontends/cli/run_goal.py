@@ -7,16 +7,16 @@ import threading
 from argparse import Namespace
 from collections.abc import Callable
 
-from gateway9p.client.conversation import Conversation, request
+from gateway9p.client.conversation import Conversation, format_request
 from gateway9p.client.ninep import NinePClient
-from gateway9p.client.rows import AgentRow, caller_environment
+from gateway9p.client.refs import AgentRow, caller_environment
 from gateway9p.codec import ORDWR
 from protocol.config import backends, profiles
 from protocol.errors import NotFound, OllieError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gateway9p.client.follow import Block, OutcomeDict
+    from gateway9p.client.follow import BlockDict, OutcomeDict
 
 _POLL_SECONDS = 0.1
 
@@ -47,30 +47,30 @@ class GoalTask:
         session = self._conversation.open(tree, with_agent=False)
         if not self._workflow_set:
             workflow = " ".join(args.workflow.split())
-            options = request(bypass=self._bypass, yolo="true" if args.yolo else None, **args.settings)
+            options = format_request(bypass=self._bypass, yolo="true" if args.yolo else None, **args.settings)
             session.control(tree, f"workflow {workflow} {options}")
-            self._earlier_agents = {agent.at.agent for agent in session.members(tree)}
+            self._earlier_agents = {agent.ref.agent for agent in session.list_all_agents(tree)}
             self._workflow_set = True
 
-    def follow(self, tree: NinePClient, on_block: "Callable[[Block], object]") -> "OutcomeDict":
+    def follow(self, tree: NinePClient, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
         """Set the goal, deliver the blocks of all the team's agents, and return the outcome once they are idle."""
-        session = self._conversation.at
-        session.hand_over(tree)
-        if not self.sent and session.value(tree, "goalstatus") != "running":
+        session = self._conversation.ref
+        session.send_environment(tree)
+        if not self.sent and session.read_value(tree, "goalstatus") != "running":
             tree.write(f"{session.path}goal", self._goal)
         self.sent = True
 
-        blocks: queue.SimpleQueue[Block] = queue.SimpleQueue()
+        blocks: queue.SimpleQueue[BlockDict] = queue.SimpleQueue()
         followed_ids = set()
         while True:
-            status = session.value(tree, "goalstatus")
-            team = [agent for agent in session.agents(tree) if agent.at.agent not in self._earlier_agents]
+            status = session.read_value(tree, "goalstatus")
+            team = [agent for agent in session.list_top_agents(tree) if agent.ref.agent not in self._earlier_agents]
             if status != "running" and all(agent.state == "idle" for agent in team):
                 return _collect_outcome(tree, status, team, on_block)
 
             for agent in team:
-                if agent.at.agent not in followed_ids:
-                    followed_ids.add(agent.at.agent)
+                if agent.ref.agent not in followed_ids:
+                    followed_ids.add(agent.ref.agent)
                     threading.Thread(target=_forward_blocks, args=(agent, blocks), daemon=True).start()
             with contextlib.suppress(queue.Empty):
                 while True:
@@ -78,11 +78,11 @@ class GoalTask:
 
     def stop(self, tree: NinePClient) -> None:
         """Stop the goal and its team."""
-        self._conversation.at.control(tree, "stop")
+        self._conversation.ref.control(tree, "stop")
 
 
 def _collect_outcome(
-    tree: NinePClient, status: str, team: list[AgentRow], on_block: "Callable[[Block], object]"
+    tree: NinePClient, status: str, team: list[AgentRow], on_block: "Callable[[BlockDict], object]"
 ) -> "OutcomeDict":
     """Add up the team's work. The reply is the last thing that any agent said.
 
@@ -93,9 +93,9 @@ def _collect_outcome(
     output_tokens = 0
     for agent in team:
         with contextlib.suppress(NotFound):
-            lines = tree.read(f"{agent.at.path}log.raw").split("\n")[:-1]
+            lines = tree.read(f"{agent.ref.path}log.raw").split("\n")[:-1]
             blocks += [_parse_block(line, agent) for line in lines]
-            stats = agent.at.pairs(tree, "stats")
+            stats = agent.ref.read_pairs(tree, "stats")
             input_tokens += int(stats["input_tokens"])
             output_tokens += int(stats["output_tokens"])
 
@@ -113,14 +113,14 @@ def _collect_outcome(
     }
 
 
-def _forward_blocks(agent: AgentRow, blocks: "queue.SimpleQueue[Block]") -> None:
+def _forward_blocks(agent: AgentRow, blocks: "queue.SimpleQueue[BlockDict]") -> None:
     """Queue an agent's blocks until the connection is lost. The job then reconnects, and starts new threads."""
     with contextlib.suppress(OllieError):
-        for line in NinePClient().open(f"{agent.at.path}chat.raw", ORDWR).lines():
+        for line in NinePClient().open(f"{agent.ref.path}chat.raw", ORDWR).lines():
             blocks.put(_parse_block(line, agent))
 
 
-def _parse_block(line: str | bytes, agent: AgentRow) -> "Block":
-    block: Block = json.loads(line)
+def _parse_block(line: str | bytes, agent: AgentRow) -> "BlockDict":
+    block: BlockDict = json.loads(line)
     block["agent"] = agent.name
     return block

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 
 from gateway9p.client import connect, formatting
 from gateway9p.client.ninep import NinePClient
-from gateway9p.client.rows import WORKING, AgentRef, SessionRow, list_awake_sessions, stored
+from gateway9p.client.refs import WORKING_STATES, AgentRef, SessionRow, list_awake_sessions, list_sessions
 from gateway9p.frontends import console
 from protocol.errors import NotFound, OllieError
 from protocol.text import pluralize, truncate_line
@@ -22,10 +22,10 @@ def sessions(parser: ArgumentParser, argv: list[str]) -> int:
     max_age = parser.parse_args(argv).prune
 
     tree = connect.connect()
-    all_sessions = stored(tree)
+    all_sessions = list_sessions(tree)
     now = time.time()
     if max_age is not None:
-        return _prune(tree, [session for session in all_sessions if now - session.used >= max_age])
+        return _prune(tree, [session for session in all_sessions if now - session.last_used >= max_age])
     if all_sessions:
         print(console.format_table([_HEADER, *(_format_row(session, now) for session in all_sessions)]))
     else:
@@ -45,8 +45,8 @@ def _parse_age(text: str) -> float:
 def _format_row(session: SessionRow, now: float) -> list[str]:
     return [
         f"{session.name} (paused)" if session.paused else session.name,
-        formatting.age(now - session.used),
-        formatting.directory(session.remote, session.cwd),
+        formatting.format_age(now - session.last_used),
+        formatting.format_directory(session.remote, session.cwd),
         truncate_line(session.title, _TITLE_WIDTH),
     ]
 
@@ -72,4 +72,6 @@ def _prune(tree: NinePClient, old_sessions: list[SessionRow]) -> int:
 
 
 def _is_working(tree: NinePClient, ref: AgentRef) -> bool:
-    return ref.session in list_awake_sessions(tree) and any(agent.state in WORKING for agent in ref.members(tree))
+    return ref.session in list_awake_sessions(tree) and any(
+        agent.state in WORKING_STATES for agent in ref.list_all_agents(tree)
+    )

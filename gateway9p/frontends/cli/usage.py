@@ -3,9 +3,9 @@
 from argparse import ArgumentParser
 
 from gateway9p.client import connect
-from gateway9p.client.conversation import request
-from gateway9p.client.ninep import Disconnected
-from gateway9p.client.rows import parse_pairs
+from gateway9p.client.conversation import format_request
+from gateway9p.client.ninep import DisconnectedError
+from gateway9p.client.refs import parse_pairs
 from gateway9p.frontends import console
 from protocol.errors import ConfigError, OllieError
 from protocol.text import parse_rows, truncate_line
@@ -24,9 +24,9 @@ def usage(parser: ArgumentParser, argv: list[str]) -> None:
 
     tree = connect.connect()
     try:
-        keys, *groups = parse_rows(tree.rdwr("metrics", request(by=args.by, since=args.since)))
-        total = parse_pairs(tree.rdwr("metrics", request(by="", since=args.since)))
-    except Disconnected:
+        keys, *groups = parse_rows(tree.rdwr("metrics", format_request(by=args.by, since=args.since)))
+        total = parse_pairs(tree.rdwr("metrics", format_request(by="", since=args.since)))
+    except DisconnectedError:
         raise
     except OllieError as error:
         raise ConfigError(error) from None  # The service refused the options, so this is a usage error.

@@ -4,7 +4,7 @@ import pytest
 
 from actors.backends.http import endpoint
 from protocol.system.paths import XDG_DEFAULTS
-from support.scripted_http import Scripted
+from support.scripted_http import ScriptedServer
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +17,7 @@ def own_home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def server():
-    with Scripted() as server:
+    with ScriptedServer() as server:
         yield server
 
 

@@ -6,7 +6,7 @@ from actors.backends import auth
 from actors.backends.http import endpoint
 from actors.backends.types import ModelError
 from protocol.errors import ConfigError, MissingKeyError
-from support.replies import HELLO, OK, Heard, ask, reply_three_times, with_client
+from support.replies import HELLO, OK, RecordingListener, ask, reply_three_times, with_client
 from support.scripted_http import whole
 
 
@@ -61,7 +61,7 @@ def test_a_slow_key_command_is_not_cut_short_by_the_lookup_of_the_window(server,
 
     async def work(client):
         await client.window("m")
-        return await client.reply(HELLO, Heard())
+        return await client.reply(HELLO, RecordingListener())
 
     with_client(work, server.url, key_cmd=f"cd {tmp_path}; echo >> begun; sleep 0.3; echo >> ended; echo key")
     assert (tmp_path / "ended").read_text() == (tmp_path / "begun").read_text() == "\n"

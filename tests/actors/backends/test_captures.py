@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from actors.backends.errors import Complaint
+from actors.backends.errors import ProviderError
 from actors.backends.providers.ollama import OllamaParser
 from actors.backends.providers.openai_chat_parser import ChatParser
 from actors.backends.types import ErrorKind, ModelError
-from support.replies import Heard, ask
+from support.replies import RecordingListener, ask
 from support.scripted_http import whole
 
 CAPTURES = {
@@ -56,7 +56,7 @@ def replay(server, case):
 
 
 def parse(case, *pieces):
-    stream = (OllamaParser if "apichat" in case else ChatParser)("test", "m", Heard())
+    stream = (OllamaParser if "apichat" in case else ChatParser)("test", "m", RecordingListener())
     for piece in pieces:
         stream.feed(piece)
     return stream.end()
@@ -99,8 +99,8 @@ def test_cut_at_any_byte_it_is_whole_or_a_transient_error(case):
     for length in range(len(body)):
         try:
             reply = parse(case, body[:length])
-        except Complaint as error:
-            assert error.trouble is ErrorKind.TRANSIENT, body[:length]
+        except ProviderError as error:
+            assert error.kind is ErrorKind.TRANSIENT, body[:length]
             failures += 1
         else:
             assert (reply.text, reply.calls) == (full.text, full.calls)

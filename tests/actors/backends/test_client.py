@@ -5,7 +5,7 @@ import pytest
 from actors.backends.http import endpoint
 from actors.backends.types import ModelInfo, ModelRequest, UserMessage
 from protocol.errors import ConfigError
-from support.replies import DONE, OK, Heard, ask, delta, event, reply_three_times, with_client
+from support.replies import DONE, OK, RecordingListener, ask, delta, event, reply_three_times, with_client
 from support.scripted_http import chunked, drop, hang, whole
 
 
@@ -17,7 +17,12 @@ def test_a_server_that_refuses_stream_options_is_asked_without(server):
 
 def test_a_prompt_that_ollama_cut_is_reported(server):
     server.on("", chunked(delta("stop"), event({"usage": {"prompt_tokens": 512}}), DONE))
-    ask(server.url, ModelRequest("m", "", [UserMessage("word " * 5000)]), listener := Heard(), provider="ollama")
+    ask(
+        server.url,
+        ModelRequest("m", "", [UserMessage("word " * 5000)]),
+        listener := RecordingListener(),
+        provider="ollama",
+    )
     assert "read only 512 tokens" in listener.of("info")
 
 

@@ -99,7 +99,7 @@ def test_a_server_that_is_down(refusing):
 
 @pytest.mark.parametrize(("status", "should_retry", "kind"), [(500, "false", PERMANENT), (400, "true", TRANSIENT)])
 def test_the_server_may_say_whether_to_retry(status, should_retry, kind):
-    assert errors.read(b"no", status, {"x-should-retry": should_retry}).trouble is kind
+    assert errors.from_body(b"no", status, {"x-should-retry": should_retry}).kind is kind
 
 
 @pytest.mark.parametrize(
@@ -116,17 +116,17 @@ def test_the_server_may_say_whether_to_retry(status, should_retry, kind):
     ],
 )
 def test_the_wait_that_was_asked_for(headers, body, seconds):
-    assert errors.read(body, 429, headers).wait == seconds
+    assert errors.from_body(body, 429, headers).retry_after == seconds
 
 
 def test_a_wait_until_a_date():
     date = email.utils.formatdate(time.time() + 1000, usegmt=True)
-    assert 900 < errors.read(b"", 429, {"retry-after": date}).wait <= 1000
+    assert 900 < errors.from_body(b"", 429, {"retry-after": date}).retry_after <= 1000
 
 
 @pytest.mark.parametrize(("attempt", "longest"), [(1, 0.5), (2, 1), (5, 8), (5000, 8)])
 def test_the_delay_doubles_up_to_a_ceiling(attempt, longest):
-    delays = {errors.delay(ModelError("", TRANSIENT), attempt, 5000) for _ in range(20)}
+    delays = {errors.retry_delay(ModelError("", TRANSIENT), attempt, 5000) for _ in range(20)}
     assert len(delays) > 1 and all(0.75 * longest <= delay <= longest for delay in delays)
 
 
@@ -141,4 +141,4 @@ def test_the_delay_doubles_up_to_a_ceiling(attempt, longest):
     ],
 )
 def test_when_to_give_up(kind, retry_after, attempt, delay):
-    assert errors.delay(ModelError("", kind, retry_after), attempt, 2) == delay
+    assert errors.retry_delay(ModelError("", kind, retry_after), attempt, 2) == delay

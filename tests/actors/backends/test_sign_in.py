@@ -15,8 +15,8 @@ from protocol.config.backends import Backend
 from protocol.errors import ConfigError, OllieError
 from support.accounts import ARN, PAST, SECRET, TOKEN_EXCHANGE, copilot_token, github, kiro_cli
 from support.apis import APIS, Answer
-from support.replies import HELLO, Heard, ask, with_client
-from support.scripted_http import Scripted, whole
+from support.replies import HELLO, RecordingListener, ask, with_client
+from support.scripted_http import ScriptedServer, whole
 from support.world import meanwhile
 
 COPILOT, KIRO, OK = APIS["copilot-chat"], APIS["kiro"], Answer("ok")
@@ -25,7 +25,7 @@ RENEWED = whole({"accessToken": f"{SECRET}new", "refreshToken": f"{SECRET}next",
 
 @pytest.fixture
 def issuer():
-    with Scripted() as issuer:
+    with ScriptedServer() as issuer:
         yield issuer
 
 
@@ -64,7 +64,7 @@ def test_a_site_that_has_no_sign_in(issuer):
 def test_copilot_renews_early_and_when_refused(server, issuer):
     async def reply_three_times(client):
         for _ in range(3):
-            await client.reply(HELLO, Heard())
+            await client.reply(HELLO, RecordingListener())
 
     log_in(issuer)
     issuer.asked.clear()

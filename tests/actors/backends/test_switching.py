@@ -11,7 +11,7 @@ from support import accounts
 from support.accounts import SECRET
 from support.apis import APIS, KEY, SIGNATURE, Answer
 from support.conversations import CACHE_MARKER
-from support.scripted_http import Scripted, whole
+from support.scripted_http import ScriptedServer, whole
 
 NAMES = ("anthropic", "responses", "gemini", "openai", "ollama", "kiro", "copilot-messages")
 SIGNING = ("anthropic", "responses", "gemini", "copilot-messages")
@@ -22,7 +22,7 @@ LOOK = "env; cat ~/.local/share/ollie/logins/* ~/.local/share/kiro-cli/* ~/.conf
 def servers(world):
     """A server for each API, and one that gives tokens. Keys come in each of the ways that they can."""
     with contextlib.ExitStack() as stack:
-        servers = {name: stack.enter_context(Scripted()) for name in (*NAMES, "issuer")}
+        servers = {name: stack.enter_context(ScriptedServer()) for name in (*NAMES, "issuer")}
         login = f"login_url = {servers['issuer'].url}"
         keys = (f"key = {KEY}", "key_env = WORK_KEY", "key_cmd = cat key", *["key_env = WORK_KEY"] * 2, login, login)
         sections = (

@@ -22,8 +22,8 @@ from protocol.errors import ConfigError, OllieError
 from protocol.messages.models import ModelEndpoint
 from protocol.system import paths
 from support.joined import joined
-from support.replies import Heard, saying
-from support.scripted_http import Scripted, chunked, whole
+from support.replies import RecordingListener, saying
+from support.scripted_http import ScriptedServer, chunked, whole
 
 WEIGHTS = b"GGUF" + bytes(range(256)) * 8000
 EMBEDDED = Backend(name="embedded", api="embedded")
@@ -31,7 +31,7 @@ EMBEDDED = Backend(name="embedded", api="embedded")
 
 @pytest.fixture
 def server():
-    with Scripted() as server:
+    with ScriptedServer() as server:
         yield server
 
 
@@ -127,7 +127,7 @@ def test_a_server_that_always_breaks_off_is_given_up(entry, server):
     server.on("", chunked(WEIGHTS[:1000], then="drop"))
     with pytest.raises(ModelError, match="goes on where it stopped"):
         fetch(entry, server)
-    assert entry.fetched() == 1000
+    assert entry.downloaded_bytes() == 1000
 
 
 @pytest.mark.parametrize("data", [WEIGHTS[::-1], WEIGHTS * 2], ids=["other", "longer"])
@@ -135,11 +135,11 @@ def test_wrong_bytes_are_thrown_away(entry, server, data):
     server.on("", whole(data), whole(WEIGHTS))
     with pytest.raises(ModelError, match="does not match its checksum"):
         fetch(entry, server)
-    assert not entry.ready and fetch(entry, server) == WEIGHTS
+    assert not entry.is_installed and fetch(entry, server) == WEIGHTS
 
 
 def test_the_token_does_not_follow_a_redirect_to_another_host(entry, server):
-    with Scripted() as store:
+    with ScriptedServer() as store:
         store.on("", whole(WEIGHTS))
         server.on("/moved", whole(b"", 302, {"Location": store.url}))
         server.on(".gguf", whole(b"", 307, {"Location": "/moved"}))
@@ -172,7 +172,7 @@ def test_agents_share_one_download_and_one_server(server, loads):
     server.on(".gguf", whole(WEIGHTS))
 
     async def work(connect):
-        await asyncio.gather(*(connect().reply(hello("big"), Heard()) for _ in range(3)))
+        await asyncio.gather(*(connect().reply(hello("big"), RecordingListener()) for _ in range(3)))
 
     through_actor(work, server.url)
     assert loads == ["big"] and [asked.method for asked in server.asked].count("GET") == 1
@@ -190,7 +190,7 @@ def test_a_download_shows_progress_and_stops_with_the_last_who_wants_it(entry, s
         task = asyncio.create_task(connect().reply(hello("big"), listen))
         return await asyncio.to_thread(server.abandoned.wait, 30)
 
-    assert through_actor(work, server.url) and entry.fetched() >= len(WEIGHTS) // 2
+    assert through_actor(work, server.url) and entry.downloaded_bytes() >= len(WEIGHTS) // 2
 
 
 def test_another_model_waits_for_the_reply_under_way(server, loads):
@@ -198,7 +198,7 @@ def test_another_model_waits_for_the_reply_under_way(server, loads):
     server.on("/completions", chunked(then="hang"), chunked(saying("ok")))
 
     async def work(connect):
-        first = asyncio.create_task(connect().reply(hello("big"), Heard()))
+        first = asyncio.create_task(connect().reply(hello("big"), RecordingListener()))
         await asyncio.to_thread(server.hanging.wait)
         waiting = asyncio.Event()
         second = asyncio.create_task(
@@ -218,7 +218,7 @@ def test_another_model_waits_for_the_reply_under_way(server, loads):
 def test_the_demo_model_stands_in_only_for_one_that_is_refused(server, loads, status, model):
     server.on("big.gguf", whole(b"", status), whole(WEIGHTS))
     server.on("small.gguf", whole(WEIGHTS))
-    heard = Heard()
+    heard = RecordingListener()
 
     async def work(connect):
         embedded = connect()
@@ -232,7 +232,7 @@ def test_the_demo_model_stands_in_only_for_one_that_is_refused(server, loads, st
 def test_a_model_that_was_asked_for_is_never_swapped(server):
     server.on("", whole(b"", 403))
     with pytest.raises(ModelError, match=r"cannot download maker/big: HTTP 403 Forbidden; check HF_TOKEN"):
-        through_actor(lambda connect: connect().reply(hello("big"), Heard()), server.url)
+        through_actor(lambda connect: connect().reply(hello("big"), RecordingListener()), server.url)
 
 
 @pytest.mark.parametrize(
@@ -240,7 +240,7 @@ def test_a_model_that_was_asked_for_is_never_swapped(server):
 )
 def test_a_wrong_model(server, model, message):
     with pytest.raises(ConfigError, match=message):
-        through_actor(lambda connect: connect().reply(hello(model), Heard()), server.url)
+        through_actor(lambda connect: connect().reply(hello(model), RecordingListener()), server.url)
 
 
 def test_without_the_extra_it_says_how_to_install_it(server, monkeypatch):

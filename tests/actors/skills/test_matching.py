@@ -34,14 +34,14 @@ def cache(tmp_path, monkeypatch):
 
 
 def matched_skills(compare, known, prompt):
-    prompt = matching.request(prompt)
-    scores = compare(prompt, [*map(matching.gist, known)])
-    return [skill.name for skill in matching.skills(prompt, known, scores, THRESHOLD)]
+    prompt = matching.prompt_excerpt(prompt)
+    scores = compare(prompt, [*map(matching.describe, known)])
+    return [skill.name for skill in matching.select_skills(prompt, known, scores, THRESHOLD)]
 
 
 @pytest.mark.parametrize(("method", "min_recall"), [("meaning", 0.9), ("keywords", 0.65)])
 def test_the_right_skill_is_found_and_no_shipped_one_intrudes(encoder, method, min_recall):
-    compare = VectorCache(encoder).score if method == "meaning" else matching.compare
+    compare = VectorCache(encoder).score if method == "meaning" else matching.score_by_keywords
     known = SHIPPED + [Skill(name, "", name, about) for name, about in DATA["skills"].items()]
     labelled = [(name, p) for name, prompts in DATA["tuning"].items() if name != "none" for p in prompts]
     assert sum(name in matched_skills(compare, known, p) for name, p in labelled) >= min_recall * len(labelled)
@@ -51,8 +51,8 @@ def test_the_right_skill_is_found_and_no_shipped_one_intrudes(encoder, method, m
 def test_three_at_most_and_named_ones_first():
     known = [Skill(f"s{n}", "", "", "merge pdf documents") for n in range(5)]
     known += [Skill("deploy", "", "", "merge pdf documents and deploy", manual=True)]
-    assert matched_skills(matching.compare, known, "Merging PDFs: deploy the document") == ["s0", "s1", "s2"]
-    assert matched_skills(matching.compare, known, "use the S4 skill, then $deploy") == ["s4", "deploy"]
+    assert matched_skills(matching.score_by_keywords, known, "Merging PDFs: deploy the document") == ["s0", "s1", "s2"]
+    assert matched_skills(matching.score_by_keywords, known, "use the S4 skill, then $deploy") == ["s4", "deploy"]
 
 
 def test_vectors_are_kept_and_damage_costs_only_time(encoder, cache, monkeypatch):

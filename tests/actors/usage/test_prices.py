@@ -26,7 +26,7 @@ def test_costs_agree_with_the_library(tmp_path, monkeypatch, provider, library_i
 
     async def our_costs():
         usages = [Usage(size, 777, cached_tokens=read, cache_write_tokens=written) for size, read, written in cases]
-        return [(await prices.priced(usage, backend, model)).cost for usage in usages]
+        return [(await prices.with_cost(usage, backend, model)).cost for usage in usages]
 
     for (size, read, written), cost in zip(cases, asyncio.run(our_costs()), strict=True):
         usage = genai_prices.Usage(

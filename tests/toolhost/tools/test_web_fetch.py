@@ -5,7 +5,7 @@ import pytest
 import trustme
 
 from support.model import call
-from support.scripted_http import Scripted, chunked, whole
+from support.scripted_http import ScriptedServer, chunked, whole
 
 PROSE = "Quokkas hop across the island at night, and rest in the shade through the heat of the day. " * 5
 PAGE = f"""<!doctype html><html><head><meta charset="windows-1252"><title>Café guide</title>
@@ -18,7 +18,7 @@ HTML = {"Content-Type": "text/html"}
 
 @pytest.fixture
 def site():
-    with Scripted() as server:
+    with ScriptedServer() as server:
         yield server
 
 
@@ -43,7 +43,7 @@ def test_proxies_and_authorities_are_chosen_as_for_a_model(project, site):
     authority.issue_cert("127.0.0.1").configure_cert(context)
     bundle = project.put("ca.pem", authority.cert_pem.bytes())
     project.env |= {"ALL_PROXY": site.url, "NO_PROXY": "fd00::/8", "CURL_CA_BUNDLE": str(bundle)}
-    with Scripted(context) as secure:
+    with ScriptedServer(context) as secure:
         site.on("/far", whole(b"", 302, {"Location": f"{secure.url}/near"}))
         secure.on("/near", whole(b"arrived"))
         assert "arrived" in project.ok("web_fetch", url="http://site.test/far")

@@ -29,7 +29,7 @@ from protocol.text import truncate_line
 from toolhost.tools.code import languages
 
 REQUIRED_LIBRARIES = ("landlock", "msgspec", "pyyaml", "pyzmq", "rignore")
-PARSER_LIBRARIES = ("tree_sitter", *languages.MODULES)
+PARSER_LIBRARIES = ("tree_sitter", *languages.GRAMMAR_MODULES)
 """Only the code tools need these, so a remote server can do without them."""
 _OWN_PACKAGES = ("protocol", "toolhost", "gateway9p")
 _UNNEEDED_SUFFIXES = (".pyc", ".pyi", ".pxd", ".h", ".c", ".scm")

@@ -11,7 +11,7 @@ from toolhost.tools.code.index import FactsIndex, IndexEntry
 from toolhost.tools.code.scope import IGNORED_NOTE, FileScope
 from toolhost.tools.code.source import read_source
 from toolhost.tools.common.call import Arguments
-from toolhost.tools.common.display import excerpt, fit_rows, place, printable, quoted
+from toolhost.tools.common.display import excerpt, fit_rows, format_location, printable, quote_path
 
 # Bytes for each part of the result.
 _IMPORTS_BUDGET = 14_000
@@ -96,13 +96,13 @@ def _format_name(name: str) -> str:
 def _format_target(dependency: Dependency) -> str:
     """Return the file that a dependency leads to, or the folder if it leads to several."""
     if len(dependency.files) == 1:
-        return quoted(dependency.files[0])
+        return quote_path(dependency.files[0])
     folder = os.path.dirname(dependency.files[0]) or "."
-    return quoted(f"{folder}/")
+    return quote_path(f"{folder}/")
 
 
 def _format_import(path: str, dependency: Dependency, item: Import) -> str:
-    row = f"{place(path, item.line, item.column)} {_format_name(dependency.name)}"
+    row = f"{format_location(path, item.line, item.column)} {_format_name(dependency.name)}"
     return f"{row} -> {_format_target(dependency)}" if dependency.files else row
 
 
@@ -114,7 +114,7 @@ def _format_folder(imported: dict[str, _Dependencies]) -> list[str]:
         external.update(dependency.name for dependency in dependencies if not dependency.files)
         targets = dict.fromkeys(_format_target(dependency) for dependency in dependencies if dependency.files)
         if targets:
-            rows.append(excerpt(f"{quoted(path)} -> {' '.join(targets)}", _MAX_ROW_WIDTH))
+            rows.append(excerpt(f"{quote_path(path)} -> {' '.join(targets)}", _MAX_ROW_WIDTH))
 
     names = fit_rows([f"{_format_name(name)} ({count})" for name, count in external.most_common()], _EXTERNAL_BUDGET)
     if len(names) < len(external):

@@ -144,7 +144,7 @@ def _extractor_version() -> bytes:
     """Return a value that changes whenever the code in this folder, the queries or the grammars do."""
     folders = os.path.dirname(__file__), paths.shipped("data", "code")
     files = sorted(entry.path for folder in folders for entry in os.scandir(folder) if entry.is_file())
-    for module in languages.MODULES:
+    for module in languages.GRAMMAR_MODULES:
         spec = importlib.util.find_spec(module)
         if spec and spec.origin:
             files.append(spec.origin)

@@ -67,7 +67,7 @@ _TABLE = (
 )
 
 LANGUAGES = {language.name: language for language in _TABLE}
-MODULES = sorted({language.module for language in _TABLE})
+GRAMMAR_MODULES = sorted({language.module for language in _TABLE})
 NAME_LIST = ", ".join(LANGUAGES)
 
 # Reversed, so that a suffix that two languages share goes to the first.

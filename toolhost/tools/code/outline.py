@@ -9,7 +9,7 @@ from toolhost.tools.code.facts import Symbol
 from toolhost.tools.code.index import FactsIndex
 from toolhost.tools.code.scope import FileScope
 from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.common.display import OUTPUT_BUDGET, fit_rows, place, quoted
+from toolhost.tools.common.display import OUTPUT_BUDGET, fit_rows, format_location, quote_path
 
 _MAX_DEPTH = 12
 _BUDGET = OUTPUT_BUDGET - 2000  # Leaves room for one row that runs over.
@@ -19,7 +19,7 @@ def run(arguments: Arguments) -> str:
     """Return the outline, with notes if it is cut or the file has a syntax error."""
     path = arguments.path()
     if os.path.isdir(path):
-        raise ToolError(f"{quoted(path)} is a directory; name a file in it, or use codebase_overview")
+        raise ToolError(f"{quote_path(path)} is a directory; name a file in it, or use codebase_overview")
     scope = FileScope(path)
     with FactsIndex() as index:
         ((path, entry),) = scope.skip_errors(index.entries(scope.files))
@@ -27,12 +27,12 @@ def run(arguments: Arguments) -> str:
 
     # Names that share a declaration, as in `int a, b`, get one row.
     symbols = [next(group) for _, group in groupby(facts.symbols, lambda symbol: (symbol.line, symbol.signature))]
-    rows = _format_within_budget(path, symbols) or [f"{quoted(path)} defines nothing."]
+    rows = _format_within_budget(path, symbols) or [f"{quote_path(path)} defines nothing."]
     if len(rows) < len(symbols):
         total = pluralize(len(symbols), "definition")
         rows.append(f"[The outer {len(rows):,} of {total}. Find the others with code_symbols.]")
     if facts.syntax_error:
-        location = place(path, *facts.syntax_error)
+        location = format_location(path, *facts.syntax_error)
         rows.append(f"[A syntax error, or a form that the grammar lacks, at {location}; the outline may be off there.]")
     return "\n".join(rows)
 
@@ -40,7 +40,7 @@ def run(arguments: Arguments) -> str:
 def format_symbol(path: str, symbol: Symbol, indent: int = 0) -> str:
     """Return a symbol's row: its location, its signature, and where it ends."""
     extent = f" (to line {symbol.last_line})" if symbol.last_line > symbol.line else ""
-    return f"{place(path, symbol.line, symbol.column)} {'  ' * indent}{symbol.signature}{extent}"
+    return f"{format_location(path, symbol.line, symbol.column)} {'  ' * indent}{symbol.signature}{extent}"
 
 
 def _format_within_budget(path: str, symbols: list[Symbol]) -> list[str]:

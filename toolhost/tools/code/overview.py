@@ -12,7 +12,7 @@ from toolhost.tools.code.index import FactsIndex
 from toolhost.tools.code.ranking import UsageRanking, is_top_level
 from toolhost.tools.code.scope import IGNORED_NOTE, FileScope
 from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.common.display import fit_rows, quoted
+from toolhost.tools.common.display import fit_rows, quote_path
 
 _DEFAULT_TOKENS = 2000
 _MIN_TOKENS = 100
@@ -32,7 +32,7 @@ _PATH_ROW = NO_PARENT  # The index of the row with the file's path, which is the
 
 def run(arguments: Arguments) -> str:
     """Return counts of the folder's files, and then its most important files with their most important definitions."""
-    tokens = arguments.number("tokens", _DEFAULT_TOKENS)
+    tokens = arguments.integer("tokens", _DEFAULT_TOKENS)
     if not _MIN_TOKENS <= tokens <= _MAX_TOKENS:
         raise ToolError(f"tokens must be from {_MIN_TOKENS} to {_MAX_TOKENS}; for more detail, narrow the path")
     scope = FileScope(arguments.path("."))
@@ -84,7 +84,7 @@ def _format_file_counts(paths: list[str], budget: int) -> list[str]:
 
 
 def _format_counts(counts: Counter[str], budget: int) -> str:
-    items = fit_rows([f"{quoted(name)} {count:,}," for name, count in counts.most_common()], budget)
+    items = fit_rows([f"{quote_path(name)} {count:,}," for name, count in counts.most_common()], budget)
     if len(items) < len(counts):
         items.append("…")
     return " ".join(items).removesuffix(",")
@@ -157,7 +157,7 @@ def _rank_symbols(path: str, facts: FileFacts, ranking: UsageRanking) -> list[tu
 
 
 def _format_path(path: str, user_count: int) -> str:
-    return f"{quoted(path)} (used by {user_count:,})" if user_count else quoted(path)
+    return f"{quote_path(path)} (used by {user_count:,})" if user_count else quote_path(path)
 
 
 def _format_symbol(symbol: Symbol) -> str:

@@ -11,7 +11,7 @@ from toolhost.tools.code.languages import Language
 from toolhost.tools.code.scope import FileScope
 from toolhost.tools.code.source import CodeFile
 from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.common.display import excerpt, printable, quoted
+from toolhost.tools.common.display import excerpt, printable, quote_path
 
 _MAX_QUERY_LENGTH = 20_000
 _MAX_NESTING = 100
@@ -30,8 +30,8 @@ class QuerySearch:
     """A compiled query and the files to run it on, from the arguments that `code_query` and `code_rewrite` share."""
 
     def __init__(self, arguments: Arguments) -> None:
-        language_name = arguments.word("language")
-        query_text = arguments.word("query")
+        language_name = arguments.nonempty_text("language")
+        query_text = arguments.nonempty_text("query")
         self.language = languages.by_name(language_name)
         self._query = _compile(self.language, query_text)
         self.capture_names = [self._query.capture_name(index) for index in range(self._query.capture_count)]
@@ -61,7 +61,7 @@ class QuerySearch:
         if not self.scope.is_folder:
             actual = languages.by_path(files[0])
             if actual and actual.family != family:
-                raise ToolError(f"{quoted(files[0])} is {actual.name}; give that as language")
+                raise ToolError(f"{quote_path(files[0])} is {actual.name}; give that as language")
             return files, []
 
         suffixes = self.language.suffixes.split()

@@ -9,7 +9,7 @@ from toolhost.tools.code.patterns import QuerySearch
 from toolhost.tools.code.scope import IGNORED_NOTE
 from toolhost.tools.code.source import read_source
 from toolhost.tools.common.call import Arguments
-from toolhost.tools.common.display import page, place, printable
+from toolhost.tools.common.display import format_location, paginate, printable
 
 _MAX_ROWS = 200
 _MAX_SNIPPET_WIDTH = 200
@@ -36,7 +36,7 @@ def run(arguments: Arguments) -> str:
     if not rows:
         return "\n".join([f"No matches in {search.describe_files()}. {IGNORED_NOTE}", *search.notes()])
 
-    rows = page(rows, _MAX_ROWS, _MORE_NOTE, _BUDGET)
+    rows = paginate(rows, _MAX_ROWS, _MORE_NOTE, _BUDGET)
     if structure:
         rows.append(structure)
     return "\n".join([*rows, *search.notes()])
@@ -61,7 +61,7 @@ def _search_file(search: QuerySearch, capture_names: list[str], path: str) -> tu
     for key in keys[: _MAX_ROWS + 1]:
         *_, name = key
         line, column = source.locate(nodes[key])
-        rows.append(f"{place(path, line, column)} @{name} {source.snippet(nodes[key], _MAX_SNIPPET_WIDTH)}")
+        rows.append(f"{format_location(path, line, column)} @{name} {source.snippet(nodes[key], _MAX_SNIPPET_WIDTH)}")
     return rows, _describe_structure(nodes[keys[0]])
 
 

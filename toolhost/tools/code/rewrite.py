@@ -21,11 +21,11 @@ from toolhost.tools.code.scope import IGNORED_NOTE
 from toolhost.tools.code.source import CodeFile, read_source
 from toolhost.tools.common import changeset, diff
 from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.common.changeset import Change
-from toolhost.tools.common.display import excerpt, place, printable, quoted
+from toolhost.tools.common.changeset import FileUpdate
+from toolhost.tools.common.display import excerpt, format_location, printable, quote_path
 from toolhost.tools.common.encoding import to_windows_1252
 from toolhost.tools.common.splice import skip_shown
-from toolhost.tools.lsp.client import with_new_errors
+from toolhost.tools.lsp.client import append_new_errors
 
 _DIFF_BUDGET = 16_000  # Bytes.
 # The tree-sitter grammars of these languages accept too much, such as wrong indentation or a second top-level value.
@@ -37,7 +37,7 @@ _ByteRange = tuple[int, int]  # A start and an end in `CodeFile.data`.
 class _FileRewrite(NamedTuple):
     """The rewrite of one file. If `replaced` is 0, every captured node equals the replacement already."""
 
-    change: Change
+    change: FileUpdate
     replaced: int
     nested: int
     """How many more captured nodes lay inside the replaced ones."""
@@ -45,7 +45,7 @@ class _FileRewrite(NamedTuple):
 
 def run(arguments: Arguments) -> str:
     """Rewrite the files, and return their diffs."""
-    capture = arguments.word("capture").strip().removeprefix("@")
+    capture = arguments.nonempty_text("capture").strip().removeprefix("@")
     replacement = arguments.text("replacement").replace("\r\n", "\n")
     search = QuerySearch(arguments)
     if capture not in search.capture_names:
@@ -54,7 +54,7 @@ def run(arguments: Arguments) -> str:
     rewrites = _plan_rewrites(search, capture, replacement)
     changes = {path: rewrite.change for path, rewrite in rewrites.items()}
     # Make the report before saving, so that nothing can fail once the files have changed.
-    report = "\n".join([*changeset.shown(changes, _DIFF_BUDGET), _format_totals(rewrites), *search.notes()])
+    report = "\n".join([*changeset.format_diffs(changes, _DIFF_BUDGET), _format_totals(rewrites), *search.notes()])
     try:
         changeset.apply(changes)
     except ToolError as error:
@@ -63,7 +63,7 @@ def run(arguments: Arguments) -> str:
     if len(changes) > 1:
         return report
     ((path, change),) = changes.items()
-    return with_new_errors(report, path, CodeFile(path, change.before).text)
+    return append_new_errors(report, path, CodeFile(path, change.before).text)
 
 
 def _plan_rewrites(search: QuerySearch, capture: str, replacement: str) -> dict[str, _FileRewrite]:
@@ -96,12 +96,12 @@ def _plan_file(search: QuerySearch, capture: str, replacement: str, path: str) -
     ranges = _outermost(captured)
     after = _replace_ranges(before, ranges, replacement)
     if after.stored == before.stored:
-        return _FileRewrite(Change(before=b"", after=b"", diff=""), replaced=0, nested=0)
+        return _FileRewrite(FileUpdate(before=b"", after=b"", diff=""), replaced=0, nested=0)
     old_errors = _move_old_errors(before, root, ranges, len(replacement.encode()))
     _check_syntax(search.language, before, after, old_errors)
 
-    file_diff = diff.unified(path, before.format.unix(before.text), after.format.unix(after.text))
-    change = Change(before=before.stored, after=after.stored, diff=file_diff)
+    file_diff = diff.format_unified(path, before.format.to_lf(before.text), after.format.to_lf(after.text))
+    change = FileUpdate(before=before.stored, after=after.stored, diff=file_diff)
     return _FileRewrite(change, replaced=len(ranges), nested=len(captured) - len(ranges))
 
 
@@ -120,10 +120,10 @@ def _replace_ranges(source: CodeFile, ranges: list[_ByteRange], replacement: str
     new = to_windows_1252(replacement) if source.format.is_windows_1252(text) else replacement
     if new is None:
         raise ToolError(
-            f"{quoted(source.path)} is not UTF-8, and the replacement has characters that Windows-1252 "
+            f"{quote_path(source.path)} is not UTF-8, and the replacement has characters that Windows-1252 "
             "lacks; nothing was changed, so write them as escapes, or convert the file with iconv first"
         )
-    new = new.replace("\n", source.format.ending(text))
+    new = new.replace("\n", source.format.line_ending(text))
 
     # Step through the parsed data and the stored text together.
     pieces: list[str] = []
@@ -198,7 +198,7 @@ def _syntax_error(after: CodeFile, line: int, column: int) -> ToolError:
     lines_so_far = after.data.split(b"\n", line)[:line]
     text = lines_so_far[-1].decode()
     return ToolError(
-        f"nothing was changed, because the result would not parse at {place(after.path, line, column)}:\n"
+        f"nothing was changed, because the result would not parse at {format_location(after.path, line, column)}:\n"
         f"{printable(excerpt(text, 200, column - 1))}\n"
         "The replacement is literal text, in place of the whole captured node; mend it, or capture another."
     )

@@ -9,9 +9,9 @@ from protocol.text import pluralize
 from toolhost.tools.code import languages
 from toolhost.tools.code.source import UnparsableError
 from toolhost.tools.common import search
-from toolhost.tools.common.call import explain
-from toolhost.tools.common.display import quoted
-from toolhost.tools.common.search.tree import Tree
+from toolhost.tools.common.call import wrap_os_error
+from toolhost.tools.common.display import quote_path
+from toolhost.tools.common.search.tree import SearchTree
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class FileScope:
         try:
             os.stat(path)
         except OSError as error:
-            raise explain(f"read {quoted(path)}", error) from None
+            raise wrap_os_error(f"read {quote_path(path)}", error) from None
         self.is_folder = os.path.isdir(path)
         self.files = _list_folder(path) if self.is_folder else [_normalize(path)]
         self.skipped: list[UnparsableError] = []
@@ -61,7 +61,7 @@ class FileScope:
 
 def _list_folder(folder: str) -> list[str]:
     with contextlib.chdir("."):  # Creating the tree changes the working directory, and this restores it.
-        tree = Tree(folder, glob=None)
+        tree = SearchTree(folder, glob=None)
         paths = search.list_files(tree)
         if not any(map(languages.by_path, paths)) and search.unignore_if_hidden(tree):
             paths = search.list_files(tree)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from toolhost.tools.code import languages
 from toolhost.tools.code.grammars import tree_sitter
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.common.display import INVALID_BYTE_STAND_INS, printable, quoted
+from toolhost.tools.common.display import INVALID_BYTE_STAND_INS, printable, quote_path
 from toolhost.tools.common.encoding import TextFormat, has_invalid_bytes
-from toolhost.tools.common.files import decoded, read_whole
+from toolhost.tools.common.files import decode_file, read_file
 
 _MAX_SOURCE_BYTES = 16 << 20  # A syntax tree takes up to a hundred times the memory of its text.
 
@@ -39,13 +39,13 @@ class CodeFile:
         self.path = path
         self.stored = stored
         self.format = TextFormat(stored)
-        if self.format.binary:
-            raise UnparsableError(f"{quoted(path)} is a binary file; look into it with the shell")
+        if self.format.is_binary:
+            raise UnparsableError(f"{quote_path(path)} is a binary file; look into it with the shell")
 
         if stored.isascii() and b"\r" not in stored:
             self.data = stored
         else:
-            shown = self.format.unix(self.text)
+            shown = self.format.to_lf(self.text)
             if has_invalid_bytes(shown):
                 # One character for one, so that an offset can be traced back to the stored text.
                 shown = shown.translate(INVALID_BYTE_STAND_INS)
@@ -57,7 +57,7 @@ class CodeFile:
     def text(self) -> str:
         """The stored text, with its own line endings."""
         try:
-            return decoded(self.path, self.format, self.stored)
+            return decode_file(self.path, self.format, self.stored)
         except ToolError as error:
             raise UnparsableError(str(error)) from None
 
@@ -65,7 +65,9 @@ class CodeFile:
         """Return the file's language, or raise UnparsableError."""
         if language := languages.by_content(self.path, self.data):
             return language
-        raise UnparsableError(f"{quoted(self.path)} is in none of {languages.NAME_LIST}; use file_read or file_grep")
+        raise UnparsableError(
+            f"{quote_path(self.path)} is in none of {languages.NAME_LIST}; use file_read or file_grep"
+        )
 
     def locate(self, node: tree_sitter.Node) -> tuple[int, int]:
         """Return the line and the column at which a node starts. Both count from 1, and the column in characters."""
@@ -110,7 +112,7 @@ class CodeFile:
 def read_source(path: str) -> CodeFile:
     """Read a source file, or raise UnparsableError."""
     try:
-        stored = read_whole(path, _MAX_SOURCE_BYTES, "use file_grep or the shell")
+        stored = read_file(path, _MAX_SOURCE_BYTES, "use file_grep or the shell")
     except ToolError as error:
         raise UnparsableError(str(error)) from None
     return CodeFile(path, stored)

@@ -13,7 +13,7 @@ from toolhost.tools.code.outline import format_symbol
 from toolhost.tools.code.scope import IGNORED_NOTE, FileScope
 from toolhost.tools.code.source import CodeFile
 from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.common.display import excerpt, page, printable
+from toolhost.tools.common.display import excerpt, paginate, printable
 
 _MAX_ROWS = 100
 _MAX_SIMILAR_ROWS = 30
@@ -85,14 +85,14 @@ class _SymbolSearch(NamedTuple):
 
 def run(arguments: Arguments) -> str:
     """Return the definitions of a name or, if there are none, those of similar names."""
-    name = " ".join(arguments.word("name").split()).removesuffix("()")
+    name = " ".join(arguments.nonempty_text("name").split()).removesuffix("()")
     if not name.strip("*") or len(name) > _MAX_NAME_LENGTH:
         raise ToolError("name must be that of a definition, such as parse or Parser.parse")
     scope = FileScope(arguments.path("."))
     with FactsIndex() as index:
         for matcher, limit, heading in _searches(name):
             if rows := _find_definitions(scope, index, matcher, limit):
-                return "\n".join([*heading, *page(rows, limit, _MORE_NOTE, _BUDGET), *scope.notes()])
+                return "\n".join([*heading, *paginate(rows, limit, _MORE_NOTE, _BUDGET), *scope.notes()])
     return "\n".join([f"No definition of {printable(name)}. {IGNORED_NOTE}", *scope.notes()])
 
 

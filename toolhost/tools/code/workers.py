@@ -12,7 +12,7 @@ from typing import Generic, Never, TypeVar
 
 from toolhost.tools.code.source import UnparsableError
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.common.display import quoted
+from toolhost.tools.common.display import quote_path
 
 T = TypeVar("T")
 
@@ -94,7 +94,9 @@ def _worker_main(function: Callable[[str], object], paths: Sequence[str], write_
                 except ToolError as error:
                     result = error
                 except Exception as error:
-                    result = WorkerFailedError(f"{quoted(path)} failed unexpectedly ({error!r:.100}); use file_grep")
+                    result = WorkerFailedError(
+                        f"{quote_path(path)} failed unexpectedly ({error!r:.100}); use file_grep"
+                    )
                 pickle.dump(result, pipe)
                 pipe.flush()
     finally:
@@ -103,6 +105,6 @@ def _worker_main(function: Callable[[str], object], paths: Sequence[str], write_
 
 def _limit_error(path: str) -> WorkerFailedError:
     return WorkerFailedError(
-        f"{quoted(path)} broke the parser, or took over {MAX_CPU_SECONDS:g} s or {_MAX_MEMORY_BYTES >> 30} GiB; "
+        f"{quote_path(path)} broke the parser, or took over {MAX_CPU_SECONDS:g} s or {_MAX_MEMORY_BYTES >> 30} GiB; "
         "use a simpler query, or file_grep"
     )

@@ -48,7 +48,7 @@ class Arguments:
             raise ToolError(f"the argument `{name}` is not a string")
         return replace_surrogates(value)
 
-    def word(self, name: str, default: str | None = None) -> str:
+    def nonempty_text(self, name: str, default: str | None = None) -> str:
         """Return a string argument that the kernel can take as a path or in a command line: one without a NUL.
 
         An empty string counts as absent.
@@ -62,14 +62,14 @@ class Arguments:
 
     def path(self, default: str | None = None) -> str:
         """Return the argument `path`, with a leading `~` or `$TMPDIR` expanded."""
-        path = self.word("path", default)
+        path = self.nonempty_text("path", default)
         # Models are told that they may write to $TMPDIR. Unexpanded, it would become a folder in the project.
         first, slash, rest = path.partition("/")
         if first in ("$TMPDIR", "${TMPDIR}"):
             return os.environ.get("TMPDIR", "/tmp") + slash + rest
         return os.path.expanduser(path) if path.startswith("~") else path
 
-    def number(self, name: str, default: int | None = None) -> int:
+    def integer(self, name: str, default: int | None = None) -> int:
         """Return an integer argument. A whole float, such as 2.0, is accepted."""
         value = self._values.get(name)
         if value is None:
@@ -88,7 +88,7 @@ class Arguments:
         return bool(value)
 
 
-def explain(action: str, error: OSError) -> ToolError:
+def wrap_os_error(action: str, error: OSError) -> ToolError:
     """Return a ToolError that reads "cannot ACTION: CAUSE; REMEDY"."""
     # The tool host recognises a sandbox denial by the message of EACCES.
     number = errno.EACCES if error.errno == errno.EPERM else error.errno

@@ -5,14 +5,14 @@ import resource
 from typing import NamedTuple
 
 from toolhost.tools.common import save
-from toolhost.tools.common.call import ToolError, explain
-from toolhost.tools.common.display import fit_rows, quoted
+from toolhost.tools.common.call import ToolError, wrap_os_error
+from toolhost.tools.common.display import fit_rows, quote_path
 from toolhost.tools.common.files import open_regular, read_all
 
 _NAMES_BUDGET = 6000  # Bytes for the names of the files whose diffs are left out.
 
 
-class Change(NamedTuple):
+class FileUpdate(NamedTuple):
     """One file's contents before and after a change, and the diff to show for it."""
 
     before: bytes
@@ -20,7 +20,7 @@ class Change(NamedTuple):
     diff: str
 
 
-def apply(changes: dict[str, Change]) -> None:
+def apply(changes: dict[str, FileUpdate]) -> None:
     """Write each change to the path that is its key. If this raises ToolError, no file has changed."""
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # All the files are open at once.
@@ -28,7 +28,7 @@ def apply(changes: dict[str, Change]) -> None:
     writes = []
     try:
         for path, change in changes.items():
-            subject = quoted(path)
+            subject = quote_path(path)
             fd = open_regular(path, os.O_RDWR)
             if read_all(fd) != change.before:
                 raise ToolError(f"{subject} has just changed; try again")
@@ -36,15 +36,15 @@ def apply(changes: dict[str, Change]) -> None:
         subject = "the files"
         save.overwrite_all(writes)
     except OSError as error:
-        raise explain(f"write {subject}", error) from None
+        raise wrap_os_error(f"write {subject}", error) from None
 
 
-def shown(changes: dict[str, Change], budget: int) -> list[str]:
+def format_diffs(changes: dict[str, FileUpdate], budget: int) -> list[str]:
     """Return the diffs that fit in `budget` bytes, followed by a note that names the other files."""
     rows = fit_rows([change.diff for change in changes.values()], budget)
     omitted = list(changes)[len(rows) :]
     if omitted:
-        names = fit_rows([quoted(path) for path in omitted], _NAMES_BUDGET)
+        names = fit_rows([quote_path(path) for path in omitted], _NAMES_BUDGET)
         ellipsis = " …" if len(names) < len(omitted) else ""
         rows.append(f"[Also changed: {' '.join(names)}{ellipsis}]")
     return rows

@@ -6,7 +6,7 @@ The comparison takes linear time. `difflib` is quadratic on just the files that 
 from collections.abc import Iterator
 
 from protocol.text import pluralize
-from toolhost.tools.common.display import excerpt, fit_rows, printable, quoted
+from toolhost.tools.common.display import excerpt, fit_rows, printable, quote_path
 
 _CONTEXT_LINES = 2
 _MAX_LINE_WIDTH = 200
@@ -29,15 +29,15 @@ class Difference:
         self.new_end = new_end
 
 
-def unified(path: str, before: str, after: str) -> str:
+def format_unified(path: str, before: str, after: str) -> str:
     """Return the diff between two versions of a file, both with LF endings."""
     if before == after:
-        return f"Changed only line endings or the encoding of {quoted(path)}."
+        return f"Changed only line endings or the encoding of {quote_path(path)}."
 
     lines_above, old, new = _changed_region(before, after)
-    rows = [f"--- {quoted(path)}", f"+++ {quoted(path)}"]
+    rows = [f"--- {quote_path(path)}", f"+++ {quote_path(path)}"]
     # A difference takes at least two bytes to show, so a hunk with more than this could not fit.
-    for hunk in hunks(old, new, _CONTEXT_LINES, max_differences=_BUDGET // 2):
+    for hunk in find_hunks(old, new, _CONTEXT_LINES, max_differences=_BUDGET // 2):
         rows += _format_hunk(hunk, old, new, lines_above)
         fitted = fit_rows(rows, _BUDGET)
         if len(fitted) < len(rows):
@@ -50,7 +50,7 @@ def format_new_file(path: str, text: str) -> str:
     lines = _split_lines(text)
     header = f"@@ -0,0 +{_format_range(0, len(lines))} @@"
     rows = _format_run("+", lines, limit=_MAX_NEW_FILE_LINES)
-    return "\n".join(["--- /dev/null", f"+++ {quoted(path)}", header, *rows])
+    return "\n".join(["--- /dev/null", f"+++ {quote_path(path)}", header, *rows])
 
 
 def find_differences(old: list[str], new: list[str]) -> Iterator[Difference]:
@@ -73,7 +73,7 @@ def find_differences(old: list[str], new: list[str]) -> Iterator[Difference]:
         new_start = new_end
 
 
-def hunks(
+def find_hunks(
     old: list[str], new: list[str], context: int, max_differences: int | None = None
 ) -> Iterator[list[Difference]]:
     """Yield hunks: groups of differences whose context lines touch. One with `max_differences` is the last."""
@@ -88,7 +88,7 @@ def hunks(
     yield hunk
 
 
-def laid_out(
+def split_hunk(
     hunk: list[Difference], old: list[str], new: list[str], context: int, lines_above: int = 0
 ) -> tuple[str, list[tuple[str, list[str]]]]:
     """Return a hunk's `@@` header, and its runs of lines, each with its sign.
@@ -203,7 +203,7 @@ def _format_range(lines_above: int, count: int) -> str:
 
 
 def _format_hunk(hunk: list[Difference], old: list[str], new: list[str], lines_above: int) -> list[str]:
-    header, runs = laid_out(hunk, old, new, _CONTEXT_LINES, lines_above)
+    header, runs = split_hunk(hunk, old, new, _CONTEXT_LINES, lines_above)
     leading, *rest = [lines for _, lines in runs]
     rows = [header, *_format_run(" ", leading)]
     for removed, added, context in zip(rest[0::3], rest[1::3], rest[2::3], strict=True):

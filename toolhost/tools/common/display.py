@@ -38,7 +38,7 @@ def excerpt(line: str, width: int, focus: int = 0) -> str:
     return before + line[start : start + width] + after
 
 
-def quoted(path: str) -> str:
+def quote_path(path: str) -> str:
     """Return a path that is safe to show on one line. One with unprintable characters is quoted as bash's `$'...'`."""
     if "\n" not in path and "\t" not in path and not _UNPRINTABLE.search(path):
         return path
@@ -48,9 +48,9 @@ def quoted(path: str) -> str:
     return f"$'{escaped}'"
 
 
-def place(path: str, line: int, column: int) -> str:
+def format_location(path: str, line: int, column: int) -> str:
     """Return `PATH:LINE:COLUMN`. Both numbers count from 1, and the column counts characters."""
-    return f"{quoted(path)}:{line}:{column}"
+    return f"{quote_path(path)}:{line}:{column}"
 
 
 def fit_rows(rows: list[str], budget: int = OUTPUT_BUDGET) -> list[str]:
@@ -62,7 +62,7 @@ def fit_rows(rows: list[str], budget: int = OUTPUT_BUDGET) -> list[str]:
     return rows
 
 
-def page(rows: list[str], limit: int, note: str, budget: int = OUTPUT_BUDGET, total: int = 0) -> list[str]:
+def paginate(rows: list[str], limit: int, note: str, budget: int = OUTPUT_BUDGET, total: int = 0) -> list[str]:
     """Return the first rows, up to `limit` of them and `budget` bytes, followed by `note` if any are left out.
 
     The note's `{shown}` and `{rest}` are filled in. `total` is the full count, for a caller that has cut `rows` itself.

@@ -27,35 +27,35 @@ class TextFormat:
 
     def __init__(self, data: bytes) -> None:
         head = data[:HEAD_SIZE]
-        self.mark, self.codec = read_bom(head)
+        self.bom, self.codec = read_bom(head)
         self.errors = "surrogateescape" if self.codec == "utf-8" else "surrogatepass"
         if self.codec != "utf-8":
             head = head.decode(self.codec, "replace").encode()
         # One NUL in a string literal does not make a source file binary.
-        self.binary = b"\0" in head and len(head.translate(None, _BINARY_BYTES)) < len(head) * _MIN_TEXT_RATIO
+        self.is_binary = b"\0" in head and len(head.translate(None, _BINARY_BYTES)) < len(head) * _MIN_TEXT_RATIO
         # In a file that has LFs, a lone CR ends no line, or our line numbers would differ from every other tool's.
         self.cr_ends_lines = b"\n" not in head and b"\r" in head[: HEAD_SIZE - 1]
 
     def decode(self, data: bytes) -> str:
         """Return the file's text, without the BOM but with its own line endings."""
-        return data[len(self.mark) :].decode(self.codec, self.errors)
+        return data[len(self.bom) :].decode(self.codec, self.errors)
 
     def encode(self, text: str) -> bytes:
         """Return the bytes to save for `text`, starting with the file's BOM."""
-        return self.mark + text.encode(self.codec, self.errors)
+        return self.bom + text.encode(self.codec, self.errors)
 
     def strip_bom(self, text: str) -> str:
         """Remove the file's BOM from the start of text that the model wrote. It copies one from the output of `cat`."""
-        return text.removeprefix(BOM) if self.mark else text
+        return text.removeprefix(BOM) if self.bom else text
 
-    def unix(self, text: str) -> str:
+    def to_lf(self, text: str) -> str:
         """Return the text with every line ending as LF."""
         if "\r" not in text:
             return text
         text = text.replace("\r\n", "\n")
         return text.replace("\r", "\n") if self.cr_ends_lines else text
 
-    def ending(self, text: str) -> str:
+    def line_ending(self, text: str) -> str:
         """Return the line ending that most of the text uses."""
         if self.cr_ends_lines:
             return "\r"
@@ -63,7 +63,7 @@ class TextFormat:
 
     def is_windows_1252(self, text: str) -> bool:
         """Return whether the file's text is in an 8-bit encoding, rather than UTF-8 with a damaged spot."""
-        return not self.mark and has_invalid_bytes(text) and not _MULTIBYTE_CHARACTER.search(text)
+        return not self.bom and has_invalid_bytes(text) and not _MULTIBYTE_CHARACTER.search(text)
 
 
 def has_invalid_bytes(text: str) -> bool:

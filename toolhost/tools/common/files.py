@@ -3,8 +3,8 @@
 import os
 import stat
 
-from toolhost.tools.common.call import ToolError, explain
-from toolhost.tools.common.display import quoted
+from toolhost.tools.common.call import ToolError, wrap_os_error
+from toolhost.tools.common.display import quote_path
 from toolhost.tools.common.encoding import TextFormat
 
 MAX_FILE_BYTES = 128 << 20
@@ -24,10 +24,10 @@ def open_regular(path: str, access: int = os.O_RDONLY) -> int:
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):
         kind = _SPECIAL_FILES.get(stat.S_IFMT(mode), "a device, not a file; use the shell, with a timeout")
-        raise ToolError(f"{quoted(path)} is {kind}")
+        raise ToolError(f"{quote_path(path)} is {kind}")
     # The kernel would let root write to a read-only file.
     if access != os.O_RDONLY and not mode & _ANY_WRITE_PERMISSION:
-        raise ToolError(f"{quoted(path)} is read-only; if it is meant to change, run `chmod u+w` on it first")
+        raise ToolError(f"{quote_path(path)} is read-only; if it is meant to change, run `chmod u+w` on it first")
     return os.open(path, access | os.O_NONBLOCK | os.O_NOCTTY)
 
 
@@ -39,21 +39,21 @@ def read_all(fd: int) -> bytes | None:
         return file.readall()
 
 
-def read_whole(path: str, max_bytes: int, remedy: str) -> bytes:
+def read_file(path: str, max_bytes: int, remedy: str) -> bytes:
     """Return the contents of a regular file, or raise ToolError. If the file is too large, the error gives `remedy`."""
     try:
         with open(open_regular(path), "rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size > max_bytes:
-                raise ToolError(f"{quoted(path)} is over {max_bytes >> 20} MiB; {remedy}")
+                raise ToolError(f"{quote_path(path)} is over {max_bytes >> 20} MiB; {remedy}")
             return file.readall()
     except OSError as error:
-        raise explain(f"read {quoted(path)}", error) from None
+        raise wrap_os_error(f"read {quote_path(path)}", error) from None
 
 
-def decoded(path: str, text_format: TextFormat, data: bytes) -> str:
+def decode_file(path: str, text_format: TextFormat, data: bytes) -> str:
     """Decode a file's contents. Raise ToolError if they are damaged, which only UTF-16 and UTF-32 can be."""
     try:
         return text_format.decode(data)
     except UnicodeDecodeError as error:
         damage = f"damaged {text_format.codec.upper()} ({error.reason})"
-        raise ToolError(f"{quoted(path)} is {damage}; mend it with `iconv -c`") from None
+        raise ToolError(f"{quote_path(path)} is {damage}; mend it with `iconv -c`") from None

@@ -20,7 +20,7 @@ def splice(text: str, text_format: TextFormat, shown: str, old: str, new: str) -
     ending_pattern = _ANY_ENDING if text_format.cr_ends_lines else _LF_OR_CRLF
     # The offset and the ending of the line in which the latest match ends.
     line_end = -1
-    ending = text_format.ending(text)
+    ending = text_format.line_ending(text)
 
     replacements: dict[tuple[str, str], str] = {}  # A cache, since most matches are stored alike.
     pieces: list[str] = []

@@ -6,10 +6,10 @@ from typing import Any
 from protocol.text import pluralize
 from toolhost.tools.common import changeset, diff
 from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.common.changeset import Change
-from toolhost.tools.common.display import quoted
+from toolhost.tools.common.changeset import FileUpdate
+from toolhost.tools.common.display import quote_path
 from toolhost.tools.common.encoding import TextFormat
-from toolhost.tools.common.files import read_whole
+from toolhost.tools.common.files import read_file
 from toolhost.tools.lsp import client
 
 _MAX_DIFF_SIZE = 8000
@@ -47,7 +47,7 @@ def diagnostics(arguments: Arguments) -> str:
 
 def rename(arguments: Arguments) -> str:
     """Rename the name at a position. The daemon plans the edits; the call writes them, because it holds the lock."""
-    new_name = arguments.word("new_name")
+    new_name = arguments.nonempty_text("new_name")
     if new_name.split() != [new_name] or new_name[0].isdigit():
         raise ToolError(f"{new_name[:80]!r} is not a name; give one identifier as new_name")
 
@@ -58,7 +58,7 @@ def rename(arguments: Arguments) -> str:
     except ToolError as error:
         raise ToolError(f"nothing was renamed: {error}") from None
 
-    parts = [*changeset.shown(changes, _MAX_DIFF_SIZE), f"[Renamed in {pluralize(len(changes), 'file')}.]", note]
+    parts = [*changeset.format_diffs(changes, _MAX_DIFF_SIZE), f"[Renamed in {pluralize(len(changes), 'file')}.]", note]
     return "\n".join(part for part in parts if part)
 
 
@@ -74,18 +74,18 @@ def _request(tool: str, path: str, **details: object) -> Any:
 
 
 def _request_at_position(tool: str, arguments: Arguments, **details: object) -> Any:
-    line = arguments.number("line")
-    column = arguments.number("column")
+    line = arguments.integer("line")
+    column = arguments.integer("column")
     if line < 1 or column < 1:
         raise ToolError("`line` and `column` count from 1")
     return _request(tool, arguments.path(), line=line, column=column, **details)
 
 
-def _build_change(path: str, checksum: int, splices: list[tuple[int, int, str]]) -> Change:
+def _build_change(path: str, checksum: int, splices: list[tuple[int, int, str]]) -> FileUpdate:
     """Apply the splices to a file's text in memory, unless the file has changed since the daemon read it."""
-    data = read_whole(path, client.MAX_FILE_BYTES, "use code_rewrite")
+    data = read_file(path, client.MAX_FILE_BYTES, "use code_rewrite")
     if zlib.crc32(data) != checksum:
-        raise ToolError(f"{quoted(path)} has just changed; try again")
+        raise ToolError(f"{quote_path(path)} has just changed; try again")
 
     text_format = TextFormat(data)
     before = text_format.decode(data)
@@ -96,8 +96,8 @@ def _build_change(path: str, checksum: int, splices: list[tuple[int, int, str]])
         position = end
     after = "".join([*pieces, before[position:]])
 
-    return Change(
+    return FileUpdate(
         before=data,
         after=text_format.encode(after),
-        diff=diff.unified(path, text_format.unix(before), text_format.unix(after)),
+        diff=diff.format_unified(path, text_format.to_lf(before), text_format.to_lf(after)),
     )

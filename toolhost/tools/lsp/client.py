@@ -64,7 +64,7 @@ def decode_reply(line: bytes) -> object:
     return reply["result"]
 
 
-def with_new_errors(report: str, path: str, before: str) -> str:
+def append_new_errors(report: str, path: str, before: str) -> str:
     """Add to an edit's report the errors that it has caused, if a server for the file is running already.
 
     `before` is the file's old text. The file has been saved by now, so nothing that goes wrong here may fail the call.

@@ -17,8 +17,8 @@ from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.jsonrpc import PeerClosedError, PeerResponseError
 from toolhost.tools.lsp import diagnostics, navigation, rename
 from toolhost.tools.lsp.client import EDIT_CHECK_SECONDS, MAX_FILE_BYTES
+from toolhost.tools.lsp.config import CONFIG_FILE, LspServerConfig, choose_server, install_remedy, load_server_configs
 from toolhost.tools.lsp.query import LspQuery, LspRequest
-from toolhost.tools.lsp.servers import CONFIG_FILE, LspServerConfig, choose_server, cure, load
 from toolhost.tools.lsp.source import ColumnMetric, LspSource
 from toolhost.tools.lsp.workspace import LspWorkspace
 
@@ -139,7 +139,7 @@ class LspDaemon:
             await slot.wait_stopped()
 
     async def _route(self, request: LspRequest) -> object:
-        config = choose_server(load(self._config_directories), request.path)
+        config = choose_server(load_server_configs(self._config_directories), request.path)
         slot = self._slots.setdefault(config.name, ServerSlot(self._idle_seconds))
         try:
             if request.tool != _EDITED:
@@ -152,7 +152,7 @@ class LspDaemon:
         except TimeoutError:
             return "[Diagnostics are pending; lsp_diagnostics will give them.]"
         except PeerClosedError as error:
-            raise ToolError(f"{config.name} {error}; try again, or {cure([config])} anew") from None
+            raise ToolError(f"{config.name} {error}; try again, or {install_remedy([config])} anew") from None
         except PeerResponseError as error:
             raise ToolError(f"{config.name} declines: {error}") from None
         except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:

@@ -6,7 +6,7 @@ import contextlib
 from typing import Any
 
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.common.display import quoted
+from toolhost.tools.common.display import quote_path
 from toolhost.tools.lsp.client import EDIT_CHECK_SECONDS
 from toolhost.tools.lsp.document import Diagnostics, OpenDocument
 from toolhost.tools.lsp.query import LspQuery, format_rows, to_one_line
@@ -42,7 +42,7 @@ async def check_file(query: LspQuery) -> str:
 
     document.reported = True
     rows = _format_diagnostics(query, source, diagnostics)
-    return format_rows(rows, _MAX_ROWS) or f"No errors or warnings in {quoted(query.relative_path(source.path))}."
+    return format_rows(rows, _MAX_ROWS) or f"No errors or warnings in {quote_path(query.relative_path(source.path))}."
 
 
 async def check_edit(query: LspQuery) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.common.display import excerpt, place, printable
+from toolhost.tools.common.display import excerpt, format_location, printable
 from toolhost.tools.lsp.query import MAX_LINE_WIDTH, MAX_MENTIONS, ItemsByFile, LspQuery, format_rows, to_one_line
 from toolhost.tools.lsp.source import LspSource, Position, to_path
 
@@ -120,7 +120,7 @@ def _quote_lines(query: LspQuery, path: str, positions: list[Position]) -> list[
         if "://" not in path and not os.path.exists(path):  # A server's index may still hold a deleted file.
             return []
         relative = query.relative_path(path)
-        return [place(relative, position["line"] + 1, position["character"] + 1) for position in positions]
+        return [format_location(relative, position["line"] + 1, position["character"] + 1) for position in positions]
 
     rows = []
     for position in positions:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.common.display import excerpt, page, place, printable
+from toolhost.tools.common.display import excerpt, format_location, paginate, printable
 from toolhost.tools.lsp.source import ColumnMetric, LspSource, Position, is_below, read_head
 from toolhost.tools.lsp.workspace import BATCH_SIZE, LspWorkspace
 
@@ -89,7 +89,7 @@ class LspQuery:
         word = re.escape(self.word.encode())
         # Both boundaries are tested after the word, because a pattern that starts with a literal is far quicker.
         pattern = re.compile(rb"%s(?!\w)(?<!\w%s)" % (word, word))
-        sources = filter(self.workspace.config.language, sorted(self.workspace.watcher.files))
+        sources = filter(self.workspace.config.language_of, sorted(self.workspace.watcher.files))
         root = os.getcwd()
         return [path for path in sources if is_below(path, root) and pattern.search(read_head(path))]
 
@@ -100,7 +100,7 @@ class LspQuery:
     def format_position(self, source: LspSource, position: Position, metric: ColumnMetric | None = None) -> str:
         """Format a server's position as `path:line:column`."""
         line, character = source.from_position(position, metric or self.server.metric)
-        return place(self.relative_path(source.path), line + 1, character + 1)
+        return format_location(self.relative_path(source.path), line + 1, character + 1)
 
     def describe_no_result(self, message: str) -> str:
         """Complete a message with the position and the word there, because models often miscount columns."""
@@ -113,7 +113,7 @@ class LspQuery:
         A server reads a build file, such as that of a monorepo's package, only when a file below it is opened.
         """
         config = self.workspace.config
-        build_folders = {os.path.dirname(path) for path in self.workspace.watcher.files if not config.language(path)}
+        build_folders = {os.path.dirname(path) for path in self.workspace.watcher.files if not config.language_of(path)}
         first_by_build: dict[str, str] = {}
         for path in (self.source.path, *paths):
             folder = path
@@ -125,7 +125,7 @@ class LspQuery:
 
 def format_rows(rows: list[str], limit: int, total: int = 0) -> str:
     """Join up to `limit` rows, and say how many are left out."""
-    return "\n".join(page(rows, limit, "[{rest:,} more are not shown]", total=total))
+    return "\n".join(paginate(rows, limit, "[{rest:,} more are not shown]", total=total))
 
 
 def to_one_line(text: str, width: int = MAX_LINE_WIDTH) -> str:

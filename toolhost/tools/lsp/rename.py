@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.common.display import quoted
+from toolhost.tools.common.display import quote_path
 from toolhost.tools.common.jsonrpc import PeerResponseError
 from toolhost.tools.common.search.tree import in_repository
 from toolhost.tools.lsp.navigation import group_locations
@@ -39,7 +39,7 @@ async def plan_rename(query: LspQuery) -> tuple[list[RenamedFile], str]:
     edits = await _request_edits(query)
     if _adds_import_alias(query.word, edits):
         edits = await _request_edits_at_declaration(query, declarations) or edits
-    if query.workspace.config.language(query.source.path) == "python":
+    if query.workspace.config.language_of(query.source.path) == "python":
         _check_python_rename(query, declarations, edits)
 
     files = _convert_edits(query, edits)
@@ -118,12 +118,12 @@ def _convert_edits(query: LspQuery, edits: ItemsByFile) -> dict[str, RenamedFile
     for path, file_edits in sorted(edits.items()):
         real_path = os.path.realpath(path)
         if not is_below(real_path, os.getcwd()):
-            raise _rename_error(f"it would change {quoted(real_path)}, which is outside the project")
+            raise _rename_error(f"it would change {quote_path(real_path)}, which is outside the project")
 
         source = LspSource.read(real_path)
         document = query.workspace.documents.get(path)
         if document and document.text != source.text:
-            raise _rename_error(f"{quoted(query.relative_path(path))} has just changed; try again")
+            raise _rename_error(f"{quote_path(query.relative_path(path))} has just changed; try again")
 
         if splices := source.to_splices(file_edits, query.server.metric):
             files[real_path] = RenamedFile(query.relative_path(real_path), source.checksum, splices)
@@ -170,7 +170,7 @@ def _check_declarations_renamed(query: LspQuery, declarations: Declarations, fil
     for path, declared_at in declarations.items():
         if declared_at and os.path.realpath(path) not in files:
             raise _rename_error(
-                f"the server would leave the declaration in {quoted(query.relative_path(path))} as it is; if that "
+                f"the server would leave the declaration in {quote_path(query.relative_path(path))} as it is; if that "
                 "is the project's, use code_rewrite, or add build files such as compile_commands.json"
             )
 
@@ -183,14 +183,14 @@ async def _check_no_bom_file_skipped(query: LspQuery, unchanged: list[str]) -> N
     uses = group_locations(await query.ask("references", context={"includeDeclaration": True}))
     for path in with_bom:
         if path in uses:
-            skipped = quoted(query.relative_path(path))
+            skipped = quote_path(query.relative_path(path))
             raise _rename_error(f"the server would leave out {skipped}; remove its byte-order mark first")
 
 
 def _describe_omissions(query: LspQuery, unchanged: list[str]) -> str:
     notes = []
     if unchanged:
-        names = [quoted(query.relative_path(path)) for path in unchanged[:_MAX_NAMED_FILES]]
+        names = [quote_path(query.relative_path(path)) for path in unchanged[:_MAX_NAMED_FILES]]
         if len(unchanged) > _MAX_NAMED_FILES:
             names.append("…")
         notes.append(f"[Unchanged, though the word `{query.word}` is there: {', '.join(names)}]")

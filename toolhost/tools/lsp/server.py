@@ -8,7 +8,7 @@ from typing import Any
 
 from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.jsonrpc import JsonRpcPeer, PeerCallbacks, PeerClosedError, PeerResponseError
-from toolhost.tools.lsp.servers import LspServerConfig
+from toolhost.tools.lsp.config import LspServerConfig
 from toolhost.tools.lsp.source import ColumnMetric, to_uri
 
 _CLIENT_CAPABILITIES = {

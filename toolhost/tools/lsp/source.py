@@ -16,11 +16,11 @@ from urllib.parse import quote, unquote, urlsplit
 from protocol.encoding import BOM, read_bom
 from protocol.text import pluralize
 from toolhost.tools.common.call import ToolError
-from toolhost.tools.common.display import quoted
+from toolhost.tools.common.display import quote_path
 from toolhost.tools.common.encoding import TextFormat
-from toolhost.tools.common.files import decoded, open_regular, read_whole
+from toolhost.tools.common.files import decode_file, open_regular, read_file
 from toolhost.tools.lsp.client import MAX_FILE_BYTES
-from toolhost.tools.lsp.servers import PositionEncoding
+from toolhost.tools.lsp.config import PositionEncoding
 
 Position = dict[str, int]
 """The protocol's position: a `line` and a `character`, both from 0, the latter in the server's own units."""
@@ -92,13 +92,13 @@ class LspSource:
         self.path = path
         self.checksum = zlib.crc32(data)
         self._format = TextFormat(data)
-        if self._format.binary:
-            raise ToolError(f"{quoted(path)} is a binary file; name a source file")
+        if self._format.is_binary:
+            raise ToolError(f"{quote_path(path)} is a binary file; name a source file")
 
         bom, codec = read_bom(data)
         self._has_bom = bool(bom)
         self._has_utf8_bom = self._has_bom and codec == "utf-8"
-        self._original = decoded(path, self._format, data)
+        self._original = decode_file(path, self._format, data)
         self.text = self.clean(self._original)
         self.differs_from_disk = self._has_bom or self.text != self._original
         """Whether a server that reads the file for itself might count its columns differently."""
@@ -106,7 +106,7 @@ class LspSource:
     @classmethod
     def read(cls, path: str) -> Self:
         """Read a file, or raise ToolError if it is missing, binary or too large."""
-        return cls(path, read_whole(path, MAX_FILE_BYTES, "that is too much for a language server, so use file_grep"))
+        return cls(path, read_file(path, MAX_FILE_BYTES, "that is too much for a language server, so use file_grep"))
 
     @functools.cached_property
     def lines(self) -> list[str]:
@@ -115,7 +115,7 @@ class LspSource:
 
     def clean(self, text: str) -> str:
         """Return text from this file with LF endings, a space for each lone CR, and U+FFFD for each invalid byte."""
-        text = self._format.unix(text).replace("\r", " ")
+        text = self._format.to_lf(text).replace("\r", " ")
         return text if text.isascii() else _SURROGATE.sub(_REPLACEMENT_CHARACTER, text)
 
     def to_position(self, line: int, column: int, metric: ColumnMetric) -> Position:
@@ -165,7 +165,7 @@ class LspSource:
         previous_end = 0
         for start, end, new in sorted(unique, key=lambda splice: (splice.start, splice.end)):
             if not previous_end <= start <= end:
-                raise ToolError(f"nothing was renamed: the server's edits to {quoted(self.path)} overlap")
+                raise ToolError(f"nothing was renamed: the server's edits to {quote_path(self.path)} overlap")
             previous_end = end
 
             if self._has_bom and start == 0:  # A server that has read the file for itself may repeat the BOM.
@@ -178,7 +178,7 @@ class LspSource:
 
     @functools.cached_property
     def _line_ending(self) -> str:
-        return self._format.ending(self._original)
+        return self._format.line_ending(self._original)
 
     def _bom_units(self, line_index: int, metric: ColumnMetric) -> int:
         """Return how many units the server counts before the first character of a line."""
@@ -201,7 +201,7 @@ class LspSource:
 
         text = "".join(tokens)
         if text.count(_REPLACEMENT_CHARACTER) > old.count(_REPLACEMENT_CHARACTER):
-            raise ToolError(f"nothing was renamed: it would lose bytes of {quoted(self.path)} that are not UTF-8")
+            raise ToolError(f"nothing was renamed: it would lose bytes of {quote_path(self.path)} that are not UTF-8")
         return text
 
     def _match_tokens(self, old_tokens: list[str], new_tokens: list[str]) -> Sequence[tuple[int, int, int]]:

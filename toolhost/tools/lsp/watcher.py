@@ -6,7 +6,7 @@ Unlike inotify, polling needs no quota, works on any file system and cannot lag 
 import os
 
 from toolhost.tools.common.search import walk
-from toolhost.tools.common.search.tree import Tree
+from toolhost.tools.common.search.tree import SearchTree
 
 # The protocol's `FileChangeType`.
 CREATED = 1
@@ -58,7 +58,7 @@ class ProjectWatcher:
         """Walk the project, record its structure, and return the files to watch."""
         # Known directories are stamped before the walk, so that a file created during it is found by the next poll.
         stamps_before = {path: _stamp(path) for path in (self._root, *self._structure)}
-        paths = [os.path.normpath(f"{self._root}/{name}") for name in walk.entries(Tree(".", None))]
+        paths = [os.path.normpath(f"{self._root}/{name}") for name in walk.list_entries(SearchTree(".", None))]
         parents = {os.path.dirname(path) for path in paths}
         self._structure = {
             path: stamps_before.get(path) or _stamp(path)

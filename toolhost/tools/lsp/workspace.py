@@ -9,9 +9,9 @@ from typing import Any
 
 from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.jsonrpc import PeerResponseError
+from toolhost.tools.lsp.config import LspServerConfig
 from toolhost.tools.lsp.document import Diagnostics, OpenDocument
 from toolhost.tools.lsp.server import LanguageServer
-from toolhost.tools.lsp.servers import LspServerConfig
 from toolhost.tools.lsp.source import LspSource, is_below, text_for_server, to_path, to_uri
 from toolhost.tools.lsp.watcher import CREATED, DELETED, ProjectWatcher
 
@@ -69,7 +69,9 @@ class LspWorkspace:
         remembered = self._ever_opened if self.config.open_mentions else self.documents
         self.outdated |= {path for path in changes if path in remembered}
         if self.config.open_mentions and len(changes) <= BATCH_SIZE:
-            self.outdated |= {path for path, kind in changes.items() if kind != DELETED and self.config.language(path)}
+            self.outdated |= {
+                path for path, kind in changes.items() if kind != DELETED and self.config.language_of(path)
+            }
 
     async def sync_outdated(self, except_path: str) -> None:
         """Send the server every outdated file but one."""
@@ -113,7 +115,7 @@ class LspWorkspace:
             change = {"textDocument": identity, "contentChanges": [{"text": content}]}
             self.server.peer.notify("textDocument/didChange", change)
         else:
-            item = identity | {"languageId": self.config.language(path), "text": content}
+            item = identity | {"languageId": self.config.language_of(path), "text": content}
             self.server.peer.notify("textDocument/didOpen", {"textDocument": item})
 
         document = document or OpenDocument(path, self.config.settle)
@@ -148,9 +150,9 @@ class LspWorkspace:
 
     def _is_plain_c(self) -> bool:
         """Return whether this is a server for C, and every source file but the headers is C."""
-        if not self.config.language(".c"):
+        if not self.config.language_of(".c"):
             return False
-        languages = {self.config.language(path) for path in self.watcher.files if not path.endswith(".h")}
+        languages = {self.config.language_of(path) for path in self.watcher.files if not path.endswith(".h")}
         return languages - {""} == {"c"}
 
     async def _wait_for_published(self, document: OpenDocument) -> None:

@@ -29,14 +29,14 @@ from toolhost.tools.snapshot.store import SnapshotStore, StoredCheckpoint, datab
 def run(arguments: Arguments) -> str:
     """Run one step in one transaction, and return its answer as JSON."""
     os.umask(0o077)
-    folder = arguments.word("store")
-    key = arguments.word("key")
-    step = arguments.word("step")
+    folder = arguments.nonempty_text("store")
+    key = arguments.nonempty_text("key")
+    step = arguments.nonempty_text("step")
     paths = [path for path in arguments.text("paths", "").split("\0") if path]
     try:
         with SnapshotStore(folder) as store:
             if step == "begin":
-                return json.dumps(_begin(store, key, kept_since=arguments.number("kept_since", 0)))
+                return json.dumps(_begin(store, key, kept_since=arguments.integer("kept_since", 0)))
             checkpoint = store.find_checkpoint(key)
             if not checkpoint:
                 raise ToolError("its snapshot has been pruned")

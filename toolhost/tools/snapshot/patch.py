@@ -105,8 +105,8 @@ def _read_lines(store: SnapshotStore, entry: Entry | None) -> list[str] | None:
 
 
 def _format_hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    for hunk in diff.hunks(old, new, _CONTEXT_LINES):
-        header, runs = diff.laid_out(hunk, old, new, _CONTEXT_LINES)
+    for hunk in diff.find_hunks(old, new, _CONTEXT_LINES):
+        header, runs = diff.split_hunk(hunk, old, new, _CONTEXT_LINES)
         yield header + "\n"
         for sign, lines in runs:
             for line in lines:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from protocol.text import pluralize
 from toolhost.tools.common import save
-from toolhost.tools.common.call import ToolError, explain
-from toolhost.tools.common.display import quoted
+from toolhost.tools.common.call import ToolError, wrap_os_error
+from toolhost.tools.common.display import quote_path
 from toolhost.tools.snapshot.entries import DIGEST, MODE, Change, Entry, file_type, is_folder, is_saved
 from toolhost.tools.snapshot.store import SnapshotStore, StoredCheckpoint
 
@@ -57,7 +57,7 @@ def restore(store: SnapshotStore, checkpoint: StoredCheckpoint, undo: bool, skip
 
 
 def _list_paths(paths: list[str]) -> str:
-    listed = ", ".join(map(quoted, paths[:_MAX_LISTED_PATHS]))
+    listed = ", ".join(map(quote_path, paths[:_MAX_LISTED_PATHS]))
     unlisted = len(paths) - _MAX_LISTED_PATHS
     return f"{listed} and {unlisted:,} more" if unlisted > 0 else listed
 
@@ -162,7 +162,7 @@ def _apply_steps(store: SnapshotStore, steps: list[_RestoreStep]) -> None:
             for done in reversed(steps[:index]):
                 with contextlib.suppress(OSError):
                     _apply_step(store, _RestoreStep(done.path, old=done.new, new=done.old))
-            raise explain(f"put {quoted(step.path)} back", error) from None
+            raise wrap_os_error(f"put {quote_path(step.path)} back", error) from None
 
 
 def _apply_step(store: SnapshotStore, step: _RestoreStep) -> None:

@@ -5,10 +5,10 @@ import re
 import time
 
 from gateway9p.client import aio, formatting
-from gateway9p.client.conversation import new_id, request
-from gateway9p.client.images import picture
+from gateway9p.client.conversation import format_request, new_id
+from gateway9p.client.images import load_image
 from gateway9p.client.ninep import NinePClient
-from gateway9p.client.rows import AgentRef, SessionRow
+from gateway9p.client.refs import AgentRef, SessionRow
 from gateway9p.frontends.chat.commands.table import SlashCommand
 from gateway9p.frontends.chat.current_agent import PLANNER_PROFILE, CurrentAgent
 from gateway9p.frontends.chat.editor import DraftEditor, MenuItem
@@ -47,7 +47,7 @@ class ConversationCommands:
     async def resume(self, name: str = "") -> None:
         """Switch to `SESSION` or `SESSION/AGENT` of this directory. With no name, let the user pick."""
         session, _, agent_name = name.partition("/")
-        sessions = await aio.call_retrying(self._current.agent.conversation.stored_here)
+        sessions = await aio.call_retrying(self._current.agent.conversation.list_sessions_here)
         if not session:
             await self._pick_and_resume(sessions)
         elif any(session in (row.id, row.name) for row in sessions):
@@ -99,13 +99,13 @@ class ConversationCommands:
         if not self._scrollback.transcript.last_block_id:
             raise OllieError("there is nothing to fork yet")
         ref = self._current.agent.ref
-        fork_request = request(id=new_id(), fork=ref.agent)
-        fork = await aio.call_retrying(lambda tree: tree.rdwr(f"{ref.whole.path}agent/new", fork_request))
+        fork_request = format_request(id=new_id(), fork=ref.agent)
+        fork = await aio.call_retrying(lambda tree: tree.rdwr(f"{ref.session_ref.path}agent/new", fork_request))
         await self._current.switch_to_existing(ref.session, fork.strip(), "Forked as")
 
     async def _rename(self, name: str) -> None:
         ref = await self._current.agent.open()
-        await aio.call_retrying(lambda tree: tree.write(f"{ref.whole.path}name", name))
+        await aio.call_retrying(lambda tree: tree.write(f"{ref.session_ref.path}name", name))
         self._scrollback.print_notice(f"This conversation is now {name}.")
 
     async def _image(self, path: str) -> None:
@@ -117,20 +117,20 @@ class ConversationCommands:
             raise OllieError(f"a prompt takes up to {MAX_IMAGES} images; /image alone drops them")
         if not os.path.exists(path):
             path = _unquote_path(path)
-        images.append(await aio.run_in_thread(lambda: picture(path)))
+        images.append(await aio.run_in_thread(lambda: load_image(path)))
         self._scrollback.print_notice(f"{path} goes with the next prompt.")
 
 
 def _session_item(session: SessionRow) -> MenuItem:
-    age = formatting.age(time.time() - session.used)
+    age = formatting.format_age(time.time() - session.last_used)
     return MenuItem(session.id, note=f"{age} · {session.name}", label=session.title)
 
 
 def _agent_items(tree: NinePClient, session: str) -> list[MenuItem]:
     """List a session's agents. Their names say little, so each is shown with the last line of its conversation."""
     items = []
-    for agent in AgentRef(session).agents(tree):
-        last_line = agent.at.value(tree, "log").rpartition("\n")[2]
+    for agent in AgentRef(session).list_top_agents(tree):
+        last_line = agent.ref.read_value(tree, "log").rpartition("\n")[2]
         items.append(MenuItem(agent.name, last_line))
     return items
 

@@ -4,7 +4,7 @@ import binascii
 import json
 
 from gateway9p.client import aio
-from gateway9p.client.follow import Block
+from gateway9p.client.follow import BlockDict
 from gateway9p.client.ninep import NinePClient
 from gateway9p.frontends.chat.commands.table import SlashCommand
 from gateway9p.frontends.chat.current_agent import CurrentAgent
@@ -49,7 +49,7 @@ class ReviewCommands:
 
         path = f"{self._current.agent.ref.path}block"
 
-        def read_blocks(tree: NinePClient) -> list[Block]:
+        def read_blocks(tree: NinePClient) -> list[BlockDict]:
             return [json.loads(tree.rdwr(path, block_id)) for block_id in block_ids.split()]
 
         call, result = await aio.call_retrying(read_blocks)
@@ -62,7 +62,7 @@ class ReviewCommands:
         stopped = False
 
         @aio.bind_to_loop
-        def print_block(block: Block) -> None:
+        def print_block(block: BlockDict) -> None:
             self._screen.print_lines(transcript.add(block, self._screen.width))
 
         def read_log(tree: NinePClient) -> None:

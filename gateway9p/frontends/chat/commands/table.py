@@ -47,7 +47,7 @@ class CommandTable:
     async def load_verbs(self) -> None:
         """Add a command for each verb of an agent's `ctl` file."""
         manual = await aio.call_retrying(lambda tree: tree.read("help"))
-        for verb in help_file.of_agents(manual).values():
+        for verb in help_file.parse_agent_verbs(manual).values():
             usage = f"{verb.name} {verb.arguments}".strip()
             run = functools.partial(self._run_verb, verb.name)
             self._commands.setdefault(verb.name, SlashCommand(usage, verb.help, run))

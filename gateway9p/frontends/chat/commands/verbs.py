@@ -2,7 +2,7 @@
 
 import re
 
-from gateway9p.client.help_file import LISTS
+from gateway9p.client.help_file import CHOICE_FILES
 from gateway9p.frontends.chat.current_agent import CurrentAgent
 from gateway9p.frontends.chat.editor import DraftEditor, MenuItem
 from gateway9p.frontends.chat.highlight import highlight_diff
@@ -23,7 +23,7 @@ class VerbRunner:
 
     async def run(self, verb: str, argument: str) -> None:
         """Run one verb, unless the user backs out."""
-        if verb in LISTS and not argument:
+        if verb in CHOICE_FILES and not argument:
             argument = await self._ask_for_name(verb)
             if not argument:
                 return

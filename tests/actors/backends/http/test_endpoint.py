@@ -9,7 +9,7 @@ import pytest
 from actors.backends.http import endpoint
 from actors.backends.types import ErrorKind, ModelError
 from protocol.config.limits import Limits
-from support.replies import DONE, HELLO, OK, Heard, ask, delta, reply_three_times, saying, with_client
+from support.replies import DONE, HELLO, OK, RecordingListener, ask, delta, reply_three_times, saying, with_client
 from support.scripted_http import chunked, drop, hang, whole
 
 
@@ -37,8 +37,8 @@ def test_a_connection_is_not_used_again_after_an_error_or_unexpected_data(server
 
     async def work(client):
         with pytest.raises(ModelError):
-            await client.reply(HELLO, Heard())
-        await client.reply(HELLO, Heard())
+            await client.reply(HELLO, RecordingListener())
+        await client.reply(HELLO, RecordingListener())
         replied.set()
         assert sent_408.wait(30) if loop_is_busy else await asyncio.to_thread(sent_408.wait, 30)
         return await reply_three_times(client)
@@ -74,7 +74,7 @@ def test_silence_ends_at_model_seconds(server, answer):
 @pytest.mark.parametrize("answer", [hang, chunked(delta(content="a"), then="hang")])
 def test_cancelling_drops_the_request_and_leaves_the_client_usable(server, answer):
     async def work(client):
-        task = asyncio.create_task(client.reply(HELLO, Heard()))
+        task = asyncio.create_task(client.reply(HELLO, RecordingListener()))
         await asyncio.to_thread(server.hanging.wait)
         task.cancel()
         assert await asyncio.to_thread(server.abandoned.wait, 30)

@@ -13,7 +13,7 @@ from actors.backends.types import ErrorKind, ModelError
 from protocol.errors import ConfigError
 from protocol.system.proxy import proxy_for
 from support.replies import OK, ask
-from support.scripted_http import Scripted, whole
+from support.scripted_http import ScriptedServer, whole
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def secure(tmp_path):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1", "model.test").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    with Scripted(context) as server:
+    with ScriptedServer(context) as server:
         server.on("", OK)
         yield server, str(tmp_path / "ca.pem")
 

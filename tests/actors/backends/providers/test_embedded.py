@@ -16,7 +16,7 @@ from protocol.messages import EMBEDDED
 from protocol.messages.models import LoadModel
 from protocol.messages.toolhost import Tool
 from support.joined import joined
-from support.replies import Heard
+from support.replies import RecordingListener
 from support.small_model import NAME, install, small_model  # noqa: F401
 
 pytestmark = pytest.mark.timeout(900)
@@ -41,7 +41,7 @@ def test_it_makes_a_call_and_rejects_requests_without_the_key(small_model, tmp_p
 
     async def work(client, bus):
         query = ModelRequest(NAME, "", [UserMessage("Create a file named hello.txt that contains: hi there")], [WRITE])
-        (call,) = (await client.reply(query, Heard())).calls
+        (call,) = (await client.reply(query, RecordingListener())).calls
         assert json.loads(call.arguments) == {"path": "hello.txt", "content": "hi there\n"}
 
         served = await bus.ask(EMBEDDED, LoadModel(NAME, 1024))
@@ -66,10 +66,10 @@ def test_a_file_of_ones_own_after_a_damaged_one_and_then_with_another_window(sma
             return ModelRequest(str(path), "", [UserMessage("Hello")], sampling=Sampling(max_tokens=2))
 
         with pytest.raises(ConfigError, match="cannot load"):
-            await client.reply(query(damaged), Heard())
+            await client.reply(query(damaged), RecordingListener())
         narrow = backends.connect(Backend(api="embedded", context=512), {}, bus)
         for each, window in ((client, 8192), (narrow, 512)):
-            assert (await each.reply(query(small_model), Heard())).text
+            assert (await each.reply(query(small_model), RecordingListener())).text
             assert await each.window(str(small_model)) == window
 
     with_actor(work)

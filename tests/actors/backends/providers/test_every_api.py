@@ -5,13 +5,13 @@ import itertools
 import pytest
 
 from actors.backends.content_filter import IMAGE_PLACEHOLDER
-from actors.backends.errors import Complaint
+from actors.backends.errors import ProviderError
 from actors.backends.types import ErrorKind, Image, ModelError, ToolCall, UserMessage
 from protocol.config import providers
 from protocol.errors import MissingKeyError
 from support.apis import APIS, KEY, RICH, SIGNATURE, WIRES, Answer, parse
 from support.conversations import CACHE_MARKER, IMAGE, IMAGE_BASE64, history, query, sent
-from support.replies import Heard, ask, with_client
+from support.replies import RecordingListener, ask, with_client
 from support.scripted_http import chunked, whole
 
 TRANSIENT, OVERFLOW, PERMANENT = ErrorKind
@@ -39,7 +39,7 @@ def converse(server, api, *histories):
         for messages in histories:
             await client.reply(query(messages), listener)
 
-    listener = Heard()
+    listener = RecordingListener()
     with_client(work, server.url, **api.settings)
     return listener
 
@@ -51,7 +51,7 @@ def test_no_api_is_left_out():
 @every_api
 def test_text_reasoning_parallel_calls_and_usage(server, api):
     asked = api.serve(server, RICH)
-    reply = ask(server.url, listener=(listener := Heard()), **api.settings)
+    reply = ask(server.url, listener=(listener := RecordingListener()), **api.settings)
     assert (as_answer(reply), reply.usage) == (RICH, api.wire.usage)
     assert (listener.of("assistant"), listener.of("reasoning"), len(listener)) == (RICH.text, RICH.reasoning, 4)
     assert KEY in str(asked[0].headers) and KEY not in asked[0].path
@@ -71,8 +71,8 @@ def test_cut_at_any_byte_it_is_whole_or_a_transient_error(form):
     for length in range(len(body)):
         try:
             reply = parse(form, body[:length])
-        except Complaint as error:
-            assert error.trouble is TRANSIENT, body[:length]
+        except ProviderError as error:
+            assert error.kind is TRANSIENT, body[:length]
         else:
             # Kiro has no last marker, so only HTTP can tell that a body was cut between two frames.
             assert reply.calls == RICH.calls[: len(reply.calls)] if form == "kiro" else as_answer(reply) == RICH

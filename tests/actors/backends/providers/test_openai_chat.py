@@ -19,7 +19,7 @@ from protocol.config.backends import Backend
 from protocol.messages.toolhost import Tool
 from support.apis import APIS
 from support.conversations import CACHE_MARKER, history, query, sent
-from support.replies import DONE, Heard, delta
+from support.replies import DONE, RecordingListener, delta
 
 CALL = ToolCall("c1", "shell", '{"cmd":"ls"}')
 HISTORY = (UserMessage("list"), AssistantMessage("", (CALL,)), ToolMessage(CALL, "a\udcffb"))
@@ -32,7 +32,7 @@ def body(query, provider=""):
 
 def echoed(provider, *deltas, model="m"):
     """What is sent back of a reply that model `m` streamed."""
-    stream = ChatParser("test", "m", Heard())
+    stream = ChatParser("test", "m", RecordingListener())
     stream.feed(b"".join((*deltas, DONE)))
     reply = stream.end()
     message = AssistantMessage("ok", reply.calls, reply.reasoning, reply.provider_state)

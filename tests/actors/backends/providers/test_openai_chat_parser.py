@@ -7,19 +7,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actors.backends.errors import Complaint
+from actors.backends.errors import ProviderError
 from actors.backends.http import sse
 from actors.backends.providers.ollama import OllamaParser
 from actors.backends.providers.openai_chat_parser import ChatParser
 from actors.backends.types import ErrorKind, ToolCall, Usage
-from support.replies import DONE, Heard, delta, event, line, saying
+from support.replies import DONE, RecordingListener, delta, event, line, saying
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 END = delta("stop") + DONE
 
 
 def parse(*pieces, listener=None, kind=ChatParser):
-    stream = kind("test", "m", Heard() if listener is None else listener)
+    stream = kind("test", "m", RecordingListener() if listener is None else listener)
     for piece in pieces:
         stream.feed(piece)
     return stream.end()
@@ -44,7 +44,7 @@ def test_text_survives_any_cuts_even_inside_a_surrogate_pair(text, deltas, reads
     units = text.encode("utf-16-le")
     parts = cut(units, [2 * at % len(units) for at in deltas])
     pieces = [part.decode("utf-16-le", "surrogatepass") for part in parts]
-    listener = Heard()
+    listener = RecordingListener()
     reply = parse(*cut(saying(*pieces).replace(b"\n", newline), reads), listener=listener)
     assert reply.text == listener.of("assistant") == text
 
@@ -71,8 +71,8 @@ noise = st.one_of(
 def test_noise_gives_an_error_or_a_reply_that_can_be_stored(pieces, kind):
     try:
         reply = parse(*pieces, kind[1], kind=kind[0])
-    except Complaint as error:
-        assert error.cure
+    except ProviderError as error:
+        assert error.remedy
     else:
         strings = [reply.text, reply.reasoning, *(c.id + c.name + c.arguments for c in reply.calls)]
         assert not any("\ud800" <= character <= "\udfff" for character in "".join(strings))
@@ -106,7 +106,7 @@ def test_text(body, text):
 def test_inline_thinking_is_reasoning_wherever_it_is_cut():
     said = "\n<think>is 1 < 2?</think>\n\nYes </think>"
     for at in range(len(said)):
-        listener = Heard()
+        listener = RecordingListener()
         reply = parse(saying(said[:at], said[at:]), listener=listener)
         assert (reply.reasoning, reply.text) == ("is 1 < 2?", "Yes </think>")
         assert (listener.of("reasoning"), listener.of("assistant")) == (reply.reasoning, reply.text)
@@ -197,16 +197,16 @@ def test_the_last_usage_counts(chunk, usage):
     ],
 )
 def test_half_an_answer_is_no_answer(ending, kind):
-    with pytest.raises(Complaint) as caught:
+    with pytest.raises(ProviderError) as caught:
         parse(delta(content="half"), ending)
-    assert caught.value.trouble is kind
+    assert caught.value.kind is kind
 
 
 @pytest.mark.parametrize("kind", [ChatParser, OllamaParser])
 def test_a_web_page_is_a_permanent_error(kind):
-    with pytest.raises(Complaint, match="Sign in") as caught:
+    with pytest.raises(ProviderError, match="Sign in") as caught:
         parse(b"<html><title>Sign in</title></html>\n", kind=kind)
-    assert caught.value.trouble is ErrorKind.PERMANENT
+    assert caught.value.kind is ErrorKind.PERMANENT
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_a_web_page_is_a_permanent_error(kind):
 )
 def test_nothing_grows_without_bound(monkeypatch, piece):
     monkeypatch.setattr(sse, "MAX_BYTES", 10_000)
-    with pytest.raises(Complaint, match="the answer passed"):
+    with pytest.raises(ProviderError, match="the answer passed"):
         parse(*[piece] * 10_000)
 
 
@@ -224,6 +224,6 @@ def test_ollama_gives_calls_over_several_lines_and_errors_in_the_middle():
     calls = [line(tool_calls=[{"function": {"name": name, "arguments": None}}]) for name in "fg"]
     reply = parse(line(thinking="hm"), *calls, line(True).strip(), kind=OllamaParser)
     assert (reply.reasoning, reply.calls) == ("hm", (ToolCall("", "f", "{}"), ToolCall("", "g", "{}")))
-    with pytest.raises(Complaint) as caught:
+    with pytest.raises(ProviderError) as caught:
         parse(line(content="a"), b'{"error": "error parsing tool call"}\n', kind=OllamaParser)
-    assert caught.value.trouble is ErrorKind.TRANSIENT
+    assert caught.value.kind is ErrorKind.TRANSIENT

@@ -11,7 +11,7 @@ import httpx
 import pytest
 import typing_extensions
 
-from actors.backends.errors import Complaint
+from actors.backends.errors import ProviderError
 from actors.backends.http.aws_events import AwsFrameSplitter
 from actors.backends.types import Sampling
 from support import apis
@@ -200,5 +200,5 @@ def test_botocore_cuts_frames_as_we_do():
         damaged = data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
         with pytest.raises(ChecksumMismatch):
             theirs(damaged)
-        with pytest.raises(Complaint, match="damaged"):
+        with pytest.raises(ProviderError, match="damaged"):
             AwsFrameSplitter().feed(damaged)

@@ -2,12 +2,12 @@
 
 import pytest
 
-from actors.backends.errors import Complaint
+from actors.backends.errors import ProviderError
 from actors.backends.types import ErrorKind, ModelError, UserMessage
 from support import apis
 from support.apis import APIS, WIRES
 from support.conversations import after_rejection, query
-from support.replies import Heard, ask
+from support.replies import RecordingListener, ask
 from support.scripted_http import whole
 
 
@@ -47,6 +47,6 @@ def test_what_the_user_did_not_ask_for_is_given_up_once(server, name, message, e
     ],
 )
 def test_an_answer_that_the_provider_stopped(form, event, kind):
-    with pytest.raises(Complaint) as caught:
-        WIRES[form].parser(Heard()).feed(apis.sse(event))
-    assert caught.value.trouble is kind
+    with pytest.raises(ProviderError) as caught:
+        WIRES[form].parser(RecordingListener()).feed(apis.sse(event))
+    assert caught.value.kind is kind

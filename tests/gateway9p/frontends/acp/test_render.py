@@ -14,14 +14,14 @@ def result_content(name, output, **arguments):
 def test_a_diff_is_exact_or_is_not_called_one():
     before = "".join(f"{n}\n" for n in range(99)) + "-- end"
     after = before.replace("\n5\n", "\nfive\n").replace("-- end", "++ end\n")
-    changes = result_content("file_write", diff.unified("a b", before, after), path="a b")
+    changes = result_content("file_write", diff.format_unified("a b", before, after), path="a b")
     assert [each["path"] for each in changes] == ["/p/a b"] * 2
     for each in changes:
         before = before.replace(each["oldText"], each["newText"], 1)
     assert before == after
 
     for old, new in (before, "other\n"), ("x" * 300 + "\n", "y\n"):  # The tool cuts both short.
-        (whole,) = result_content("file_write", cut := diff.unified("a", old, new), path="a", content=new)
+        (whole,) = result_content("file_write", cut := diff.format_unified("a", old, new), path="a", content=new)
         assert whole["content"]["text"].startswith("```diff\n")
         (edit,) = result_content("file_edit", cut, path="a", old_string=old, new_string=new)
         assert (edit["oldText"], edit["newText"]) == (old, new)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway9p.client.rows import BypassRow
+from gateway9p.client.refs import BypassRow
 from gateway9p.frontends.chat.approval import ApprovalPrompt
 
 FIRST = ["id1", "agent", "/p", "rm -r x"]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway9p.client.formatting import steps
+from gateway9p.client.formatting import parse_plan
 from gateway9p.frontends.chat.highlight import highlight_diff
 from gateway9p.frontends.chat.lines import clip, line_width, wrap
 from gateway9p.frontends.chat.markdown import MarkdownStream
@@ -191,7 +191,7 @@ def test_the_status_line_says_only_what_is_known(stats, shown):
 
 
 def test_a_plan_shows_the_steps_around_the_present_one():
-    listed = steps("# Plan\n" + "- [x] done\n" * 3 + "- [~] now\n" + "- [ ] later\n" * 9)
+    listed = parse_plan("# Plan\n" + "- [x] done\n" * 3 + "- [~] now\n" + "- [ ] later\n" * 9)
     around = ["", "  Plan 3 of 13", "  ✓ done", "  ▸ now", *["  □ later"] * 3]
     assert text(render_plan_summary(listed, True, 60)) == around
     assert text(render_plan_summary(listed, False, 60)) == ["", "  Plan 3 of 13 · next: now"]

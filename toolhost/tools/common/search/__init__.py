@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from toolhost.tools.common.search import ripgrep
 from toolhost.tools.common.search.ripgrep import LineMatch, RipgrepError
-from toolhost.tools.common.search.tree import Tree
+from toolhost.tools.common.search.tree import SearchTree
 
 _PLACEHOLDER_FILES = (".gitignore", ".gitkeep")
 
 
-def list_files(tree: Tree) -> list[str]:
+def list_files(tree: SearchTree) -> list[str]:
     """Return the sorted paths of a tree's regular files, relative to its top."""
     try:
         paths = ripgrep.list_files(tree)
@@ -24,7 +24,7 @@ def list_files(tree: Tree) -> list[str]:
     return sorted(paths)
 
 
-def unignore_if_hidden(tree: Tree) -> bool:
+def unignore_if_hidden(tree: SearchTree) -> bool:
     """Turn off a tree's ignore rules if, like `build/*`, they hide all of a folder that was asked for by name.
 
     Return whether they are now off, in which case the search is worth repeating.
@@ -38,13 +38,13 @@ def unignore_if_hidden(tree: Tree) -> bool:
     return not tree.uses_ignore_rules
 
 
-def grep(target: Tree | str, pattern: str, limit: int) -> tuple[dict[str, int], Iterator[LineMatch]]:
+def grep(target: SearchTree | str, pattern: str, limit: int) -> tuple[dict[str, int], Iterator[LineMatch]]:
     """Search a tree or one file. Return each file's count of matching lines, and at least the first `limit` lines.
 
     Counting first lets the walk run in parallel, and keeps a million matches as cheap as a few.
     """
     try:
-        if isinstance(target, Tree):
+        if isinstance(target, SearchTree):
             counts = ripgrep.count_in_tree(target, pattern)
         else:
             counts = {target: ripgrep.count_in_file(target, pattern)}
@@ -52,7 +52,7 @@ def grep(target: Tree | str, pattern: str, limit: int) -> tuple[dict[str, int], 
     except RipgrepError:
         from toolhost.tools.common.search import fallback
 
-        if isinstance(target, Tree):
+        if isinstance(target, SearchTree):
             counts = fallback.count_in_tree(target, pattern)
         else:
             counts = {target: fallback.count_in_file(target, pattern)}

@@ -11,7 +11,7 @@ from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.search import walk
 from toolhost.tools.common.search.pattern import LinePattern, split_lines
 from toolhost.tools.common.search.ripgrep import LineMatch
-from toolhost.tools.common.search.tree import Tree
+from toolhost.tools.common.search.tree import SearchTree
 
 _CHUNK_SIZE = 1 << 16  # Small enough for malloc to reuse, and for the processor's cache to hold between passes.
 _MIN_FILES_PER_WORKER = 200  # Fewer would not repay the fork.
@@ -24,12 +24,12 @@ class _BinaryFileError(Exception):
     """The file has a NUL byte, which makes it binary to ripgrep."""
 
 
-def list_files(tree: Tree) -> list[str]:
+def list_files(tree: SearchTree) -> list[str]:
     """Return the paths of a tree's regular files, in no order."""
-    return [path for path in tree.select(walk.entries(tree)) if walk.is_regular_file(path)]
+    return [path for path in tree.select(walk.list_entries(tree)) if walk.is_regular_file(path)]
 
 
-def count_in_tree(tree: Tree, pattern: str) -> dict[str, int]:
+def count_in_tree(tree: SearchTree, pattern: str) -> dict[str, int]:
     """Return the number of matching lines in each file that has any. Binary and unreadable files are skipped."""
     compiled = LinePattern(pattern)
 
@@ -44,7 +44,7 @@ def count_in_tree(tree: Tree, pattern: str) -> dict[str, int]:
                 counts[path] = count
         return counts
 
-    return _count_in_parallel(count_files, tree.select(walk.entries(tree)))
+    return _count_in_parallel(count_files, tree.select(walk.list_entries(tree)))
 
 
 def count_in_file(path: str, pattern: str) -> int:

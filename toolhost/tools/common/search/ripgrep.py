@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from protocol.system import linux
 from toolhost.tools.common.call import which
-from toolhost.tools.common.search.tree import Tree
+from toolhost.tools.common.search.tree import SearchTree
 
 _COUNT_ROW = re.compile(r"\./(?P<path>[^\0]*)\0(?P<count>\d+)\r?\n")
 _MATCH_ROW = re.compile(rb"(?P<path>[^\0]*)\0(?P<number>\d+):(?P<column>\d+):(?P<line>[^\n]*)\n")
@@ -29,7 +29,7 @@ class LineMatch:
         self.column = column
 
 
-def list_files(tree: Tree) -> list[str]:
+def list_files(tree: SearchTree) -> list[str]:
     """Return the paths of a tree's regular files, in no order."""
     listing = os.fsdecode(_run("--files", *_walk_arguments(tree)))
     # Each path is printed as "./PATH\0". One replacement strips all the prefixes, with no loop in Python.
@@ -37,7 +37,7 @@ def list_files(tree: Tree) -> list[str]:
     return tree.select(paths)
 
 
-def count_in_tree(tree: Tree, pattern: str) -> dict[str, int]:
+def count_in_tree(tree: SearchTree, pattern: str) -> dict[str, int]:
     """Return the number of matching lines in each file that has any. Binary and unreadable files are skipped."""
     output = _run("--count", "--crlf", f"--regexp={pattern}", *_walk_arguments(tree))
     counts = dict(_COUNT_ROW.findall(os.fsdecode(output)))
@@ -70,7 +70,7 @@ def _path_argument(path: str) -> str:
     return os.path.join(".", path)  # A bare "-" would mean standard input.
 
 
-def _walk_arguments(tree: Tree) -> list[str]:
+def _walk_arguments(tree: SearchTree) -> list[str]:
     """Return the arguments that make ripgrep walk a tree."""
     options = ["--hidden", "--glob=!.git"]
     if not tree.uses_ignore_rules:

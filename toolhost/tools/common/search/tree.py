@@ -3,8 +3,8 @@
 import os
 import re
 
-from toolhost.tools.common.call import ToolError, explain
-from toolhost.tools.common.display import quoted
+from toolhost.tools.common.call import ToolError, wrap_os_error
+from toolhost.tools.common.display import quote_path
 
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
 # `**` as a whole component, other stars, a character class, an escape, or any one character.
@@ -41,7 +41,7 @@ class Glob:
         return [path for path in paths if bool(match(path) or (prefix and match(prefix + path))) != self._negated]
 
 
-class Tree:
+class SearchTree:
     """A folder to search.
 
     Creating one changes the working directory to that folder, because only from there do both ripgrep and rignore
@@ -54,9 +54,9 @@ class Tree:
             os.scandir(path).close()  # A walk would skip an unreadable folder without an error.
             os.chdir(path)
         except NotADirectoryError:
-            raise ToolError(f"{quoted(path)} is not a directory; give a directory as path") from None
+            raise ToolError(f"{quote_path(path)} is not a directory; give a directory as path") from None
         except OSError as error:
-            raise explain(f"search {quoted(path)}", error) from None
+            raise wrap_os_error(f"search {quote_path(path)}", error) from None
         top = os.path.join(os.getcwd(), "")
 
         self.glob = glob

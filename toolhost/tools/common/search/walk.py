@@ -8,10 +8,10 @@ from pathlib import Path
 
 import rignore
 
-from toolhost.tools.common.search.tree import Tree
+from toolhost.tools.common.search.tree import SearchTree
 
 
-def entries(tree: Tree) -> list[str]:
+def list_entries(tree: SearchTree) -> list[str]:
     """Return every path in a tree that is not ignored.
 
     Folders and links are included, so that a caller which filters by name first needs fewer calls to `stat`.
@@ -51,7 +51,7 @@ def is_regular_file(path: str) -> bool:
         return False
 
 
-def _find_undecodable(tree: Tree, walked: list[str]) -> Iterator[str]:
+def _find_undecodable(tree: SearchTree, walked: list[str]) -> Iterator[str]:
     """Yield the paths that rignore cannot return because they are not UTF-8, by listing the folders that it entered."""
     for folder in walked:
         if os.path.islink(folder):
@@ -64,5 +64,5 @@ def _find_undecodable(tree: Tree, walked: list[str]) -> Iterator[str]:
                 yield path
                 if os.path.isdir(path) and not os.path.islink(path):
                     with contextlib.chdir(path):
-                        children = entries(tree)
+                        children = list_entries(tree)
                     yield from (f"{path}/{child}" for child in children)

@@ -10,7 +10,7 @@ import msgspec
 
 from protocol.config import files, ini
 from toolhost.tools.common.call import ToolError, which
-from toolhost.tools.common.display import quoted
+from toolhost.tools.common.display import quote_path
 
 CONFIG_FILE = "language-servers.conf"
 PositionEncoding = Literal["utf-8", "utf-16", "utf-32"]
@@ -60,17 +60,17 @@ class LspServerConfig(msgspec.Struct, frozen=True, dict=True):
         """The suffixes of the source files and build files whose changes the server is told of."""
         return (*self.languages, *_split_suffixes(self.watch))
 
-    def language(self, path: str) -> str:
+    def language_of(self, path: str) -> str:
         """Return the file's language id, or "" if this server does not serve it."""
         return next((language for suffix, language in self.languages.items() if path.endswith(suffix)), "")
 
-    def installed(self) -> bool:
+    def is_installed(self) -> bool:
         """Return whether the server's program can be found."""
         program = self.argv[0]
         return os.access(program, os.X_OK) if "/" in program else bool(which(program))
 
 
-def load(directories: list[str]) -> list[LspServerConfig]:
+def load_server_configs(directories: list[str]) -> list[LspServerConfig]:
     """Return the servers in order of preference. A section in an earlier directory overrides, key by key."""
     sections: dict[str, dict[str, Any]] = {}
     origins: dict[str, tuple[str, int]] = {}
@@ -92,22 +92,22 @@ def load(directories: list[str]) -> list[LspServerConfig]:
 def choose_server(configs: list[LspServerConfig], path: str) -> LspServerConfig:
     """Return the first installed server for a file."""
     if os.path.isdir(path):
-        raise ToolError(f"{quoted(path)} is a directory; name a file in it")
+        raise ToolError(f"{quote_path(path)} is a directory; name a file in it")
 
     file_name = os.path.basename(path)
-    candidates = [config for config in configs if config.language(path)]
+    candidates = [config for config in configs if config.language_of(path)]
     if not candidates:
         raise ToolError(
-            f"no language server is listed for {quoted(file_name)}; use file_grep, "
+            f"no language server is listed for {quote_path(file_name)}; use file_grep, "
             f"or have the user add one to tools/{CONFIG_FILE} in Ollie's configuration"
         )
     for config in candidates:
-        if config.installed():
+        if config.is_installed():
             return config
-    raise ToolError(f"no language server for {quoted(file_name)} is on PATH; {cure(candidates)}")
+    raise ToolError(f"no language server for {quote_path(file_name)} is on PATH; {install_remedy(candidates)}")
 
 
-def cure(configs: list[LspServerConfig]) -> str:
+def install_remedy(configs: list[LspServerConfig]) -> str:
     """Return the advice to install one of these servers, with the command for each."""
     names = [f"{config.name} ({config.install})" if config.install else config.name for config in configs]
     return "install " + " or ".join(names)

@@ -11,10 +11,10 @@ from protocol.errors import NotFound
 from protocol.text import parse_rows, replace_surrogates
 
 # What a user may type to approve a bypass, or to deny it without a reason.
-YES = ("y", "yes")
-NO = ("n", "no")
+YES_ANSWERS = ("y", "yes")
+NO_ANSWERS = ("n", "no")
 
-WORKING = ("thinking", "calling")
+WORKING_STATES = ("thinking", "calling")
 """The states of an agent that is running a turn."""
 
 
@@ -25,7 +25,7 @@ class SessionRow:
         self.id, self.name, paused, _, self.remote, self.cwd, used, self.title, ephemeral = row[:9]
         self.paused = paused == "true"
         self.ephemeral = ephemeral == "true"
-        self.used = float(used)
+        self.last_used = float(used)
         """When the session was last used, in Unix seconds."""
 
 
@@ -34,7 +34,7 @@ class AgentRow:
 
     def __init__(self, row: list[str]) -> None:
         session_id, agent_id, self.name, self.parent, _, self.state = row[:6]
-        self.at = AgentRef(session_id, agent_id)
+        self.ref = AgentRef(session_id, agent_id)
 
 
 class BypassRow:
@@ -59,15 +59,15 @@ class AgentRef:
             self.path += f"agent/{agent}/"
 
     @property
-    def whole(self) -> "AgentRef":
+    def session_ref(self) -> "AgentRef":
         """The reference to its session."""
         return AgentRef(self.session)
 
-    def value(self, tree: NinePClient, file: str) -> str:
+    def read_value(self, tree: NinePClient, file: str) -> str:
         """Return the text of one of its files, without surrounding white space."""
         return tree.read(self.path + file).strip()
 
-    def pairs(self, tree: NinePClient, file: str) -> dict[str, str]:
+    def read_pairs(self, tree: NinePClient, file: str) -> dict[str, str]:
         """Return one of its key=value files, such as `cfg` or `stats`."""
         return parse_pairs(tree.read(self.path + file))
 
@@ -75,34 +75,34 @@ class AgentRef:
         """Run a command of its ctl file, and return the answer."""
         return tree.rdwr(f"{self.path}ctl", line + "\n")
 
-    def name(self, tree: NinePClient) -> str:
+    def read_name(self, tree: NinePClient) -> str:
         """Return its current name as a user writes it: SESSION or SESSION/AGENT."""
-        session_name = self.whole.value(tree, "name")
+        session_name = self.session_ref.read_value(tree, "name")
         if not self.agent:
             return session_name
-        return f"{session_name}/{self.value(tree, 'name')}"
+        return f"{session_name}/{self.read_value(tree, 'name')}"
 
-    def plan(self, tree: NinePClient) -> str:
+    def read_plan(self, tree: NinePClient) -> str:
         """Return the agent's own plan, or else the session's."""
-        return self.value(tree, "plan") or self.whole.value(tree, "plan")
+        return self.read_value(tree, "plan") or self.session_ref.read_value(tree, "plan")
 
-    def members(self, tree: NinePClient) -> list[AgentRow]:
+    def list_all_agents(self, tree: NinePClient) -> list[AgentRow]:
         """List all the agents of its session, sub-agents included, oldest first."""
-        return [AgentRow(row) for row in parse_rows(tree.read(f"{self.whole.path}agent/idx"))]
+        return [AgentRow(row) for row in parse_rows(tree.read(f"{self.session_ref.path}agent/idx"))]
 
-    def agents(self, tree: NinePClient) -> list[AgentRow]:
+    def list_top_agents(self, tree: NinePClient) -> list[AgentRow]:
         """List the agents of its session that are not sub-agents, oldest first."""
-        return [agent for agent in self.members(tree) if not agent.parent]
+        return [agent for agent in self.list_all_agents(tree) if not agent.parent]
 
-    def bypasses(self, tree: NinePClient) -> list[BypassRow]:
+    def list_bypasses(self, tree: NinePClient) -> list[BypassRow]:
         """List the bypass requests that wait for approval anywhere in its session."""
         return [BypassRow(row) for row in parse_rows(tree.read(f"bypass/pending/{self.session}"))]
 
-    def hand_over(self, tree: NinePClient) -> None:
+    def send_environment(self, tree: NinePClient) -> None:
         """Make its session use this process's environment from now on, for tools and for API keys."""
         import json  # Most verbs of `o` do not need it.
 
-        tree.rdwr(f"{self.whole.path}caller", json.dumps(caller_environment()))
+        tree.rdwr(f"{self.session_ref.path}caller", json.dumps(caller_environment()))
 
     def remove(self, tree: NinePClient) -> bool:
         """Delete the session or the agent. Return False if it was already gone."""
@@ -113,10 +113,10 @@ class AgentRef:
         return True
 
 
-def stored(tree: NinePClient) -> list[SessionRow]:
+def list_sessions(tree: NinePClient) -> list[SessionRow]:
     """List every session, most recently used first."""
     sessions = [SessionRow(row) for row in parse_rows(tree.read("session/idx"))]
-    return sorted(sessions, key=lambda session: -session.used)
+    return sorted(sessions, key=lambda session: -session.last_used)
 
 
 def list_awake_sessions(tree: NinePClient) -> list[str]:
@@ -125,12 +125,12 @@ def list_awake_sessions(tree: NinePClient) -> list[str]:
     return list(dict.fromkeys(session_ids))
 
 
-def verdict(request_id: str, answer: str) -> str:
+def format_bypass_answer(request_id: str, answer: str) -> str:
     """Turn a user's answer into a line for `bypass/resolve`. Anything but a yes or a no is a reason to deny."""
     answer = " ".join(answer.split())
-    if answer.lower() in YES:
+    if answer.lower() in YES_ANSWERS:
         return f"approve {request_id}"
-    reason = "" if answer.lower() in NO else answer
+    reason = "" if answer.lower() in NO_ANSWERS else answer
     return f"deny {request_id} {reason}".rstrip()
 
 
