@@ -11,7 +11,7 @@ from protocol.errors import ActorDied, ConfigError, OllieError
 from protocol.messages.toolhost import INTERRUPTED, RunTool, ToolResult
 from protocol.text import truncate_line
 from toolhost import arguments, registry, results, sudo
-from toolhost.launcher.client import Job, NotStartedError
+from toolhost.launcher.client import Execution, NotStartedError
 from toolhost.locks import LockRequest, LockTable
 from toolhost.output import OutputBuffer
 from toolhost.procs import MAX_RUNNING, HostedProcess, ProcessTable
@@ -62,7 +62,7 @@ class Call:
         if not self._timeout and not self._arguments.background:
             self._timeout = meta.timeout or services.bus.limits.tool_seconds
 
-        self._job: Job | None = None
+        self._execution: Execution | None = None
         self._resident: ResidentConnection | None = None
         """Held here only until the process has started. From then on it is released when the process ends."""
         self._quarantined: list[str] = []
@@ -111,8 +111,8 @@ class Call:
         self._stop_note = self._stop_note or note
         self._lock.granted.set()  # This only wakes `run`, which then starts nothing.
         self._stopped.cancel()
-        if self._job:
-            self._job.stop()
+        if self._execution:
+            self._execution.stop()
 
     async def _prepare_and_run(self) -> ToolResult:
         if self._stop_note:
@@ -138,7 +138,7 @@ class Call:
             return ToolResult(f"{MAX_RUNNING} background processes are running already; end one first", is_error=True)
 
         process = HostedProcess(id=self._id, command=self._describe_command(), caller=self._caller, tmp=context.tmp)
-        process.job, exit_status = self._start_process(context, process.append_output)
+        process.execution, exit_status = self._start_process(context, process.append_output)
         processes.add(process, exit_status, lambda status: self._build_result(process.output, status, context).text)
 
         directory = f"session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME/proc/{self._id}"
@@ -155,8 +155,8 @@ class Call:
 
     def _start_process(
         self, context: ExecContext, on_output: Callable[[bytes], None]
-    ) -> tuple[Job, Coroutine[Any, Any, int]]:
-        """Start the tool. Return its job, and a coroutine that enforces the timeout, cleans up and gives the status."""
+    ) -> tuple[Execution, Coroutine[Any, Any, int]]:
+        """Start the tool. Return its execution, and a coroutine that times it, cleans up and gives the status."""
         tool = self._tool
         if tool.meta.sudo:
             tool = sudo.wrap_command(tool, context.environment, self._caller.workspace.root)
@@ -166,11 +166,11 @@ class Call:
         if self._resident:
             inherit.append(self._resident.tool_end)
         try:
-            job, pipe = self._services.runner.start(tool, context, self._arguments.encode(), on_output, inherit)
+            execution, pipe = self._services.runner.start(tool, context, self._arguments.encode(), on_output, inherit)
         except OSError:
             relay.close()
             raise
-        self._job = job
+        self._execution = execution
         # Keep only the callback. Dropping the connection closes our copy of the socket, which the tool now has.
         release_resident = self._resident.release if self._resident else None
         self._resident = None
@@ -178,7 +178,7 @@ class Call:
         async def wait_and_clean_up() -> int:
             timer = self._start_timer()
             try:
-                return await job.wait()
+                return await execution.wait()
             finally:
                 if timer:
                     timer.cancel()
@@ -189,7 +189,7 @@ class Call:
                 if context.sandbox:
                     self._quarantined = context.sandbox.quarantine_forbidden()
 
-        return job, wait_and_clean_up()
+        return execution, wait_and_clean_up()
 
     def _start_timer(self) -> asyncio.TimerHandle | None:
         if not self._timeout:

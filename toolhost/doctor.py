@@ -121,7 +121,7 @@ GUARANTEES = (
     Guarantee(
         subject="moves",
         if_holds="files move between directories",
-        if_broken="renames between directories fail, which breaks uv, for one; Linux 5.19 mends that",
+        if_broken="renames between directories fail, which breaks uv, for one; Linux 5.19 fixes that",
         must_work=("move",),
     ),
 )
@@ -351,11 +351,11 @@ async def _try_language_server(runner: Runner, program: ResolvedTool, context: E
         output.extend(data[: _MAX_ERROR_CHARS - len(output)])
         if b"content-length:" in data.lower():
             has_answered = True
-            job.stop()
+            execution.stop()
 
-    job, pipe = runner.start(program, context, stdin, on_output)
+    execution, pipe = runner.start(program, context, stdin, on_output)
     try:
-        status = await asyncio.wait_for(job.wait(), _SERVER_TIMEOUT_SECONDS)
+        status = await asyncio.wait_for(execution.wait(), _SERVER_TIMEOUT_SECONDS)
     except TimeoutError:
         return ""  # It is slow, but it runs. A stub exits at once.
     finally:

@@ -38,7 +38,7 @@ class OutputPipe:
         self._loop.add_reader(self._read_end.fd, self._read)
 
     def close(self) -> None:
-        """Read what the pipe holds now, and stop. Waiting for EOF could hang on a writer that escaped the job."""
+        """Read what the pipe holds now, and stop. Waiting for EOF could hang on a writer that escaped the execution."""
         self._loop.remove_reader(self._read_end.fd)
         self._read_size = _MAX_PIPE_BYTES
         self._read()

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from protocol.bus import Bus, handles
 from protocol.errors import ActorDied, NotFound, OllieError
 from protocol.messages.toolhost import AwaitProc, Caller, DismissProc, ListProcs, ProcInfo, ReadProc, SignalProc
-from toolhost.launcher.client import Job
+from toolhost.launcher.client import Execution
 from toolhost.output import OutputBuffer
 
 MAX_RUNNING = 32
@@ -25,7 +25,7 @@ _SIGNAL_EXIT_BASE = 128
 class HostedProcess:
     """One background process, with its output."""
 
-    job: Job
+    execution: Execution
     """Set by the call, as soon as it has started the process."""
 
     def __init__(self, id: str, command: str, caller: Caller, tmp: str) -> None:
@@ -80,7 +80,7 @@ class HostedProcess:
     async def dismiss(self) -> None:
         """End the process without its agent being prompted, and wait until it is gone."""
         self.info.status = "dismissed"
-        self.job.stop()
+        self.execution.stop()
         await self.ended.wait()
 
 
@@ -143,7 +143,7 @@ class ProcessTable:
         process = self._use(request.agent, request.id)
         if process.ended.is_set():
             raise OllieError("invalid request: the process has already ended")
-        process.job.signal(request.number)
+        process.execution.signal(request.number)
 
     @handles
     async def dismiss(self, request: DismissProc) -> None:

@@ -23,7 +23,7 @@ from protocol.messages.toolhost import Caller
 from protocol.text import decode_utf8, strip_ansi
 from protocol.workspace import Workspace
 from toolhost import registry, scratch
-from toolhost.launcher.client import Job
+from toolhost.launcher.client import Execution
 from toolhost.launcher.syscalls import OwnedFd
 from toolhost.registry import ResolvedTool
 from toolhost.runner import ExecContext, Runner
@@ -66,7 +66,7 @@ class _ResidentKey(NamedTuple):
 class _ResidentProcess(NamedTuple):
     """The process that a resident currently has."""
 
-    job: Job
+    execution: Execution
     context: ExecContext
     stdin: socket.socket
     """Our end of the process's standard input, on which it is sent each call's socket."""
@@ -109,7 +109,7 @@ class _Resident:
         """End the process, if there is one."""
         if self.process:
             self.process.stdin.close()
-            self.process.job.stop()
+            self.process.execution.stop()
         self.process = None
 
 
@@ -196,10 +196,10 @@ class ResidentPool:
         resident = self._residents.pop(key)
         if resident.idle_timer:
             resident.idle_timer.cancel()
-        job = resident.process.job if resident.process else None
+        execution = resident.process.execution if resident.process else None
         resident.stop()
         self._runner.forget_session(resident.session)
-        self._bus.spawn(_delete_tmp_after(job, resident.session))
+        self._bus.spawn(_delete_tmp_after(execution, resident.session))
 
     def _start_process(self, resident: _Resident, program: ResolvedTool, context: ExecContext) -> None:
         resident.stop()
@@ -215,12 +215,12 @@ class ResidentPool:
 
         stdin = OwnedFd(theirs.detach())
         root_stat = os.stat(context.cwd)
-        job, pipe = self._runner.start(program, context._replace(environment=environment), stdin, keep_tail)
-        resident.process = _ResidentProcess(job=job, context=context, stdin=ours, root_stat=root_stat)
+        execution, pipe = self._runner.start(program, context._replace(environment=environment), stdin, keep_tail)
+        resident.process = _ResidentProcess(execution=execution, context=context, stdin=ours, root_stat=root_stat)
 
         async def clean_up_after_exit() -> None:
             try:
-                await job.wait()
+                await execution.wait()
             except ActorDied:
                 pass  # The launcher has died, which its client logs.
             except OllieError as error:
@@ -236,9 +236,9 @@ class ResidentPool:
         self._bus.spawn(clean_up_after_exit())
 
 
-async def _delete_tmp_after(job: Job | None, session: str) -> None:
+async def _delete_tmp_after(execution: Execution | None, session: str) -> None:
     """Delete a resident's TMPDIR, once its processes can no longer write there."""
-    if job:
-        with contextlib.suppress(OllieError):  # The task that started the job logs this.
-            await job.wait()
+    if execution:
+        with contextlib.suppress(OllieError):  # The task that started the execution logs this.
+            await execution.wait()
     await asyncio.to_thread(scratch.delete, session)

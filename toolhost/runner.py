@@ -13,7 +13,7 @@ from protocol.messages.toolhost import Caller
 from protocol.system import paths, tool_socket
 from toolhost import registry, scratch
 from toolhost.launcher import syscalls
-from toolhost.launcher.client import Job, Launcher
+from toolhost.launcher.client import Execution, Launcher
 from toolhost.launcher.messages import Confinement, Program
 from toolhost.launcher.syscalls import OwnedFd
 from toolhost.output import OutputPipe
@@ -93,19 +93,19 @@ class Runner:
         stdin: bytes | OwnedFd,
         on_output: Callable[[bytes], None],
         inherit: Sequence[OwnedFd] = (),
-    ) -> tuple[Job, OutputPipe]:
-        """Start a process, whose output goes to `on_output` as it comes. Close the pipe when the job has ended."""
+    ) -> tuple[Execution, OutputPipe]:
+        """Start a process, whose output goes to `on_output` as it comes. Close the pipe once the execution ends."""
         stdin_fd = syscalls.create_memfd(stdin) if isinstance(stdin, bytes) else stdin
-        job = self._prefork.take(context)
+        execution = self._prefork.take(context)
         pipe = OutputPipe(on_output)
         program = Program(argv=tool.argv, shipped_tool=tool.shipped_tool, cwd=context.cwd)
         try:
-            job.run(program, [stdin_fd, pipe.write_end, *inherit])
+            execution.run(program, [stdin_fd, pipe.write_end, *inherit])
         except OSError:
             pipe.close()
             raise
         self._prefork.refill(context)
-        return job, pipe
+        return execution, pipe
 
     async def run_to_completion(
         self,
@@ -118,11 +118,11 @@ class Runner:
     ) -> int:
         """Run one of Ollie's own programs and return its status. Raise TimeoutError, or whatever `prepare` raises."""
         context = await self.prepare(caller, tool, confined)
-        job, pipe = self.start(tool, context, stdin, on_output)
+        execution, pipe = self.start(tool, context, stdin, on_output)
         try:
-            return await asyncio.wait_for(job.wait(), timeout)
+            return await asyncio.wait_for(execution.wait(), timeout)
         finally:
-            job.stop()
+            execution.stop()
             pipe.close()
 
     def forget_session(self, session: str) -> None:
@@ -140,21 +140,21 @@ class Prefork:
         self._last_context: ExecContext | None = None
         self._is_repeat = False
         """Whether the last two calls had the same context."""
-        self._job: Job | None = None
+        self._execution: Execution | None = None
         self._expiry_timer: asyncio.TimerHandle | None = None
 
-    def take(self, context: ExecContext) -> Job:
+    def take(self, context: ExecContext) -> Execution:
         """Return a process that waits in this context: the pre-forked one if it matches, and otherwise a new one."""
         self._launcher.receive_pending()
         self._is_repeat = context == self._last_context
-        job = None
+        execution = None
         if self._is_repeat:
-            job = self._job
-            self._job = None
+            execution = self._execution
+            self._execution = None
         self.discard()
         self._last_context = context
-        if job and not job.has_ended:
-            return job
+        if execution and not execution.has_ended:
+            return execution
         return self._fork(context)
 
     def refill(self, context: ExecContext) -> None:
@@ -163,23 +163,23 @@ class Prefork:
         While agents take turns, the fork would usually be wasted. It is made as the call starts, because after the call
         it would compete with the result for the processor.
         """
-        if self._is_repeat and context == self._last_context and not self._job:
+        if self._is_repeat and context == self._last_context and not self._execution:
             with contextlib.suppress(OSError):  # The next call forks for itself, and reports the error if it remains.
-                self._job = self._fork(context)
+                self._execution = self._fork(context)
         if not self._expiry_timer:
             self._expiry_timer = asyncio.get_running_loop().call_later(_PREFORK_SECONDS, self.discard)
 
     def discard(self) -> None:
         """Let the waiting process exit, and drop the last context, which keeps its sandbox's files open."""
-        if self._job:
-            self._job.discard()
+        if self._execution:
+            self._execution.discard()
         if self._expiry_timer:
             self._expiry_timer.cancel()
-        self._job = None
+        self._execution = None
         self._expiry_timer = None
         self._last_context = None
 
-    def _fork(self, context: ExecContext) -> Job:
+    def _fork(self, context: ExecContext) -> Execution:
         sandbox = context.sandbox
         if not sandbox:
             return self._launcher.fork(Confinement(context.environment), sandbox_fds=[])

@@ -168,7 +168,7 @@ class SnapshotManager:
         if state:
             # The last idle period must cover the time that this snapshot takes.
             state.end_idle_period(time.time_ns() + _TIMEOUT_SECONDS * _NS_PER_SECOND)
-            arguments = {"paths": "\0".join(state.edited_paths), "lulls": json.dumps(state.idle_periods)}
+            arguments = {"paths": "\0".join(state.edited_paths), "idle_periods": json.dumps(state.idle_periods)}
             if state.first_snapshot.cancel():  # It was still running, so the turn was stopped before any call wrote.
                 return None
             outcome = state.first_snapshot.result()

@@ -28,7 +28,7 @@ _PROVIDER_MODULES = {
     "copilot": "actors.backends.providers.copilot",
     "kiro": "actors.backends.providers.kiro",
     "ollama": "actors.backends.providers.ollama",
-    "embedded": "actors.backends.providers.embedded",
+    "embedded": "actors.embedded.client",
 }
 """The module for each value of `api`, with a `connect` like the one here. They are imported on demand, so that a
 process which needs only `types` does not load httpx."""

@@ -4,8 +4,8 @@ import asyncio
 import os
 
 from actors import backends
-from actors.backends.providers.embedded import require_packages
 from actors.embedded import catalogue
+from actors.embedded.client import require_packages
 from protocol.bus import Bus
 from protocol.config import backends as backends_config
 from protocol.config.backends import Backend

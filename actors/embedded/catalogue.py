@@ -36,7 +36,7 @@ class CatalogueEntry(msgspec.Struct, frozen=True):
     top_p: float | None = None
     template: str = ""
     """A file whose chat template replaces the model's own."""
-    lessons: str = ""
+    few_shot_file: str = msgspec.field(default="", name="lessons")
     """A file with a few-shot prompt, for a model that is too small to follow the real prompt."""
 
     @property

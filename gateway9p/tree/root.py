@@ -46,7 +46,7 @@ def _common_files(name_of: ReadHandler, rename: WriteHandler, plan_access: ToolA
 
     return (
         PlainFile("id", "never changes", read_id),
-        PlainFile("name", "write to rename", read_name, write_name),
+        PlainFile("name", "write to rename", read=read_name, write=write_name),
         PlainFile(
             "plan",
             "free text that outlasts compaction",
@@ -100,14 +100,15 @@ _submit_prompt = partial(prompts.submit, AGENT_CTL)
 AGENT = Directory("AGENT", "", (
     *_common_files(agent.name_of, agent.rename, plan_access=ToolAccess.WRITE_OWN),
     PlainFile("state", "idle, thinking, calling or paused", agent.read_state),
-    PlainFile("cfg", "key=value settings; write some to change them", agent.read_settings, agent.write_settings),
+    PlainFile("cfg", "key=value settings; write some to change them",
+              read=agent.read_settings, write=agent.write_settings),
     PlainFile("stats", "key=value: tokens, cost, context size", agent.read_stats),
     RdwrFile("prompt", "queue a prompt; a read waits for its reply. /VERB is a ctl line, //VERB is not",
              _submit_prompt, max_bytes=MAX_PROMPT_BYTES),
     RdwrFile("turn", "a JSON line {id, env, yolo, bypass, stream, steer, images}, then a literal prompt; streams it",
              prompts.submit_turn, max_bytes=_MAX_TURN_BYTES),
     PlainFile("fifo", "a write queues a prompt; a read takes the oldest waiting one back",
-              prompts.withdraw_oldest, _submit_prompt, max_bytes=MAX_PROMPT_BYTES, tools=ToolAccess.NONE),
+              read=prompts.withdraw_oldest, write=_submit_prompt, max_bytes=MAX_PROMPT_BYTES, tools=ToolAccess.NONE),
     PlainFile("queue", "the waiting prompts: id, steers, sender, start of the text",
               prompts.read_queue, tools=ToolAccess.NONE),
     AGENT_CTL,
@@ -134,9 +135,9 @@ AGENT = Directory("AGENT", "", (
 SESSION = Directory("SESSION", "", (
     *_common_files(session.name_of, session.rename, plan_access=ToolAccess.WRITE),
     PlainFile("env", "key=value: what its tools get; write NAME=value, or NAME= to remove",
-              session.read_environment, session.write_environment, tools=ToolAccess.NONE),
+              read=session.read_environment, write=session.write_environment, tools=ToolAccess.NONE),
     PlainFile("bypass", "its own bypass policy, which adds to the service's",
-              bypass.read_session_policy, bypass.write_session_policy, verbatim=True),
+              read=bypass.read_session_policy, write=bypass.write_session_policy, verbatim=True),
     CtlFile("ctl", "", (
         CtlVerb("kill", "end the session and delete it", session.kill),
         CtlVerb("save", "return when everything is on disk", session.save),
@@ -149,9 +150,9 @@ SESSION = Directory("SESSION", "", (
     )),
     RdwrFile("caller", "a JSON object of variables, to stand in for the service's environment",
              session.set_caller_environment, max_bytes=_MAX_ENVIRONMENT_BYTES, tools=ToolAccess.NONE),
-    PlainFile("goal", "write one to start the workflow on it", session.read_goal, session.write_goal),
+    PlainFile("goal", "write one to start the workflow on it", read=session.read_goal, write=session.write_goal),
     PlainFile("goalstatus", "running, complete, blocked or error; the last two may give a reason",
-              session.read_goal_status, session.write_goal_status, tools=ToolAccess.WRITE),
+              read=session.read_goal_status, write=session.write_goal_status, tools=ToolAccess.WRITE),
     PlainFile("goalwait", "blocks while the goal is running, then gives its status",
               partial(session.read_goal_status, wait=True)),
     Directory("agent", "", (
@@ -192,7 +193,7 @@ ROOT = Directory("/", "", (
              models.read_metrics, read=models.read_metrics, tools=ToolAccess.NONE),
     Directory("bypass", "requests to run a call outside the sandbox", (
         PlainFile("policy", "YAML: `allow:` and `deny:` lists of glob patterns",
-                  bypass.read_policy, bypass.write_policy, verbatim=True),
+                  read=bypass.read_policy, write=bypass.write_policy, verbatim=True),
         CtlFile("resolve", "the first answer wins", (
             CtlVerb("approve ID", "let that call run, once", partial(bypass.resolve, approved=True)),
             CtlVerb("deny ID [REASON]", "refuse it; the model is told the reason",

@@ -73,8 +73,8 @@ def streams(data):
             for piece in _in_pieces(data):
                 stream.feed(piece)
             reply = stream.end()
-        except ProviderError as complaint:
-            assert complaint.remedy
+        except ProviderError as error:
+            assert error.remedy
         else:
             assert msgspec.json.decode(msgspec.json.encode(reply), type=type(reply)) == reply
 

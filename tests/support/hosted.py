@@ -39,7 +39,10 @@ async def serve():
     connection = socket.socket(fileno=0)
     bus = Bus("toolhost", Limits(), lambda envelope: connection.send(wire.encode(envelope)))
     def receive():
-        bus.receive(wire.decode_envelope(connection.recv(1 << 18) or sys.exit()))
+        try:
+            bus.receive(wire.decode_envelope(connection.recv(1 << 18) or sys.exit()))
+        except Exception as error:  # The loop would call this again at once, for ever.
+            sys.exit(repr(error))
     asyncio.get_running_loop().add_reader(0, receive)
     await actor.main(bus)
 

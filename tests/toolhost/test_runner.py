@@ -18,22 +18,22 @@ SCRIPT = "trap 'echo signalled; exit 7' USR1; read word <&100; echo $word; while
 
 
 @pytest.mark.parametrize("confined", [True, False])
-def test_a_job_streams_inherits_a_socket_and_takes_signals(tmp_path, monkeypatch, confined):
+def test_a_execution_streams_inherits_a_socket_and_takes_signals(tmp_path, monkeypatch, confined):
     monkeypatch.setenv("HOME", paths.make_private_dir(f"{tmp_path}/home"))
     for name in (*paths.XDG_DEFAULTS, "XDG_RUNTIME_DIR"):
         monkeypatch.delenv(name, raising=False)
     caller = Caller("session1", "agent", Workspace.at(paths.make_private_dir(f"{tmp_path.resolve()}/project")), {})
     tool = ResolvedTool("script", ToolMeta(), ["/bin/bash", "--norc", "-c", SCRIPT])
 
-    async def run_job(ours, theirs):
+    async def run_execution(ours, theirs):
         runner, output = Runner(), asyncio.Queue()
         try:
             context = await runner.prepare(caller, tool, confined)
-            job, pipe = runner.start(tool, context, b"", output.put_nowait, [OwnedFd(theirs.detach())])
+            execution, pipe = runner.start(tool, context, b"", output.put_nowait, [OwnedFd(theirs.detach())])
             ours.send(b"hello\n")
             assert await output.get() == b"hello\n"
-            job.signal(signal.SIGUSR1)
-            assert await job.wait() == 7
+            execution.signal(signal.SIGUSR1)
+            assert await execution.wait() == 7
             pipe.close()
             assert output.get_nowait() == b"signalled\n"
         finally:
@@ -41,4 +41,4 @@ def test_a_job_streams_inherits_a_socket_and_takes_signals(tmp_path, monkeypatch
 
     ours, theirs = socket.socketpair()
     with ours:
-        asyncio.run(run_job(ours, theirs))
+        asyncio.run(run_execution(ours, theirs))

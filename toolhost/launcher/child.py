@@ -34,7 +34,7 @@ class ForkContext(NamedTuple):
     """None if the shipped tools could not be preloaded."""
 
 
-def run_job(context: ForkContext, request: LauncherMessage) -> Never:
+def run_execution(context: ForkContext, request: LauncherMessage) -> Never:
     """Carry out an ENTER or BUILD request, and exit. A failure of set-up is reported to the tool host as FAILED."""
     marker = request.marker
     status = _CANNOT_EXECUTE

@@ -1,4 +1,4 @@
-"""The tool host's client for the launcher: it starts that process, submits jobs to it and tracks them."""
+"""The tool host's client for the launcher: it starts that process, submits executions to it and tracks them."""
 
 import asyncio
 import collections
@@ -25,20 +25,20 @@ _INHERITED_VARIABLES = ("LD_LIBRARY_PATH",)
 
 
 class NotStartedError(OllieError):
-    """A job could not be started, and nothing ran."""
+    """An execution could not be started, and nothing ran."""
 
 
-class JobSetupError(NotStartedError):
-    """The job's process was forked, but the kernel refused a step of its set-up."""
+class ExecutionSetupError(NotStartedError):
+    """The execution's process was forked, but the kernel refused a step of its set-up."""
 
 
-class Job:
+class Execution:
     """One fork of the launcher, with all its descendants."""
 
     def __init__(self, launcher: "Launcher", marker: int) -> None:
         self.marker = marker
         self.namespaces: list[OwnedFd] = []
-        """The result of a job that `Launcher.build_namespaces` started."""
+        """The result of an execution that `Launcher.build_namespaces` started."""
         self._launcher = launcher
         self._ended = asyncio.Event()
         self._error: OllieError | None = None
@@ -76,7 +76,7 @@ class Job:
         self._send(messages.STOP)
 
     def signal(self, number: int) -> None:
-        """Have the launcher signal the job's process group."""
+        """Have the launcher signal the execution's process group."""
         self._send(messages.SIGNAL, int(number))  # An enum cannot be marshalled.
 
     def _send(self, kind: str, value: int = 0) -> None:
@@ -91,35 +91,35 @@ class Job:
 
 
 class Launcher:
-    """The connection to the launcher process, which is started for the first job, and again if it has died."""
+    """The connection to the launcher process, which is started for the first execution, and again if it has died."""
 
     def __init__(self) -> None:
         self.pid = 0
         self._loop = asyncio.get_running_loop()
         self._marker_range = tool_marker.service_range()
-        self._job_counter = itertools.count()
-        self._jobs: dict[int, Job] = {}
+        self._execution_counter = itertools.count()
+        self._executions: dict[int, Execution] = {}
         """By marker."""
         self._outbox: collections.deque[LauncherMessage] = collections.deque()
         self._connection: socket.socket | None = None
         self._is_ready = False
 
-    def fork(self, confinement: Confinement, sandbox_fds: Sequence[OwnedFd]) -> Job:
-        """Fork a process that confines itself, and then waits for `Job.run` or `Job.discard`."""
+    def fork(self, confinement: Confinement, sandbox_fds: Sequence[OwnedFd]) -> Execution:
+        """Fork a process that confines itself, and then waits for `Execution.run` or `Execution.discard`."""
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        job = self._submit(messages.ENTER, confinement, [OwnedFd(theirs.detach()), *sandbox_fds])
-        job._run_socket = OwnedFd(ours.detach())
-        return job
+        execution = self._submit(messages.ENTER, confinement, [OwnedFd(theirs.detach()), *sandbox_fds])
+        execution._run_socket = OwnedFd(ours.detach())
+        return execution
 
-    def build_namespaces(self, layout: MountLayout, ruleset: OwnedFd) -> Job:
-        """Start a job that builds a sandbox's namespaces. They are in `Job.namespaces` when it has ended."""
+    def build_namespaces(self, layout: MountLayout, ruleset: OwnedFd) -> Execution:
+        """Start an execution that builds a sandbox's namespaces. They are in its `namespaces` when it has ended."""
         return self._submit(messages.BUILD, layout, [ruleset])
 
     def receive_pending(self) -> None:
         """Handle every report that has arrived.
 
-        The event loop calls this. So does the code that starts a job, so that a launcher which has just died is
-        replaced first, and does not take the new job with it.
+        The event loop calls this. So does the code that starts an execution, so that a launcher which has just died is
+        replaced first, and does not take the new execution with it.
         """
         while self._connection:
             try:
@@ -132,7 +132,7 @@ class Launcher:
             self._handle_report(report)
 
     def close(self) -> None:
-        """End the launcher and every job, and return when they are gone."""
+        """End the launcher and every execution, and return when they are gone."""
         connection = self._connection
         if not connection:
             return
@@ -151,25 +151,25 @@ class Launcher:
         if status > 0 and not self._is_ready:
             error = NotStartedError("its launcher does not start; `ollie logs` may say why, or reinstall Ollie")
         self._outbox.clear()
-        while self._jobs:
-            _, job = self._jobs.popitem()
-            job._end(error=error)
+        while self._executions:
+            _, execution = self._executions.popitem()
+            execution._end(error=error)
 
-    def _submit(self, kind: str, description: Confinement | MountLayout, fds: Sequence[OwnedFd]) -> Job:
+    def _submit(self, kind: str, description: Confinement | MountLayout, fds: Sequence[OwnedFd]) -> Execution:
         memfd = messages.pack(description)
         self.receive_pending()
         if not self._connection:
             self._spawn()
-        job = Job(self, self._next_marker())
-        self._jobs[job.marker] = job
-        self._send(kind, job.marker, None, [memfd, *fds])
-        return job
+        execution = Execution(self, self._next_marker())
+        self._executions[execution.marker] = execution
+        self._send(kind, execution.marker, None, [memfd, *fds])
+        return execution
 
     def _next_marker(self) -> int:
-        """Return an unused marker. Markers rise, and a process can only lower its own, so none can join a later job."""
+        """Return an unused marker. Markers rise, and a process can only lower its own, so none can take a later one."""
         while True:
-            marker = self._marker_range[next(self._job_counter) % len(self._marker_range)]
-            if marker not in self._jobs:
+            marker = self._marker_range[next(self._execution_counter) % len(self._marker_range)]
+            if marker not in self._executions:
                 return marker
 
     def _spawn(self) -> None:
@@ -206,8 +206,8 @@ class Launcher:
                 self.close()
                 return
             except OSError as error:
-                if job := self._jobs.pop(message.marker, None):
-                    job._end(error=NotStartedError(str(error)))
+                if execution := self._executions.pop(message.marker, None):
+                    execution._end(error=NotStartedError(str(error)))
             self._outbox.popleft()
         if self._connection:
             self._loop.remove_writer(self._connection.fileno())
@@ -216,18 +216,18 @@ class Launcher:
         if report.kind == messages.READY:
             self._is_ready = True
             return
-        job = self._jobs.get(report.marker)
-        if not job:
+        execution = self._executions.get(report.marker)
+        if not execution:
             return
         # After BUILT or FAILED the process has yet to exit, so its marker stays in use until ENDED.
         if report.kind == messages.BUILT:
-            job.namespaces = report.fds
-            job._end()
+            execution.namespaces = report.fds
+            execution._end()
         elif report.kind == messages.FAILED:
-            job._end(error=JobSetupError(report.value))
+            execution._end(error=ExecutionSetupError(report.value))
         elif report.kind == messages.FORK_FAILED:
-            del self._jobs[report.marker]
-            job._end(error=NotStartedError(report.value))
+            del self._executions[report.marker]
+            execution._end(error=NotStartedError(report.value))
         else:
-            del self._jobs[report.marker]
-            job._end(status=report.value)
+            del self._executions[report.marker]
+            execution._end(status=report.value)

@@ -1,7 +1,7 @@
 """The protocol between the tool host and the launcher.
 
-A message is a marshalled `(kind, marker, value)` with some file descriptors. The marker identifies the job. A job's
-description travels in a memfd that only the job's own process reads, so no tool inherits another's environment.
+A message is a marshalled `(kind, marker, value)` with some file descriptors. The marker identifies the execution. Its
+description travels in a memfd that only its own process reads, so no tool inherits another's environment.
 """
 
 import marshal
@@ -20,9 +20,9 @@ RUN = "run"
 BUILD = "build"
 """Build a sandbox's namespaces. Carries a MountLayout and a Landlock ruleset, and is answered by BUILT or FAILED."""
 SIGNAL = "signal"
-"""Signal a job's process group. The value is the signal's number."""
+"""Signal an execution's process group. The value is the signal's number."""
 STOP = "stop"
-"""End a job: SIGTERM now, and SIGKILL after a grace period."""
+"""End an execution: SIGTERM now, and SIGKILL after a grace period."""
 
 # Reports to the tool host.
 READY = "ready"
@@ -30,15 +30,15 @@ READY = "ready"
 BUILT = "built"
 """Carries the descriptors of the new namespaces."""
 FAILED = "failed"
-"""The job's process could not set itself up, and nothing ran. The value is the error."""
+"""The execution's process could not set itself up, and nothing ran. The value is the error."""
 FORK_FAILED = "fork failed"
 """The launcher could not fork. The value is the error."""
 ENDED = "ended"
-"""The job's processes are all gone. The value is the exit code, or minus the signal."""
+"""The execution's processes are all gone. The value is the exit code, or minus the signal."""
 
 # From a child to the launcher.
 LISTENER = "listener"
-"""Carries the seccomp listener on which the job's signals are to be checked."""
+"""Carries the seccomp listener on which the execution's signals are to be checked."""
 
 # The kinds of mount in a MountLayout.
 WRITABLE = "writable"
@@ -60,11 +60,11 @@ class LauncherMessage(NamedTuple):
 
 
 class Confinement(NamedTuple):
-    """The part of a job's set-up that a process can apply before it knows which program it will run."""
+    """The part of an execution's set-up that a process can apply before it knows which program it will run."""
 
     environment: dict[str, str]
     filters: tuple[bytes, ...] = ()
-    """Seccomp programs. An unconfined job has none, and there is a second if the launcher must check signals."""
+    """Seccomp programs. An unconfined execution has none, and there is a second if the launcher must check signals."""
     namespace_count: int = 0
     """How many of the sandbox's descriptors are namespaces. The Landlock ruleset follows them."""
 
@@ -90,7 +90,7 @@ class MountLayout(NamedTuple):
 
 
 def pack(description: Confinement | Program | MountLayout) -> OwnedFd:
-    """Return a memfd that holds a job's description."""
+    """Return a memfd that holds an execution's description."""
     return create_memfd(marshal.dumps(tuple(description)))
 
 

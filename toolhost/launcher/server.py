@@ -10,15 +10,15 @@ import sys
 from collections.abc import Callable
 
 from toolhost.launcher import child, messages, signals, syscalls
-from toolhost.launcher.jobs import JobTable
+from toolhost.launcher.executions import ExecutionTable
 from toolhost.launcher.syscalls import OwnedFd
 
 _REAP_INTERVAL_MS = 20
-"""How often jobs are checked while one of them is being killed."""
+"""How often executions are checked while one of them is being killed."""
 
 
 class LauncherServer:
-    """A single-threaded poll loop over the tool host's socket, SIGCHLD and the jobs' seccomp listeners."""
+    """A single-threaded poll loop over the tool host's socket, SIGCHLD and the executions' seccomp listeners."""
 
     def __init__(self, host_socket: socket.socket) -> None:
         self._host_socket = host_socket
@@ -29,9 +29,9 @@ class LauncherServer:
             listener_socket=listener_outbox,
             run_shipped_tool=_preload_tools(),
         )
-        self._jobs = JobTable(on_ended=self._report_ended)
+        self._executions = ExecutionTable(on_ended=self._report_ended)
         self._listeners: dict[int, tuple[OwnedFd, int]] = {}
-        """Each seccomp listener and its job's marker, by descriptor."""
+        """Each seccomp listener and its execution's marker, by descriptor."""
 
         self._sigchld_pipe, wakeup_fd = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup_fd, warn_on_full_buffer=False)
@@ -42,16 +42,16 @@ class LauncherServer:
             self._poll.register(fd, select.POLLIN)
 
     def serve(self) -> None:
-        """Serve until the tool host hangs up, which raises EOFError or ConnectionError. Then kill every job."""
+        """Serve until the tool host hangs up, which raises EOFError or ConnectionError. Then kill every execution."""
         try:
             messages.send(self._host_socket, messages.READY, marker=0)
             while True:
                 self._poll_once()
         finally:
-            self._jobs.kill_all()
+            self._executions.kill_all()
 
     def _poll_once(self) -> None:
-        must_reap = self._jobs.has_ending_jobs
+        must_reap = self._executions.has_ending_executions
         for fd, events in self._poll.poll(_REAP_INTERVAL_MS if must_reap else None):
             if fd == self._host_socket.fileno():
                 self._handle_request()
@@ -67,14 +67,14 @@ class LauncherServer:
                 self._poll.unregister(fd)
                 del self._listeners[fd]
         if must_reap:
-            self._jobs.reap()
+            self._executions.reap()
 
     def _handle_request(self) -> None:
         request = messages.receive(self._host_socket)
         if request.kind == messages.STOP:
-            self._jobs.stop(request.marker)
+            self._executions.stop(request.marker)
         elif request.kind == messages.SIGNAL:
-            self._jobs.signal(request.marker, request.value)
+            self._executions.signal(request.marker, request.value)
         else:
             self._fork(request)
 
@@ -85,8 +85,8 @@ class LauncherServer:
             messages.send(self._host_socket, messages.FORK_FAILED, request.marker, f"fork: {error.strerror}")
             return
         if pid == 0:
-            child.run_job(self._fork_context, request)
-        self._jobs.add(request.marker, pid)
+            child.run_execution(self._fork_context, request)
+        self._executions.add(request.marker, pid)
 
     def _accept_listener(self) -> None:
         message = messages.receive(self._listener_inbox)

@@ -10,7 +10,7 @@ from protocol.errors import OllieError
 from protocol.system import paths
 from toolhost import registry
 from toolhost.launcher import syscalls
-from toolhost.launcher.client import Job, JobSetupError, Launcher, NotStartedError
+from toolhost.launcher.client import Execution, ExecutionSetupError, Launcher, NotStartedError
 from toolhost.launcher.messages import MountLayout
 from toolhost.launcher.syscalls import OwnedFd
 from toolhost.sandbox import landlock_rules, seccomp
@@ -42,13 +42,13 @@ class Sandbox:
         # A mount disappears when its file is replaced from outside. While the old file is held open, the new one
         # cannot reuse its inode number, so the view is sure to notice the change.
         self._held_files = [syscalls.open_path(path) for path in (*dict(plan.mounts), *plan.pins)]
-        self.build_job = launcher.build_namespaces(_mount_layout(plan, abi), self.ruleset) if launcher else None
+        self.build_execution = launcher.build_namespaces(_mount_layout(plan, abi), self.ruleset) if launcher else None
         self.expiry_timer: asyncio.TimerHandle | None = None
 
     @property
     def namespaces(self) -> list[OwnedFd]:
-        """The namespaces to join, once `build_job` has ended."""
-        return self.build_job.namespaces if self.build_job else []
+        """The namespaces to join, once `build_execution` has ended."""
+        return self.build_execution.namespaces if self.build_execution else []
 
     def matches(self, plan: SandboxPlan, view: FsView) -> bool:
         """Return whether this sandbox enforces `plan` on the very files that `view` sees."""
@@ -78,23 +78,23 @@ class SandboxCache:
         self._launcher = launcher
         self._sandboxes: dict[SandboxSpec, Sandbox] = {}
         """Least recently used first."""
-        self._probe_job: Job | None = None
+        self._probe_execution: Execution | None = None
 
     async def probe_namespaces(self) -> str:
         """Return why user namespaces cannot be used here, or "" if they can. Raise OllieError without Landlock."""
         abi = landlock_rules.abi_version()
         if os.environ.get("OLLIE_USERNS") == "0":
             return "OLLIE_USERNS is 0"
-        if not self._probe_job:
+        if not self._probe_execution:
             trial = SandboxPlan(rules=(), network=NetworkPolicy(), pins=("/dev/null",))
             ruleset = landlock_rules.build_ruleset(trial.rules, trial.network, abi)
-            self._probe_job = self._launcher.build_namespaces(_mount_layout(trial, abi), ruleset)
+            self._probe_execution = self._launcher.build_namespaces(_mount_layout(trial, abi), ruleset)
         try:
-            await self._probe_job.wait()
-        except JobSetupError as error:
+            await self._probe_execution.wait()
+        except ExecutionSetupError as error:
             return str(error)
         except OllieError:  # A failure of the launcher says nothing about the kernel, so probe again next time.
-            self._probe_job = None
+            self._probe_execution = None
             raise
         return ""
 
@@ -127,9 +127,9 @@ class SandboxCache:
         if len(self._sandboxes) > _MAX_SANDBOXES:
             self._remove(next(iter(self._sandboxes)))
 
-        if sandbox.build_job:
+        if sandbox.build_execution:
             try:
-                await sandbox.build_job.wait()
+                await sandbox.build_execution.wait()
                 if not sandbox.namespaces:
                     raise NotStartedError("its namespaces were lost")
             except OllieError:

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from typing import TYPE_CHECKING, NamedTuple
 
 from gateway9p.client.follow import BlockDict
-from gateway9p.client.formatting import DIFF_LINES, summarize_arguments
+from gateway9p.client.formatting import DIFF_LINES, STOPPED_NOTICE, summarize_arguments
 from gateway9p.frontends.chat.highlight import highlight_diff
 from gateway9p.frontends.chat.lines import (
     BOLD,
@@ -189,7 +189,7 @@ class ChatTranscript:
         if role != "info":  # The reply so far came from an attempt that has failed.
             self._reply_tail = []
         style, marker = _NOTICE_MARKERS[role]
-        return self.separate(format_notice("Stopped." if text == "stopped" else text, width, style, marker))
+        return self.separate(format_notice("Stopped." if text == STOPPED_NOTICE else text, width, style, marker))
 
 
 def render_full_call(call: BlockDict, result: BlockDict, width: int) -> list[Line]:

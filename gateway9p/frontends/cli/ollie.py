@@ -31,7 +31,7 @@ COMMANDS = {
     "install-models": ("admin", "download the model that matches skills to prompts by meaning"),
     "completion": ("completion", "print the completion script of o and ollie for bash, zsh or fish"),
     "editors": ("admin", "print where the files for Emacs and acme are"),
-    "doctor": ("doctor", "say what works on this machine, and how to mend the rest"),
+    "doctor": ("doctor", "say what works on this machine, and how to fix the rest"),
 }
 """The module and the summary of each subcommand. Its function in that module has the subcommand's name."""
 

@@ -18,7 +18,7 @@ def add_conversation_options(parser: ArgumentParser) -> "_MutuallyExclusiveGroup
     add("--model", metavar="NAME", help="a model of that backend")
     add("--yolo", action="store_true", help="run tools with no sandbox, for this run alone")
     add("--remote", metavar="HOST[:DIR]", default="", help="run the tools there, over SSH; DIR defaults to this path")
-    add("--image", metavar="FILE", action="append", default=[], help="show the model a picture too")
+    add("--image", metavar="FILE", action="append", default=[], help="show the model an image too")
 
     session_options = parser.add_mutually_exclusive_group()
     session_options.add_argument("--session", metavar="NAME", help="create this session, or continue it")

@@ -3,16 +3,8 @@ import socket
 import pytest
 
 from actors.backends.http import endpoint
-from protocol.system.paths import XDG_DEFAULTS
+from support.home import own_home  # noqa: F401
 from support.scripted_http import ScriptedServer
-
-
-@pytest.fixture(autouse=True)
-def own_home(tmp_path, monkeypatch):
-    """Keep configuration and sign-ins in a throw-away home."""
-    monkeypatch.setenv("HOME", str(tmp_path))
-    for variable in XDG_DEFAULTS:
-        monkeypatch.delenv(variable, raising=False)
 
 
 @pytest.fixture

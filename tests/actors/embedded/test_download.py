@@ -13,9 +13,8 @@ import uvloop
 
 from actors import backends
 from actors.backends import errors
-from actors.backends.providers import embedded
 from actors.backends.types import ModelError, ModelRequest, UserMessage
-from actors.embedded import actor, catalogue
+from actors.embedded import actor, catalogue, client
 from actors.embedded.download import Download
 from protocol.config.backends import Backend
 from protocol.errors import ConfigError, OllieError
@@ -36,13 +35,6 @@ def server():
 
 
 @pytest.fixture(autouse=True)
-def own_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    for variable in paths.XDG_DEFAULTS:
-        monkeypatch.delenv(variable, raising=False)
-
-
-@pytest.fixture(autouse=True)
 def entry(own_home, monkeypatch):
     def describe(name):
         file = {"name": f"{name}.gguf", "size": len(WEIGHTS), "sha256": hashlib.sha256(WEIGHTS).hexdigest()}
@@ -52,7 +44,7 @@ def entry(own_home, monkeypatch):
     path = Path(paths.make_private_dir(paths.config("models")), "catalogue.json")
     path.write_text(json.dumps({"default": "big", "fallback": "small", "models": models}))
     monkeypatch.setattr(errors, "FIRST_SECONDS", 0)
-    monkeypatch.setattr(embedded, "_PACKAGES", ())
+    monkeypatch.setattr(client, "_PACKAGES", ())
     return catalogue.find("big")
 
 
@@ -244,7 +236,7 @@ def test_a_wrong_model(server, model, message):
 
 
 def test_without_the_extra_it_says_how_to_install_it(server, monkeypatch):
-    monkeypatch.setattr(embedded, "_PACKAGES", ("not_installed",))
+    monkeypatch.setattr(client, "_PACKAGES", ("not_installed",))
     with pytest.raises(ConfigError, match=r"`local` extra; run .* -m pip install"):
         through_actor(lambda connect: connect().default_model(), server.url)
     assert not server.asked

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from actors.agent import instructions
-from actors.backends.providers import embedded
 from actors.backends.types import ModelRequest, UserMessage
+from actors.embedded import client
 from actors.skills import matching
 from actors.skills.encoder import TextEncoder
 from actors.skills.vectors import VectorCache
@@ -82,5 +82,5 @@ def test_the_demo_model_is_spared_them():
     query = ModelRequest(
         "m", "", [UserMessage(f"{block}\n\nlist the files"), UserMessage(block)], [Tool("shell", "", {})]
     )
-    history = embedded.simplify_request(query, "smollm2.json").history
+    history = client.simplify_request(query, "smollm2.json").history
     assert history[-1].text == "list the files" and "tabs" not in str(history)

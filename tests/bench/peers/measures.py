@@ -141,7 +141,7 @@ def _jobs_at_once(program, count):
 def _weigh(program, jobs, one_has_ended):
     """The memory of every process, while each job has run a tool and waits for the model."""
     eventually(lambda: one_has_ended() or all(job.at_its_end for job in jobs), PATIENCE_SECONDS)
-    assert not one_has_ended(), f"a job of {program.name} ended early:\n{program.complaints()}"
+    assert not one_has_ended(), f"a job of {program.name} ended early:\n{program.error_output()}"
     time.sleep(SETTLING_SECONDS)
     sizes = defaultdict(list)
     for pid in sorted(isolation.others()):

@@ -41,11 +41,11 @@ class Program(World):
             limit.cancel()
         assert status == 0 and ANSWER in said and len(job.arrivals) == len(job.calls) + 1, (
             f"{self.name} exited with {status} after {len(job.arrivals)} of {len(job.calls) + 1} requests:\n"
-            f"{said}{self.complaints()}"
+            f"{said}{self.error_output()}"
         )
         return ended
 
-    def complaints(self):
+    def error_output(self):
         return (self.root / "stderr").read_text(errors="replace")[-2000:]
 
     def run(self, job, *options):

@@ -57,7 +57,7 @@ def exchange(request: bytes, timeout: float | None = None) -> bytes:
 def decode_reply(line: bytes) -> object:
     """Return the result in a reply, or raise ToolError with the daemon's message."""
     if not line.endswith(b"\n"):
-        raise ToolError("the keeper of the language servers has died; try again, or see `ollie logs`")
+        raise ToolError("the daemon of the language servers has died; try again, or see `ollie logs`")
     reply = json.loads(line)
     if "failure" in reply:
         raise ToolError(reply["failure"])

@@ -44,7 +44,7 @@ def run(arguments: Arguments) -> str:
                 _keep(store, checkpoint, paths)
                 return json.dumps(None)
             if step == "end":
-                idle_periods = json.loads(arguments.text("lulls", "[]"))
+                idle_periods = json.loads(arguments.text("idle_periods", "[]"))
                 return json.dumps(_end(store, checkpoint, paths, idle_periods))
             if step == "diff":
                 return json.dumps(patch.format_patch(store, checkpoint.changes))

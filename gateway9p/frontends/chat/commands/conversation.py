@@ -39,9 +39,7 @@ class ConversationCommands:
             SlashCommand("resume [NAME]", "go to an earlier conversation of this directory", self.resume),
             SlashCommand("fork", "go on in a copy of this conversation", self._fork),
             SlashCommand("rename NAME", "name this conversation", self._rename),
-            SlashCommand(
-                "image [FILE]", "attach a picture to the next prompt; alone, drop those attached", self._image
-            ),
+            SlashCommand("image [FILE]", "attach an image to the next prompt; alone, drop those attached", self._image),
         ]
 
     async def resume(self, name: str = "") -> None:

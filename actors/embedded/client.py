@@ -198,7 +198,7 @@ class EmbeddedClient:
         return fallback.name
 
     def _warn_if_demo(self, entry: CatalogueEntry, listener: Listener) -> None:
-        if entry.lessons:
+        if entry.few_shot_file:
             listener(
                 "info",
                 f"{self._fallback_notice}{entry.name} is only a demo: it can make one simple tool call, and often "
@@ -250,7 +250,7 @@ def _adapt_request(request: ModelRequest, entry: CatalogueEntry) -> ModelRequest
     if sampling.top_p is None:
         sampling = replace(sampling, top_p=entry.top_p)
     request = replace(request, sampling=sampling)
-    return simplify_request(request, entry.lessons) if entry.lessons else request
+    return simplify_request(request, entry.few_shot_file) if entry.few_shot_file else request
 
 
 def require_packages() -> None:

@@ -7,9 +7,8 @@ import pytest
 import uvloop
 
 from actors import backends
-from actors.backends.providers import embedded
 from actors.backends.types import ModelRequest, Sampling, UserMessage
-from actors.embedded import actor
+from actors.embedded import actor, client
 from protocol.config.backends import Backend
 from protocol.errors import ConfigError
 from protocol.messages import EMBEDDED
@@ -77,11 +76,11 @@ def test_a_file_of_ones_own_after_a_damaged_one_and_then_with_another_window(sma
 
 def test_the_few_shot_prompt_teaches_only_the_tools_on_offer():
     asked = ModelRequest(NAME, "A long prompt.", [UserMessage("go")], [WRITE, Tool("file_grep", "", {})])
-    simple = embedded.simplify_request(asked, "smollm2.json")
+    simple = client.simplify_request(asked, "smollm2.json")
     assert [list(tool.args["properties"]) for tool in simple.tools] == [["path", "content"]]
     assert {call.name for message in simple.history for call in getattr(message, "calls", ())} == {"file_write"}
     assert simple.history[-1] == UserMessage("go") and simple.system != asked.system
     assert (
-        embedded.simplify_request(ModelRequest(NAME, "Summarise.", [UserMessage("go")]), "smollm2.json").system
+        client.simplify_request(ModelRequest(NAME, "Summarise.", [UserMessage("go")]), "smollm2.json").system
         == "Summarise."
     )

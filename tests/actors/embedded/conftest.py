@@ -1,0 +1,1 @@
+from support.home import own_home  # noqa: F401
