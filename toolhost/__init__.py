@@ -1,6 +1,6 @@
 """The tool host: it finds tools, and runs each tool call in a sandboxed process.
 
-The `actor` makes a `call` of each request. The call finds its tool in the `registry`, checks its `arguments` and waits
+The `actor` creates a `call` for each `RunTool`. It finds its tool in the `registry`, checks its `arguments` and waits
 for its `locks`. The `runner` gets a `sandbox` and has the `launcher` fork a process into it. That process reaches the
 file tree through a `tree_relay`, its `output` is collected, and `results` interprets that for the model.
 

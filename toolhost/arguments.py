@@ -17,7 +17,7 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "null": (type(None),),
 }
-_RUNTIME_ARGUMENTS = {"timeout", "background", "bypass"}
+_HOST_ARGUMENTS = {"timeout", "background", "bypass"}
 """Every tool takes these, and Ollie acts on them. The tool itself sees one only if its schema declares it."""
 _MAX_TIMEOUT_SECONDS = 1e7
 _MAX_COERCED_CHARS = 1 << 16
@@ -61,7 +61,7 @@ def check(text: str, schema: dict[str, Any]) -> CheckedArguments:
     if timeout < 0:
         raise OllieError("`timeout` must be a positive number of seconds")
     background = _coerce("background", values.get("background", False), {"type": "boolean"})
-    for name in _RUNTIME_ARGUMENTS - properties.keys():
+    for name in _HOST_ARGUMENTS - properties.keys():
         values.pop(name, None)
     return CheckedArguments(values=values, timeout=min(timeout, _MAX_TIMEOUT_SECONDS) or None, background=background)
 

@@ -107,7 +107,7 @@ class Call:
                 self._resident = None
 
     def stop(self, note: str = _STOPPED) -> None:
-        """End the call's processes, or keep it from starting. The first note given ends its result."""
+        """End the call's processes, or keep it from starting. The first `note` given is appended to its result."""
         self._stop_note = self._stop_note or note
         self._lock.granted.set()  # This only wakes `run`, which then starts nothing.
         self._stopped.cancel()

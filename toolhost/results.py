@@ -1,4 +1,4 @@
-"""Interprets what a tool printed and how it ended: it unwraps a JSON envelope, and words the notes for the model."""
+"""Interprets what a tool printed and how it ended: unwraps a content envelope, and writes notes for the model."""
 
 import base64
 import re
@@ -32,7 +32,7 @@ class ToolContent(NamedTuple):
     images: Sequence[ImageData] = ()
 
 
-class _ResultEnvelope(msgspec.Struct, rename="camel"):
+class _ParsedContentEnvelope(msgspec.Struct, rename="camel"):
     """The JSON form in which a tool can return images, or flag an error: `{"content": [blocks], "isError": bool}`."""
 
     content: list[dict[str, Any]]
@@ -102,7 +102,7 @@ def explain_denial(read_only: bool, is_online: bool) -> str:
     )
 
 
-def _parse_envelope(output: OutputBuffer) -> _ResultEnvelope | None:
+def _parse_envelope(output: OutputBuffer) -> _ParsedContentEnvelope | None:
     data = output.read_all() if output.starts_with(b"{") else None
     if not data:
         return None
@@ -111,7 +111,7 @@ def _parse_envelope(output: OutputBuffer) -> _ResultEnvelope | None:
         # Many documents and API replies have `content` among other keys, and must be shown as they are.
         if "isError" not in fields and len(fields) != 1:
             return None
-        envelope = msgspec.convert(fields, _ResultEnvelope)
+        envelope = msgspec.convert(fields, _ParsedContentEnvelope)
     except (msgspec.DecodeError, RecursionError):
         return None
     has_typed_blocks = all(isinstance(block.get("type"), str) for block in envelope.content)

@@ -160,8 +160,8 @@ class Prefork:
     def refill(self, context: ExecContext) -> None:
         """Fork the next process, if this call's context is the same as the previous call's.
 
-        While agents take turns, the fork would usually be wasted. It is made as the call starts, because after the call
-        it would compete with the result for the processor.
+        When calls alternate between contexts, the fork would usually be wasted. It is made as the call starts, because
+        after the call it would compete with the result for the processor.
         """
         if self._is_repeat and context == self._last_context and not self._execution:
             with contextlib.suppress(OSError):  # The next call forks for itself, and reports the error if it remains.

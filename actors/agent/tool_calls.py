@@ -112,7 +112,7 @@ class ToolCallRunner:
         sent: asyncio.Queue[asyncio.Task[ToolResult]],
     ) -> None:
         """Start a task for each call. One that waits for approval holds up those after it, which may depend on it."""
-        batch = next(reversed(calls))
+        batch = next(reversed(calls))  # The last call's id, which stays open longest and so survives a restart.
         for call_id, call in calls.items():
             rejection = _reject_if_invalid(call, config)
             approved_variables = None

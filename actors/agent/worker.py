@@ -155,7 +155,7 @@ class TurnWorker:
         task = asyncio.create_task(self._run_loop(turn))
         self._turn_task = task
         while not task.done():
-            # After a restart, the journal's age is compared with `resume_minutes`. Keep a long wait from ageing it.
+            # A restart resumes the turn only if the journal changed within `resume_minutes`, so keep touching it.
             tenth_of_resume_seconds = self._bus.limits.resume_minutes * 6
             await asyncio.wait([task], timeout=min(max(tenth_of_resume_seconds, 0.1), 60))
             self._store.journal.touch()

@@ -3,9 +3,9 @@
 A front end does this, and repeats either step after a lost connection (`connect.ServiceConnection` does so):
 
     conversation = Conversation("work")
-    prompt = TurnRequest("fix the failing test")
+    turn = TurnRequest("fix the failing test")
     agent = conversation.open(tree)
-    outcome = prompt.run(tree, agent, on_block)
+    outcome = turn.run(tree, agent, on_block)
 """
 
 import json

@@ -70,7 +70,7 @@ def relocate(directories: dict[str, str], also_hidden: str) -> None:
     """Use these directories, by XDG variable, in place of the usual ones.
 
     A remote tool host does this to keep apart from any Ollie that the remote user runs. The usual directories stay
-    hidden from tools, and so does `also_closed`.
+    hidden from tools, and so does `also_hidden`.
     """
     _other_hidden.extend([*own_directories(), also_hidden])
     _relocated.update(directories)

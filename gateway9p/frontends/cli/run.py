@@ -153,7 +153,7 @@ def read_stdin(wait: bool) -> str:
 
 
 class PromptTask:
-    """The service's side of an ordinary job: one turn of one agent. Every method is idempotent."""
+    """The requests that an ordinary job makes of the service, for one turn of one agent. Every method is idempotent."""
 
     def __init__(self, conversation: Conversation, prompt: str, args: Namespace, bypass: str) -> None:
         self._conversation = conversation
