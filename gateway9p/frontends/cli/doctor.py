@@ -17,7 +17,7 @@ from protocol.config import limits, profiles
 from protocol.errors import OllieError
 from protocol.text import parse_rows, strip_ansi
 
-EXAMINERS = ("toolhost.doctor", "actors.backends.doctor", "toolhost.instructions.doctor", "actors.skills.doctor")
+EXAMINERS = ("toolhost.doctor", "actors.doctor", "toolhost.instructions.doctor", "actors.skills.doctor")
 """The modules that are run as programs. Each prints a table of findings."""
 
 
