@@ -29,7 +29,7 @@ def test_the_examples_work(world):
     agent = world.agent()
     (output,) = world.results(agent, shell(f"set -e\n{as_tool}"))
     assert "input_tokens=" in output and output.strip().endswith("ok")
-    assert "mend it" in world.read(f"{agent}/plan")
+    assert "fix it" in world.read(f"{agent}/plan")
 
     assert run(world, *load_examples(world, "ollie-tool")).startswith("9\n")
     world.write(f"{agent}/ctl", "tool_load count_lines\n")

@@ -45,7 +45,7 @@ def test_agents_that_need_one_price_at_once_load_the_library_once(tmp_path, monk
 import asyncio, sys
 from actors.usage import prices
 sys.executable = "{python}"
-print(asyncio.run(prices.priced(prices.Usage(10**6), prices.Backend(provider="openai"), "gpt-4o")).cost)
+print(asyncio.run(prices.with_cost(prices.Usage(10**6), prices.Backend(provider="openai"), "gpt-4o")).cost)
 """
     agents = [subprocess.Popen([sys.executable, "-I", "-c", script], stdout=subprocess.PIPE) for _ in range(3)]
     assert [agent.communicate()[0] for agent in agents] == [b"2.5\n"] * 3
