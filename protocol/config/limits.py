@@ -25,6 +25,7 @@ class Limits(msgspec.Struct, frozen=True):
     tool_seconds: Seconds = 300
     model_seconds: Seconds = 1800
     outage_seconds: Seconds = 3600
+    freeze_seconds: Annotated[float, msgspec.Meta(ge=1, le=1e7)] = 20
     retries: CountOrZero = 5
     queued_prompts: Count = 1000
     sessions: Count = 100_000
