@@ -23,7 +23,7 @@ from protocol.bus import Bus, handles
 from protocol.config.tools import ToolMeta
 from protocol.errors import OllieError
 from protocol.messages.toolhost import Caller
-from protocol.messages.undo import ApplyCheckpoint, Checkpoint, FinishCheckpoint
+from protocol.messages.undo import ApplyCheckpoint, Checkpoint, FinishCheckpoint, RecoverFiles
 from protocol.system import linux, paths
 from protocol.text import decode_utf8, replace_surrogates, truncate_line
 from protocol.workspace import Workspace
@@ -118,6 +118,13 @@ class SnapshotManager:
     async def apply_checkpoint(self, request: ApplyCheckpoint) -> str:
         """Run the step that the request names on a finished checkpoint. It completes even if the asker goes away."""
         step = self._run_step(request.session, request.checkpoint, request.step, partly=request.partly)
+        return replace_surrogates(await self._bus.shielded(step))
+
+    @handles
+    async def recover_files(self, request: RecoverFiles) -> str:
+        """List or put back what is kept for a project. It completes even if the asker goes away."""
+        project = Checkpoint(key="", root=request.root, yolo=request.yolo)
+        step = self._run_step(request.session, project, "recover", paths=request.path)
         return replace_surrogates(await self._bus.shielded(step))
 
     def _prepare_write(

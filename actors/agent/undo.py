@@ -14,7 +14,7 @@ from actors.journal.state import AgentState
 from actors.journal.undo_stack import UndoPoint
 from protocol.bus import Bus, handles
 from protocol.errors import OllieError
-from protocol.messages.undo import ApplyCheckpoint, ReadDiff, UndoTurn
+from protocol.messages.undo import ApplyCheckpoint, ReadDiff, Recover, RecoverFiles, UndoTurn
 from protocol.text import truncate_line
 
 _RECORDS_PER_YIELD = 1000
@@ -22,7 +22,7 @@ _RECORDS_PER_YIELD = 1000
 
 
 class UndoHandler:
-    """Answers the requests to undo or redo a turn, and to show its changes."""
+    """Answers the requests to undo or redo a turn, to show its changes, and to recover what was removed."""
 
     def __init__(self, bus: Bus, store: AgentStore, *, config_loader: TurnConfigLoader, worker: TurnWorker) -> None:
         self._bus = bus
@@ -47,6 +47,24 @@ class UndoHandler:
             return await self._apply_checkpoint(point, "diff")
         except OllieError as error:
             raise OllieError(f"cannot show turn {point.turn_number}: {error}") from None
+
+    @handles
+    async def recover(self, request: Recover) -> str:
+        """List what undo has kept in the agent's project, or put one path of it back."""
+        if not request.path:
+            return await self._recover_files("")
+        async with self._worker.between_turns("recover"):
+            try:
+                return await self._recover_files(request.path)
+            except OllieError as error:
+                raise OllieError(f"cannot recover {truncate_line(request.path)}: {error}") from None
+
+    async def _recover_files(self, path: str) -> str:
+        session = await self._config_loader.fetch_environment()
+        host = await hosts.connect(self._bus, session.remote, session.environment)
+        root = self._state.settings.workspace.root
+        request = RecoverFiles(session=self._store.session_id, root=root, yolo=session.yolo, path=path)
+        return await self._bus.ask(host, request)
 
     async def _undo_or_redo(self, request: UndoTurn) -> str:
         async with self._worker.between_turns(request.step):

@@ -23,7 +23,7 @@ from protocol.messages.agent import (
 )
 from protocol.messages.instructions import ListSkills, LoadSkill
 from protocol.messages.session import FindAgent, KillAgent, ListAgents, RenameAgent
-from protocol.messages.undo import ReadDiff, UndoTurn
+from protocol.messages.undo import ReadDiff, Recover, UndoTurn
 from protocol.text import format_row
 
 
@@ -140,6 +140,11 @@ async def undo_or_redo(step: Literal["undo", "redo"], context: RequestContext, a
     if argument not in ("", "rest"):
         raise OllieError(f"invalid use of {step}: it takes one turn at a time; write `{step}` or `{step} rest`")
     return await context.ask(UndoTurn(new_request_id(), step, partly=argument == "rest"))
+
+
+async def recover(context: RequestContext, path: str) -> str:
+    """Put back a path that undo has kept, or list what is kept."""
+    return await context.ask(Recover(path))
 
 
 async def diff(context: RequestContext, _: str) -> str | None:

@@ -37,6 +37,21 @@ class ApplyCheckpoint(Request[str]):
     """Skip the files that have changed since, instead of refusing the whole step."""
 
 
+class RecoverFiles(Request[str]):
+    """To a tool host: put back a path that undo has kept in a project, or list what is kept if `path` is empty."""
+
+    session: str
+    root: str
+    yolo: bool
+    path: str
+
+
+class Recover(Request[str]):
+    """To an agent: `RecoverFiles`, for the project that it works in."""
+
+    path: str
+
+
 class UndoTurn(Request[str]):
     """To an agent: undo its last turn, or redo the last one that was undone."""
 

@@ -27,7 +27,7 @@ from protocol.messages.toolhost import (
     ToolList,
     ToolResult,
 )
-from protocol.messages.undo import ApplyCheckpoint, Checkpoint, FinishCheckpoint
+from protocol.messages.undo import ApplyCheckpoint, Checkpoint, FinishCheckpoint, RecoverFiles
 from protocol.system import paths
 from protocol.text import strip_ansi
 from protocol.wire import EnvelopeKind
@@ -172,6 +172,11 @@ class LinkActor:
         report = await self._client.ask(request)
         # A diff's CRLF line endings are the only control characters that are kept.
         return "\r\n".join(strip_ansi(part) for part in report.split("\r\n"))
+
+    @handles
+    async def recover_files(self, request: RecoverFiles) -> str:
+        """List or put back what undo has kept on the remote machine."""
+        return strip_ansi(await self._client.ask(request))
 
     async def _run_locally(self, request: RunTool, epoch: str | None) -> ToolResult:
         call = replace(request, caller=self._local_tools.build_caller(request.caller), epoch=epoch)

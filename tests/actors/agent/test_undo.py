@@ -129,6 +129,9 @@ def test_undo_works_on_a_remote_host(world):
     assert "\n-a\r\n" in world.rdwr(f"{agent}/ctl", "diff")
     world.rdwr(f"{agent}/ctl", "undo")
     assert [path.read_bytes() for path in far.project.iterdir()] == [b"a\r\n"]
+    assert world.rdwr(f"{agent}/ctl", "recover").startswith("b\t@1\t")
+    world.rdwr(f"{agent}/ctl", "recover b")
+    assert (far.project / "b").read_text() == "b\n"
 
 
 def test_a_fork_goes_its_own_way(world):

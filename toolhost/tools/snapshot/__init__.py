@@ -8,6 +8,7 @@ one of these steps:
     end         take another snapshot, and store the difference as the turn's checkpoint
     diff        show a checkpoint as a patch
     undo, redo  put a checkpoint's files back as they were before the turn, or after it
+    recover     list what those two have removed, or put some of it back
 
 Any step may be repeated, because its asker may have died before the answer.
 """
@@ -19,7 +20,7 @@ from collections.abc import Iterable
 
 from protocol.system.linux import coarse_time_ns
 from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.snapshot import file_times, patch, restore, tracked
+from toolhost.tools.snapshot import file_times, patch, recover, restore, tracked
 from toolhost.tools.snapshot.entries import DIGEST, is_saved
 from toolhost.tools.snapshot.file_times import IdlePeriod
 from toolhost.tools.snapshot.scan import ProjectScan, ProjectTooLargeError
@@ -28,15 +29,16 @@ from toolhost.tools.snapshot.store import SnapshotStore, StoredCheckpoint, datab
 
 def run(arguments: Arguments) -> str:
     """Run one step in one transaction, and return its answer as JSON."""
-    os.umask(0o077)
     folder = arguments.nonempty_text("store")
-    key = arguments.nonempty_text("key")
+    key = arguments.text("key", "")
     step = arguments.nonempty_text("step")
     paths = [path for path in arguments.text("paths", "").split("\0") if path]
     try:
         with SnapshotStore(folder) as store:
             if step == "begin":
                 return json.dumps(_begin(store, key, kept_since=arguments.integer("kept_since", 0)))
+            if step == "recover":
+                return json.dumps(recover.recover(store, paths[0]) if paths else recover.list_kept(store))
             checkpoint = store.find_checkpoint(key)
             if not checkpoint:
                 raise ToolError("its snapshot has been pruned")

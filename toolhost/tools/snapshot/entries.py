@@ -33,3 +33,8 @@ def is_folder(entry: Entry | None) -> bool:
 def is_saved(entry: Entry | None) -> bool:
     """Return whether the store has all that is needed to put a path back in this state."""
     return entry is None or not entry[DIGEST].startswith(UNSAVED_PREFIX)
+
+
+def list_parents(path: str) -> list[str]:
+    """Return the folders above a path in the project, outermost first."""
+    return [path[:index] for index, char in enumerate(path) if char == "/" and index > 0]

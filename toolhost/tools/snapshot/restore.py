@@ -7,6 +7,7 @@ import contextlib
 import errno
 import os
 import signal
+import sqlite3
 import stat
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from protocol.text import pluralize
 from toolhost.tools.common import save
 from toolhost.tools.common.call import ToolError, wrap_os_error
 from toolhost.tools.common.display import quote_path
-from toolhost.tools.snapshot.entries import DIGEST, MODE, Change, Entry, file_type, is_folder, is_saved
+from toolhost.tools.snapshot.entries import DIGEST, MODE, Change, Entry, file_type, is_folder, is_saved, list_parents
 from toolhost.tools.snapshot.store import SnapshotStore, StoredCheckpoint
 
 _MAX_LISTED_PATHS = 20
@@ -37,26 +38,58 @@ def restore(store: SnapshotStore, checkpoint: StoredCheckpoint, undo: bool, skip
     unsaved = sorted(path for path, (old, new) in changes.items() if not is_saved(old) or not is_saved(new))
     to_apply, conflicts = _compare_with_disk(store, changes, sorted(changes.keys() - unsaved))
     if conflicts and not skip_conflicts:
-        raise ToolError(f"{_list_paths(conflicts)} changed since")
-    _apply_steps(store, _plan_steps(to_apply))
+        raise ToolError(f"{list_paths(conflicts)} changed since")
+
+    removed = find_removed(to_apply)
+    verb = "undo" if undo else "redo"
+    is_kept = _try_to_keep(store, removed, verb)
+    apply_changes(store, to_apply)
+    is_kept = is_kept or _try_to_keep(store, removed, verb)  # The restore may have made room.
 
     lines = []
     files = [path for path, change in to_apply.items() if any(entry and not is_folder(entry) for entry in change)]
     if files:
-        lines.append(f"Put back {pluralize(len(files), 'file')}: {_list_paths(files)}.")
+        lines.append(f"Put back {pluralize(len(files), 'file')}: {list_paths(files)}.")
     left_alone = {
         "changed since": conflicts,
         "changed by others during the turn": checkpoint.changed_by_others,
         "moved from a place that undo misses": checkpoint.moved_in,
         "too large or not readable": unsaved,
     }
-    lines += [f"Left alone, as {reason}: {_list_paths(paths)}." for reason, paths in left_alone.items() if paths]
+    lines += [f"Left alone, as {reason}: {list_paths(paths)}." for reason, paths in left_alone.items() if paths]
+    if not is_kept:
+        reverse = "redo" if undo else "undo"
+        lines.append(f"The disk is full, so only `{reverse}` can bring back what this removed, and `recover` cannot.")
     if checkpoint.caveat:
         lines.append(f"Note that {checkpoint.caveat}.")
     return "\n".join(lines)
 
 
-def _list_paths(paths: list[str]) -> str:
+def find_removed(changes: dict[str, Change]) -> dict[str, Entry]:
+    """Return the files and links that these changes remove or overwrite."""
+    return {path: old for path, (old, _) in changes.items() if old and not is_folder(old)}
+
+
+def apply_changes(store: SnapshotStore, changes: dict[str, Change]) -> None:
+    """Make all the changes on disk, or raise ToolError and make none."""
+    _apply_steps(store, _plan_steps(changes))
+
+
+def _try_to_keep(store: SnapshotStore, removed: dict[str, Entry], reason: str) -> bool:
+    """List files for `recover`, and return False if the disk is too full. The checkpoint has their contents anyway."""
+    try:
+        store.keep_files(removed, reason)
+        store.commit()
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+            raise
+        store.roll_back()
+        return False
+    return True
+
+
+def list_paths(paths: list[str]) -> str:
+    """Return paths as one line for a report, which counts those that do not fit."""
     listed = ", ".join(map(quote_path, paths[:_MAX_LISTED_PATHS]))
     unlisted = len(paths) - _MAX_LISTED_PATHS
     return f"{listed} and {unlisted:,} more" if unlisted > 0 else listed
@@ -73,7 +106,7 @@ def _compare_with_disk(
     conflicts = []
     for path in paths:
         expected, target = changes[path]
-        blocker = _find_blocker(path)
+        blocker = find_blocker(path)
         current = None if blocker else store.capture(path)
         if current == target:
             continue
@@ -87,10 +120,9 @@ def _compare_with_disk(
     return to_apply, conflicts
 
 
-def _find_blocker(path: str) -> str:
+def find_blocker(path: str) -> str:
     """Return the file or link that stands where one of the path's folders should be. No link is ever followed."""
-    parents = [path[:index] for index, char in enumerate(path) if char == "/" and index > 0]
-    for parent in parents:
+    for parent in list_parents(path):
         if os.path.islink(parent) or (os.path.exists(parent) and not os.path.isdir(parent)):
             return parent
     return ""
@@ -188,7 +220,11 @@ def _write_entry(store: SnapshotStore, path: str, old: Entry | None, new: Entry)
     elif stat.S_ISDIR(mode):
         os.makedirs(path, exist_ok=True)
     elif not old or (old[DIGEST] != digest and not os.access(path, os.W_OK)):
-        save.create(path, store.read_content(digest))
+        umask = os.umask(0o077)  # The file may be a secret, and gets its own mode only below.
+        try:
+            save.create(path, store.read_content(digest))
+        finally:
+            os.umask(umask)
     elif old[DIGEST] != digest:
         with open(path, "r+b", buffering=0) as file:
             save.overwrite(path, file.fileno(), store.read_content(digest))

@@ -1,7 +1,8 @@
-"""One project's snapshots, in an SQLite database with three tables.
+"""One project's snapshots, in an SQLite database.
 
 `contents` has each file's content once, by digest. `folders` has every folder as the last scan saw it, which is the
-latest snapshot. `turns` has the checkpoints. Python values are stored with `marshal`.
+latest snapshot. `turns` has the checkpoints, and `kept` what `recover` can bring back. Python values are stored with
+`marshal`.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import os
 import sqlite3
 import stat
 import time
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from toolhost.tools.snapshot.entries import DIGEST, SIZE, UNSAVED_PREFIX, Change, Entry
 
@@ -28,6 +29,7 @@ BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS contents (digest BLOB PRIMARY KEY, data BLOB);
 CREATE TABLE IF NOT EXISTS folders (path BLOB PRIMARY KEY, listing BLOB, entries BLOB);
 CREATE TABLE IF NOT EXISTS turns (number INTEGER PRIMARY KEY, key TEXT UNIQUE, time REAL, open INT, fields BLOB);
+CREATE TABLE IF NOT EXISTS kept (number INTEGER PRIMARY KEY, path BLOB, time REAL, reason TEXT, entries BLOB);
 """
 
 # Each attribute of a checkpoint, and the name under which it is stored. The stored names must never change.
@@ -94,11 +96,23 @@ class StoredCheckpoint:
         return [entry for entry in (*changed, *self.kept.values()) if entry]
 
 
+class KeptVersion(NamedTuple):
+    """Something that was removed or overwritten, and that `recover` can bring back."""
+
+    number: int
+    path: str
+    time: float
+    reason: str
+    """What removed it, such as "undo"."""
+    entries: dict[str, Entry]
+
+
 class SnapshotStore:
     """A connection to the database. As a context manager it is one transaction, which commits unless it raises."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        os.close(os.open(database_path(folder), os.O_RDONLY | os.O_CREAT, 0o600))
         self._db = sqlite3.connect(database_path(folder), timeout=60, isolation_level=None)
         self._checkpoints: dict[str, StoredCheckpoint] = {}
         """Those read so far, so that a scan and its caller change the same object."""
@@ -114,6 +128,17 @@ class SnapshotStore:
         with contextlib.closing(self._db):
             if not error_type:
                 self._db.commit()
+
+    def commit(self) -> None:
+        """Make all that was stored so far durable, and start another transaction."""
+        self._db.commit()
+        self._db.execute("BEGIN IMMEDIATE")
+
+    def roll_back(self) -> None:
+        """Drop all that was stored since the last commit, and start another transaction."""
+        self._db.rollback()
+        self._checkpoints.clear()
+        self._db.execute("BEGIN IMMEDIATE")
 
     def capture(self, path: str, info: os.stat_result | None = None) -> Entry | None:
         """Return the entry for what is at a path now, and save its content if possible. `info` spares an `lstat`."""
@@ -166,6 +191,24 @@ class SnapshotStore:
         """Forget a folder, but not the folders in it."""
         self._db.execute("DELETE FROM folders WHERE path = ?", (os.fsencode(folder),))
 
+    def keep_files(self, entries: dict[str, Entry], reason: str) -> None:
+        """Keep each of these files, whose contents are saved, as a version of its own."""
+        for path, entry in entries.items():
+            self.keep_version(path, {path: entry}, reason)
+
+    def keep_version(self, path: str, entries: dict[str, Entry], reason: str) -> None:
+        """Keep saved entries for `recover`, under one path."""
+        row = (os.fsencode(path), time.time(), reason, marshal.dumps(entries))
+        self._db.execute("INSERT INTO kept VALUES (NULL, ?, ?, ?, ?)", row)
+
+    def kept_versions(self) -> list[KeptVersion]:
+        """Return what `recover` can bring back, newest first."""
+        rows = self._db.execute("SELECT number, path, time, reason, entries FROM kept ORDER BY number DESC")
+        return [
+            KeptVersion(number=number, path=os.fsdecode(path), time=when, reason=reason, entries=marshal.loads(entries))
+            for number, path, when, reason, entries in rows
+        ]
+
     def find_checkpoint(self, key: str) -> StoredCheckpoint | None:
         """Return a checkpoint, or None if it was never begun or has been pruned."""
         found = self._select_checkpoints("key = ?", key)
@@ -212,7 +255,9 @@ class SnapshotStore:
             if key not in kept_keys:
                 self._db.execute("DELETE FROM turns WHERE key = ?", (key,))
 
-        for (encoded,) in self._db.execute("SELECT entries FROM folders"):
+        # Kept versions go only by age. Each may be the last copy of somebody's work.
+        self._db.execute("DELETE FROM kept WHERE time <= ?", (kept_since,))
+        for (encoded,) in self._db.execute("SELECT entries FROM folders UNION ALL SELECT entries FROM kept"):
             used_digests.update([entry[DIGEST] for entry in marshal.loads(encoded).values()])
         unused = [row for row in self._db.execute("SELECT digest FROM contents") if row[0] not in used_digests]
         self._db.executemany("DELETE FROM contents WHERE digest = ?", unused)

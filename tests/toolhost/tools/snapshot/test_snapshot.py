@@ -100,11 +100,38 @@ def test_the_users_changes_stay_and_a_conflict_changes_nothing(project):
     assert left == {"a": b"mine\n", "d/b": b"between\n", "new/mine": b"mine\n", "link": "a"}
 
 
-def test_going_back_needs_no_room_for_the_store(project):
-    key, file = project.turn("echo x >a; rm d/b"), Path(store.database_path(project.store))
-    saved = file.read_bytes()
-    assert "+x" in project.step("diff", key) and "2 files" in project.step("undo", key)
-    assert file.read_bytes() == saved
+def test_going_back_needs_no_room_for_the_store(project, monkeypatch):
+    key = project.turn("echo x >a; rm d/b; for n in $(seq 200); do echo $n >a-rather-long-name-$n; done")
+    monkeypatch.setattr(store, "_SCHEMA", "PRAGMA max_page_count = 1;" + store._SCHEMA)  # It cannot grow.
+    assert "+x" in project.step("diff", key)
+    report = project.step("undo", key)
+    assert "202 files" in report and "only `redo` can bring back" in report
+    assert Path("a").read_text() == "a\n"
+
+
+def test_what_undo_and_redo_remove_outlasts_its_turn_and_is_recovered(project, monkeypatch):
+    monkeypatch.setattr(store, "MAX_CHECKPOINTS", 1)
+    key = project.turn("echo turn >a; mkdir 'new dir'; echo made >'new dir/f'; ln -s a 'new dir/l'")
+    after = project.files()
+    project.step("undo", key)
+    for number in range(10):
+        project.turn(f"echo later{number} >a")
+    rows = [row.split("\t") for row in project.step("recover", "").splitlines()]
+    assert sorted((row[0], row[4]) for row in rows) == [("a", "undo"), ("new dir/f", "undo"), ("new dir/l", "undo")]
+
+    assert "Recovered 2 files" in project.step("recover", "", paths="./new dir/")
+    assert "What was there is kept" in project.step("recover", "", paths=str(project.root / "a"))
+    assert "there already" in project.step("recover", "", paths="a")
+    assert project.files() == after
+    path, number, *_ = project.step("recover", "").split("\t")
+    project.step("recover", "", paths=path + number)
+    assert Path("a").read_text() == "later9\n"
+
+    monkeypatch.setattr(store, "MAX_FILE_BYTES", 3)
+    with pytest.raises(ToolError, match="a cannot be kept; move it away"):
+        project.step("recover", "", paths="a")
+    with pytest.raises(ToolError, match="nothing is kept"):
+        project.step("recover", "", paths="../outside")
 
 
 def test_no_link_is_followed_out_of_the_project(project, tmp_path):
