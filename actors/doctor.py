@@ -1,4 +1,4 @@
-"""The backend checks of `ollie doctor`. It prints one row for each backend: status, subject and detail."""
+"""The checks of `ollie doctor` on the backends and the disk reserve. A row has a status, a subject and a detail."""
 
 import asyncio
 import os
@@ -11,6 +11,7 @@ from protocol.config import backends as backends_config
 from protocol.config.backends import Backend
 from protocol.config.limits import Limits
 from protocol.errors import OllieError
+from protocol.system import paths, reserve, service
 from protocol.text import format_row
 
 TIMEOUT_SECONDS = 10
@@ -24,7 +25,26 @@ async def main() -> None:
         rows = await asyncio.gather(*(_report(backend, env) for backend in backends_config.available(env)))
     except OllieError as error:
         rows = [format_row("fail", "backends.conf", error)]
-    print("".join(rows), end="")
+    status, detail = _check_reserve()
+    print("".join(rows) + format_row(status, "disk reserve", detail), end="")
+
+
+def _check_reserve() -> tuple[str, str]:
+    """Return a status and a detail that say whether space is set aside for a full disk."""
+    size = reserve.size()
+    if not size and not service.lock_holder(service.SUPERVISOR):
+        return "ok", "none now; the service makes it when it starts"
+    try:
+        full_size = reserve.full_size(os.statvfs(paths.data()))
+        is_allocated = size > 0 and reserve.is_allocated()
+    except OSError as error:
+        return "warn", f"none, since {paths.data()} cannot be used: {error.strerror}; `ollie restart`"
+
+    if size < full_size:
+        return "warn", f"{size >> 10} of {full_size >> 10} KiB are left in {reserve.path()}; make room on that disk"
+    if not is_allocated:
+        return "warn", f"the file system of {paths.data()} sets no space aside, so turns wait when it is full"
+    return "ok", f"in place: {size >> 10} KiB in {reserve.path()}"
 
 
 async def _report(backend: Backend, env: dict[str, str]) -> str:

@@ -39,7 +39,8 @@ _CROWDED_ACTORS = 8
 """With more than this many actors of one role awake, the short-lived ones exit early."""
 _CROWDED_IDLE_SECONDS = 3
 _ERROR_TYPES = {
-    kind.__name__: kind for kind in (errors.ConfigError, errors.MissingKeyError, errors.NotFound, errors.ActorDied)
+    kind.__name__: kind
+    for kind in (errors.ConfigError, errors.MissingKeyError, errors.NotFound, errors.ActorDied, errors.StopNotStored)
 }
 """The errors that keep their type across the bus. Any other arrives as a plain OllieError."""
 

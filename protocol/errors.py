@@ -21,6 +21,10 @@ class ActorDied(OllieError):
     """An actor died while it held a request that must not be sent twice."""
 
 
+class StopNotStored(OllieError):
+    """A turn has been stopped, but its end cannot be written to the disk yet."""
+
+
 def did_you_mean(word: str, known: list[str]) -> str:
     """Return the end of an error about an unknown word: the closest known word, if any, and then all of them."""
     import difflib  # Only an error needs it, and the commands import this module at start.

@@ -34,6 +34,7 @@ from toolhost.procs import ProcessTable
 from toolhost.residents import ResidentPool
 from toolhost.runner import Runner
 from toolhost.snapshots import SnapshotManager
+from toolhost.space import SpaceKeeper
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ class HeldCall(NamedTuple):
 class ToolHost:
     """Handles the requests about tools and their calls. `processes` and `snapshots` handle their own."""
 
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, keeps_reserve: bool) -> None:
         self._bus = bus
         self._epoch = uuid.uuid4().hex
         """Identifies this process, so that an agent can tell whether a call that it sent earlier may have been lost."""
@@ -64,6 +65,7 @@ class ToolHost:
         self.runner = Runner()
         self.processes = ProcessTable(bus)
         self.snapshots = SnapshotManager(bus, self.runner)
+        self._space = SpaceKeeper(bus, keeps_reserve)
         self._services = CallServices(
             bus=bus,
             runner=self.runner,
@@ -71,10 +73,12 @@ class ToolHost:
             processes=self.processes,
             residents=ResidentPool(bus, self.runner),
             snapshots=self.snapshots,
+            space=self._space,
         )
 
     async def warm_up(self) -> None:
         """Start the launcher, probe the kernel and compile the shipped tools, ahead of the first call."""
+        self._space.check()
         try:
             if reason := await self.runner.sandboxes.probe_namespaces():
                 log.info("the sandbox does without user namespaces: %s", reason)
@@ -90,6 +94,7 @@ class ToolHost:
     @handles
     async def list_tools(self, request: ListTools) -> ToolList:
         """Return the tools on this machine, with the rules and skills that apply."""
+        self._space.check()
         usable, broken = registry.list_tools(request.environment)
         instructions = load_owner_instructions() if request.include_owner else Instructions()
         if request.workspace:
@@ -146,6 +151,7 @@ class ToolHost:
         await _stop_calls(session_calls)
         await self.processes.remove_all(session=request.session)
         self.runner.forget_session(request.session)
+        self._space.forget_session(request.session)
         await asyncio.to_thread(scratch.delete, request.session)
 
     def _start_call(self, request: RunTool) -> HeldCall:
@@ -203,13 +209,13 @@ def _stop_calls(calls: Iterable[HeldCall]) -> Awaitable[object]:
     return asyncio.shield(asyncio.gather(*results))
 
 
-async def main(bus: Bus) -> None:
-    """Run the tool host."""
+async def main(bus: Bus, keeps_reserve: bool = True) -> None:
+    """Run the tool host. A remote one keeps no reserve on its disk, since it has no journals."""
     soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     soft_limit = max(soft_limit, min(hard_limit, _OPEN_FILES_LIMIT))
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft_limit, hard_limit))
 
-    host = ToolHost(bus)
+    host = ToolHost(bus, keeps_reserve)
     bus.spawn(host.warm_up())
     try:
         await bus.serve(host, host.processes, host.snapshots)

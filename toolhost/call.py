@@ -18,6 +18,7 @@ from toolhost.procs import MAX_RUNNING, HostedProcess, ProcessTable
 from toolhost.residents import ResidentConnection, ResidentPool
 from toolhost.runner import ExecContext, Runner
 from toolhost.snapshots import SnapshotManager
+from toolhost.space import SpaceKeeper
 from toolhost.tree_relay import TreeRelay
 
 _NOT_STARTED = "stopped: this call was cancelled before it began, and nothing ran."
@@ -34,6 +35,7 @@ class CallServices(NamedTuple):
     processes: ProcessTable
     residents: ResidentPool
     snapshots: SnapshotManager
+    space: SpaceKeeper
 
 
 class Call:
@@ -65,6 +67,8 @@ class Call:
         self._execution: Execution | None = None
         self._resident: ResidentConnection | None = None
         """Held here only until the process has started. From then on it is released when the process ends."""
+        self._release_scratch: Callable[[], None] | None = None
+        """Like `_resident`, this is handed on to the process."""
         self._quarantined: list[str] = []
         self._stop_note = ""
         """Why the call was stopped, for the model. It is empty until then."""
@@ -83,6 +87,21 @@ class Call:
 
     async def run(self) -> ToolResult:
         """Wait for the lock and for the snapshot that undo needs, and then run the tool."""
+        result = await self._run_locked()
+        await self._services.space.make_room()
+        if note := self._services.space.take_note(self._caller):
+            return replace(result, text=f"{result.text.rstrip()}\n{note}".lstrip("\n"))
+        return result
+
+    def stop(self, note: str = _STOPPED) -> None:
+        """End the call's processes, or keep it from starting. The first `note` given is appended to its result."""
+        self._stop_note = self._stop_note or note
+        self._lock.granted.set()  # This only wakes `run`, which then starts nothing.
+        self._stopped.cancel()
+        if self._execution:
+            self._execution.stop()
+
+    async def _run_locked(self) -> ToolResult:
         try:
             await self._lock.granted.wait()
             if self._stop_note:
@@ -105,18 +124,13 @@ class Call:
             if self._resident:
                 self._resident.release()
                 self._resident = None
-
-    def stop(self, note: str = _STOPPED) -> None:
-        """End the call's processes, or keep it from starting. The first `note` given is appended to its result."""
-        self._stop_note = self._stop_note or note
-        self._lock.granted.set()  # This only wakes `run`, which then starts nothing.
-        self._stopped.cancel()
-        if self._execution:
-            self._execution.stop()
+            if self._release_scratch:
+                self._release_scratch()
 
     async def _prepare_and_run(self) -> ToolResult:
         if self._stop_note:
             return ToolResult(_NOT_STARTED, is_error=True)
+        self._release_scratch = await self._services.space.hold(self._caller)
         context = await self._services.runner.prepare(self._caller, self._tool, self._is_confined)
         # An approval is for one call, so a resident, which outlasts the call, gets nothing from it.
         self._resident = await self._services.residents.connect(self._caller_without_approval, self._tool)
@@ -174,6 +188,8 @@ class Call:
         # Keep only the callback. Dropping the connection closes our copy of the socket, which the tool now has.
         release_resident = self._resident.release if self._resident else None
         self._resident = None
+        release_scratch = self._release_scratch
+        self._release_scratch = None
 
         async def wait_and_clean_up() -> int:
             timer = self._start_timer()
@@ -186,6 +202,8 @@ class Call:
                 pipe.close()
                 if release_resident:
                     release_resident()
+                if release_scratch:
+                    release_scratch()
                 if context.sandbox:
                     self._quarantined = context.sandbox.quarantine_forbidden()
 

@@ -236,6 +236,11 @@ class ResidentPool:
         self._bus.spawn(clean_up_after_exit())
 
 
+def owns_tmp(directory: str) -> bool:
+    """Return whether a TMPDIR is a resident's."""
+    return os.path.basename(directory).startswith(_SESSION_PREFIX)
+
+
 async def _delete_tmp_after(execution: Execution | None, session: str) -> None:
     """Delete a resident's TMPDIR, once its processes can no longer write there."""
     if execution:

@@ -1,5 +1,6 @@
 """The private directories that a call gets. Tools can write inside them, but never the directories above."""
 
+import contextlib
 import functools
 import glob
 import hashlib
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _READ_ONLY_SUFFIX = "-ro"
 _TMP_NAME_CHARS = 12
+_STAT_BLOCK_BYTES = 512
 
 
 class ScratchDirs(NamedTuple):
@@ -31,9 +33,14 @@ class ScratchDirs(NamedTuple):
     """Holds Ollie's commands for tools, without the other programs of the environment that it is installed in."""
 
 
+def locate(session: str, root: str, read_only: bool) -> ScratchDirs:
+    """Return a call's directories, which may not exist."""
+    return _locate(paths.cache(), session, root, read_only)
+
+
 def prepare(session: str, root: str, read_only: bool) -> ScratchDirs:
     """Return a call's directories, and create any that are missing: people empty their cache whenever they like."""
-    dirs = _locate(paths.cache(), session, root, read_only)
+    dirs = locate(session, root, read_only)
     paths.make_private_dir(dirs.tmp)
     if not os.path.isdir(dirs.cache):
         _create_project_cache(dirs.cache)
@@ -76,13 +83,48 @@ def delete(session: str) -> None:
     if name := legacy_name(session):
         directories += [paths.cache("tmp", name), paths.cache("tmp", name + _READ_ONLY_SUFFIX)]
     for directory in directories:
-        _delete_tree(directory)
+        delete_tree(directory)
 
 
 def delete_by_prefix(prefix: str) -> None:
     """Delete the temporary files of every session whose id is a short word that starts with `prefix`."""
     for directory in glob.glob(glob.escape(paths.cache("tmp", prefix)) + "*"):
-        _delete_tree(directory)
+        delete_tree(directory)
+
+
+def delete_tree(top: str) -> None:
+    """Delete a directory with all that is in it, and only log a failure."""
+    try:
+        shutil.rmtree(top, ignore_errors=True)
+        if os.path.isdir(top):
+            _make_directories_writable(top)
+            shutil.rmtree(top, ignore_errors=True)
+    except (OSError, RecursionError) as error:
+        log.warning("cannot delete %s: %s", top, error)
+        return
+    if os.path.lexists(top):
+        log.warning("cannot delete all of %s", top)
+
+
+def list_tmp() -> list[str]:
+    """Return the paths of all TMPDIRs, and of any files beside them."""
+    return glob.glob(glob.escape(paths.cache("tmp")) + "/*")
+
+
+def list_caches() -> list[str]:
+    """Return the paths of all projects' caches."""
+    return glob.glob(glob.escape(paths.cache("projects")) + "/*")
+
+
+def measure(top: str) -> int:
+    """Return about how many bytes of the disk a directory takes. An empty file counts too, since inodes can run out."""
+    total = 0
+    with contextlib.suppress(RecursionError):
+        for directory, subdirectories, files in os.walk(top):
+            for name in subdirectories + files:
+                with contextlib.suppress(OSError):
+                    total += max(os.lstat(f"{directory}/{name}").st_blocks, 1) * _STAT_BLOCK_BYTES
+    return total
 
 
 @functools.lru_cache(256)
@@ -109,19 +151,6 @@ def _command_scripts() -> dict[str, bytes]:
         name: os.fsencode(f'#!/bin/sh\nexec {shlex.join(installation.python_command(module))} "$@"\n')
         for name, module in installation.COMMANDS.items()
     }
-
-
-def _delete_tree(top: str) -> None:
-    try:
-        shutil.rmtree(top, ignore_errors=True)
-        if os.path.isdir(top):
-            _make_directories_writable(top)
-            shutil.rmtree(top, ignore_errors=True)
-    except (OSError, RecursionError) as error:
-        log.warning("cannot delete %s: %s", top, error)
-        return
-    if os.path.lexists(top):
-        log.warning("cannot delete all of %s", top)
 
 
 def _make_directories_writable(top: str) -> None:

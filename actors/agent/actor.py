@@ -202,11 +202,13 @@ class AgentHandler:
         turn = self._state.turn
         if prompt_id in self._state.queue:
             self._store.write(records.PromptWithdrawn(prompt_id, request.id), sync=True)
-        elif turn and prompt_id in ("", turn.prompt.id):
-            await self._worker.stop_turn(request.id)
+            return
 
-        if not prompt_id:  # The sub-agents of background calls have outlived the turn.
-            await self._subagents.stop(*self._state.procs)
+        async with self._store.stopping():
+            if turn and prompt_id in ("", turn.prompt.id):
+                await self._worker.stop_turn(request.id)
+            if not prompt_id:  # The sub-agents of background calls have outlived the turn.
+                await self._subagents.stop(*self._state.procs)
 
     @handles
     async def clear(self, request: Clear) -> None:

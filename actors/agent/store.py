@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import AsyncIterator
 
 from actors.agent.blocks import PartialBlocks, new_block
 from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.journal import file as journal_file
 from actors.journal import records
 from actors.journal.state import AgentState
+from protocol.errors import StopNotStored
 from protocol.system.disk import DiskError
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,9 @@ class AgentStore:
         self._partials = partials
         self._events = events
         self._changes = changes
+        self._stops: set[asyncio.Timeout] = set()
+        """The `stopping` blocks that are running."""
+        self._stop_error = StopNotStored()
 
     def load(self) -> None:
         """Replay the journal into the empty state, and tell the owner of any new damage."""
@@ -53,7 +58,7 @@ class AgentStore:
 
     def write(self, record: records.Record, sync: bool = False) -> None:
         """Append a record, apply it, and announce it. If this raises DiskError, nothing has changed."""
-        offset = self.journal.append(record, sync)
+        offset = self.journal.append(record, sync, urgent=self._is_part_of_stop(record))
         self.state.apply(offset, record)
 
         for block in record.blocks:
@@ -71,10 +76,30 @@ class AgentStore:
                 if not self._partials.has_status:
                     log.warning("%s", error)
                 self._partials.show_status(f"waiting: {error}")
+                self.fail_stops(StopNotStored(f"{error}. The turn is stopped, and ends as soon as that is stored"))
                 await asyncio.sleep(DISK_RETRY_SECONDS)
             else:
                 self._partials.clear_status()
                 return
+
+    @contextlib.asynccontextmanager
+    async def stopping(self) -> AsyncIterator[None]:
+        """Run a block that waits for work to stop. If that has to wait for the disk, raise StopNotStored instead."""
+        try:
+            async with asyncio.timeout(None) as timeout:
+                self._stops.add(timeout)
+                try:
+                    yield
+                finally:
+                    self._stops.discard(timeout)
+        except TimeoutError:
+            raise self._stop_error from None
+
+    def fail_stops(self, error: StopNotStored) -> None:
+        """End every `stopping` block that is running with an error."""
+        self._stop_error = error
+        while self._stops:
+            self._stops.pop().reschedule(0)
 
     async def write_note(self, role: str, text: str) -> None:
         """Add a block to the transcript that the model does not see."""
@@ -92,6 +117,10 @@ class AgentStore:
         """Return the text of the running turn's prompt, or "" between turns."""
         turn = self.state.turn
         return self.read_prompt(turn.prompt.id).text if turn else ""
+
+    def _is_part_of_stop(self, record: records.Record) -> bool:
+        turn = self.state.turn
+        return isinstance(record, (records.StopRequested, records.PromptWithdrawn)) or bool(turn and turn.stopping)
 
     def _report_damage(self, offsets: list[int]) -> None:
         warning = (

@@ -26,7 +26,7 @@ from actors.journal.settings import Settings, apply_cfg, effective_profile
 from protocol.bus import Bus, handles
 from protocol.config import profiles
 from protocol.config.profiles import Profile
-from protocol.errors import NotFound, OllieError
+from protocol.errors import NotFound, OllieError, StopNotStored
 from protocol.messages import agent_address, session_address
 from protocol.messages.agent import (
     AwaitTurn,
@@ -254,8 +254,12 @@ class Subagents:
     async def _wait_for_outcome(self, address: str, stop_requested: asyncio.Event) -> Outcome:
         async def stop_on_request() -> None:
             await stop_requested.wait()
-            with contextlib.suppress(OllieError):
+            try:
                 await self._bus.ask(address, StopTurn(id=os.urandom(8).hex(), prompt=_TASK_PROMPT_ID))
+            except StopNotStored as error:
+                self._store.fail_stops(error)
+            except OllieError:
+                pass  # Waiting for the outcome fails too, and reports it.
 
         stopper = self._bus.spawn(stop_on_request())
         try:

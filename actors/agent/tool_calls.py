@@ -74,14 +74,13 @@ class ToolCallRunner:
 
     async def stop_open_calls(self) -> None:
         """End the open calls. Each still gets a result, or the next request to the model would be invalid."""
-        await self._approvals.deny_pending()
         if not self._state.context.open_calls:
+            await self._approvals.deny_pending()
             return
 
-        results = {}
-        with contextlib.suppress(OllieError, TimeoutError):
-            request = StopTools(self._store.agent_id)
-            results = await asyncio.wait_for(self._bus.ask(self._host, request), _HOST_TIMEOUT_SECONDS)
+        stopping = self._bus.spawn(self._stop_tools())  # In a task, since a denial may have to wait for the disk.
+        await self._approvals.deny_pending()
+        results = await stopping
         no_result = ToolResult("interrupted: the turn ended before this call had a result", is_error=True)
         for call_id in list(self._state.context.open_calls):
             await self._save_result(call_id, results.get(call_id, no_result))
@@ -102,6 +101,13 @@ class ToolCallRunner:
     def release_results(self) -> None:
         """Tell the tool host that the results are safely journalled, so it need not keep them."""
         self._bus.tell(self._host, ReleaseCalls(self._store.agent_id))
+
+    async def _stop_tools(self) -> dict[str, ToolResult]:
+        """End the agent's tools and return their results, or none if the tool host does not answer."""
+        with contextlib.suppress(OllieError, TimeoutError):
+            request = StopTools(self._store.agent_id)
+            return await asyncio.wait_for(self._bus.ask(self._host, request), _HOST_TIMEOUT_SECONDS)
+        return {}
 
     async def _dispatch(
         self,

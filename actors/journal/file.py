@@ -46,16 +46,17 @@ class JournalFile:
             raise OllieError(f"cannot read {path}: {error.strerror}") from None
         self._write_fd: int | None = None
 
-    def append(self, record: Record, sync: bool) -> int:
-        """Append a record and return its offset. If this raises DiskError, the file is as it was."""
+    def append(self, record: Record, sync: bool, urgent: bool = False) -> int:
+        """Append a record and return its offset. If this raises DiskError, the file is as it was.
+
+        An `urgent` record may use up the disk's reserve.
+        """
         separator = b"\n" if self._ends_mid_line else b""
         data = separator + _encode_lines([record])
         try:
             if self._write_fd is None:
                 self._write_fd = os.open(self.path, os.O_WRONLY)
-            written = 0
-            while written < len(data):
-                written += os.pwrite(self._write_fd, memoryview(data)[written:], self.size + written)
+            disk.write_at(self._write_fd, self.path, data, self.size, urgent)
             if sync:
                 os.fdatasync(self._write_fd)
         except OSError as error:

@@ -107,14 +107,18 @@ class GoalRunner:
     @handles
     async def stop_work(self, request: StopWork) -> None:
         """End the goal and its workflow, and stop the top-level agents, which stop their own sub-agents."""
-        if self._is_running:
-            self._finish("blocked: the owner stopped it")
-        if self._task:
-            self._task.cancel()
+        try:
+            if self._is_running:
+                self._finish("blocked: the owner stopped it")
+            if self._task:
+                self._task.cancel()
+        finally:  # A full disk is no reason to let the agents run on.
+            await self._stop_agents(request.id)
 
+    async def _stop_agents(self, request_id: str) -> None:
         top_level = {agent.id for agent in self._session.stored.agents if not agent.parent}
         requests = [
-            self._bus.ask(agent_address(self._session.id, agent_id), StopTurn(request.id))
+            self._bus.ask(agent_address(self._session.id, agent_id), StopTurn(request_id))
             for agent_id in store.unfinished_agents(self._session.id)
             if agent_id in top_level
         ]

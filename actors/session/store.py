@@ -16,7 +16,7 @@ from protocol.bus import Bus
 from protocol.errors import NotFound, OllieError
 from protocol.messages import CATALOG
 from protocol.messages.session import AgentInfo, Goal, SessionInfo, SessionInfoChanged
-from protocol.system import disk, paths
+from protocol.system import disk, paths, reserve
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def create(info: SessionInfo) -> None:
     """Make a new session's directory and its `session.json`."""
     path = directory(info.id)
     try:
-        paths.make_private_dir(path)
+        reserve.retry_when_full(lambda: paths.make_private_dir(path), paths.data("sessions"))
         disk.fsync(os.path.dirname(path))
     except OSError as error:
         raise disk.DiskError(path, error) from None

@@ -11,6 +11,7 @@ from typing import Any
 # modules that would load OpenSSL then do without it.
 sys.modules.update(dict.fromkeys(("ssl", "_hashlib")))  # type: ignore[arg-type]
 
+from supervisor import loggers
 from supervisor.medusa.asyncore_25 import ExitNow
 from supervisor.options import ServerOptions
 from supervisor.supervisord import Supervisor
@@ -63,6 +64,7 @@ def main() -> int:
     service.remove_file(service.FAILURE)
     service.remove_file(service.STOPPED)
     _export_config_variables()
+    _ignore_log_errors()
 
     with contextlib.suppress(ExitNow):  # supervisord raises this when it ends normally.
         Supervisor(_load_options()).main()
@@ -80,6 +82,22 @@ def _export_config_variables() -> None:
     os.environ["OLLIE_RUNTIME"] = paths.runtime()
     # supervisord expands this one twice.
     os.environ["OLLIE_STDERR_LOG"] = f"{log_directory}/stderr.log".replace("%", "%%")
+
+
+def _ignore_log_errors() -> None:
+    """Make supervisord drop the log lines that a full disk refuses. It would print a traceback for each."""
+
+    def flush(handler: Any) -> None:
+        with contextlib.suppress(OSError):
+            handler.stream.flush()
+
+    def close(handler: Any) -> None:
+        with contextlib.suppress(OSError):
+            handler.stream.close()
+
+    loggers.Handler.handleError = lambda _: None
+    loggers.Handler.flush = flush
+    loggers.FileHandler.close = close
 
 
 def _log_directory() -> str:

@@ -1,10 +1,15 @@
-"""Durable writes: a crash leaves a file with its old contents or its new ones, never a mixture."""
+"""Durable writes: a crash leaves a file with its old contents or its new ones, never a mixture.
+
+On a full disk they take their space from the reserve.
+"""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterable
 
 from protocol.errors import OllieError
+from protocol.system import reserve
 
 
 class DiskError(OllieError):
@@ -26,19 +31,33 @@ def write_atomic(path: str, data: bytes, mode: int = 0o600) -> None:
 def write_temp(temp_path: str, chunks: Iterable[bytes], mode: int = 0o600, final_path: str = "") -> None:
     """Write and sync a temporary file, or remove it on failure. An error names `final_path`, if that is given."""
     try:
-        with open(os.open(temp_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-            file.writelines(chunks)
-            file.flush()
+        create = functools.partial(os.open, temp_path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+        with open(reserve.retry_when_full(create, temp_path), "wb", buffering=0) as file:
+            offset = 0
+            for chunk in chunks:
+                write_at(file.fileno(), temp_path, chunk, offset)
+                offset += len(chunk)
             os.fdatasync(file.fileno())
     except OSError as error:
         discard_temp(temp_path)
         raise DiskError(final_path or temp_path, error) from None
 
 
+def write_at(fd: int, path: str, data: bytes, offset: int, urgent: bool = False) -> None:
+    """Write all of `data` to the open file `path`, or raise OSError. An `urgent` write may use up the reserve."""
+
+    def write() -> None:
+        written = 0
+        while written < len(data):
+            written += os.pwrite(fd, memoryview(data)[written:], offset + written)
+
+    reserve.retry_when_full(write, path, needed=len(data), urgent=urgent)
+
+
 def commit_temp(temp_path: str, path: str) -> None:
     """Rename a temporary file into place and sync its directory, or remove it on failure."""
     try:
-        os.replace(temp_path, path)
+        reserve.retry_when_full(lambda: os.replace(temp_path, path), path)
         fsync(os.path.dirname(path))
     except OSError as error:
         discard_temp(temp_path)

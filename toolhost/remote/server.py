@@ -243,7 +243,7 @@ async def serve(limits: Limits, lock_fd: int) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, server.stopping.set)
 
-    tool_host = asyncio.create_task(actor.main(server.bus))
+    tool_host = asyncio.create_task(actor.main(server.bus, keeps_reserve=False))
     # If the tool host fails, neither of the waits below may block.
     tool_host.add_done_callback(lambda _: server.ready.set())
     tool_host.add_done_callback(lambda _: server.stopping.set())
