@@ -157,3 +157,9 @@ network:
   connect_tcp: []
   bind_tcp: []
   unix: [] # Paths of other programs' sockets.
+
+# For one call with all its descendants, such as `memory: 4G`, or `unlimited`. `ollie doctor` prints the values.
+limits:
+  memory: # By default, half of the machine's or the container's, and three quarters of a small one's.
+  processes: # Threads count too. By default 4096, or 256 for each processor, but at most half of what you may have.
+  tmp: # What it writes to its TMPDIR. By default a tenth of that disk, and at least 2G.

@@ -35,6 +35,7 @@ from toolhost.residents import ResidentPool
 from toolhost.runner import Runner
 from toolhost.snapshots import SnapshotManager
 from toolhost.space import SpaceKeeper
+from toolhost.threads import FallbackExecutor
 
 log = logging.getLogger(__name__)
 
@@ -215,6 +216,7 @@ async def main(bus: Bus, keeps_reserve: bool = True) -> None:
     soft_limit = max(soft_limit, min(hard_limit, _OPEN_FILES_LIMIT))
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft_limit, hard_limit))
 
+    asyncio.get_running_loop().set_default_executor(FallbackExecutor())
     host = ToolHost(bus, keeps_reserve)
     bus.spawn(host.warm_up())
     try:

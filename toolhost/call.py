@@ -11,7 +11,7 @@ from protocol.errors import ActorDied, ConfigError, OllieError
 from protocol.messages.toolhost import INTERRUPTED, RunTool, ToolResult
 from protocol.text import truncate_line
 from toolhost import arguments, registry, results, sudo
-from toolhost.launcher.client import Execution, NotStartedError
+from toolhost.launcher.client import Execution, ForkError, NotStartedError
 from toolhost.locks import LockRequest, LockTable
 from toolhost.output import OutputBuffer
 from toolhost.procs import MAX_RUNNING, HostedProcess, ProcessTable
@@ -69,6 +69,7 @@ class Call:
         """Held here only until the process has started. From then on it is released when the process ends."""
         self._release_scratch: Callable[[], None] | None = None
         """Like `_resident`, this is handed on to the process."""
+        self._resident_execution: Execution | None = None
         self._quarantined: list[str] = []
         self._stop_note = ""
         """Why the call was stopped, for the model. It is empty until then."""
@@ -114,6 +115,8 @@ class Call:
             return ToolResult(INTERRUPTED, is_error=True)
         except ConfigError as error:
             return _fatal_result(f"no tool can run until this is mended: {error}")
+        except ForkError as error:
+            return ToolResult(f"nothing ran: {error}", is_error=True)
         except (NotStartedError, OSError) as error:
             remedy = ", and --yolo does without the sandbox" if self._is_confined else ""
             return _fatal_result(f"cannot start a tool: {error}; `ollie doctor` says what works here{remedy}")
@@ -179,9 +182,10 @@ class Call:
         inherit = [relay.tool_end]
         if self._resident:
             inherit.append(self._resident.tool_end)
+            self._resident_execution = self._resident.execution
         try:
             execution, pipe = self._services.runner.start(tool, context, self._arguments.encode(), on_output, inherit)
-        except OSError:
+        except (OSError, ForkError):
             relay.close()
             raise
         self._execution = execution
@@ -232,6 +236,8 @@ class Call:
             notes.append(self._stop_note)
         elif status and not self._arguments.background:  # A background process's status is in its prompt's tag.
             notes.append(results.describe_exit(status))
+        if limit_note := self._explain_limit(content.output, failed, context):
+            notes.append(limit_note)
         if self._quarantined:
             notes.append(results.describe_quarantine(self._quarantined))
         # A tool with a narrower scope that succeeds is showing a file, which may well mention a denial.
@@ -246,6 +252,16 @@ class Call:
             format=self._tool.meta.output_format,
             images=list(content.images),
         )
+
+    def _explain_limit(self, output: OutputBuffer, failed: bool, context: ExecContext) -> str:
+        """Return the note about the limit that the call or its resident has met, or "" if there is none."""
+        if self._execution and self._execution.limit_met:
+            return results.describe_limit(self._execution.limit_met, context.limits)
+        if self._resident_execution and self._resident_execution.limit_met:
+            return results.describe_limit(self._resident_execution.limit_met, context.limits, "This tool's server")
+        if failed and results.looks_like_refused_fork(output.render()):
+            return results.explain_refused_fork(context.limits)
+        return ""
 
 
 def _fatal_result(text: str) -> ToolResult:

@@ -25,6 +25,7 @@ from protocol.text import decode_utf8, format_row, replace_surrogates, strip_ans
 from protocol.workspace import Workspace
 from toolhost import installation, registry, scratch
 from toolhost.launcher.syscalls import OwnedFd
+from toolhost.limits import doctor as limits_doctor
 from toolhost.paths import within
 from toolhost.registry import ResolvedTool
 from toolhost.runner import ExecContext, Runner
@@ -123,6 +124,12 @@ GUARANTEES = (
         if_holds="files move between directories",
         if_broken="renames between directories fail, which breaks uv, for one; Linux 5.19 fixes that",
         must_work=("move",),
+    ),
+    Guarantee(
+        subject="out of memory",
+        if_holds="the kernel kills tools before Ollie",
+        if_broken="the kernel may kill Ollie before a tool, as oom_score_adj cannot be raised here",
+        must_work=("oom score",),
     ),
 )
 
@@ -239,6 +246,7 @@ def _check_project(root: str, use_namespaces: bool | None) -> Iterator[_Finding]
         yield "fail", "sandbox.yaml", str(error)
         return
     yield "ok", "sandbox.yaml", f"the network is {'open' if policy.network.is_open else 'restricted'}"
+    yield from limits_doctor.examine(policy.limits)
     for path in untrusted_files:
         yield "warn", "project", f"what {path} grants does not apply; read it, then run `ollie trust` there"
 

@@ -49,6 +49,8 @@ class ResidentConnection(NamedTuple):
     """The socket for the tool to inherit."""
     release: Callable[[], None]
     """To be called once, when the call is over."""
+    execution: Execution | None
+    """The resident's process, if it has one."""
 
 
 class _ResidentKey(NamedTuple):
@@ -73,7 +75,7 @@ class _ResidentProcess(NamedTuple):
     root_stat: os.stat_result
 
     def matches(self, context: ExecContext) -> bool:
-        """Return whether a process started now, in `context`, would have the same sandbox, project and variables."""
+        """Return whether a process started now, in `context`, would have the same sandbox, project and settings."""
         old_sandbox = self.context.sandbox
         new_sandbox = context.sandbox
         if old_sandbox and new_sandbox and old_sandbox is not new_sandbox:
@@ -82,7 +84,8 @@ class _ResidentProcess(NamedTuple):
             same_sandbox = old_sandbox is new_sandbox
         # Without a sandbox, nothing else would notice that the project has been deleted and created again.
         same_root = os.path.samestat(self.root_stat, os.stat(context.cwd))
-        return same_sandbox and same_root and context.environment == self.context.environment
+        same_settings = context.environment == self.context.environment and context.limits == self.context.limits
+        return same_sandbox and same_root and same_settings
 
 
 class _Resident:
@@ -165,7 +168,11 @@ class ResidentPool:
                 if not resident.send_connection(resident_end) and spec.start:
                     self._start_process(resident, registry.from_command(tool.name, tool.meta, spec.cmd), context)
                     resident.send_connection(resident_end)
-                return ResidentConnection(OwnedFd(tool_end.detach()), release=lambda: self._release(key, resident))
+                return ResidentConnection(
+                    tool_end=OwnedFd(tool_end.detach()),
+                    release=lambda: self._release(key, resident),
+                    execution=resident.process.execution if resident.process else None,
+                )
         except BaseException:
             self._release(key, resident)
             raise
@@ -229,6 +236,9 @@ class ResidentPool:
                 pipe.close()
             if context.sandbox:
                 context.sandbox.quarantine_forbidden()
+            if limit := execution.limit_met:
+                value = context.limits.format(limit)
+                log.warning("the resident of %s met limits.%s in sandbox.yaml, which is %s", program.name, limit, value)
             if output_tail:
                 text = strip_ansi(decode_utf8(output_tail))
                 log.warning("the resident of %s ended, and had said: %s", program.name, text)

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from protocol import images
+from protocol.config.tool_limits import ToolLimits
 from protocol.images import ImageData
 from protocol.text import decode_utf8
+from toolhost.limits.watchdog import MEMORY, PROCESSES, TMP
 from toolhost.output import OutputBuffer
 
 _DENIAL_MESSAGES = r"Permission denied|Read-only file system|Operation not permitted|Device or resource busy"
@@ -21,6 +23,17 @@ _NETWORK_ERROR = re.compile(
     r"resolve host|name resolution|Couldn't connect|EAI_AGAIN|ENOTFOUND|dns error", re.IGNORECASE
 )
 _FILE_TREE_ERROR = re.compile(r"^ollie-9p: .*", re.MULTILINE)
+_REFUSED_FORK = re.compile(
+    r"(?:fork|spawn|pthread_create).{0,200}?(?:[Rr]esource temporarily unavailable|EAGAIN)"
+    r"|Cannot fork|can't start new thread|unable to create native thread|failed to create new OS thread",
+    re.DOTALL,
+)
+_LIMIT_WORDING = {
+    MEMORY: ("of memory", "Use less at once, as with fewer parallel jobs or smaller batches"),
+    PROCESSES: ("processes and threads", "Start fewer at once"),
+    TMP: ("of files in $TMPDIR", "Delete what it left there, and write less"),
+}
+"""For each limit, the words that follow its value, and what the model can do about it."""
 
 
 class ToolContent(NamedTuple):
@@ -72,6 +85,29 @@ def describe_exit(status: int) -> str:
     if status > 0:
         return f"[exit code {status}]"
     return f"[killed by signal {-status}: {signal.strsignal(-status)}]"
+
+
+def describe_limit(name: str, limits: ToolLimits, subject: str = "This call") -> str:
+    """Return the note for a process that has met one of its limits."""
+    unit, remedy = _LIMIT_WORDING[name]
+    return (
+        f"[{subject} was cut short by its limit of {limits.format(name)} {unit}, which counts all that it starts. "
+        f"{remedy}. The user can raise `{name}` under `limits:` in sandbox.yaml.]"
+    )
+
+
+def looks_like_refused_fork(text: str) -> bool:
+    """Return whether the output of a tool that failed suggests that the kernel refused it a process or a thread."""
+    return bool(_REFUSED_FORK.search(text))
+
+
+def explain_refused_fork(limits: ToolLimits) -> str:
+    """Return the note for such a tool. Without a cgroup, the kernel does not say which limit it applied."""
+    return (
+        f"[That was probably a limit on processes and threads. This call's is {limits.format(PROCESSES)}, and the "
+        "user's `ulimit -u` applies too. Start fewer at once. The user can raise `processes` under `limits:` in "
+        "sandbox.yaml.]"
+    )
 
 
 def describe_quarantine(paths: list[str]) -> str:

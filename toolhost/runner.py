@@ -7,15 +7,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from protocol.config import sandbox as sandbox_config
+from protocol.config import tool_limits
 from protocol.config.sandbox import SandboxPolicy
+from protocol.config.tool_limits import ToolLimits
 from protocol.errors import ConfigError, OllieError
 from protocol.messages.toolhost import Caller
-from protocol.system import paths, tool_socket
+from protocol.system import linux, paths, tool_socket
 from toolhost import registry, scratch
 from toolhost.launcher import syscalls
-from toolhost.launcher.client import Execution, Launcher
+from toolhost.launcher.client import Execution, ForkError, Launcher
 from toolhost.launcher.messages import Confinement, Program
 from toolhost.launcher.syscalls import OwnedFd
+from toolhost.limits.watchdog import WatchRequest
 from toolhost.output import OutputPipe
 from toolhost.registry import ResolvedTool
 from toolhost.sandbox.cache import Sandbox, SandboxCache
@@ -28,13 +31,14 @@ _PREFORK_SECONDS = 60
 
 
 class ExecContext(NamedTuple):
-    """Where a process is to run, and with which variables."""
+    """Where a process is to run, with which variables, and how much it may use."""
 
     cwd: str
     environment: dict[str, str]
     tmp: str
     sandbox: Sandbox | None
     """None if the process is unconfined."""
+    limits: ToolLimits
 
 
 class Runner:
@@ -65,7 +69,8 @@ class Runner:
         scratch_dirs = scratch.prepare(caller.session, root, caller.read_only)
         if not confined:
             environment = _build_environment(caller, _load_policy_or_default(), scratch_dirs, confined=False)
-            return ExecContext(cwd=cwd, environment=environment, tmp=scratch_dirs.tmp, sandbox=None)
+            limits = _load_policy_or_default(root).limits.over(tool_limits.defaults())
+            return ExecContext(cwd=cwd, environment=environment, tmp=scratch_dirs.tmp, sandbox=None, limits=limits)
 
         policy = sandbox_config.load(root)
         session_roots = self.session_roots(caller.session) | extra_roots | {root}
@@ -84,7 +89,8 @@ class Runner:
         environment = _build_environment(caller, policy, scratch_dirs, confined=True)
         if sandbox.network_mode == "tcp":
             environment["RES_OPTIONS"] = "use-vc"  # UDP is closed, so names must be looked up over TCP.
-        return ExecContext(cwd=cwd, environment=environment, tmp=scratch_dirs.tmp, sandbox=sandbox)
+        limits = policy.limits.over(tool_limits.defaults())
+        return ExecContext(cwd=cwd, environment=environment, tmp=scratch_dirs.tmp, sandbox=sandbox, limits=limits)
 
     def start(
         self,
@@ -99,11 +105,19 @@ class Runner:
         execution = self._prefork.take(context)
         pipe = OutputPipe(on_output)
         program = Program(argv=tool.argv, shipped_tool=tool.shipped_tool, cwd=context.cwd)
+        watch_request = WatchRequest(
+            memory=context.limits.memory,
+            processes=context.limits.processes,
+            tmp=context.limits.tmp,
+            tmp_directory=context.tmp,
+            started_ns=linux.coarse_time_ns(),
+        )
         try:
             execution.run(program, [stdin_fd, pipe.write_end, *inherit])
         except OSError:
             pipe.close()
             raise
+        execution.watch(watch_request)
         self._prefork.refill(context)
         return execution, pipe
 
@@ -118,6 +132,8 @@ class Runner:
     ) -> int:
         """Run one of Ollie's own programs and return its status. Raise TimeoutError, or whatever `prepare` raises."""
         context = await self.prepare(caller, tool, confined)
+        # A limit that was lowered for the model's commands must not cost the user a snapshot.
+        context = context._replace(limits=context.limits.at_least(tool_limits.defaults()))
         execution, pipe = self.start(tool, context, stdin, on_output)
         try:
             return await asyncio.wait_for(execution.wait(), timeout)
@@ -164,7 +180,8 @@ class Prefork:
         after the call it would compete with the result for the processor.
         """
         if self._is_repeat and context == self._last_context and not self._execution:
-            with contextlib.suppress(OSError):  # The next call forks for itself, and reports the error if it remains.
+            # If this fails, the next call forks for itself, and reports the error if it remains.
+            with contextlib.suppress(OSError, ForkError):
                 self._execution = self._fork(context)
         if not self._expiry_timer:
             self._expiry_timer = asyncio.get_running_loop().call_later(_PREFORK_SECONDS, self.discard)
@@ -181,9 +198,10 @@ class Prefork:
 
     def _fork(self, context: ExecContext) -> Execution:
         sandbox = context.sandbox
+        confinement = Confinement(context.environment, context.limits.memory, context.limits.processes)
         if not sandbox:
-            return self._launcher.fork(Confinement(context.environment), sandbox_fds=[])
-        confinement = Confinement(context.environment, sandbox.filters, namespace_count=len(sandbox.namespaces))
+            return self._launcher.fork(confinement, sandbox_fds=[])
+        confinement = confinement._replace(filters=sandbox.filters, namespace_count=len(sandbox.namespaces))
         return self._launcher.fork(confinement, sandbox_fds=[*sandbox.namespaces, sandbox.ruleset])
 
 
@@ -234,9 +252,9 @@ def _check_cwd(cwd: str) -> None:
         )
 
 
-def _load_policy_or_default() -> SandboxPolicy:
-    """Return the policy for an unconfined call. That uses only `setenv`, so a broken file is no reason to refuse it."""
+def _load_policy_or_default(root: str | None = None) -> SandboxPolicy:
+    """Return the policy for an unconfined call, without a file that is broken. Only `setenv` and `limits` are used."""
     try:
-        return sandbox_config.load()
+        return sandbox_config.load(root)
     except ConfigError:
-        return sandbox_config.shipped()
+        return _load_policy_or_default() if root else sandbox_config.shipped()

@@ -1,4 +1,4 @@
-"""`sandbox.yaml`: the policy that says what tools may touch.
+"""`sandbox.yaml`: the policy that says what tools may touch, and how much they may use.
 
 The policy in a directory is the shipped one, widened by the user's, and then by each project's. A project's file can
 always narrow it, but widens it only after `ollie trust`.
@@ -16,7 +16,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from protocol.config import files, yaml_nodes
+from protocol.config import files, tool_limits, yaml_nodes
+from protocol.config.tool_limits import ToolLimits
 from protocol.config.yaml_nodes import YamlNode
 from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.system import disk, paths
@@ -69,6 +70,7 @@ class SandboxPolicy(msgspec.Struct, frozen=True):
     """Patterns for the names of the caller's variables that tools get."""
     setenv: tuple[tuple[str, str], ...] = ()
     network: NetworkPolicy = NetworkPolicy()
+    limits: ToolLimits = ToolLimits()
     replace: bool = False
     """It replaces the shipped policy, instead of adding to it."""
     digest: str = ""
@@ -141,19 +143,20 @@ def trust(directory: str) -> list[str]:
     policy = _load_project_file(path)
     paths.make_private_dir(paths.data("trusted"))
     disk.write_atomic(_trust_record(path), policy.digest.encode())
-    lines = [escape_controls(line).replace("\n", "\\n") for line in _describe_grants(policy)]
+    lines = [escape_controls(line).replace("\n", "\\n") for line in _describe_grants(path, policy)]
     return lines or ["nothing: it only narrows"]
 
 
 def untrusted_files(directory: str) -> list[str]:
     """Return the project files that would grant something if they were trusted."""
     policies = {path: _load_project_file(path) for path in project_files(directory)}
-    return [path for path, policy in policies.items() if _describe_grants(policy) and not _is_trusted(path, policy)]
+    untrusted = {path: policy for path, policy in policies.items() if not _is_trusted(path, policy)}
+    return [path for path, policy in untrusted.items() if _describe_grants(path, policy)]
 
 
 def parse(path: str, text: str) -> SandboxPolicy:
     """Parse the text of one policy file."""
-    top = yaml_nodes.parse(path, text).fields("filesystem", "env", "setenv", "network", "replace")
+    top = yaml_nodes.parse(path, text).fields("filesystem", "env", "setenv", "network", "limits", "replace")
     absent = YamlNode(path, 1, None)
     filesystem = top.get("filesystem", absent).fields(*ACCESS, "deny")
 
@@ -170,6 +173,7 @@ def parse(path: str, text: str) -> SandboxPolicy:
         env=tuple(env),
         setenv=tuple(setenv),
         network=_parse_network(top.get("network", absent)),
+        limits=tool_limits.parse(top.get("limits", absent)),
         replace="replace" in top and top["replace"].boolean(),
         digest=hashlib.sha256(replace_surrogates(text).encode()).hexdigest(),
     )
@@ -259,6 +263,7 @@ def _widen(base: SandboxPolicy, extra: SandboxPolicy) -> SandboxPolicy:
         env=base.env + extra.env,
         setenv=base.setenv + extra.setenv,
         network=network,
+        limits=extra.limits.over(base.limits),
     )
 
 
@@ -275,11 +280,11 @@ def _narrow(base: SandboxPolicy, extra: SandboxPolicy) -> SandboxPolicy:
         network = replace(network, unrestricted=False, connect_tcp=connect_tcp, bind_tcp=bind_tcp)
     if extra.network.enabled is False:
         network = replace(network, enabled=False)
-    return replace(base, deny=base.deny + extra.deny, network=network)
+    return replace(base, deny=base.deny + extra.deny, network=network, limits=base.limits.lowered_to(extra.limits))
 
 
-def _describe_grants(policy: SandboxPolicy) -> list[str]:
-    """Return a line for each thing that a policy lets tools do."""
+def _describe_grants(path: str, policy: SandboxPolicy) -> list[str]:
+    """Return a line for each thing that a project's file lets tools do."""
     network = policy.network
     lines = [f"{ACCESS[access]} {pattern}" for access, pattern in policy.grants]
     lines += [f"see the variable {name}" for name in policy.env]
@@ -291,6 +296,9 @@ def _describe_grants(policy: SandboxPolicy) -> list[str]:
     lines += [f"connect to TCP port {port}" for port in network.connect_tcp]
     lines += [f"listen on TCP port {port}" for port in network.bind_tcp]
     lines += [f"connect to the socket {pattern}" for pattern in network.unix]
+    if policy.limits != ToolLimits():
+        outer_limits = load(os.path.dirname(os.path.dirname(path))).limits
+        lines += [f"raise limits.{name} to {policy.limits.format(name)}" for name in policy.limits.above(outer_limits)]
     return lines
 
 

@@ -54,3 +54,10 @@ def test_a_server_that_answers_counts_and_is_tried_in_a_read_only_sandbox(host, 
     assert rust_finding(host, monkeypatch, server) == "rust-analyzer"
     assert not (host.project / "ran").exists() and not (host.home / "ran").exists()
     assert not list(host.home.glob(".cache/ollie/tmp/*"))
+
+
+def test_the_doctor_gives_each_limit_with_its_source_and_means(host):
+    host.policy("limits: {memory: 1.5 GB, tmp: unlimited}")
+    found = {subject: detail for _, subject, detail in findings(host)}
+    assert found["memory limit"].startswith("1.5G for each call (set in sandbox.yaml), held by a watchdog")
+    assert "the default" in found["processes limit"] and found["tmp limit"].startswith("none")

@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from typing import NamedTuple, Never
 
@@ -14,6 +15,8 @@ from protocol.system.tool_marker import RLIMIT_LOCKS
 from toolhost.launcher import messages, namespace, syscalls
 from toolhost.launcher.messages import Confinement, LauncherMessage, MountLayout, Program
 from toolhost.launcher.syscalls import OwnedFd
+from toolhost.limits import kernel
+from toolhost.limits.cgroup import ExecutionCgroup
 
 _SECCOMP_FILTER_FLAG_NEW_LISTENER = 8
 _STANDARD_STREAMS = 3
@@ -34,7 +37,7 @@ class ForkContext(NamedTuple):
     """None if the shipped tools could not be preloaded."""
 
 
-def run_execution(context: ForkContext, request: LauncherMessage) -> Never:
+def run_execution(context: ForkContext, request: LauncherMessage, cgroup: ExecutionCgroup | None) -> Never:
     """Carry out an ENTER or BUILD request, and exit. A failure of set-up is reported to the tool host as FAILED."""
     marker = request.marker
     status = _CANNOT_EXECUTE
@@ -44,6 +47,7 @@ def run_execution(context: ForkContext, request: LauncherMessage) -> Never:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.setsid()
             resource.setrlimit(RLIMIT_LOCKS, (marker, marker))
+            kernel.reserve_processes()
             fields = messages.unpack(request.fds[0])
 
             if request.kind == messages.BUILD:
@@ -52,6 +56,7 @@ def run_execution(context: ForkContext, request: LauncherMessage) -> Never:
                 os._exit(0)
 
             confinement = Confinement._make(fields)
+            _limit(confinement, cgroup)
             _confine(context, marker, confinement, sandbox_fds=request.fds[2:])
             program, fds = _wait_for_program(confinement, run_socket=request.fds[1])
             _install_fds(fds)
@@ -66,6 +71,18 @@ def run_execution(context: ForkContext, request: LauncherMessage) -> Never:
                 status = _exec(program.argv)
     finally:
         os._exit(status)
+
+
+def _limit(confinement: Confinement, cgroup: ExecutionCgroup | None) -> None:
+    """Apply the limits that the kernel enforces. Inside the sandbox, /proc and /sys would be read-only."""
+    kernel.raise_oom_score()
+    if confinement.namespace_count:
+        kernel.limit_namespace_processes(confinement.max_processes)
+    if cgroup:
+        try:
+            cgroup.join(confinement.max_memory, confinement.max_processes)
+        except OSError as error:
+            print(f"ollie-launcher: a call has no cgroup, so only the watchdog limits it: {error}", file=sys.stderr)
 
 
 def _confine(context: ForkContext, marker: int, confinement: Confinement, sandbox_fds: list[OwnedFd]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import errno
 import itertools
 import logging
 import os
@@ -17,11 +18,15 @@ from toolhost import installation
 from toolhost.launcher import messages
 from toolhost.launcher.messages import Confinement, LauncherMessage, MountLayout, Program
 from toolhost.launcher.syscalls import OwnedFd
+from toolhost.limits import delegation
+from toolhost.limits.watchdog import WatchRequest
 
 log = logging.getLogger(__name__)
 
 _INHERITED_VARIABLES = ("LD_LIBRARY_PATH",)
 """The launcher's whole environment. Every tool is a fork of it, so it must hold no secret."""
+_UNWATCHED_SECONDS = 0.05
+"""How long an execution runs before the watchdog hears of it. Most have ended by then."""
 
 
 class NotStartedError(OllieError):
@@ -32,6 +37,16 @@ class ExecutionSetupError(NotStartedError):
     """The execution's process was forked, but the kernel refused a step of its set-up."""
 
 
+class ForkError(NotStartedError):
+    """The kernel refused a new process, which it may well allow a little later."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"no new process can be started ({cause}): the machine is out of memory, or this user is at the limit on "
+            "processes (`ulimit -u`); end some processes, or try again later"
+        )
+
+
 class Execution:
     """One fork of the launcher, with all its descendants."""
 
@@ -39,12 +54,17 @@ class Execution:
         self.marker = marker
         self.namespaces: list[OwnedFd] = []
         """The result of an execution that `Launcher.build_namespaces` started."""
+        self.limit_met = ""
+        """The name of the limit for which it was killed, or which it met before it failed."""
         self._launcher = launcher
         self._ended = asyncio.Event()
         self._error: OllieError | None = None
         self._status = 0
         self._run_socket: OwnedFd | None = None
         """The socket on which the process waits to be told what to run."""
+        self._watch_request: WatchRequest | None = None
+        self._watch_timer: asyncio.TimerHandle | None = None
+        """Set until the request has been sent."""
 
     @property
     def has_ended(self) -> bool:
@@ -59,6 +79,19 @@ class Execution:
             # If the process is gone, `wait` reports why.
             with socket.socket(fileno=os.dup(run_socket.fd)) as connection, contextlib.suppress(ConnectionError):
                 messages.send(connection, messages.RUN, self.marker, fds=[messages.pack(program), *streams])
+
+    def watch(self, request: WatchRequest) -> None:
+        """Have the launcher hold the execution to its limits, if it is still running a moment from now."""
+        self._watch_request = request
+        self._watch_timer = self._launcher._loop.call_later(_UNWATCHED_SECONDS, self._send_watch_request)
+        for other in list(self._launcher._executions.values()):
+            if (
+                other is not self
+                and other._watch_request
+                and other._watch_request.tmp_directory == request.tmp_directory
+            ):
+                other._note_shared_tmp()
+                self._note_shared_tmp()
 
     def discard(self) -> None:
         """Make the waiting process exit without running anything, by closing its socket."""
@@ -79,7 +112,18 @@ class Execution:
         """Have the launcher signal the execution's process group."""
         self._send(messages.SIGNAL, int(number))  # An enum cannot be marshalled.
 
-    def _send(self, kind: str, value: int = 0) -> None:
+    def _note_shared_tmp(self) -> None:
+        if self._watch_request and not self._watch_request.shares_tmp:
+            self._watch_request = self._watch_request._replace(shares_tmp=True)
+            if not self._watch_timer:
+                self._send_watch_request()
+
+    def _send_watch_request(self) -> None:
+        self._watch_timer = None
+        if self._watch_request:
+            self._send(messages.WATCH, tuple(self._watch_request))
+
+    def _send(self, kind: str, value: object = 0) -> None:
         if not self.has_ended:
             self._launcher._send(kind, self.marker, value)
 
@@ -88,6 +132,8 @@ class Execution:
             self._status = status
             self._error = error
             self._ended.set()
+        if self._watch_timer:
+            self._watch_timer.cancel()
 
 
 class Launcher:
@@ -103,6 +149,7 @@ class Launcher:
         self._outbox: collections.deque[LauncherMessage] = collections.deque()
         self._connection: socket.socket | None = None
         self._is_ready = False
+        self._cgroup_directory = ""
 
     def fork(self, confinement: Confinement, sandbox_fds: Sequence[OwnedFd]) -> Execution:
         """Fork a process that confines itself, and then waits for `Execution.run` or `Execution.discard`."""
@@ -162,7 +209,7 @@ class Launcher:
             self._spawn()
         execution = Execution(self, self._next_marker())
         self._executions[execution.marker] = execution
-        self._send(kind, execution.marker, None, [memfd, *fds])
+        self._send(kind, execution.marker, self._cgroup_directory if kind == messages.ENTER else "", [memfd, *fds])
         return execution
 
     def _next_marker(self) -> int:
@@ -173,9 +220,10 @@ class Launcher:
                 return marker
 
     def _spawn(self) -> None:
+        self._cgroup_directory = delegation.prepare()
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         argv = installation.python_command("toolhost.launcher.server")
-        with theirs:
+        try:
             self.pid = os.posix_spawn(
                 argv[0],
                 argv,
@@ -184,6 +232,13 @@ class Launcher:
                 setsigmask=(),
                 setsigdef=signal.valid_signals(),
             )
+        except OSError as error:
+            ours.close()
+            if error.errno in (errno.EAGAIN, errno.ENOMEM):
+                raise ForkError(os.strerror(error.errno)) from None
+            raise
+        finally:
+            theirs.close()
         ours.setblocking(False)
         self._connection = ours
         self._is_ready = False
@@ -225,9 +280,11 @@ class Launcher:
             execution._end()
         elif report.kind == messages.FAILED:
             execution._end(error=ExecutionSetupError(report.value))
+        elif report.kind == messages.LIMIT_MET:
+            execution.limit_met = report.value
         elif report.kind == messages.FORK_FAILED:
             del self._executions[report.marker]
-            execution._end(error=NotStartedError(report.value))
+            execution._end(error=ForkError(report.value))
         else:
             del self._executions[report.marker]
             execution._end(status=report.value)

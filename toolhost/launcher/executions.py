@@ -11,11 +11,19 @@ import time
 from collections.abc import Callable
 
 from protocol.system import tool_marker
+from toolhost.launcher import messages
+from toolhost.limits import process_tree, watchdog
+from toolhost.limits.cgroup import ExecutionCgroup
+from toolhost.limits.watchdog import Watchdog, WatchRequest
 
 _GRACE_SECONDS = 0.5
 """From SIGTERM to SIGKILL: long enough for git to remove its lock files."""
 _KILL_TIMEOUT_SECONDS = 5
 """After this, a process that survives SIGKILL, as on a hung network mount, no longer holds up its execution."""
+_REAP_INTERVAL_SECONDS = 0.02
+"""How often executions are checked while one of them is being killed."""
+_MAX_REAPED_AT_ONCE = 256
+"""A fork bomb can make zombies faster than they are reaped, and must not keep the launcher from killing it."""
 _SHUTDOWN_POLL_SECONDS = 0.002
 _NEVER = float("inf")
 
@@ -23,30 +31,79 @@ _NEVER = float("inf")
 class _TrackedExecution:
     """The launcher's record of one execution."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, cgroup: ExecutionCgroup | None) -> None:
         self.pid = pid
         """The leader: the process that the launcher forked, whose pid is also the id of its process group."""
         self.status: int | None = None
         """The leader's exit code, or minus its signal, once it has been reaped."""
         self.kill_at = _NEVER
         """The monotonic time from which the execution's processes get SIGKILL."""
+        self.cgroup = cgroup
+        self.watchdog: Watchdog | None = None
+        self.is_over_limit = False
+        """Whether the watchdog has had it killed."""
+
+    def limit_behind_failure(self) -> str:
+        """Return the limit that an execution which has ended by itself has met, or ""."""
+        if self.cgroup and self.cgroup.ran_out_of_memory():
+            return watchdog.MEMORY
+        if self.cgroup and self.cgroup.refused_fork():
+            return watchdog.PROCESSES
+        if self.status and self.watchdog and self.watchdog.met_process_limit:
+            return watchdog.PROCESSES
+        return ""
 
 
 class ExecutionTable:
-    """The executions that have not been reported as ended. `on_ended` is called with one's marker and status."""
+    """The executions that have not been reported as ended. `report` sends the tool host a message."""
 
-    def __init__(self, on_ended: Callable[[int, int], None]) -> None:
-        self._on_ended = on_ended
+    def __init__(self, report: Callable[[str, int, object], None]) -> None:
+        self._report = report
+        self._has_zombies = False
         self._executions: dict[int, _TrackedExecution] = {}
 
     @property
-    def has_ending_executions(self) -> bool:
-        """Whether some execution is being killed, so that `reap` must be called even without a SIGCHLD."""
-        return any(execution.kill_at != _NEVER for execution in self._executions.values())
+    def must_reap(self) -> bool:
+        """Whether `reap` must be called even without a SIGCHLD, as it must while an execution is being killed."""
+        return self._has_zombies or any(execution.kill_at != _NEVER for execution in self._executions.values())
 
-    def add(self, marker: int, pid: int) -> None:
+    def seconds_until_due(self) -> float | None:
+        """Return how soon `reap` or `enforce_limits` must be called, or None if only an event can make that so."""
+        if self.must_reap:
+            return _REAP_INTERVAL_SECONDS
+        checks = [execution.watchdog.next_check for execution in self._executions.values() if execution.watchdog]
+        return max(0, min(checks) - time.monotonic()) if checks else None
+
+    def add(self, marker: int, pid: int, cgroup: ExecutionCgroup | None) -> None:
         """Track an execution whose leader has just been forked."""
-        self._executions[marker] = _TrackedExecution(pid)
+        self._executions[marker] = _TrackedExecution(pid, cgroup)
+
+    def watch(self, marker: int, request: WatchRequest) -> None:
+        """Hold an execution to its limits from now on."""
+        execution = self._executions.get(marker)
+        if execution and execution.watchdog:
+            execution.watchdog.request = request
+        elif execution:
+            execution.watchdog = Watchdog(request, execution.cgroup)
+
+    def enforce_limits(self) -> None:
+        """Make the watchdogs' checks that are due, and kill each execution that is over a limit, with no grace."""
+        now = time.monotonic()
+        orphans = None
+        for marker, execution in self._executions.items():
+            if not execution.watchdog or execution.watchdog.next_check > now or execution.is_over_limit:
+                continue
+            if orphans is None:
+                orphans = self._list_orphans()
+            roots = [pid for pid, orphan_marker in orphans.items() if orphan_marker == marker]
+            if execution.status is None:
+                roots.append(execution.pid)
+            if limit := execution.watchdog.check(roots):
+                execution.is_over_limit = True
+                execution.kill_at = now
+                self.signal(marker, signal.SIGKILL)
+                watchdog.kill_tree(roots)
+                self._report(messages.LIMIT_MET, marker, limit)
 
     def signal(self, marker: int, number: int) -> None:
         """Signal an execution's process group, unless its leader has been reaped and the id may have been reused."""
@@ -62,7 +119,7 @@ class ExecutionTable:
 
     def kill_all(self) -> None:
         """Kill every execution and wait until it is gone. Nothing is reported, because the tool host has hung up."""
-        self._on_ended = lambda marker, status: None
+        self._report = lambda kind, marker, value: None
         for execution in self._executions.values():
             execution.kill_at = time.monotonic()
         while self._executions:
@@ -73,8 +130,7 @@ class ExecutionTable:
         """Reap the children that have exited, kill those that should have, and report the executions that ended."""
         has_children = self._wait_children()
         now = time.monotonic()
-        leaders = {execution.pid for execution in self._executions.values() if execution.status is None}
-        orphans = _read_markers(_list_children() - leaders) if has_children else {}
+        orphans = self._list_orphans() if has_children else {}
         spared_markers = {marker for marker, execution in self._executions.items() if execution.kill_at > now}
 
         killed_any = False
@@ -89,16 +145,32 @@ class ExecutionTable:
             # An orphan may have lowered its marker, so any that was just killed could be this execution's.
             is_gone = execution.status is not None and not killed_any and not has_spared_orphans
             if is_gone or now > execution.kill_at + _KILL_TIMEOUT_SECONDS:
-                del self._executions[marker]
-                self._on_ended(marker, -signal.SIGKILL if execution.status is None else execution.status)
+                self._end(marker)
+
+    def _end(self, marker: int) -> None:
+        execution = self._executions.pop(marker)
+        if not execution.is_over_limit and (limit := execution.limit_behind_failure()):
+            self._report(messages.LIMIT_MET, marker, limit)
+        self._report(messages.ENDED, marker, -signal.SIGKILL if execution.status is None else execution.status)
+        if execution.cgroup:
+            execution.cgroup.remove()
+
+    def _list_orphans(self) -> dict[int, int]:
+        """Return the marker of each child that is no execution's leader."""
+        leaders = {execution.pid for execution in self._executions.values() if execution.status is None}
+        return _read_markers(process_tree.own_children() - leaders)
 
     def _wait_children(self) -> bool:
         """Collect the status of each child that has exited, and return whether any child is left."""
         executions_by_leader = {
             execution.pid: execution for execution in self._executions.values() if execution.status is None
         }
+        self._has_zombies = False
         try:
-            while exited := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            for _ in range(_MAX_REAPED_AT_ONCE):
+                exited = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                if not exited:
+                    return True
                 execution = executions_by_leader.get(exited.si_pid)
                 if execution and execution.kill_at == _NEVER:
                     execution.kill_at = time.monotonic()
@@ -109,27 +181,8 @@ class ExecutionTable:
                     execution.status = os.waitstatus_to_exitcode(wait_status)
         except ChildProcessError:
             return False
+        self._has_zombies = True
         return True
-
-
-def list_processes() -> dict[int, tuple[int, int]]:
-    """Return the parent and the process group of every process, by pid."""
-    processes = {}
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            after_name = file.readall().rpartition(b")")[2]
-            _state, parent, group, _rest = after_name.split(None, 3)
-            processes[int(pid)] = int(parent), int(group)
-    return processes
-
-
-def _list_children() -> set[int]:
-    own_pid = os.getpid()
-    try:
-        with open(f"/proc/self/task/{own_pid}/children", "rb", buffering=0) as file:
-            return set(map(int, file.readall().split()))
-    except FileNotFoundError:  # The kernel was built without CONFIG_PROC_CHILDREN.
-        return {pid for pid, (parent, _) in list_processes().items() if parent == own_pid}
 
 
 def _read_markers(pids: set[int]) -> dict[int, int]:

@@ -14,13 +14,18 @@ from toolhost.launcher.syscalls import OwnedFd, create_memfd
 
 # Requests from the tool host.
 ENTER = "enter"
-"""Fork a child that confines itself and waits for RUN. Carries a Confinement, a socket and a sandbox's descriptors."""
+"""Fork a child that confines itself and waits for RUN. Carries a Confinement, a socket and a sandbox's descriptors.
+
+The value is the directory in which to make the execution's cgroup, or "" if there is none.
+"""
 RUN = "run"
 """Sent to the child on that socket. Carries a Program, its input, its output, and any descriptors to inherit."""
 BUILD = "build"
 """Build a sandbox's namespaces. Carries a MountLayout and a Landlock ruleset, and is answered by BUILT or FAILED."""
 SIGNAL = "signal"
 """Signal an execution's process group. The value is the signal's number."""
+WATCH = "watch"
+"""Hold a running execution to its limits. The value is a WatchRequest, which replaces any earlier one."""
 STOP = "stop"
 """End an execution: SIGTERM now, and SIGKILL after a grace period."""
 
@@ -33,6 +38,8 @@ FAILED = "failed"
 """The execution's process could not set itself up, and nothing ran. The value is the error."""
 FORK_FAILED = "fork failed"
 """The launcher could not fork. The value is the error."""
+LIMIT_MET = "limit met"
+"""The execution is being killed for a limit, or has failed after meeting one. The value is the limit's name."""
 ENDED = "ended"
 """The execution's processes are all gone. The value is the exit code, or minus the signal."""
 
@@ -63,6 +70,8 @@ class Confinement(NamedTuple):
     """The part of an execution's set-up that a process can apply before it knows which program it will run."""
 
     environment: dict[str, str]
+    max_memory: int
+    max_processes: int
     filters: tuple[bytes, ...] = ()
     """Seccomp programs. An unconfined execution has none, and there is a second if the launcher must check signals."""
     namespace_count: int = 0

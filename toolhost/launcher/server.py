@@ -1,6 +1,7 @@
 """The launcher's main loop. Its standard input is the tool host's socket, and it exits when that closes."""
 
 import contextlib
+import functools
 import gc
 import os
 import select
@@ -12,9 +13,8 @@ from collections.abc import Callable
 from toolhost.launcher import child, messages, signals, syscalls
 from toolhost.launcher.executions import ExecutionTable
 from toolhost.launcher.syscalls import OwnedFd
-
-_REAP_INTERVAL_MS = 20
-"""How often executions are checked while one of them is being killed."""
+from toolhost.limits.cgroup import ExecutionCgroup
+from toolhost.limits.watchdog import WatchRequest
 
 
 class LauncherServer:
@@ -29,7 +29,7 @@ class LauncherServer:
             listener_socket=listener_outbox,
             run_shipped_tool=_preload_tools(),
         )
-        self._executions = ExecutionTable(on_ended=self._report_ended)
+        self._executions = ExecutionTable(report=functools.partial(messages.send, host_socket))
         self._listeners: dict[int, tuple[OwnedFd, int]] = {}
         """Each seccomp listener and its execution's marker, by descriptor."""
 
@@ -51,8 +51,9 @@ class LauncherServer:
             self._executions.kill_all()
 
     def _poll_once(self) -> None:
-        must_reap = self._executions.has_ending_executions
-        for fd, events in self._poll.poll(_REAP_INTERVAL_MS if must_reap else None):
+        must_reap = self._executions.must_reap
+        timeout = self._executions.seconds_until_due()
+        for fd, events in self._poll.poll(None if timeout is None else timeout * 1000):
             if fd == self._host_socket.fileno():
                 self._handle_request()
             elif fd == self._sigchld_pipe:
@@ -66,6 +67,7 @@ class LauncherServer:
             else:  # Every process that used this listener has gone.
                 self._poll.unregister(fd)
                 del self._listeners[fd]
+        self._executions.enforce_limits()
         if must_reap:
             self._executions.reap()
 
@@ -75,27 +77,27 @@ class LauncherServer:
             self._executions.stop(request.marker)
         elif request.kind == messages.SIGNAL:
             self._executions.signal(request.marker, request.value)
+        elif request.kind == messages.WATCH:
+            self._executions.watch(request.marker, WatchRequest._make(request.value))
         else:
             self._fork(request)
 
     def _fork(self, request: messages.LauncherMessage) -> None:
+        cgroup = ExecutionCgroup(request.value, request.marker) if request.value else None
         try:
             pid = os.fork()
         except OSError as error:
-            messages.send(self._host_socket, messages.FORK_FAILED, request.marker, f"fork: {error.strerror}")
+            messages.send(self._host_socket, messages.FORK_FAILED, request.marker, error.strerror)
             return
         if pid == 0:
-            child.run_execution(self._fork_context, request)
-        self._executions.add(request.marker, pid)
+            child.run_execution(self._fork_context, request, cgroup)
+        self._executions.add(request.marker, pid, cgroup)
 
     def _accept_listener(self) -> None:
         message = messages.receive(self._listener_inbox)
         for listener in message.fds:
             self._listeners[listener.fd] = listener, message.marker
             self._poll.register(listener.fd, select.POLLIN)
-
-    def _report_ended(self, marker: int, status: int) -> None:
-        messages.send(self._host_socket, messages.ENDED, marker, status)
 
 
 def _preload_tools() -> Callable[[str], int] | None:

@@ -10,7 +10,8 @@ import fcntl
 import struct
 
 from protocol.system import tool_marker
-from toolhost.launcher import executions, syscalls
+from toolhost.launcher import syscalls
+from toolhost.limits import process_tree
 
 _SECCOMP_IOCTL_NOTIF_RECV = 0xC0502100
 _SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
@@ -49,7 +50,7 @@ def _check_target(target: int, sender_marker: int) -> int:
     if target > 0:
         pids = [target]
     else:
-        pids = [pid for pid, (_, group) in executions.list_processes().items() if group == -target]
+        pids = [pid for pid, (_, group) in process_tree.list_processes().items() if group == -target]
     for pid in pids:
         with contextlib.suppress(OSError):  # The first member that still exists decides.
             return 0 if tool_marker.read(pid) == sender_marker else errno.EPERM

@@ -13,6 +13,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from toolhost.limits import kernel
+
 
 def _connect(family: int, address: str | tuple[str, int]) -> None:
     with socket.socket(family) as client:
@@ -23,6 +25,11 @@ def _move_between_directories() -> None:
     os.mkdir("folder")
     Path("file").touch()
     os.rename("file", "folder/file")
+
+
+def _check_oom_score() -> None:
+    if int(Path("/proc/self/oom_score_adj").read_text()) != kernel.OOM_SCORE_ADJ:
+        raise OSError("it has not been raised")
 
 
 def main() -> None:
@@ -46,6 +53,7 @@ def main() -> None:
         "semaphore": lambda: multiprocessing.get_context("fork").Lock(),
         "pty": os.openpty,
         "move": _move_between_directories,
+        "oom score": _check_oom_score,
     }
     for name, probe in probes.items():
         with contextlib.suppress(OSError):
