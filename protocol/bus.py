@@ -83,6 +83,7 @@ class Bus:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._crash: asyncio.Future[Never] = self._loop.create_future()
         self._received_count = 0
+        self._busy: Predicate | None = None
         self._last_active = self._loop.time()
 
     @classmethod
@@ -155,14 +156,20 @@ class Bus:
                     self._handlers[request_name] = _BoundHandler(getattr(actor, name), decode)
         self._send(Envelope(EnvelopeKind.READY, SUPERVISOR))
         if busy:
+            self._busy = busy
             self.spawn(self._offer_to_exit_when_idle(busy, short_lived))
         await self._crash
 
     def receive(self, envelope: Envelope) -> None:
-        """Take one envelope from the supervisor: an answer, a cancellation or a request."""
+        """Take one envelope from the supervisor: a ping, an answer, a cancellation or a request."""
+        kind = envelope.kind
+        if kind is EnvelopeKind.PING:
+            is_busy = self._busy is not None and self._busy()
+            self._send(Envelope(EnvelopeKind.PONG, SUPERVISOR, ref=int(bool(is_busy))))
+            return
+
         self._received_count += 1
         self._last_active = self._loop.time()
-        kind = envelope.kind
         if kind is EnvelopeKind.ANSWER or kind is EnvelopeKind.ERROR:
             self._deliver_answer(envelope)
         elif kind is EnvelopeKind.CANCEL:

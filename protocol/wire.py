@@ -37,6 +37,10 @@ class EnvelopeKind(enum.IntEnum):
     """To the supervisor: the sender takes requests now."""
     IDLE = 8
     """To the supervisor: the sender may be ended, unless more than `ref` envelopes were sent to it."""
+    PING = 9
+    """From the supervisor: show that your event loop runs. It does not keep the receiver awake."""
+    PONG = 10
+    """The answer to PING. `ref` is 1 if the sender has work of its own, and should be probed again."""
 
 
 class Envelope(msgspec.Struct, array_like=True, gc=False):

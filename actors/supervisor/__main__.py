@@ -15,6 +15,7 @@ PR_SET_PDEATHSIG = 1
 STARTUP_SECONDS = 2
 """A crash this soon after the start counts as a failure to start."""
 DATA_LOCK_TIMEOUT = 5
+FORK_RETRY_SECONDS = 2
 
 
 def acquire_supervisor_lock() -> None:
@@ -66,7 +67,13 @@ def run() -> None:
     # The imports are late so that a standby stays small, and so that the fork server's imports run beside ours.
     from actors.supervisor.forkserver_client import ForkServerClient
 
-    fork_server = ForkServerClient()
+    while True:
+        try:
+            fork_server = ForkServerClient()
+            break
+        except BlockingIOError:  # The limit on processes.
+            print("olliesrv: cannot fork; end some processes, or raise `ulimit -u`", file=sys.stderr)
+            time.sleep(FORK_RETRY_SECONDS)
 
     import uvloop
 

@@ -6,13 +6,16 @@ import logging
 import os
 import resource
 import signal
+from collections.abc import Callable
+from typing import TypeVar
 
-from actors.supervisor import orphans, runtime_dir
+from actors.supervisor import orphans, runtime_dir, shortage
 from actors.supervisor.children import Child, Children
 from actors.supervisor.events import EventLog
 from actors.supervisor.forkserver_client import ForkServerClient
 from actors.supervisor.roles import ROLES, role_name, role_of
 from actors.supervisor.router import Router
+from actors.supervisor.watchdog import Watchdog
 from protocol import __version__
 from protocol.bus import Bus, handles
 from protocol.config import limits
@@ -23,12 +26,15 @@ from protocol.system import linux, logs, paths, service
 from protocol.text import replace_surrogates
 from protocol.wire import EnvelopeKind
 
+T = TypeVar("T")
+
 log = logging.getLogger(__name__)
 
 FORK_SERVER = "forkserver"
 """The fork server's name in listings and events. It is not on the bus."""
 MAX_FORK_SERVER_FAILURES = 4
 SHUTDOWN_REQUEST_TIMEOUT = 4
+_SPAWN_RETRY_SECONDS = 0.5
 
 
 class Supervisor:
@@ -49,6 +55,7 @@ class Supervisor:
         self.children = Children(
             self._router, fork_server, config, on_restart=self._on_restart, on_start_failure=self.stop
         )
+        self.watchdog = Watchdog(self.children, fork_server, config.freeze_seconds)
         # The supervisor is on the bus like any actor, but with no socket in between.
         itself = Child(SUPERVISOR)
         self.children.by_address[SUPERVISOR] = itself
@@ -134,7 +141,6 @@ class Supervisor:
         failures = 0
         while True:
             await _wait_readable(self._fork_server.connection.fileno())  # It never writes, so this is EOF.
-            self._fork_server.connection.close()
 
             children = self.children.by_address.values()
             if not any(child.was_ever_ready for child in children if child.address in ROLES):
@@ -145,7 +151,8 @@ class Supervisor:
 
             log.warning("the fork server (pid %d) died", self._fork_server.pid)
             await asyncio.sleep(0.05)
-            self._fork_server.start()
+            with self._fork_server.connection:  # Until it is replaced, requests on it fail with ConnectionError.
+                await _spawn_when_possible("the fork server", self._fork_server.start)
             self._on_restart(FORK_SERVER)
 
     async def watch_supervisord(self) -> None:
@@ -154,7 +161,7 @@ class Supervisor:
             pid = service.lock_holder(service.SUPERVISORD)
             if not pid:
                 log.warning("supervisord died; starting another")
-                pid = service.launch().pid
+                pid = (await _spawn_when_possible("supervisord", service.launch)).pid
 
             self._supervisord_pid = pid
             with contextlib.suppress(ProcessLookupError), open(linux.pidfd_open(pid)) as pidfd:
@@ -186,15 +193,22 @@ async def supervise(fork_server: ForkServerClient) -> None:
     orphans.become_subreaper()
     _, max_open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max_open_files, max_open_files))
-    try:
+    with contextlib.ExitStack() as clean_up:
+        clean_up.callback(_kill_all_processes)
         supervisor = Supervisor(fork_server)
+        clean_up.callback(supervisor.children.close)
         _handle_signals(supervisor)
-        supervisor.bus.spawn(supervisor.watch_runtime_dir())
         for address, role in ROLES.items():
             if role.permanent:
                 supervisor.children.wake(address)
-        supervisor.bus.spawn(supervisor.watch_fork_server())
-        supervisor.bus.spawn(supervisor.watch_supervisord())
+        for watch in (
+            supervisor.watch_runtime_dir,
+            supervisor.watch_fork_server,
+            supervisor.watch_supervisord,
+            supervisor.watchdog.run,
+        ):
+            # Cancelled first at the end, or they would report the deaths that the stop itself causes.
+            clean_up.callback(supervisor.bus.spawn(watch()).cancel)
 
         events = EventLog(f"ipc://{paths.socket('events')}")
         serving: asyncio.Future[None] = asyncio.ensure_future(supervisor.bus.serve(supervisor, events))
@@ -206,11 +220,25 @@ async def supervise(fork_server: ForkServerClient) -> None:
         service.write_note(service.STOPPED)
         await supervisor.send_shutdown_requests()
         log.info("stopped")
-    finally:
-        # Every actor is built to be killed at any moment.
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        orphans.kill_descendants(spare=service.lock_holder(service.SUPERVISORD))
-        service.remove_sockets()
+
+
+def _kill_all_processes() -> None:
+    """End the service. Every actor is built to be killed at any moment."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    orphans.kill_descendants(spare=service.lock_holder(service.SUPERVISORD))
+    service.remove_sockets()
+
+
+async def _spawn_when_possible(name: str, spawn: Callable[[], T]) -> T:
+    """Return `spawn()`, trying again for as long as the machine has no room for the process."""
+    try:
+        return spawn()
+    except OSError as error:
+        log.warning("%s has to wait: %s", name, shortage.describe(error))
+    while True:
+        await asyncio.sleep(_SPAWN_RETRY_SECONDS)
+        with contextlib.suppress(OSError):
+            return spawn()
 
 
 def _handle_signals(supervisor: Supervisor) -> None:

@@ -7,7 +7,7 @@ import os
 import socket
 from collections.abc import Callable
 
-from actors.supervisor import lifeline
+from actors.supervisor import lifeline, shortage
 from actors.supervisor.budget import RestartBudget
 from actors.supervisor.forkserver_client import ForkServerClient
 from actors.supervisor.mailbox import Mailbox
@@ -16,6 +16,8 @@ from actors.supervisor.router import Router
 from protocol import errors, wire
 from protocol.config.limits import Limits
 from protocol.errors import NotFound, OllieError
+from protocol.system import freeze
+from protocol.system.freeze import FreezeDetector
 from protocol.wire import Envelope, EnvelopeKind
 
 log = logging.getLogger(__name__)
@@ -26,22 +28,34 @@ PERMANENT_SUSPEND_SECONDS = 2
 """The same, for an actor of a permanent role."""
 PROGRESS_SECONDS = 5.0
 """A process that has run this long counts as having made progress, even if it sent nothing."""
+SHORTAGE_SECONDS = 15
+"""How long a client's request waits for an actor that the machine has no room for."""
 _FORK_RETRY_SECONDS = 0.02
+_SHORTAGE_RETRY_SECONDS = 0.5
 
 
 class ActorProcess:
     """One process of an actor, from the request to fork it until its death."""
 
-    def __init__(self, lifeline_socket: socket.socket, secret: bytes, started_at: float) -> None:
+    def __init__(self, lifeline_socket: socket.socket, secret: bytes, started_at: float, freeze_seconds: float) -> None:
         self.lifeline = lifeline_socket
         self.secret = secret
         self.started_at = started_at
         self.pid: int | None = None
         """None until the process has reported it."""
-        self.exit_report: lifeline.ActorFailed | lifeline.ActorCrashed | None = None
+        self.exit_report: lifeline.ExitReport | None = None
         """Why it is about to exit. A process that is killed sends no report."""
         self.made_progress = False
         """Whether it has sent more than start-up needs: an answer or a TELL, say, and not only READY and questions."""
+        self.is_ready = False
+        self.is_busy = True
+        """Whether it has work of its own, as far as its last PONG tells."""
+        self.owes_pong = False
+        self.delivered_at_ping = 0
+        """How many envelopes it had been sent before the last PING."""
+        self.detector = FreezeDetector(freeze_seconds)
+        self.freeze_cause = ""
+        """How it was frozen, if the watchdog has killed it."""
 
 
 class Child:
@@ -58,11 +72,29 @@ class Child:
         """The error that every request gets while the actor is suspended."""
         self.restarts = 0
         self.was_ever_ready = False
+        self.shortage_since: float | None = None
+        """Since when the machine has had no room for its process."""
 
     @property
     def is_active(self) -> bool:
         """Whether the actor is running, or is about to be restarted."""
         return self.process is not None or (self.timer is not None and self.suspension is None)
+
+    @property
+    def may_have_work(self) -> bool:
+        """Whether it has a process that has not shown itself idle since its last message."""
+        process = self.process
+        if not process:
+            return False
+        has_new_messages = self.mailbox.delivered != process.delivered_at_ping
+        return process.is_busy or process.owes_pong or has_new_messages or self.mailbox.needs_actor
+
+    def ping(self) -> None:
+        """Ask its process for a PONG."""
+        if self.process:
+            self.process.owes_pong = True
+            self.process.delivered_at_ping = self.mailbox.delivered
+            self.mailbox.ping()
 
 
 class Children:
@@ -83,7 +115,11 @@ class Children:
         self._on_restart = on_restart
         self._on_start_failure = on_start_failure
         self._loop = asyncio.get_running_loop()
+        self._process_count = 0
+        self._is_closed = False
         self.by_address: dict[str, Child] = {}
+        self.activity = asyncio.Event()
+        """Set by every message and every start, to wake the watchdog."""
 
     def active(self) -> list[Child]:
         """Return the actors that are running, or are about to be restarted."""
@@ -105,8 +141,29 @@ class Children:
             self._stop(child)
             child.mailbox.fail_all(NotFound(f"file not found: the {role_name(address)} has been removed"))
 
+    def close(self) -> None:
+        """Kill every actor, because the service is stopping. None is restarted, and none is told of another's end."""
+        self._is_closed = True
+        for child in self.by_address.values():
+            self._end_process(child)
+
+    def abandon_forks(self) -> None:
+        """Ask again for each process that has not reported its pid. One that turns up after all exits by itself."""
+        for child in self.active():
+            if child.process and not child.process.pid:
+                self._stop(child)
+                child.timer = self._loop.call_later(_SHORTAGE_RETRY_SECONDS, self._start, child)
+
     def dispatch(self, sender: Child, envelope: Envelope) -> None:
         """Act on one envelope that an actor has sent."""
+        if envelope.kind is EnvelopeKind.PONG:
+            if process := sender.process:
+                process.owes_pong = False
+                process.is_busy = bool(envelope.ref)
+                process.detector.reset()
+            return
+
+        self.activity.set()
         match envelope.kind:
             case EnvelopeKind.ANSWER | EnvelopeKind.ERROR:
                 sender.mailbox.forward_answer(envelope)
@@ -122,6 +179,9 @@ class Children:
             # The last two cases are no sign of progress, since an actor sends them while it starts.
             case EnvelopeKind.READY:
                 sender.was_ever_ready = True
+                sender.shortage_since = None
+                if sender.process:
+                    sender.process.is_ready = True
                 sender.mailbox.open()
                 return
             case _:
@@ -151,22 +211,40 @@ class Children:
     def _start(self, child: Child) -> None:
         child.timer = None
         child.suspension = None
+        if self._is_closed:
+            return
+        self.activity.set()
+        if not shortage.has_descriptors_for(self._process_count + 1):
+            self._on_shortage(child, shortage.DESCRIPTORS)
+            return
+
         secret = os.urandom(16).hex().encode()
         request = lifeline.ForkRequest(
             address=child.address, limits=self._limits, endpoint=self._router.endpoint, secret=secret
         )
         try:
             lifeline_socket = self._fork_server.fork(wire.encode(request))
-        except OSError:  # The fork server is behind, or is being restarted.
+        except (BlockingIOError, ConnectionError):  # The fork server is behind, or has just died.
             child.timer = self._loop.call_later(_FORK_RETRY_SECONDS, self._start, child)
             return
+        except OSError as error:
+            self._on_shortage(child, shortage.describe(error))
+            return
 
-        child.process = ActorProcess(lifeline_socket, secret, started_at=self._loop.time())
+        self._process_count += 1
+        child.process = ActorProcess(
+            lifeline_socket, secret, started_at=self._loop.time(), freeze_seconds=self._limits.freeze_seconds
+        )
         self._router.admit(secret, functools.partial(self.dispatch, child))
         child.mailbox.attach(functools.partial(self._router.send, secret))
         self._loop.add_reader(lifeline_socket.fileno(), self._read_lifeline, child, child.process)
 
     def _stop(self, child: Child) -> None:
+        """End the actor's process, and settle the requests that it had made or received."""
+        self._end_process(child)
+        child.mailbox.detach()
+
+    def _end_process(self, child: Child) -> None:
         """Cancel the actor's timer, and close its lifeline, which kills its process."""
         if child.timer:
             child.timer.cancel()
@@ -174,9 +252,9 @@ class Children:
             self._loop.remove_reader(process.lifeline.fileno())
             process.lifeline.close()
             self._router.revoke(process.secret)
+            self._process_count -= 1
         child.process = None
         child.timer = None
-        child.mailbox.detach()
 
     def _forget(self, child: Child) -> None:
         """Drop a stopped actor's entry, unless its mailbox holds watches for the next process."""
@@ -213,7 +291,23 @@ class Children:
             self._give_up(child, error_class(report.text), suspend=False)
             return
 
+        if isinstance(report, lifeline.ForkFailed):
+            self._on_shortage(child, f"{report.text}; {shortage.PROCESS_REMEDY}")
+            return
+        if not report and not process.is_ready and not shortage.has_room_for_threads():
+            self._on_shortage(child, shortage.THREADS)
+            return
+
         cause = report.text if report else "it was killed, or ran out of memory"
+        if process.freeze_cause:
+            cause = f"it was frozen ({process.freeze_cause}), and so was killed"
+        if process.freeze_cause in (freeze.BLOCKED, freeze.SPINNING):
+            child.mailbox.record_hang(
+                OllieError(
+                    f"the {role_name(child.address)} froze twice over this request; "
+                    "check that the files which it needs are ordinary ones, on a disk that answers"
+                )
+            )
         log.warning("%s (pid %s) died: %s", child.address, process.pid, cause)
         now = self._loop.time()
         made_progress = process.made_progress or now - process.started_at > PROGRESS_SECONDS
@@ -231,6 +325,26 @@ class Children:
         self._on_restart(child.address)
         child.timer = self._loop.call_later(delay, self._start, child)
 
+    def _on_shortage(self, child: Child, cause: str) -> None:
+        """Try again later to start an actor that the machine has no room for. Clients do not wait long for it."""
+        error = OllieError(f"cannot start the {role_name(child.address)}: {cause}")
+        now = self._loop.time()
+        if child.shortage_since is None:
+            child.shortage_since = now
+            log.warning("%s has to wait: %s", child.address, cause)
+
+        if now - child.shortage_since > SHORTAGE_SECONDS:
+            is_permanent = role_of(child.address).permanent
+            if is_permanent and not child.was_ever_ready:
+                self._on_start_failure(error)
+                return
+            child.mailbox.fail_from(_fails_in_shortage, error)
+            has_died = child.restarts > 0  # Its work goes on only if it is restarted.
+            if child.mailbox.is_empty and not is_permanent and not has_died:
+                self._forget(child)
+                return
+        child.timer = self._loop.call_later(_SHORTAGE_RETRY_SECONDS, self._start, child)
+
     def _give_up(self, child: Child, error: OllieError, suspend: bool) -> None:
         """Fail the actor's requests. With `suspend`, fail new ones for a while too, without starting it."""
         child.mailbox.fail_all(error)
@@ -247,3 +361,8 @@ class Children:
             child.timer = self._loop.call_later(SUSPEND_SECONDS, self._forget, child)
         else:
             self._forget(child)
+
+
+def _fails_in_shortage(asker: str) -> bool:
+    role = ROLES.get(role_name(asker))
+    return not (role and role.outlasts_shortages)

@@ -5,6 +5,7 @@ so it has no ZeroMQ context and no running event loop when it forks.
 """
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import logging
@@ -28,12 +29,14 @@ from protocol.system import logs, paths
 
 log = logging.getLogger("actors.supervisor.forkserver")  # `__name__` is "__main__" here.
 
+_PR_SET_PDEATHSIG = 1
 _MAX_REPORT_CHARS = 2000
 
 
 def main() -> None:
     """Fork an actor for each request on standard input, until the supervisor closes that socket."""
     os.setsid()  # Done here, because not every build of Python can ask posix_spawn for it.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # If it is frozen, it will not see the EOF.
     gc.disable()
     warm_up()
     logs.setup("forkserver")
@@ -50,7 +53,12 @@ def main() -> None:
             return
         with socket.socket(fileno=fds[0]) as lifeline_socket:
             lifeline_socket.set_inheritable(False)
-            if os.fork() == 0:
+            try:
+                pid = os.fork()
+            except OSError as error:
+                lifeline.send_report(lifeline_socket, lifeline.ForkFailed(f"fork: {error.strerror}"))
+                continue
+            if pid == 0:
                 supervisor.close()
                 _run_actor(decode_request(data), lifeline_socket)
 

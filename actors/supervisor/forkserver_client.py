@@ -17,28 +17,41 @@ class ForkServerClient:
 
     def __init__(self) -> None:
         self.restarts = -1  # The first start is not a restart.
+        self._start_error: OSError | None = None
         self.start()
 
     def start(self) -> None:
-        """Start a fork server, with a socket for requests as its standard input."""
+        """Start a fork server, with a socket for requests as its standard input. Raise OSError if there is no room."""
+        try:
+            self._spawn()
+        except OSError as error:
+            self._start_error = error
+            raise
+        self._start_error = None
+        self.restarts += 1
+
+    def _spawn(self) -> None:
         environment = {
             name: value
             for name, value in os.environ.items()
             if name in _PASSED_VARIABLES or name.startswith(_PASSED_PREFIXES)
         }
-        self.connection, server_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        with server_end:
+        connection, server_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with connection, server_end:
             command = [sys.executable, "-I", "-m", "actors.supervisor.forkserver"]
             actions = [(os.POSIX_SPAWN_DUP2, server_end.fileno(), 0)]
             self.pid = os.posix_spawn(command[0], command, environment, file_actions=actions)
+            self.connection = socket.socket(fileno=connection.detach())
         self.connection.setblocking(False)
-        self.restarts += 1
 
     def fork(self, request: bytes) -> socket.socket:
         """Send an encoded `ForkRequest`, and return the supervisor's end of the new actor's lifeline.
 
-        Raise OSError if the fork server is dead, or so far behind that its socket is full.
+        Raise ConnectionError if the fork server has died, BlockingIOError if it is so far behind that its socket is
+        full, and another OSError if the machine lacks the means.
         """
+        if self._start_error:
+            raise OSError(f"the fork server does not start ({self._start_error.strerror})")
         supervisor_end, actor_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with actor_end:
             try:

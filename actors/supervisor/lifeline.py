@@ -1,4 +1,4 @@
-"""The lifeline: a socket pair between the supervisor and one process of an actor. Only the actor writes to it.
+"""The lifeline: a socket pair between the supervisor and one process of an actor. The supervisor only reads it.
 
 EOF tells the supervisor that the actor has died, whichever process is its parent by then. An actor that raises sends
 its error first. In the other direction, the kernel kills the actor when the supervisor's end closes, so that not even
@@ -49,7 +49,14 @@ class ActorCrashed(msgspec.Struct, tag=True):
     text: str
 
 
-Report = ActorStarted | ActorFailed | ActorCrashed
+class ForkFailed(msgspec.Struct, tag=True):
+    """From the fork server: there is no process, because the machine lacks the means for one."""
+
+    text: str
+
+
+ExitReport = ActorFailed | ActorCrashed | ForkFailed
+Report = ActorStarted | ExitReport
 decode_report = msgspec.msgpack.Decoder(Report).decode
 
 

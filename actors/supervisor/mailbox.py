@@ -40,6 +40,8 @@ class Mailbox:
         """The receiver and the ticket of each request from this actor, by ref."""
         self._queued_tells: list[Envelope] = []
         """TELLs that wait for the actor to be ready."""
+        self._held_at_last_hang: set[int] = set()
+        """The tickets of the requests that were unanswered when the actor last hung."""
 
     @property
     def needs_actor(self) -> bool:
@@ -119,6 +121,24 @@ class Mailbox:
         self._queued_tells.clear()
         for ticket in list(self._incoming):
             self._fail(ticket, error)
+
+    def fail_from(self, is_affected: Callable[[str], bool], error: Exception) -> None:
+        """Answer with an error the requests of each asker whose address `is_affected` accepts."""
+        for ticket, request in list(self._incoming.items()):
+            if is_affected(request.asker.address):
+                self._fail(ticket, error)
+
+    def record_hang(self, error: Exception) -> None:
+        """Fail each request that the actor has now hung on twice. It may be the cause, and would hang every process."""
+        held = {ticket for ticket, request in self._incoming.items() if request.envelope.kind is not EnvelopeKind.WATCH}
+        for ticket in held & self._held_at_last_hang:
+            self._fail(ticket, error)
+        self._held_at_last_hang = held
+
+    def ping(self) -> None:
+        """Send the process a PING, which does not count as delivered."""
+        if self._send:
+            self._send(Envelope(EnvelopeKind.PING, self.address))
 
     def _fail(self, ticket: int, error: Exception) -> None:
         self.forward_answer(wire.error_envelope(self.address, ticket, error))

@@ -19,6 +19,8 @@ class Role(NamedTuple):
     """Modules whose `warm_up()` the fork server calls, once it has imported all the preloaded roles."""
     carries_work: bool = False
     """Whether a running actor may have unfinished work, for which a service that has lost its sockets stays up."""
+    outlasts_shortages: bool = False
+    """Whether its requests wait for as long as their receiver cannot be forked. Others fail, since a person waits."""
     shutdown_request: Request[None] | None = None
     """What a running actor is asked before the service stops. Most need nothing: they can be killed at any moment."""
 
@@ -29,7 +31,7 @@ ROLES = {
     "catalog": Role("actors.catalog", permanent=True),
     "toolhost": Role("toolhost.actor", permanent=True),
     "session": Role("actors.session.actor", carries_work=True),
-    "agent": Role("actors.agent.actor", carries_work=True, warm_up=("actors.backends",)),
+    "agent": Role("actors.agent.actor", carries_work=True, outlasts_shortages=True, warm_up=("actors.backends",)),
     "models": Role("actors.models"),
     # Without the request, a remote tool host would take its link's death for a cut connection, and run on.
     "link": Role("toolhost.remote.actor", preload=False, shutdown_request=Disconnect()),

@@ -5,6 +5,7 @@ import fcntl
 import os
 import signal
 import sys
+import time
 from typing import Any
 
 # supervisord has no control socket here, so it needs no TLS. None in sys.modules makes an import fail, and the
@@ -17,11 +18,57 @@ from supervisor.options import ServerOptions
 from supervisor.supervisord import Supervisor
 
 from protocol.errors import ConfigError
-from protocol.system import paths, service
+from protocol.system import freeze, heartbeat, paths, service
+from protocol.system.freeze import FreezeDetector
+
+
+class SupervisorWatch:
+    """Kills the supervisor if it is frozen, so that it is restarted. It costs nothing while the service is idle."""
+
+    def __init__(self) -> None:
+        self.listener = heartbeat.listen(service.SUPERVISORD_SOCKET)
+        self._set_period(freeze.DEFAULT_SECONDS)  # Until a heartbeat tells the setting.
+        self._deadline: float | None = None
+        """When the next heartbeat counts as missed. None if none is expected."""
+
+    def limit_timeout(self, timeout: float) -> float:
+        """Return how long supervisord may sleep, which is at most `timeout`."""
+        if self._deadline is None:
+            return timeout
+        return max(0, min(timeout, self._deadline - time.monotonic()))
+
+    def receive(self) -> None:
+        """Take the messages that have arrived."""
+        for message in heartbeat.receive_all(self.listener):
+            kind, _, freeze_seconds = message.partition(b" ")
+            if kind == heartbeat.BUSY:
+                heartbeat.send(service.SUPERVISOR_SOCKET, heartbeat.ALIVE)
+                self._set_period(float(freeze_seconds))
+                self._deadline = time.monotonic() + 1.5 * self._tick_seconds  # The next is due after one tick.
+            elif kind == heartbeat.IDLE:
+                self._detector.reset()
+                self._deadline = None
+            elif self._deadline is None:
+                self._deadline = time.monotonic() + self._tick_seconds
+
+    def check(self) -> None:
+        """Count a missed heartbeat if one is overdue."""
+        if self._deadline is None or time.monotonic() < self._deadline:
+            return
+        self._deadline = time.monotonic() + self._tick_seconds
+        heartbeat.send(service.SUPERVISOR_SOCKET, heartbeat.CHECK)
+        pid = service.lock_holder(service.SUPERVISOR)
+        if pid and (cause := self._detector.record_miss(pid)):
+            freeze.send_signal(pid, signal.SIGKILL)
+            _log_warning(f"the supervisor (pid {pid}) is frozen ({cause}); replacing it")
+
+    def _set_period(self, freeze_seconds: float) -> None:
+        self._tick_seconds = freeze_seconds / freeze.TICKS
+        self._detector = FreezeDetector(freeze_seconds)
 
 
 class SignalAwarePoller:
-    """Wraps supervisord's poller, so that it does not block at start-up or after a signal.
+    """Wraps supervisord's poller, to run a `SupervisorWatch`, and not to block at start-up or after a signal.
 
     Left alone, supervisord sleeps for a second before it starts its program, and sleeps on through signals.
     """
@@ -32,18 +79,24 @@ class SignalAwarePoller:
         signal.set_wakeup_fd(write_end)
         poller.register_readable(self._wakeup_fd)
         self._immediate_polls = 1
+        self._watch = SupervisorWatch()
+        poller.register_readable(self._watch.listener.fileno())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._poller, name)
 
     def poll(self, timeout: float) -> tuple[list[int], list[int]]:
         """Return the readable and the writable descriptors."""
-        readable, writable = self._poller.poll(0 if self._immediate_polls else timeout)
+        readable, writable = self._poller.poll(0 if self._immediate_polls else self._watch.limit_timeout(timeout))
         self._immediate_polls = max(self._immediate_polls - 1, 0)
         if self._wakeup_fd in readable:
             os.read(self._wakeup_fd, 4096)
             readable.remove(self._wakeup_fd)
             self._immediate_polls = 2  # Its loop reaps a child in one pass, and acts on that in the next.
+        if self._watch.listener.fileno() in readable:
+            readable.remove(self._watch.listener.fileno())
+            self._watch.receive()
+        self._watch.check()
         return readable, writable
 
 
@@ -72,6 +125,16 @@ def main() -> int:
         print(f"ollie: {failure}", file=sys.stderr)
         return 2
     return 0
+
+
+def _log_warning(text: str) -> None:
+    """Write to the service's log. The imports are late, to keep this process small."""
+    import logging
+
+    from protocol.system import logs
+
+    logs.setup("supervisord")
+    logging.getLogger(__name__).warning(text)
 
 
 def _export_config_variables() -> None:

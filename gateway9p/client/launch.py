@@ -8,15 +8,19 @@ import os
 import re
 import time
 
-from gateway9p.client.ninep import DisconnectedError, NinePClient, try_connect
+from gateway9p.client import stall
+from gateway9p.client.ninep import POLL_SECONDS, DisconnectedError, NinePClient, try_connect
 from protocol.errors import ConfigError, OllieError
-from protocol.system import linux, paths, service
+from protocol.system import freeze, linux, paths, service
 
 START_TIMEOUT = 30
 _POLL_SECONDS = 0.005
 _MAX_FAILED_STARTS = 3
 _EXIT_TIMEOUT = 15
 """How many seconds a process gets to exit after each signal."""
+_LOCK_POLL_SECONDS = 0.01
+_LOCK_TIMEOUT = 120
+_SUSPENDED_HOLDER_TIMEOUT = 5
 
 
 class ServiceStoppedError(OllieError):
@@ -28,10 +32,39 @@ class LifecycleLock:
 
     def __enter__(self) -> None:
         self._fd = service.open_lock("command.lock")
-        fcntl.flock(self._fd, fcntl.LOCK_EX)
+        try:
+            self._acquire()
+        except BaseException:
+            os.close(self._fd)
+            raise
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            os.pwrite(self._fd, b"%10d" % os.getpid(), 0)
+        except OSError:
+            pass  # The disk is full. The pid serves only for the errors below.
 
     def __exit__(self, *_: object) -> None:
         os.close(self._fd)
+
+    def _acquire(self) -> None:
+        suspended_seconds = 0.0
+        for _ in range(int(_LOCK_TIMEOUT / _LOCK_POLL_SECONDS)):
+            try:
+                fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            except BlockingIOError:
+                time.sleep(_LOCK_POLL_SECONDS)
+
+            text = os.pread(self._fd, 10, 0).strip()
+            holder = int(text) if text.isdigit() else 0
+            suspended_seconds = suspended_seconds + _LOCK_POLL_SECONDS if freeze.is_stopped(holder) else 0
+            if suspended_seconds > _SUSPENDED_HOLDER_TIMEOUT:
+                raise OllieError(
+                    f"another command (pid {holder}) was suspended while it started or stopped the service; "
+                    f"continue it with `fg` or `kill -CONT {holder}`, or end it"
+                )
+        raise OllieError(
+            f"other commands have been starting or stopping the service for {_LOCK_TIMEOUT} s; end them, and try again"
+        )
 
 
 def restart_if_idle(outdated: NinePClient) -> NinePClient:
@@ -53,6 +86,7 @@ def start(unless_stopped: bool = False) -> NinePClient:
     With `unless_stopped`, raise an error instead of starting a service that its owner stopped.
     """
     deadline = time.monotonic() + START_TIMEOUT
+    next_check = time.monotonic() + POLL_SECONDS
     process = None
     failures = 0
     while not (tree := try_connect()):
@@ -73,6 +107,9 @@ def start(unless_stopped: bool = False) -> NinePClient:
 
         if not process and not service.lock_holder(service.SUPERVISORD):
             process = service.launch()
+        if time.monotonic() > next_check:
+            stall.request_check(paths.runtime())
+            next_check = time.monotonic() + POLL_SECONDS
         if time.monotonic() > deadline:
             raise OllieError(
                 f"the service did not answer within {START_TIMEOUT} s ({_quote_last_log_line()}); try `ollie restart`"
@@ -83,9 +120,14 @@ def start(unless_stopped: bool = False) -> NinePClient:
 
 def stop() -> None:
     """Stop the service, and return when none of its processes is left. The caller holds a `LifecycleLock`."""
+    import signal
+
     from protocol.system import tool_marker
 
     service.write_note(service.STOPPED)
+    for lock in (service.SUPERVISORD, service.SUPERVISOR):
+        if pid := service.lock_holder(lock):
+            freeze.send_signal(pid, signal.SIGCONT)  # A stopped process would not act on SIGTERM.
     # This is a loop because the supervisor replaces a supervisord that dies.
     while pid := service.lock_holder(service.SUPERVISORD) or service.lock_holder(service.SUPERVISOR):
         _terminate(pid)
@@ -108,6 +150,10 @@ def _terminate(pid: int) -> None:
             exited, _, _ = select.select([pidfd], [], [], _EXIT_TIMEOUT)
             if exited:
                 return
+        raise OllieError(
+            f"the service's process {pid} does not end even when killed, so it is waiting for a disk or a network "
+            "mount; bring that back, and try again"
+        )
 
 
 def _quote_last_log_line() -> str:

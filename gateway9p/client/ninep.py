@@ -5,6 +5,7 @@ Every command loads this module, so it imports little: `_socket`, for one, is mu
 
 import _socket
 import os
+import struct
 
 from gateway9p import codec
 from gateway9p.codec import ORDWR, OREAD, OWRITE, Stat
@@ -23,6 +24,8 @@ _MAX_TAG = codec.NOTAG - 1
 _MAX_PATH_LENGTH = 4096
 _SUN_PATH_BYTES = 108
 """The size of the path in a Unix socket's address, with its final NUL."""
+POLL_SECONDS = 2
+"""How often a client that waits for a reply looks at the state of the service."""
 
 
 class DisconnectedError(OllieError):
@@ -31,6 +34,10 @@ class DisconnectedError(OllieError):
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(f"{cause}; {remedy}" if remedy else cause)
         self.cause = cause
+
+
+class NotAnsweringError(DisconnectedError):
+    """The service took the connection, and did not answer in time."""
 
 
 class NoSuchPathError(NotFound):
@@ -70,22 +77,27 @@ class NinePClient:
     """One connection to the file tree. It makes one request at a time, so each thread needs its own.
 
     `address` is the socket's path, by default `default_address()`. `timeout` limits only the handshake, since a read
-    of a stream may wait for any length of time. Paths are relative to the root of the tree. Every method raises
-    `DisconnectedError` if the connection is lost, and what `parse_error` returns if the service refuses the request.
+    of a stream may wait for any length of time; a `StallWatch` sees to it that no wait is for a frozen service. Paths
+    are relative to the root of the tree. Every method raises `DisconnectedError` if the connection is lost, and what
+    `parse_error` returns if the service refuses the request.
     """
 
     def __init__(self, address: str = "", timeout: float | None = 10) -> None:
-        self._socket = _connect_socket((address or default_address()).removeprefix("unix!"))
+        self._path = (address or default_address()).removeprefix("unix!")
+        self._socket = _connect_socket(self._path)
+        # Not `settimeout`, which adds a system call to every send and receive.
+        self._socket.setsockopt(_socket.SOL_SOCKET, _socket.SO_RCVTIMEO, struct.pack("ll", POLL_SECONDS, 0))
         self._splitter = codec.FrameSplitter(MSIZE)
         self._last_fid = _ROOT_FID
         self._last_tag = 0
 
-        self._socket.settimeout(timeout)
+        self.timeout = timeout
+        """How many seconds a reply may take, or None for any number."""
         msize, _ = self.rpc(codec.VERSION, MSIZE, "9P2000")
         self.iounit: int = msize - codec.IO_HEADER
         """The most bytes that one read or write carries."""
         self.rpc(codec.ATTACH, _ROOT_FID, codec.NOFID, os.environ.get("USER", "none"), "")
-        self._socket.settimeout(None)
+        self.timeout = None
 
     def read(self, path: str) -> str:
         """Return the whole text of a file."""
@@ -189,11 +201,28 @@ class NinePClient:
 
     def _read_frame(self) -> codec.Frame:
         while not (frame := self._splitter.next_frame()):
-            data = self._socket.recv(MSIZE)
+            try:
+                data = self._socket.recv(MSIZE)
+            except BlockingIOError:
+                data = self._receive_late()
             if not data:
                 raise _connection_lost("it hung up")
             self._splitter.feed(data)
         return frame
+
+    def _receive_late(self) -> bytes:
+        """Go on waiting for data that is slow to come, for as long as the service can be expected to send it."""
+        from gateway9p.client.stall import StallWatch
+
+        watch = StallWatch(self._path)
+        waited = POLL_SECONDS  # Counted, not measured, so that time in which this process was suspended is left out.
+        while self.timeout is None or waited < self.timeout:
+            watch.check(POLL_SECONDS)
+            try:
+                return self._socket.recv(MSIZE)
+            except BlockingIOError:
+                waited += POLL_SECONDS
+        raise NotAnsweringError(f"the service has not answered for {waited} s", watch.advise())
 
 
 class NinePFile:

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 SUPERVISORD = "supervisord.lock"
 SUPERVISOR = "supervisor.lock"
+SUPERVISORD_SOCKET = "supervisord.sock"
+SUPERVISOR_SOCKET = "supervisor.sock"
+"""The two sockets of the `heartbeat` module."""
 FAILURE = "failure"
 """The note that says why the last start failed."""
 STOPPED = "stopped"
@@ -46,13 +49,13 @@ def open_lock(name: str) -> int:
         ) from None
 
 
-def lock_holder(name: str) -> int | None:
-    """Return the pid of the process that holds a lock, or None.
+def lock_holder(name: str, runtime_dir: str = "") -> int | None:
+    """Return the pid of the process that holds a lock, or None. `runtime_dir` is by default this user's own.
 
     A process must never ask about a lock of its own, because closing any descriptor of the file drops that lock.
     """
     try:
-        fd = os.open(paths.runtime(name), os.O_RDONLY)
+        fd = os.open(os.path.join(runtime_dir or paths.runtime(), name), os.O_RDONLY)
     except OSError:
         return None
     try:
@@ -78,7 +81,7 @@ def launch() -> "subprocess.Popen[bytes]":
 
 def remove_sockets() -> None:
     """Remove the sockets of a service that has ended, and the links to them."""
-    for name in ("9p", "bus", "events"):
+    for name in ("9p", "bus", "events", SUPERVISOR_SOCKET, SUPERVISORD_SOCKET):
         remove_file(name)
     plan9_link = os.path.join(os.environ.get("NAMESPACE") or paths.runtime(), "ollie")
     for link in (paths.short_link(), plan9_link):

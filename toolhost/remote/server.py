@@ -10,6 +10,7 @@ import fcntl
 import hmac
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Callable
 
@@ -26,9 +27,9 @@ from protocol.messages import TOOLHOST
 from protocol.messages.instructions import ReadSkill
 from protocol.messages.remote import Hello, StopRemote, SyncConfig
 from protocol.messages.toolhost import ListTools, ReleaseCalls, RunTool
-from protocol.system import disk, logs, paths, tool_marker
+from protocol.system import disk, freeze, logs, paths, tool_marker
 from protocol.wire import Envelope, EnvelopeKind
-from toolhost import actor
+from toolhost import actor, installation
 from toolhost.remote import config_sync
 from toolhost.remote.channel import MAX_BODY_BYTES, Channel, decode_frame
 
@@ -147,6 +148,23 @@ class RemoteServer:
             if self._loop.time() - self._link_seen_at > timeout or _is_uninstalled(lock_fd):
                 self.stopping.set()
 
+    async def send_heartbeats(self) -> None:
+        """Keep a watchdog running, and show it that this process is not frozen."""
+        command = installation.python_command("toolhost.remote.watchdog")
+        command += [str(os.getpid()), str(self._limits.freeze_seconds)]
+        while True:
+            # An error means that the watchdog has died, or that there is no room for one yet.
+            with (
+                contextlib.suppress(OSError),
+                subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=2) as watchdog,
+            ):
+                assert watchdog.stdin
+                os.set_blocking(watchdog.stdin.fileno(), False)
+                while True:
+                    watchdog.stdin.write(b".")
+                    await asyncio.sleep(self._limits.freeze_seconds / freeze.TICKS / 2)
+            await asyncio.sleep(_POLL_SECONDS)
+
     def _choose_channel(self, hello: Hello) -> Channel:
         """Return the present channel if the link continues its stream, and otherwise start a new one."""
         self._link_seen_at = self._loop.time()
@@ -250,6 +268,7 @@ async def serve(limits: Limits, lock_fd: int) -> None:
     await server.ready.wait()
     server.bus.spawn(server.bus.serve(server))
     server.bus.spawn(server.stop_when_abandoned(lock_fd))
+    server.bus.spawn(server.send_heartbeats())
 
     _write_server_info(server.listener.secret)
     if not tool_host.done():

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import logging
 import os
+import resource
+import weakref
 
 from protocol.config.sandbox import NetworkPolicy
 from protocol.errors import OllieError
@@ -21,9 +23,32 @@ from toolhost.sandbox.plan import SandboxPlan, make_plan
 log = logging.getLogger(__name__)
 
 _MAX_SANDBOXES = 128
+_DESCRIPTOR_SHARE = 4
+"""The cache may hold one in this many of the process's descriptors. The rest are for the calls that run."""
+_OWN_DESCRIPTORS = 4
+"""What a sandbox holds besides its files: a ruleset and up to three namespaces."""
+_RESERVED_DESCRIPTORS = 96
+"""No sandbox is built with fewer than this free, so that the calls that run can finish."""
 _IDLE_SECONDS = 120
 """How long an unused sandbox is kept. It holds files open, which keeps their disk from being unmounted."""
 _BUILD_ATTEMPTS = 3
+
+
+class _HeldFile:
+    """A file that is kept open. Sandboxes share it, since most of them hold the same ones."""
+
+    def __init__(self, descriptor: OwnedFd) -> None:
+        self._descriptor = descriptor
+
+
+_held_files: weakref.WeakValueDictionary[tuple[int, int], _HeldFile] = weakref.WeakValueDictionary()
+"""By device and inode."""
+
+
+def _hold(path: str) -> _HeldFile:
+    descriptor = syscalls.open_path(path)
+    info = os.fstat(descriptor.fd)
+    return _held_files.setdefault((info.st_dev, info.st_ino), _HeldFile(descriptor))
 
 
 class Sandbox:
@@ -41,7 +66,7 @@ class Sandbox:
         self.ruleset = landlock_rules.build_ruleset(plan.rules, plan.network, abi)
         # A mount disappears when its file is replaced from outside. While the old file is held open, the new one
         # cannot reuse its inode number, so the view is sure to notice the change.
-        self._held_files = [syscalls.open_path(path) for path in (*dict(plan.mounts), *plan.pins)]
+        self._held_files = [_hold(path) for path in (*dict(plan.mounts), *plan.pins)]
         self.build_execution = launcher.build_namespaces(_mount_layout(plan, abi), self.ruleset) if launcher else None
         self.expiry_timer: asyncio.TimerHandle | None = None
 
@@ -119,12 +144,13 @@ class SandboxCache:
             view = FsView()
             plan = make_plan(spec, view, use_namespaces)
             if not sandbox or not sandbox.matches(plan, view):
+                self._make_room()
                 sandbox = Sandbox(plan, view, self._launcher if use_namespaces else None)
             sandbox.view = view
 
         self._sandboxes[spec] = sandbox
         sandbox.expiry_timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._remove, spec)
-        if len(self._sandboxes) > _MAX_SANDBOXES:
+        while len(self._sandboxes) > 1 and self._is_over_limit():
             self._remove(next(iter(self._sandboxes)))
 
         if sandbox.build_execution:
@@ -136,6 +162,22 @@ class SandboxCache:
                 self._remove(spec)
                 raise
         return sandbox
+
+    def _make_room(self) -> None:
+        """Drop sandboxes until enough descriptors are free. Raise OllieError if running calls hold too many."""
+        max_descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        while max_descriptors - len(os.listdir("/proc/self/fd")) < _RESERVED_DESCRIPTORS:
+            if not self._sandboxes:
+                raise OllieError(
+                    f"the service is at its limit of {max_descriptors} open files; "
+                    "run fewer jobs at once, or raise `ulimit -Hn` and `ollie restart`"
+                )
+            self._remove(next(iter(self._sandboxes)))
+
+    def _is_over_limit(self) -> bool:
+        descriptors = len(_held_files) + _OWN_DESCRIPTORS * len(self._sandboxes)
+        max_descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        return len(self._sandboxes) > _MAX_SANDBOXES or descriptors > max_descriptors // _DESCRIPTOR_SHARE
 
     def _remove(self, spec: SandboxSpec) -> Sandbox | None:
         sandbox = self._sandboxes.pop(spec, None)

@@ -10,7 +10,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
 
-from gateway9p.client.ninep import try_connect
+from gateway9p.client.ninep import DisconnectedError, NinePClient, NotAnsweringError
 from gateway9p.frontends import console
 from protocol import __version__
 from protocol.config import limits, profiles
@@ -40,10 +40,12 @@ def doctor(parser: ArgumentParser, argv: list[str]) -> int:
 
 
 def _check_service() -> list[str]:
-    tree = try_connect()
-    if not tree:
+    try:
+        version = NinePClient().read("version").strip()
+    except NotAnsweringError as error:
+        return ["fail", "service", str(error)]
+    except DisconnectedError:
         return ["ok", "service", f"{__version__}, down; `ollie run` starts it"]
-    version = tree.read("version").strip()
     if version != __version__:
         return ["warn", "service", f"{version} is running and {__version__} is installed; `ollie restart`"]
     return ["ok", "service", f"{version}, up"]

@@ -10,6 +10,8 @@ from protocol.errors import ConfigError
 from protocol.system import paths, service
 from protocol.text import parse_rows
 
+_STATUS_TIMEOUT = 6
+
 
 def start(parser: ArgumentParser, argv: list[str]) -> None:
     """Start the service if it is down, and return when it answers."""
@@ -48,29 +50,44 @@ def serve(parser: ArgumentParser, argv: list[str]) -> None:
 
 
 def status(parser: ArgumentParser, argv: list[str]) -> int:
-    """Print whether the service is up and where it listens. Fail if it is down."""
+    """Print whether the service is up and where it listens. Fail if it is down, or does not answer."""
     parser.add_argument("--json", action="store_true", help="print running, address, events, version and pid as JSON")
     args = parser.parse_args(argv)
 
-    tree = ninep.try_connect()
     info: dict[str, object] = {
-        "running": bool(tree),
+        "running": False,
         "address": ninep.default_address(),
         "events": f"ipc://{_events_socket()}",
     }
-    if tree:
-        actors = parse_rows(tree.read("actors"))
-        info["version"] = tree.read("version").strip()
-        info["pid"] = next(int(pid) for role, _, pid, *_ in actors if role == "supervisor")
-        info["actors"] = len(actors)
+    try:
+        info |= _describe_service()
+    except ninep.NotAnsweringError as error:
+        info["error"] = str(error)
+    except ninep.DisconnectedError:
+        pass
 
     if args.json:
         print(json.dumps(info))
-    elif tree:
+    elif "error" in info:
+        print(f"not answering\n{info['error']}")
+    elif info["running"]:
         print("up\n" + console.format_table([[key, str(value)] for key, value in info.items() if key != "running"]))
     else:
         print("down; `ollie start` starts it")
-    return 0 if tree else console.EXIT_FAILED
+    return 0 if info["running"] else console.EXIT_FAILED
+
+
+def _describe_service() -> dict[str, object]:
+    """Return what a running service says about itself."""
+    tree = ninep.NinePClient(timeout=_STATUS_TIMEOUT)
+    tree.timeout = _STATUS_TIMEOUT
+    actors = parse_rows(tree.read("actors"))
+    return {
+        "running": True,
+        "version": tree.read("version").strip(),
+        "pid": next(int(pid) for role, _, pid, *_ in actors if role == "supervisor"),
+        "actors": len(actors),
+    }
 
 
 def _events_socket() -> str:

@@ -66,6 +66,15 @@ def test_a_call_that_dies_with_its_host_is_not_run_again(world, sshd):
     eventually(lambda: not world.processes("until"))
 
 
+def test_a_frozen_remote_server_is_replaced(world, sshd):
+    world.limits(freeze_seconds=1)
+    agent, turn = start_call(world, sshd)
+    assert world.kill(*sshd.remote_servers(), signal=signal.SIGSTOP)
+    assert turn.result(60)[0].startswith("interrupted")
+    assert world.results(agent, shell("cat tally")) == ["ran\n"]
+    eventually(lambda: not world.processes("until"))
+
+
 def test_stop_does_not_wait_for_a_host_that_is_out_of_reach(world, sshd):
     agent, turn = start_call(world, sshd)
     reconnect = cut_off(world, sshd)
