@@ -219,6 +219,7 @@ async def main(bus: Bus, keeps_reserve: bool = True) -> None:
     asyncio.get_running_loop().set_default_executor(FallbackExecutor())
     host = ToolHost(bus, keeps_reserve)
     bus.spawn(host.warm_up())
+    bus.spawn(host.runner.launcher.replace_when_frozen(bus.limits.freeze_seconds))
     try:
         await bus.serve(host, host.processes, host.snapshots)
     finally:

@@ -57,6 +57,16 @@ class ActorProcess:
         self.freeze_cause = ""
         """How it was frozen, if the watchdog has killed it."""
 
+    def describe_death(self) -> str:
+        """Return why the process has ended, for the log."""
+        if self.exit_report:
+            return self.exit_report.text
+        if self.freeze_cause:
+            return f"it was frozen ({self.freeze_cause}), and so was killed"
+        if not self.pid:
+            return "the fork server ended before it could fork it"
+        return "it was killed, or ran out of memory"
+
 
 class Child:
     """One supervised actor. This outlasts the actor's processes, of which there is at most one at a time."""
@@ -146,13 +156,6 @@ class Children:
         self._is_closed = True
         for child in self.by_address.values():
             self._end_process(child)
-
-    def abandon_forks(self) -> None:
-        """Ask again for each process that has not reported its pid. One that turns up after all exits by itself."""
-        for child in self.active():
-            if child.process and not child.process.pid:
-                self._stop(child)
-                child.timer = self._loop.call_later(_SHORTAGE_RETRY_SECONDS, self._start, child)
 
     def dispatch(self, sender: Child, envelope: Envelope) -> None:
         """Act on one envelope that an actor has sent."""
@@ -298,9 +301,7 @@ class Children:
             self._on_shortage(child, shortage.THREADS)
             return
 
-        cause = report.text if report else "it was killed, or ran out of memory"
-        if process.freeze_cause:
-            cause = f"it was frozen ({process.freeze_cause}), and so was killed"
+        cause = process.describe_death()
         if process.freeze_cause in (freeze.BLOCKED, freeze.SPINNING):
             child.mailbox.record_hang(
                 OllieError(

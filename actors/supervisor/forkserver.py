@@ -61,6 +61,7 @@ def main() -> None:
             if pid == 0:
                 supervisor.close()
                 _run_actor(decode_request(data), lifeline_socket)
+            lifeline.send_report(lifeline_socket, lifeline.ActorStarted(pid))
 
 
 def warm_up() -> None:

@@ -31,7 +31,7 @@ class ForkRequest(msgspec.Struct):
 
 
 class ActorStarted(msgspec.Struct, tag=True):
-    """The first report of every process."""
+    """The first report of every process. Both it and the fork server send one, since either may freeze first."""
 
     pid: int
 

@@ -20,13 +20,14 @@ from supervisor.supervisord import Supervisor
 from protocol.errors import ConfigError
 from protocol.system import freeze, heartbeat, paths, service
 from protocol.system.freeze import FreezeDetector
+from protocol.system.heartbeat import HeartbeatSocket
 
 
 class SupervisorWatch:
     """Kills the supervisor if it is frozen, so that it is restarted. It costs nothing while the service is idle."""
 
     def __init__(self) -> None:
-        self.listener = heartbeat.listen(service.SUPERVISORD_SOCKET)
+        self.socket = HeartbeatSocket(service.SUPERVISORD_SOCKET, peer=service.SUPERVISOR_SOCKET)
         self._set_period(freeze.DEFAULT_SECONDS)  # Until a heartbeat tells the setting.
         self._deadline: float | None = None
         """When the next heartbeat counts as missed. None if none is expected."""
@@ -39,10 +40,10 @@ class SupervisorWatch:
 
     def receive(self) -> None:
         """Take the messages that have arrived."""
-        for message in heartbeat.receive_all(self.listener):
+        for message in self.socket.receive_all():
             kind, _, freeze_seconds = message.partition(b" ")
             if kind == heartbeat.BUSY:
-                heartbeat.send(service.SUPERVISOR_SOCKET, heartbeat.ALIVE)
+                self.socket.send(heartbeat.ALIVE)
                 self._set_period(float(freeze_seconds))
                 self._deadline = time.monotonic() + 1.5 * self._tick_seconds  # The next is due after one tick.
             elif kind == heartbeat.IDLE:
@@ -56,9 +57,12 @@ class SupervisorWatch:
         if self._deadline is None or time.monotonic() < self._deadline:
             return
         self._deadline = time.monotonic() + self._tick_seconds
-        heartbeat.send(service.SUPERVISOR_SOCKET, heartbeat.CHECK)
+        can_answer = self.socket.send(heartbeat.CHECK)
         pid = service.lock_holder(service.SUPERVISOR)
-        if pid and (cause := self._detector.record_miss(pid)):
+        # One that is starting has no socket yet, and may be waiting for a lock.
+        if not pid or not (can_answer or freeze.is_stopped(pid)):
+            return
+        if cause := self._detector.record_miss(pid):
             freeze.send_signal(pid, signal.SIGKILL)
             _log_warning(f"the supervisor (pid {pid}) is frozen ({cause}); replacing it")
 
@@ -80,7 +84,7 @@ class SignalAwarePoller:
         poller.register_readable(self._wakeup_fd)
         self._immediate_polls = 1
         self._watch = SupervisorWatch()
-        poller.register_readable(self._watch.listener.fileno())
+        poller.register_readable(self._watch.socket.fileno())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._poller, name)
@@ -93,8 +97,8 @@ class SignalAwarePoller:
             os.read(self._wakeup_fd, 4096)
             readable.remove(self._wakeup_fd)
             self._immediate_polls = 2  # Its loop reaps a child in one pass, and acts on that in the next.
-        if self._watch.listener.fileno() in readable:
-            readable.remove(self._watch.listener.fileno())
+        if self._watch.socket.fileno() in readable:
+            readable.remove(self._watch.socket.fileno())
             self._watch.receive()
         self._watch.check()
         return readable, writable

@@ -6,7 +6,6 @@ it is idle. Meanwhile it sends heartbeats to supervisord, which watches this pro
 
 import asyncio
 import logging
-import os
 import signal
 
 from actors.supervisor.children import Child, Children
@@ -14,6 +13,7 @@ from actors.supervisor.forkserver_client import ForkServerClient
 from actors.supervisor.roles import role_of
 from protocol.system import freeze, heartbeat, service
 from protocol.system.freeze import FreezeDetector
+from protocol.system.heartbeat import HeartbeatSocket
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ class Watchdog:
         self._fork_server_detector = FreezeDetector(freeze_seconds)
         self._supervisord_detector = FreezeDetector(freeze_seconds)
         self._supervisord_owes_answer = False
-        self._listener = heartbeat.listen(service.SUPERVISOR_SOCKET)
-        asyncio.get_running_loop().add_reader(self._listener.fileno(), self._receive)
+        self._socket = HeartbeatSocket(service.SUPERVISOR_SOCKET, peer=service.SUPERVISORD_SOCKET)
+        asyncio.get_running_loop().add_reader(self._socket.fileno(), self._receive)
 
     async def run(self) -> None:
         """Tick while there is work, and sleep otherwise."""
@@ -44,10 +44,10 @@ class Watchdog:
                 await asyncio.sleep(self._tick_seconds)
                 if self._judge_probes():
                     activity.set()
-            heartbeat.send(service.SUPERVISORD_SOCKET, heartbeat.IDLE)
+            self._socket.send(heartbeat.IDLE)
 
     def _receive(self) -> None:
-        for message in heartbeat.receive_all(self._listener):
+        for message in self._socket.receive_all():
             if message == heartbeat.ALIVE:
                 self._supervisord_owes_answer = False
                 self._supervisord_detector.reset()
@@ -61,8 +61,7 @@ class Watchdog:
                 child.ping()
 
     def _probe_supervisord(self) -> None:
-        self._supervisord_owes_answer = "SUPERVISOR_ENABLED" in os.environ
-        heartbeat.send(service.SUPERVISORD_SOCKET, self._heartbeat)
+        self._supervisord_owes_answer = self._socket.send(self._heartbeat)
 
     def _judge_probes(self) -> bool:
         """Count the probes that went unanswered, and kill what is frozen. Return whether another tick is needed."""
@@ -71,7 +70,7 @@ class Watchdog:
             _judge_actor(child)
 
         # A process that has not reported its pid is a request that the fork server has not answered.
-        if any(child.process and not child.process.pid for child in running):
+        if any(child.process and child.process.owes_pong and not child.process.pid for child in running):
             self._judge_fork_server()
         else:
             self._fork_server_detector.reset()
@@ -84,7 +83,6 @@ class Watchdog:
     def _judge_fork_server(self) -> None:
         if cause := self._fork_server_detector.record_miss(self._fork_server.pid):
             _kill("the fork server", self._fork_server.pid, cause)
-            self._children.abandon_forks()
 
 
 def _judge_actor(child: Child) -> None:

@@ -8,10 +8,9 @@ import os
 import re
 import time
 
-from gateway9p.client import stall
 from gateway9p.client.ninep import POLL_SECONDS, DisconnectedError, NinePClient, try_connect
 from protocol.errors import ConfigError, OllieError
-from protocol.system import freeze, linux, paths, service
+from protocol.system import freeze, heartbeat, linux, paths, service
 
 START_TIMEOUT = 30
 _POLL_SECONDS = 0.005
@@ -108,7 +107,7 @@ def start(unless_stopped: bool = False) -> NinePClient:
         if not process and not service.lock_holder(service.SUPERVISORD):
             process = service.launch()
         if time.monotonic() > next_check:
-            stall.request_check(paths.runtime())
+            heartbeat.request_check(paths.runtime())
             next_check = time.monotonic() + POLL_SECONDS
         if time.monotonic() > deadline:
             raise OllieError(

@@ -23,7 +23,7 @@ class StallWatch:
         self._suspended_seconds = 0.0
         if socket_path != tool_socket.ADDRESS:
             self._runtime_dir = os.path.dirname(os.path.realpath(socket_path))
-            request_check(self._runtime_dir)
+            heartbeat.request_check(self._runtime_dir)
 
     def check(self, seconds: float) -> None:
         """Count some more seconds of waiting. Raise OllieError if the service has been suspended for too long."""
@@ -46,9 +46,3 @@ class StallWatch:
             return False
         supervisord = service.lock_holder(service.SUPERVISORD, self._runtime_dir)
         return not supervisord or freeze.is_stopped(supervisord)
-
-
-def request_check(runtime_dir: str) -> None:
-    """Ask supervisord and the supervisor to probe the processes that they watch."""
-    for name in (service.SUPERVISORD_SOCKET, service.SUPERVISOR_SOCKET):
-        heartbeat.send(name, heartbeat.CHECK, runtime_dir)

@@ -22,6 +22,8 @@ from protocol.messages.toolhost import OpenTunnel, TunnelRead, TunnelWrite
 _REJECTED_CLIENT_SECONDS = 2
 """How long a rejected client stays connected, so that it can attach and be told the reason."""
 _TUNNEL_READ_BYTES = 256 << 10
+_RESERVED_DESCRIPTORS = 100
+"""For the gateway's own use, and for telling the clients that do not fit so."""
 
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -32,6 +34,7 @@ class Gateway:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._connection_count = 0
+        self._max_descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._tunnels: dict[str, asyncio.Future[_Streams]] = {}
         """The tool's end of each tunnel's socket pair, by the tunnel's name."""
 
@@ -100,6 +103,11 @@ class Gateway:
         if self._connection_count >= self._bus.limits.connections:
             rejection = OllieError(
                 f"too many connections ({self._connection_count}); close some, or raise `connections` in ollie.conf"
+            )
+        elif self._connection_count + len(self._tunnels) + _RESERVED_DESCRIPTORS >= self._max_descriptors:
+            rejection = OllieError(
+                f"too many connections ({self._connection_count}) for {self._max_descriptors} open files; "
+                "close some, or raise `ulimit -Hn` and `ollie restart`"
             )
 
         def get_root() -> Location:

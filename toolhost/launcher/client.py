@@ -7,13 +7,15 @@ import errno
 import itertools
 import logging
 import os
+import select
 import signal
 import socket
 from collections.abc import Sequence
 from typing import Any
 
 from protocol.errors import ActorDied, OllieError
-from protocol.system import tool_marker
+from protocol.system import freeze, tool_marker
+from protocol.system.freeze import FreezeDetector
 from toolhost import installation
 from toolhost.launcher import messages
 from toolhost.launcher.messages import Confinement, LauncherMessage, MountLayout, Program
@@ -62,6 +64,9 @@ class Execution:
         self._status = 0
         self._run_socket: OwnedFd | None = None
         """The socket on which the process waits to be told what to run."""
+        self._start_socket: OwnedFd | None = None
+        """The same socket once the process has been told. It closes its end as the program starts."""
+        self._has_started = False
         self._watch_request: WatchRequest | None = None
         self._watch_timer: asyncio.TimerHandle | None = None
         """Set until the request has been sent."""
@@ -76,6 +81,8 @@ class Execution:
         run_socket = self._run_socket
         self._run_socket = None
         if run_socket:
+            self._start_socket = run_socket
+            self._launcher._has_work.set()
             # If the process is gone, `wait` reports why.
             with socket.socket(fileno=os.dup(run_socket.fd)) as connection, contextlib.suppress(ConnectionError):
                 messages.send(connection, messages.RUN, self.marker, fds=[messages.pack(program), *streams])
@@ -112,6 +119,17 @@ class Execution:
         """Have the launcher signal the execution's process group."""
         self._send(messages.SIGNAL, int(number))  # An enum cannot be marshalled.
 
+    def _continue_unless_started(self) -> None:
+        """Send SIGCONT if the program has not started by now. The process may have been stopped while it waited."""
+        if self._start_socket:
+            hang_up = select.poll()
+            hang_up.register(self._start_socket.fd, select.POLLHUP)
+            if hang_up.poll(0):
+                self._start_socket = None
+                self._has_started = True
+        if not self._has_started:
+            self.signal(signal.SIGCONT)
+
     def _note_shared_tmp(self) -> None:
         if self._watch_request and not self._watch_request.shares_tmp:
             self._watch_request = self._watch_request._replace(shares_tmp=True)
@@ -132,6 +150,7 @@ class Execution:
             self._status = status
             self._error = error
             self._ended.set()
+        self._start_socket = None
         if self._watch_timer:
             self._watch_timer.cancel()
 
@@ -150,6 +169,8 @@ class Launcher:
         self._connection: socket.socket | None = None
         self._is_ready = False
         self._cgroup_directory = ""
+        self._has_work = asyncio.Event()
+        self._owes_answer = False
 
     def fork(self, confinement: Confinement, sandbox_fds: Sequence[OwnedFd]) -> Execution:
         """Fork a process that confines itself, and then waits for `Execution.run` or `Execution.discard`."""
@@ -160,7 +181,29 @@ class Launcher:
 
     def build_namespaces(self, layout: MountLayout, ruleset: OwnedFd) -> Execution:
         """Start an execution that builds a sandbox's namespaces. They are in its `namespaces` when it has ended."""
+        self._has_work.set()
         return self._submit(messages.BUILD, layout, [ruleset])
+
+    async def replace_when_frozen(self, freeze_seconds: float) -> None:
+        """Probe the launcher for as long as it has executions, and kill it if it freezes."""
+        detector = FreezeDetector(freeze_seconds)
+        while True:
+            await self._has_work.wait()
+            await asyncio.sleep(freeze_seconds / freeze.TICKS)
+            # A process that was forked ahead of a call is no work.
+            executions = [execution for execution in self._executions.values() if not execution._run_socket]
+            if not executions:
+                detector.reset()
+                self._has_work.clear()
+            elif not self._owes_answer:
+                detector.reset()
+                self._owes_answer = True
+                self._send(messages.PING, marker=0, value=None)
+                for execution in executions:
+                    execution._continue_unless_started()
+            elif cause := detector.record_miss(self.pid):
+                log.warning("the launcher (pid %d) is frozen (%s); replacing it", self.pid, cause)
+                freeze.send_signal(self.pid, signal.SIGKILL)
 
     def receive_pending(self) -> None:
         """Handle every report that has arrived.
@@ -270,6 +313,7 @@ class Launcher:
     def _handle_report(self, report: LauncherMessage) -> None:
         if report.kind == messages.READY:
             self._is_ready = True
+            self._owes_answer = False
             return
         execution = self._executions.get(report.marker)
         if not execution:

@@ -79,6 +79,8 @@ class LauncherServer:
             self._executions.signal(request.marker, request.value)
         elif request.kind == messages.WATCH:
             self._executions.watch(request.marker, WatchRequest._make(request.value))
+        elif request.kind == messages.PING:
+            messages.send(self._host_socket, messages.READY, marker=0)
         else:
             self._fork(request)
 
@@ -116,6 +118,7 @@ def main() -> None:
     """Run the launcher process."""
     os.setsid()  # Not every build of Python can ask posix_spawn to do this.
     syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
+    syscalls.prctl(syscalls.PR_SET_PDEATHSIG, signal.SIGCONT)  # Even if it is stopped then, it must end the tools.
     os.chdir("/")
     with open("/proc/self/comm", "wb", buffering=0) as process_name:
         process_name.write(b"ollie-launcher")

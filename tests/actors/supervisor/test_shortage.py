@@ -68,3 +68,7 @@ def test_finished_and_running_jobs_fit_in_few_descriptors(world):
     for number, agent in enumerate(agents):
         (world.project / str(number) / "go").touch()
         assert eventually(lambda agent=agent: world.texts(agent, "tool")) == ["ok\n"]
+
+    with pytest.raises(OllieError, match=r"too many connections .* `ulimit -Hn`"):
+        for _ in range(256):
+            world.connect()

@@ -10,12 +10,14 @@ import pytest
 
 from protocol.errors import OllieError
 from support.model import Held, shell
-from support.world import alive, eventually
+from support.world import alive, eventually, meanwhile
 
 
 def find(world, role):
     if role == "supervisord":
         return world.processes("actors.supervisor.supervisord")
+    if role == "launcher":
+        return [int((world.project / "launcher").read_text())]
     return world.pids(role)
 
 
@@ -29,13 +31,14 @@ def world(world):
     return world
 
 
-@pytest.mark.parametrize("role", ["agent", "toolhost", "supervisor", "supervisord"])
+@pytest.mark.parametrize("role", ["agent", "toolhost", "launcher", "supervisor", "supervisord"])
 def test_a_process_that_freezes_under_a_job_is_replaced_and_no_call_runs_twice(world, role):
     agent = world.agent()
-    command = "echo ran >> ledger; until [ -e go ]; do sleep 0.05; done"
+    command = "echo $PPID > launcher; echo ran >> ledger; until [ -e go ]; do sleep 0.05; done"
     world.write(f"{agent}/prompt", world.model.script(shell(command), "done"))
     eventually((world.project / "ledger").exists)
-    (pid,) = world.kill(*find(world, role), signal=signal.SIGSTOP)
+    (pid,) = find(world, role)
+    os.kill(pid, signal.SIGSTOP)
     eventually(lambda: not alive(pid))  # No client is waiting meanwhile.
     (world.project / "go").touch()
     eventually(lambda: "done" in world.texts(agent))
@@ -49,6 +52,18 @@ def test_a_process_that_froze_in_an_idle_service_is_replaced_when_a_client_needs
         (pid,) = world.kill(*eventually(lambda role=role: world.pids(role)), signal=signal.SIGSTOP)
         assert world.ollie("run", world.model.script("done")).stdout == "done\n", role
         assert not alive(pid), role
+
+
+def test_a_call_runs_once_although_the_process_forked_for_it_was_stopped(world):
+    held = Held(shell("echo ran >> ledger; cat ledger"))
+    turn = meanwhile(world.results, world.agent(), shell("true"), shell("echo $PPID > launcher"), held)
+    assert held.reached.wait(30)
+    (launcher,) = find(world, "launcher")
+    (standby,) = eventually(Path(f"/proc/{launcher}/task/{launcher}/children").read_text).split()
+    os.kill(int(standby), signal.SIGSTOP)
+    held.release()
+    assert turn.result(60)[-1] == "ran\n"
+    assert not alive(standby)
 
 
 def test_a_service_that_is_stopped_and_continued_as_a_whole_loses_no_process(world):
