@@ -91,7 +91,7 @@ def describe_limit(name: str, limits: ToolLimits, subject: str = "This call") ->
     """Return the note for a process that has met one of its limits."""
     unit, remedy = _LIMIT_WORDING[name]
     return (
-        f"[{subject} was cut short by its limit of {limits.format(name)} {unit}, which counts all that it starts. "
+        f"[{subject} met its limit of {limits.format(name)} {unit}, which counts all that it starts. "
         f"{remedy}. The user can raise `{name}` under `limits:` in sandbox.yaml.]"
     )
 

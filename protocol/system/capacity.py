@@ -25,9 +25,8 @@ def processes(pid: int) -> int:
 
 def disk(path: str) -> int:
     """Return the size in bytes of the file system that holds a path, or that will once the path is made."""
-    while not os.path.exists(path):
-        path = os.path.dirname(path)
-    info = os.statvfs(path)
+    steps = (Path(path), *Path(path).absolute().parents)
+    info = os.statvfs(next(filter(os.path.exists, steps)))
     return info.f_blocks * info.f_frsize
 
 

@@ -98,6 +98,8 @@ class MountLayout(NamedTuple):
     """Paths that cannot be renamed or removed."""
     private_rights: int
     """The Landlock rights on the namespace's own /dev/shm and /dev/pts."""
+    shm_bytes: int
+    """The size of that /dev/shm. With 0, it has no limit."""
 
 
 def pack(description: Confinement | Program | MountLayout) -> OwnedFd:

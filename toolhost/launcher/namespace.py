@@ -50,7 +50,7 @@ def build(layout: MountLayout, ruleset: OwnedFd) -> list[OwnedFd]:
         # Landlock does not control chmod, utime or extended attributes, but a read-only mount does.
         _make_read_only(open_path("/"))
     _mount_new("devpts", "/dev/pts", "newinstance,ptmxmode=666,mode=600", _MS_NOSUID)
-    _mount_new("tmpfs", "/dev/shm", "mode=1777")
+    _mount_new("tmpfs", "/dev/shm", f"mode=1777,size={layout.shm_bytes}")
     for path in ("/dev/pts", "/dev/shm"):
         syscalls.add_landlock_path_rule(ruleset, open_path(os.path.realpath(path)), layout.private_rights)
 

@@ -207,4 +207,4 @@ def _choose_network_mode(network: NetworkPolicy, abi: int) -> seccomp.NetworkMod
 
 def _mount_layout(plan: SandboxPlan, abi: int) -> MountLayout:
     private_rights = landlock_rules.RIGHTS["rwx"] & landlock_rules.supported_rights(abi)
-    return MountLayout(mounts=plan.mounts, pins=plan.pins, private_rights=private_rights)
+    return MountLayout(mounts=plan.mounts, pins=plan.pins, private_rights=private_rights, shm_bytes=plan.shm_bytes)

@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from protocol.config import tool_limits
 from protocol.config.sandbox import NetworkPolicy
 from protocol.errors import OllieError
 from toolhost.launcher.messages import HIDDEN, READ_ONLY, WRITABLE
@@ -27,6 +28,8 @@ class SandboxPlan(NamedTuple):
     """Paths that cannot be renamed or removed."""
     forbidden: tuple[str, ...] = ()
     """Paths that must not come to exist. No mount can cover those, so they are checked after each call."""
+    shm_bytes: int = 0
+    """The most that the sandbox's own /dev/shm may hold. Its files take memory that the watchdog cannot see."""
 
 
 def make_plan(spec: SandboxSpec, view: FsView, use_namespaces: bool) -> SandboxPlan:
@@ -40,7 +43,8 @@ def make_plan(spec: SandboxSpec, view: FsView, use_namespaces: bool) -> SandboxP
             raise OllieError(f"the sandbox cannot see what it must protect in {real}; run chmod u+rx on that")
 
     if use_namespaces:
-        return _plan_with_mounts(grants, view, spec.policy.network)
+        plan = _plan_with_mounts(grants, view, spec.policy.network)
+        return plan._replace(shm_bytes=spec.policy.limits.lowered_to(tool_limits.defaults()).memory)
     return _plan_without_mounts(grants, view, spec.policy.network)
 
 

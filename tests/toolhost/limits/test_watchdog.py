@@ -70,6 +70,11 @@ def test_shared_pages_count_once(host):
     assert host.ok(f"{host.python} share.py") == "whole"
 
 
+def test_shared_memory_files_stay_within_the_limit_on_memory(host):
+    host.policy("limits: {memory: 32M}")
+    assert "No space left" in host.sh("head -c 40M /dev/zero > /dev/shm/big").text
+
+
 def test_a_fork_bomb_ends_only_its_own_call(limited):
     other = limited.root / "other"
     other.mkdir()
