@@ -32,7 +32,7 @@ class TmpMeter:
             # A scan is slow in a large directory, so repeat it early only if the disk's free space has changed.
             free = self._free_bytes()
             if abs(free - self._free_at_scan) > self._limit // 16 or now > self._scan_started + _RESCAN_SECONDS:
-                self._scan = self._list_files(pids)
+                self._scan = _list_files(self._directory, pids)
                 self._sizes = {}
                 self._scan_started = now
                 self._free_at_scan = free
@@ -53,23 +53,29 @@ class TmpMeter:
             return 0
         return info.f_bfree * info.f_frsize
 
-    def _list_files(self, pids: list[int]) -> Iterator[os.stat_result]:
-        pending = [self._directory]
-        while pending:
-            for entry in _list_directory(pending.pop()):
-                with contextlib.suppress(OSError):
-                    info = entry.stat(follow_symlinks=False)
-                    if stat.S_ISDIR(info.st_mode):
-                        pending.append(entry.path)
-                    yield info
 
-        # `tmpfile` and its like delete a file as they open it.
-        prefix = os.path.realpath(self._directory) + "/"
-        for pid in pids:
-            for entry in _list_directory(f"/proc/{pid}/fd"):
-                with contextlib.suppress(OSError):
-                    if os.readlink(entry.path).startswith(prefix):
-                        yield entry.stat()
+def _list_files(directory: str, pids: list[int]) -> Iterator[os.stat_result]:
+    """Yield the files in a directory tree, and then those in it that these processes hold open.
+
+    This is no method, so that it is in no reference cycle: the garbage collector of a fork would close its descriptor,
+    whose number a tool may have reused.
+    """
+    pending = [directory]
+    while pending:
+        for entry in _list_directory(pending.pop()):
+            with contextlib.suppress(OSError):
+                info = entry.stat(follow_symlinks=False)
+                if stat.S_ISDIR(info.st_mode):
+                    pending.append(entry.path)
+                yield info
+
+    # `tmpfile` and its like delete a file as they open it.
+    prefix = os.path.realpath(directory) + "/"
+    for pid in pids:
+        for entry in _list_directory(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if os.readlink(entry.path).startswith(prefix):
+                    yield entry.stat()
 
 
 def _list_directory(path: str) -> Iterator[os.DirEntry[str]]:
