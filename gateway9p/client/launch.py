@@ -8,7 +8,8 @@ import os
 import re
 import time
 
-from gateway9p.client.ninep import POLL_SECONDS, DisconnectedError, NinePClient, try_connect
+from gateway9p.client import stall
+from gateway9p.client.ninep import POLL_SECONDS, DisconnectedError, NinePClient, SuspendedError, try_connect
 from protocol.errors import ConfigError, OllieError
 from protocol.system import freeze, heartbeat, linux, paths, service
 
@@ -107,6 +108,8 @@ def start(unless_stopped: bool = False) -> NinePClient:
         if not process and not service.lock_holder(service.SUPERVISORD):
             process = service.launch()
         if time.monotonic() > next_check:
+            if stall.is_suspended(paths.runtime()):
+                raise SuspendedError(f"the service does not answer; {stall.SUSPENDED_ADVICE}")
             heartbeat.request_check(paths.runtime())
             next_check = time.monotonic() + POLL_SECONDS
         if time.monotonic() > deadline:

@@ -40,6 +40,10 @@ class NotAnsweringError(DisconnectedError):
     """The service took the connection, and did not answer in time."""
 
 
+class SuspendedError(OllieError):
+    """The service is stopped by a signal, with no process left to replace it. Connecting again would not help."""
+
+
 class NoSuchPathError(NotFound):
     """A path leads nowhere, and the service gave no detail."""
 
@@ -120,8 +124,9 @@ class NinePClient:
         file = NinePFile(self, self.walk(path))
         try:
             qid, _ = self.rpc(codec.OPEN, file.fid, mode)
-        except OllieError:
-            file.close()
+        except OllieError as error:
+            if type(error) in _REPLY_ERRORS:  # Otherwise there was no reply, and there would be none to a clunk.
+                file.close()
             raise
         file.is_directory = bool(qid.type & codec.QTDIR)
         return file
@@ -217,7 +222,8 @@ class NinePClient:
         watch = StallWatch(self._path)
         waited = POLL_SECONDS  # Counted, not measured, so that time in which this process was suspended is left out.
         while self.timeout is None or waited < self.timeout:
-            watch.check(POLL_SECONDS)
+            if watch.should_give_up(POLL_SECONDS):
+                raise SuspendedError(f"the service does not answer; {watch.advise()}")
             try:
                 return self._socket.recv(MSIZE)
             except BlockingIOError:

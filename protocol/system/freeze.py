@@ -18,6 +18,7 @@ _SPIN_PERIODS = 3
 """A process may compute for this many times `freeze_seconds` without answering, as when it loads a huge journal."""
 _WAITING_FOR_MACHINE = frozenset("RDt")
 """The states of a thread that waits for a processor, a disk or a debugger. A new process would be no quicker."""
+_FUSE_WAITS = (b"request_wait_answer", b"fuse_", b"__fuse_")
 _CLOCK_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -38,7 +39,7 @@ class FreezeDetector:
     def record_miss(self, pid: int) -> str:
         """Count a missed probe. Return STOPPED, BLOCKED or SPINNING if the process is frozen, and otherwise ""."""
         try:
-            states = {_read_stat(f"{pid}/task/{thread}")[0] for thread in os.listdir(f"/proc/{pid}/task")}
+            states = {_read_thread_state(f"{pid}/task/{thread}") for thread in os.listdir(f"/proc/{pid}/task")}
             _, cpu_seconds = _read_stat(str(pid))
         except OSError:  # It has just ended, or one of its threads has.
             return ""
@@ -78,6 +79,17 @@ def send_signal(pid: int, number: int) -> None:
         os.kill(pid, number)
     except ProcessLookupError:
         pass
+
+
+def _read_thread_state(task: str) -> str:
+    """Return a thread's state. A wait for a FUSE mount, such as sshfs, counts as D, although the kernel says S."""
+    state, _ = _read_stat(task)
+    try:
+        with open(f"/proc/{task}/wchan", "rb", buffering=0) as file:
+            kernel_function = file.readall()
+    except OSError:  # The kernel was built without its symbols.
+        return state
+    return "D" if kernel_function.startswith(_FUSE_WAITS) else state
 
 
 def _read_stat(task: str) -> tuple[str, float]:
