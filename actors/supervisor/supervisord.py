@@ -29,8 +29,8 @@ class SupervisorWatch:
     def __init__(self) -> None:
         self.socket = HeartbeatSocket(service.SUPERVISORD_SOCKET, peer=service.SUPERVISOR_SOCKET)
         self._set_period(freeze.DEFAULT_SECONDS)  # Until a heartbeat tells the setting.
-        self._deadline: float | None = None
-        """When the next heartbeat counts as missed. None if none is expected."""
+        self._deadline: float | None = time.monotonic() + self._tick_seconds
+        """When the next heartbeat counts as missed. None once the supervisor has said that it is idle."""
 
     def limit_timeout(self, timeout: float) -> float:
         """Return how long supervisord may sleep, which is at most `timeout`."""

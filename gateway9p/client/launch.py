@@ -108,9 +108,7 @@ def start(unless_stopped: bool = False) -> NinePClient:
         if not process and not service.lock_holder(service.SUPERVISORD):
             process = service.launch()
         if time.monotonic() > next_check:
-            if stall.is_suspended(paths.runtime()):
-                raise SuspendedError(f"the service does not answer; {stall.SUSPENDED_ADVICE}")
-            heartbeat.request_check(paths.runtime())
+            _check_for_freeze()
             next_check = time.monotonic() + POLL_SECONDS
         if time.monotonic() > deadline:
             raise OllieError(
@@ -135,6 +133,18 @@ def stop() -> None:
         _terminate(pid)
     tool_marker.kill_marked()
     service.remove_sockets()
+
+
+def _check_for_freeze() -> None:
+    """See to it that a service which is slow to answer is not waiting for a frozen process."""
+    import signal
+
+    if stall.is_suspended(paths.runtime()):
+        raise SuspendedError(f"the service does not answer; {stall.SUSPENDED_ADVICE}")
+    supervisord = service.lock_holder(service.SUPERVISORD)
+    if supervisord and freeze.is_stopped(supervisord) and not service.lock_holder(service.SUPERVISOR):
+        freeze.send_signal(supervisord, signal.SIGCONT)  # Nothing else is left to watch it.
+    heartbeat.request_check(paths.runtime())
 
 
 def _terminate(pid: int) -> None:

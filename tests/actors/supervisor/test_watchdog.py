@@ -54,6 +54,16 @@ def test_a_process_that_froze_in_an_idle_service_is_replaced_when_a_client_needs
         assert not alive(pid), role
 
 
+def test_a_start_brings_back_a_supervisor_that_died_under_a_stopped_supervisord(world):
+    world.start()
+    (supervisor,), (gateway,) = world.pids("supervisor"), world.pids("gateway")
+    world.kill(*find(world, "supervisord"), signal=signal.SIGSTOP)
+    world.kill(supervisor)
+    eventually(lambda: not alive(gateway))
+    world.start()
+    assert world.pids("supervisor") != [supervisor]
+
+
 def test_a_call_runs_once_although_the_process_forked_for_it_was_stopped(world):
     held = Held(shell("echo ran >> ledger; cat ledger"))
     turn = meanwhile(world.results, world.agent(), shell("true"), shell("echo $PPID > launcher"), held)

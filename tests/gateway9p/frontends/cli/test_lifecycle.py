@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from gateway9p.codec import OWRITE
+from protocol.system import freeze
 from support.model import Held, shell
 from support.world import eventually
 
@@ -123,3 +124,11 @@ def test_it_starts_for_a_user_whom_passwd_does_not_know(world):
     script = "ollie start && ollie-9p read version && ollie stop"
     done = world.command("unshare", "--map-user=54321", "--map-group=54321", "sh", "-c", script)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_suspended_command_that_holds_the_lock_is_named(world):
+    code = "import signal, gateway9p.client.launch as it\nwith it.LifecycleLock(): signal.raise_signal(signal.SIGSTOP)"
+    holder = world.spawn(sys.executable, "-c", code)
+    eventually(lambda: freeze.is_stopped(holder.pid))
+    stopped = world.ollie("stop")
+    assert stopped.returncode == 1 and f"kill -CONT {holder.pid}" in stopped.stderr
