@@ -13,6 +13,7 @@ import time
 from actors import hosts, names
 from actors.journal import file as journal_file
 from actors.session import store
+from actors.session.callers import earlier_keys_name
 from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError
 from protocol.messages import SUPERVISOR, agent_address, session_address
@@ -177,7 +178,9 @@ class SessionCatalog:
 
     async def _resume(self, info: SessionInfo, agent_ids: list[str]) -> None:
         """Wake a session whose work was interrupted, so that it goes on with no client. Pause it if it is too old."""
-        is_stale = time.time() - info.used > self._bus.limits.resume_minutes * 60
+        # A turn in an outage was meant to go on unasked until its deadline.
+        last_due = max([info.used, *(wait.deadline or 0 for wait in info.waits.values())])
+        is_stale = time.time() - last_due > self._bus.limits.resume_minutes * 60
         try:
             # If any of its agents is running, it was only the catalog that restarted.
             if is_stale and not await self._bus.ask(SUPERVISOR, ListActors(f"agent/{info.id}/")):
@@ -197,7 +200,8 @@ class SessionCatalog:
         agent_ids = list(journal_file.list_journals(directory))
         agent_addresses = [agent_address(session_id, agent_id) for agent_id in agent_ids]
         await self._bus.ask(SUPERVISOR, StopActors([session_address(session_id), *agent_addresses]))
-        self._bus.tell(SUPERVISOR, StoreEnvironment(session_id, environment=None))
+        for name in (session_id, earlier_keys_name(session_id)):
+            self._bus.tell(SUPERVISOR, StoreEnvironment(name, environment=None))
         await hosts.notify(self._bus, remote, ForgetSession(session_id))
         shutil.rmtree(directory, ignore_errors=True)
 

@@ -13,6 +13,7 @@ from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.agent.fork import ForkHandler
 from actors.agent.instructions import InstructionInjector
 from actors.agent.model import ModelCaller
+from actors.agent.outages import OutageTracker
 from actors.agent.phase import PhaseTracker
 from actors.agent.store import AgentStore
 from actors.agent.subagents import Subagents
@@ -21,12 +22,12 @@ from actors.agent.transcript import TranscriptReader
 from actors.agent.turn import TurnLoop
 from actors.agent.turn_config import TurnConfigLoader, build_system_prompt, select_tools
 from actors.agent.undo import UndoHandler
+from actors.agent.waits import TurnWaiter
 from actors.agent.worker import TurnWorker
 from actors.journal import records
 from actors.journal.settings import Settings, apply_cfg, effective_profile, to_cfg
 from actors.journal.state import AgentState
 from protocol.bus import Bus, handles
-from protocol.config import backends
 from protocol.errors import OllieError, did_you_mean
 from protocol.messages import host_address, session_address
 from protocol.messages.agent import (
@@ -48,7 +49,7 @@ from protocol.messages.agent import (
     WithdrawPrompt,
     WritePlan,
 )
-from protocol.messages.session import GetSessionStatus, OwnerPrompted
+from protocol.messages.session import GetBinding, GetSessionStatus, OwnerPrompted
 from protocol.messages.toolhost import Tool
 from protocol.text import truncate_line
 
@@ -73,9 +74,10 @@ async def main(bus: Bus) -> None:
     # The parts of a turn.
     context_lock = asyncio.Lock()  # Held to start a turn, and to compact, clear or rewind the context.
     phase = PhaseTracker(events, changes, session.paused)
-    config_loader = TurnConfigLoader(bus, store)
+    outages = OutageTracker()
+    config_loader = TurnConfigLoader(bus, store, outages)
     instructions = InstructionInjector(bus, store, config_loader)
-    model = ModelCaller(store, partials)
+    model = ModelCaller(store, partials, outages)
     compactor = Compactor(bus, store, model=model, context_lock=context_lock)
     approvals = Approvals(bus, store, events=events, changes=changes)
     subagents = Subagents(bus, store, partials=partials, events=events, config_loader=config_loader)
@@ -91,6 +93,17 @@ async def main(bus: Bus) -> None:
         tool_calls=tool_calls,
         subagents=subagents,
     )
+    waiter = TurnWaiter(
+        bus,
+        store,
+        partials=partials,
+        events=events,
+        changes=changes,
+        phase=phase,
+        config_loader=config_loader,
+        tracker=outages,
+        listed=session.waits.get(agent_id),
+    )
 
     # The two tasks that run for as long as the process does.
     worker = TurnWorker(
@@ -103,6 +116,7 @@ async def main(bus: Bus) -> None:
         config_loader=config_loader,
         tool_calls=tool_calls,
         turn_loop=turn_loop,
+        waiter=waiter,
         context_lock=context_lock,
     )
     background = BackgroundWatcher(bus, store, events=events, changes=changes, subagents=subagents, host=host)
@@ -110,13 +124,21 @@ async def main(bus: Bus) -> None:
     bus.spawn(background.run())
 
     agent = AgentHandler(
-        bus, store, phase=phase, config_loader=config_loader, compactor=compactor, subagents=subagents, worker=worker
+        bus,
+        store,
+        phase=phase,
+        config_loader=config_loader,
+        compactor=compactor,
+        subagents=subagents,
+        worker=worker,
+        waiter=waiter,
     )
     await bus.serve(
         agent,
         approvals,
         subagents,
         instructions,
+        waiter,
         SettingsHandler(bus, store, config_loader),
         TranscriptReader(store, partials, changes),
         UndoHandler(bus, store, config_loader=config_loader, worker=worker),
@@ -139,6 +161,7 @@ class AgentHandler:
         compactor: Compactor,
         subagents: Subagents,
         worker: TurnWorker,
+        waiter: TurnWaiter,
     ) -> None:
         self._bus = bus
         self._store = store
@@ -148,11 +171,16 @@ class AgentHandler:
         self._compactor = compactor
         self._subagents = subagents
         self._worker = worker
+        self._waiter = waiter
         self._compactions: set[asyncio.Task[str]] = set()
 
     @handles
     async def queue_prompt(self, request: QueuePrompt) -> None:
         """Add a prompt to the queue, and return once it is on disk. The worker takes it from there."""
+        binding = request.binding
+        if not binding and not (request.sender and self._state.binding):  # A peer's message changes no binding.
+            binding = await self._bus.ask(session_address(self._store.session_id), GetBinding())
+
         if request.id in self._state.prompts:
             self._store.journal.sync()  # An earlier process may have died between its write and its sync.
             return
@@ -171,6 +199,7 @@ class AgentHandler:
             sender=request.sender,
             preface=request.preface,
             images=request.images,
+            binding=binding,
         )
         self._store.write(record, sync=True)
         if not request.sender:
@@ -220,7 +249,7 @@ class AgentHandler:
     @handles
     async def compact(self, request: Compact) -> str:
         """Compact the context now. Prompts wait for this, so it runs in a task that `stop` can cancel."""
-        config = await self._config_loader.load()
+        config = await self._config_loader.load(for_turn=False)
         compaction = asyncio.create_task(self._compactor.compact_now(config))
         self._compactions.add(compaction)
         try:
@@ -242,6 +271,7 @@ class AgentHandler:
 
         session = await self._bus.ask(session_address(self._store.session_id), GetSessionStatus())
         self._phase.set_session_paused(session.paused)
+        self._waiter.on_session_changed(reload=request.verb == "invalidate")
         await asyncio.sleep(0)  # Let the worker show its new phase before this request is answered.
 
     @handles
@@ -338,8 +368,7 @@ class SettingsHandler:
     async def list_models(self, request: ListModels) -> list[tuple[str, str, int | None]]:
         """List the models of the agent's backend."""
         session = await self._config_loader.fetch_environment()
-        name = effective_profile(self._state.settings).backend or await discovery.detect_default(session.environment)
-        backend = backends.choose(name, session.environment)
+        backend = await self._config_loader.choose_backend(effective_profile(self._state.settings), session)
         client = self._config_loader.get_client(backend, session)
         return [(model.name, backend.name, model.window) for model in await client.models()]
 

@@ -11,6 +11,9 @@ from actors.journal.state import AgentState
 from protocol.blocks import Block
 from protocol.messages.agent import BlockDelta
 
+WAIT_BLOCK_NAME = "wait"
+"""The name of the status line that says what the running turn waits for."""
+
 _STATUS_KEY = "progress"
 
 
@@ -90,10 +93,10 @@ class PartialBlocks:
         self._partials[name].pieces.append(line + "\n")
         self._changes.notify()
 
-    def show_status(self, text: str) -> None:
+    def show_status(self, text: str, name: str = "") -> None:
         """Show a status line, in place of the last one."""
-        if not self.has_status:
-            self._start(_STATUS_KEY, role="info")
+        if not self.has_status or self._partials[_STATUS_KEY].block.name != name:
+            self._start(_STATUS_KEY, role="info", name=name)
         status = self._partials[_STATUS_KEY]
         status.pieces = [text]
         status.replacements += 1

@@ -201,6 +201,8 @@ class Compactor:
         try:
             text = await summary.summarize_with_model(messages, ask_model, chunk_chars, max_chars)
         except OllieError as error:
+            if config.must_wait_after(error):  # The turn has to wait anyway, and an outline would lose too much.
+                raise
             await self._store.write_note("info", f"The model wrote no summary, so an outline stands in: {error}")
             text = summary.summarize_as_outline(messages, max_chars)
         return f"<summary-of-earlier-conversation>\n{text}\n</summary-of-earlier-conversation>"

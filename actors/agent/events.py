@@ -15,7 +15,7 @@ from protocol.messages import SUPERVISOR, agent_address
 from protocol.messages.agent import ForwardBlock
 from protocol.messages.supervisor import PublishBlock
 
-_FORWARDED_ROLES = ("call", "bypass", "bypass-resolved")
+_FORWARDED_ROLES = ("call", "bypass", "bypass-resolved", "retry")
 _MAX_FORWARDED_CALL_CHARS = 2000
 
 
@@ -63,7 +63,7 @@ class AgentEvents:
             self.publish("cfg")
 
     def forward_to_parent(self, block: Block) -> None:
-        """Send a sub-agent's tool calls and approvals to its parent, whose transcript the owner is watching."""
+        """Send a sub-agent's tool calls, approvals and waits to its parent, whose transcript the owner watches."""
         parent_id = self._state.settings.parent
         if not parent_id or block.role not in _FORWARDED_ROLES:
             return

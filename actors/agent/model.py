@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import msgspec
 
 from actors.agent.blocks import PartialBlocks, new_block
+from actors.agent.outages import OutageTracker
 from actors.agent.store import AgentStore
 from actors.agent.turn_config import TurnConfig
-from actors.backends import errors
-from actors.backends.types import ModelError, ModelRequest, Reply
+from actors.backends import errors, known_servers
+from actors.backends.types import ErrorKind, ModelError, ModelRequest, Outage, Reply
 from actors.journal import records
 from actors.usage import log as usage_log
 from actors.usage import prices
@@ -43,17 +44,19 @@ class RetryBudget:
 class ModelCaller:
     """Makes an agent's requests to its model, both for turns and for summaries."""
 
-    def __init__(self, store: AgentStore, partials: PartialBlocks) -> None:
+    def __init__(self, store: AgentStore, partials: PartialBlocks, outages: OutageTracker) -> None:
         self._store = store
         self._state = store.state
         self._partials = partials
+        self._outages = outages
 
     async def request_reply(
         self, config: TurnConfig, request: ModelRequest, max_retries: int, stream: bool = True
     ) -> Reply:
         """Return a reply that has text or tool calls, or raise the ModelError of the last attempt.
 
-        With `stream`, clients see the text as it arrives. The text of a failed attempt is dropped.
+        With `stream`, clients see the text as it arrives. The text of a failed attempt is dropped. An outage that
+        the turn can wait out is raised at once.
         """
         error_budget = RetryBudget(max_retries)
         empty_budget = RetryBudget(min(max_retries, MAX_EMPTY_RETRIES))
@@ -62,6 +65,10 @@ class ModelCaller:
             try:
                 reply = await self._attempt(config, request, stream)
             except ModelError as error:
+                if error.kind is ErrorKind.TRANSIENT and error.outage is not Outage.UNREACHABLE:
+                    known_servers.remember(config.backend.url)
+                if config.must_wait_after(error):
+                    raise
                 await self._wait_to_retry(error, error_budget, stream)
                 continue
             if reply.text.strip() or reply.calls:
@@ -89,6 +96,9 @@ class ModelCaller:
         await self._store.write_retrying(record, sync=bool(reply.calls))
         self._partials.clear()
 
+        if self._outages.record_answer():
+            await self._store.write_note("info", f"The backend {config.backend.name} answers, and takes over.")
+
         is_first_unpriced = reply.usage.cost is None and self._state.totals.unpriced == 1
         if is_first_unpriced and config.profile.max_cost is not None:
             await self._store.write_note("info", f"The price of {config.model} is unknown, so maxCost cannot limit it.")
@@ -98,6 +108,7 @@ class ModelCaller:
     async def _attempt(self, config: TurnConfig, request: ModelRequest, stream: bool) -> Reply:
         """Send the request once, and add the reply's usage, with its cost, to the usage log."""
         reply = await config.client.reply(request, functools.partial(self._on_output, stream))
+        known_servers.remember(config.backend.url)
         usage = await prices.with_cost(reply.usage, config.backend, request.model)
         usage_log.append(self._store.session_id, config.backend.name, request.model, usage)
         return msgspec.structs.replace(reply, usage=usage)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from actors.agent.events import AgentEvents, ChangeNotifier
 
-Phase = Literal["idle", "thinking", "calling", "paused"]
+Phase = Literal["idle", "thinking", "calling", "waiting", "paused"]
 
 
 class PhaseTracker:

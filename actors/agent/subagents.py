@@ -107,7 +107,7 @@ class Subagents:
 
     @handles
     async def show_forwarded_block(self, request: ForwardBlock) -> None:
-        """Show a descendant's tool call, or journal its approval, since its own journal will be deleted."""
+        """Show a descendant's tool call, or journal its approval or wait, since its own journal will be deleted."""
         child = self._state.subagents.get(request.child)
         if not child:
             return
@@ -199,6 +199,7 @@ class Subagents:
             unattended=self._state.is_unattended(request.call),
             sender="parent",
             preface=_TASK_PREFACE,
+            binding=self._state.binding,
         )
         return records.SubagentSpawned(
             child=request.id,

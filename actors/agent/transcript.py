@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 
-from actors.agent.blocks import PartialBlocks
+from actors.agent.blocks import WAIT_BLOCK_NAME, PartialBlocks
 from actors.agent.events import ChangeNotifier
 from actors.agent.store import AgentStore
 from actors.journal import records
@@ -101,8 +101,9 @@ class TranscriptReader:
         prompt = self._find_prompt(request.prompt) if request.prompt else None
         start = self._find_offset(request.since) if request.since else request.cursor
         if prompt:
-            if prompt.start_offset is None:
-                return ChatPage(blocks=[], cursor=start)
+            if prompt.start_offset is None:  # It is queued, and its reader is shown what holds up the turn ahead.
+                waits = [delta for delta in self._partials.deltas(request.seen) if delta.block.name == WAIT_BLOCK_NAME]
+                return ChatPage(blocks=[], cursor=start, deltas=waits)
             start = max(start, prompt.start_offset)
 
         page = ChatPage(blocks=[], cursor=start)

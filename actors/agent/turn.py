@@ -59,6 +59,8 @@ class TurnLoop:
 
     async def run(self, turn: TurnState) -> None:
         """Return when the model has answered, or raise OllieError if the turn cannot go on."""
+        if turn.answered and not self._steering_prompts():
+            return
         config = await self._config_loader.load(title=truncate_line(self._store.read_running_prompt()))
         previous_epoch = turn.epoch  # If calls are open already, an earlier process may have sent them.
         while True:
@@ -69,7 +71,7 @@ class TurnLoop:
                 return
 
             await self.enter_phase("thinking")
-            if config.settings is not self._state.settings:
+            if self._config_loader.is_outdated(config):
                 config = await self._config_loader.load()
             _check_limits(self._state, turn, config.profile, self._bus.limits)
             if not turn.has_instructions:

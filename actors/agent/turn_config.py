@@ -1,9 +1,12 @@
 """What a turn works with: its profile, backend, model and tools. It is loaded for each turn, so edits apply at once."""
 
+import shlex
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from actors import backends, discovery, hosts
 from actors.agent.blocks import new_block
+from actors.agent.outages import OutageTracker, is_outage
 from actors.agent.store import AgentStore
 from actors.backends.types import ModelClient, Sampling
 from actors.journal import records
@@ -13,10 +16,25 @@ from protocol.config import backends as backends_conf
 from protocol.config import profiles
 from protocol.config.backends import Backend
 from protocol.config.profiles import Profile
+from protocol.errors import MissingKeyError
 from protocol.messages import session_address
 from protocol.messages.instructions import Instructions
 from protocol.messages.session import GetTurnEnvironment, TurnEnvironment
 from protocol.messages.toolhost import Caller, ListTools, Tool, ToolList
+
+
+class LostKeyError(MissingKeyError):
+    """The service no longer has the key or the address that a caller gave for a backend."""
+
+    def __init__(self, backend: str, variables: list[str], session_name: str) -> None:
+        names = " and ".join(f"${name}" for name in variables)
+        session = shlex.quote(session_name)
+        super().__init__(
+            f"backend {backend} needs the {names} that its caller gave, which a restart forgot; "
+            f"`ollie run --session {session}` or the chat brings the same again, "
+            f"and `o {session} ctl rebind` goes on with your shell's backend and key instead"
+        )
+        self.backend = backend
 
 
 @dataclass(slots=True, kw_only=True)
@@ -41,24 +59,42 @@ class TurnConfig:
     """The host that runs the tools, or "" for this machine."""
     environment: dict[str, str]
     """The owner's whole environment, API keys included. Tools get only `caller.environment`."""
+    waits_in_outages: bool
+    """Whether an outage ends the turn loop at once, to be waited out, instead of using up `retries`."""
+
+    def must_wait_after(self, error: Exception) -> bool:
+        """Return whether an error of this backend is to be waited out."""
+        return self.waits_in_outages and is_outage(error, self.backend)
+
+
+class _CachedClient(NamedTuple):
+    """A client, and what it was made from."""
+
+    backend: Backend
+    environment: dict[str, str]
+    client: ModelClient
 
 
 class TurnConfigLoader:
     """Builds a `TurnConfig` from the agent's settings, the configuration files, the session and the tool host."""
 
-    def __init__(self, bus: Bus, store: AgentStore) -> None:
+    def __init__(self, bus: Bus, store: AgentStore, outages: OutageTracker) -> None:
         self._bus = bus
         self._store = store
         self._state = store.state
-        self._client: ModelClient | None = None
-        self._client_key: tuple[Backend, dict[str, str]] | None = None
+        self._outages = outages
+        self._clients: dict[str, _CachedClient] = {}
+        """By the backend's name."""
         self._old_clients: list[ModelClient] = []
         self._warnings: set[str] = set()
-        self.keys_lost = False
-        """Whether the session last said that a restart had lost its caller's API keys."""
+        self.backend = Backend()
+        """The backend that `load` last chose for a turn: the primary, or a fallback."""
 
-    async def load(self, title: str = "") -> TurnConfig:
-        """Load the configuration. When a turn starts, it passes a `title` for the session."""
+    async def load(self, title: str = "", for_turn: bool = True) -> TurnConfig:
+        """Load the configuration. When a turn starts, it passes a `title` for the session.
+
+        Only a turn waits in an outage, and uses fallbacks.
+        """
         turn = self._state.turn
         session = await self.fetch_environment(title)
         settings = self._state.settings
@@ -66,11 +102,11 @@ class TurnConfigLoader:
         tool_list = await self.fetch_tools(session, with_instructions=True)
 
         profile = effective_profile(settings)
-        backend_name = profile.backend or (turn.backend if turn else "")
-        backend_name = backend_name or await discovery.detect_default(session.environment)
-        backend = backends_conf.choose(backend_name, session.environment)
+        primary = await self.choose_backend(profile, session)
+        backend = self._choose_for_turn(primary, session) if for_turn else primary
         client = self.get_client(backend, session)
-        model = profile.model or await client.default_model()
+        model = profile.model if backend is primary else ""  # The profile's model belongs to the primary.
+        model = model or await client.default_model()
         if turn and not (profile.backend or turn.backend or backends_conf.is_configured()):
             await self._record_detected_backend(backend, model)
 
@@ -100,14 +136,51 @@ class TurnConfigLoader:
             epoch=tool_list.epoch,
             remote=session.remote,
             environment=session.environment,
+            waits_in_outages=for_turn and self._bus.limits.wait_minutes > 0,
         )
+
+    def is_outdated(self, config: TurnConfig) -> bool:
+        """Return whether a turn must load its configuration again. If the primary is due, it gets the next request."""
+        if self._outages.is_primary_due:
+            self._outages.fallback = ""
+            return True
+        return config.settings is not self._state.settings
+
+    async def choose_backend(self, profile: Profile, session: TurnEnvironment) -> Backend:
+        """Return the agent's own backend, or else its caller's default. Raise LostKeyError if it must not be used."""
+        turn = self._state.turn
+        name = profile.backend
+        if turn and not name:
+            name = turn.backend or (self._state.binding.backend if self._state.binding else "")
+        backend = backends_conf.choose(name or await discovery.detect_default(session.environment), session.environment)
+        if lost := sorted(backend.variables.intersection(session.lost_variables)):
+            raise LostKeyError(backend.name, lost, session.name)
+        return backend
+
+    async def find_primary(self) -> Backend:
+        """Return the backend that the running turn is meant to use, without sending it anything."""
+        session = await self.fetch_environment()
+        return await self.choose_backend(effective_profile(self._state.settings), session)
+
+    def _choose_for_turn(self, primary: Backend, session: TurnEnvironment) -> Backend:
+        """Return the fallback that stands in for the primary, or else the primary."""
+        outages = self._outages
+        outages.set_primary(primary)
+        self.backend = primary
+        if not outages.fallback:
+            return primary
+
+        fallback = backends_conf.choose(outages.fallback, session.environment)
+        if lost := sorted(fallback.variables.intersection(session.lost_variables)):
+            raise MissingKeyError(f"a restart forgot its ${lost[0]}; `ollie run` in this session brings it again")
+        self.backend = fallback
+        return fallback
 
     async def fetch_environment(self, title: str = "") -> TurnEnvironment:
         """Ask the session for its environment variables, remote host and mode."""
-        request = GetTurnEnvironment(title, self._state.settings.workspace.root)
-        session = await self._bus.ask(session_address(self._store.session_id), request)
-        self.keys_lost = session.keys_lost
-        return session
+        binding = self._state.binding if self._state.turn else None
+        request = GetTurnEnvironment(title, self._state.settings.workspace.root, binding)
+        return await self._bus.ask(session_address(self._store.session_id), request)
 
     async def fetch_tools(self, session: TurnEnvironment, with_instructions: bool = False) -> ToolList:
         """Ask the session's tool host for its tools, and optionally for the rules and skills too."""
@@ -127,17 +200,19 @@ class TurnConfigLoader:
 
     def get_client(self, backend: Backend, session: TurnEnvironment) -> ModelClient:
         """Return a client for a backend. It is reused between turns, for its open connection and encoded history."""
-        key = (backend, session.environment)
-        if not self._client or key != self._client_key:
-            if self._client:
-                self._old_clients.append(self._client)
-            self._client = backends.connect(backend, session.environment, self._bus)
-            self._client_key = key
-        return self._client
+        cached = self._clients.get(backend.name)
+        if cached and cached.backend == backend and cached.environment == session.environment:
+            return cached.client
+        client = backends.connect(backend, session.environment, self._bus)
+        if cached:
+            self._old_clients.append(cached.client)
+        self._clients[backend.name] = _CachedClient(backend, session.environment, client)
+        return client
 
     def invalidate_client(self) -> None:
         """Make the next `get_client` create a new client."""
-        self._client_key = None
+        self._old_clients += [cached.client for cached in self._clients.values()]
+        self._clients = {}
 
     async def close_old_clients(self) -> None:
         """Close the clients that were replaced. Call this only between turns, since a turn may still be using one."""

@@ -13,10 +13,11 @@ from actors.agent.store import DISK_RETRY_SECONDS, AgentStore
 from actors.agent.tool_calls import ToolCallRunner
 from actors.agent.turn import TurnLoop
 from actors.agent.turn_config import TurnConfigLoader
+from actors.agent.waits import TurnWaiter
 from actors.journal import records
 from actors.journal.state import TurnState
 from protocol.bus import Bus
-from protocol.errors import ConfigError, MissingKeyError, OllieError
+from protocol.errors import ConfigError, OllieError
 from protocol.messages.agent import Status
 from protocol.system.disk import DiskError
 
@@ -24,8 +25,6 @@ log = logging.getLogger(__name__)
 
 MAX_CRASHES = 8
 """A turn fails once the agent has died this often at the same point of it."""
-
-_KEY_POLL_SECONDS = 5
 
 
 class TurnWorker:
@@ -43,6 +42,7 @@ class TurnWorker:
         config_loader: TurnConfigLoader,
         tool_calls: ToolCallRunner,
         turn_loop: TurnLoop,
+        waiter: TurnWaiter,
         context_lock: asyncio.Lock,
     ) -> None:
         self._bus = bus
@@ -55,12 +55,9 @@ class TurnWorker:
         self._config_loader = config_loader
         self._tool_calls = tool_calls
         self._turn_loop = turn_loop
+        self._waiter = waiter
         self._context_lock = context_lock
         self._turn_task: asyncio.Task[None] | None = None
-        self._recovered_prompts = set(self._state.queue)
-        """The unfinished prompts that were in the journal when this process started."""
-        if self._state.turn:
-            self._recovered_prompts.add(self._state.turn.prompt.id)
 
     @property
     def busy(self) -> bool:
@@ -71,6 +68,7 @@ class TurnWorker:
     async def run(self) -> Never:
         """Finish any turn that an earlier process left, and then run prompts as they are queued."""
         await self._recover()
+        await self._waiter.update_listing()
         while True:
             if self._state.turn:
                 await self._run_turn(self._state.turn)
@@ -106,12 +104,13 @@ class TurnWorker:
 
     async def _recover(self) -> None:
         """Count a crash against the unfinished turn, if the turn could have caused it."""
+        turn = self._state.turn
         if self._state.context.open_calls:
             # Waiting for a tool cannot kill an agent, so this crash is not counted. But it may have come between the
             # write and the sync of the calls, which must be on disk before they run.
             with contextlib.suppress(DiskError):
                 self._store.journal.sync()
-        elif self._state.turn and not self._phase.session_paused and await self._bus.was_restarted():
+        elif turn and not turn.wait and not self._phase.session_paused and await self._bus.was_restarted():
             await self._store.write_retrying(records.TurnResumed())
 
     async def _start_turn(self, prompt_id: str) -> None:
@@ -136,7 +135,7 @@ class TurnWorker:
         """Run a turn that has started, and end it according to how its loop ended."""
         error = None
         if not turn.stopping:
-            self._phase.show(self._next_phase())
+            self._phase.show(turn.wait.state if turn.wait else self._next_phase())
             error = await self._run_in_task(turn)
 
         if turn.stopping:
@@ -168,25 +167,13 @@ class TurnWorker:
                 f"the agent died {turn.crashes} times at the same point of this turn, so the turn is set aside; "
                 "`ollie logs` may say why, and `/clear` drops the context if that is the cause"
             )
-        await self._turn_loop.enter_phase(self._next_phase())
         await self._config_loader.close_old_clients()
-        while True:
-            try:
-                return await self._turn_loop.run(turn)
-            except MissingKeyError as error:
-                lost_in_restart = self._config_loader.keys_lost and turn.prompt.id in self._recovered_prompts
-                if not lost_in_restart:
-                    raise
-                await self._wait_for_keys(error)
 
-    async def _wait_for_keys(self, error: MissingKeyError) -> None:
-        """Wait for a caller to bring its API keys again. They are held only in memory, which a full restart loses."""
-        self._partials.show_status(f"waiting for the key that a restart forgot ({error}); `ollie run` brings it")
-        self._phase.show("paused")
-        while (await self._config_loader.fetch_environment()).keys_lost:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changes.wait_changed(), _KEY_POLL_SECONDS)
-        self._partials.clear()
+        async def run_loop() -> None:
+            await self._turn_loop.enter_phase(self._next_phase())
+            await self._turn_loop.run(turn)
+
+        await self._waiter.run(turn, run_loop)
 
     async def _end_turn(self, turn: TurnState, status: Status, reason: str = "", misconfigured: bool = False) -> None:
         await self._tool_calls.stop_open_calls()
@@ -204,6 +191,7 @@ class TurnWorker:
             prompt=turn.prompt.id, status=status, misconfigured=misconfigured, checkpoint=checkpoint, blocks=blocks
         )
         await self._store.write_retrying(record, sync=True)
+        await self._waiter.update_listing()
 
         if turn.steps:
             self._tool_calls.release_results()

@@ -3,16 +3,15 @@
 This module does no I/O.
 """
 
-import email.utils
 import enum
 import random
 import re
-import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
+from actors.backends import retry_hints
 from actors.backends.lenient_json import LenientDecoder
-from actors.backends.types import ErrorKind, ModelError, Reply
+from actors.backends.types import ErrorKind, ModelError, Outage, Reply
 
 FIRST_SECONDS = 0.5
 """The delay before the first retry. It doubles with each later one."""
@@ -25,8 +24,12 @@ _MAX_DOUBLINGS = 16
 _MAX_CHARACTERS = 1 << 16
 _LABEL_FIELDS = ("details", "reason", "__type", "type")
 """The fields in which Google, Amazon and the rest name an error."""
-_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_DURATION = r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|s|m|h)"
+_BUSY_STATUSES = (429, 502, 503, 504, 529)
+_BUSY_TEXT = re.compile(
+    r"overload|rate.?limit|too.?many.?requests|throttl|unavailable|resource.exhausted|capacity|server.busy|slow.down",
+    re.IGNORECASE,
+)
+"""How providers name those statuses in the middle of a stream, where an error has none."""
 _SHOULD_RETRY = {"true": ErrorKind.TRANSIENT, "false": ErrorKind.PERMANENT}
 """The values of the `x-should-retry` header."""
 _decode_any: LenientDecoder[Any] = LenientDecoder(Any)
@@ -54,6 +57,7 @@ class Diagnosis(NamedTuple):
 BAD_KEY = Diagnosis(ErrorKind.PERMANENT, "check the key", ErrorCode.BAD_KEY)
 BAD_URL = Diagnosis(ErrorKind.PERMANENT, "check the backend's url", ErrorCode.BAD_URL)
 UNAVAILABLE = Diagnosis(ErrorKind.TRANSIENT, "try again later", ErrorCode.UNAVAILABLE)
+SILENT = Diagnosis(ErrorKind.TRANSIENT, "if the model is that slow, raise model_seconds in ollie.conf")
 _UNKNOWN_MODEL = Diagnosis(ErrorKind.PERMANENT, "check the model's name", ErrorCode.UNKNOWN_MODEL)
 _TOO_LONG = Diagnosis(ErrorKind.OVERFLOW, "clear the conversation, or use a model with a larger window")
 _NO_CREDIT = Diagnosis(ErrorKind.PERMANENT, "add credit to the account, or use another backend")
@@ -131,8 +135,12 @@ class ProviderError(Exception):
         self.kind = diagnosis.kind
         self.remedy = diagnosis.remedy
         self.code = diagnosis.code
-        self.retry_after = _parse_retry_after(headers, error_text)
+        self.retry_after = retry_hints.parse_retry_after(headers, error_text)
         """The seconds that the provider asked us to wait, if it did."""
+        self.reset_after = retry_hints.parse_reset(headers) if status == 429 else None
+
+        is_busy = not kind and self.kind is ErrorKind.TRANSIENT and _says_busy(status, error_text)
+        self.outage = Outage.BUSY if is_busy else None
 
     @classmethod
     def diagnosed(cls, message: str, diagnosis: Diagnosis) -> Self:
@@ -259,19 +267,8 @@ def _diagnose_status(status: int, error_text: str) -> Diagnosis:
     return Diagnosis(ErrorKind.PERMANENT, "check the backend's model and the profile's settings")
 
 
-def _parse_retry_after(headers: Mapping[str, str], error_text: str) -> float | None:
-    """Return the seconds that a provider asks us to wait, from a header or from a phrase like "try again in 1m2s"."""
-    for name, unit_seconds in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        value = headers.get(name, "").strip()
-        if re.fullmatch(r"\d+(\.\d*)?", value):
-            return float(value) * unit_seconds
-
-    if date := email.utils.parsedate_tz(headers.get("retry-after")):
-        try:
-            return max(email.utils.mktime_tz(date) - time.time(), 0)
-        except (ValueError, OverflowError):
-            return None
-
-    if hint := re.search(rf"(?i)(?:(?:try again|retry) (?:in|after) |retryDelay\W+)((?:{_DURATION})+)", error_text):
-        return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION, hint[1].lower()))
-    return None
+def _says_busy(status: int, error_text: str) -> bool:
+    """Return whether an error is a rate limit or an overload."""
+    if status:
+        return status in _BUSY_STATUSES or "insufficient_model_capacity" in error_text.lower()
+    return bool(_BUSY_TEXT.search(error_text))

@@ -28,7 +28,7 @@ class ReplyBuffer:
         self._state: Literal["start", "in_think", "after_think", "text"] = "start"
         self._held = ""
         """Text that may be the start of a tag, held back until the next piece."""
-        self._size = 0
+        self.size = 0
 
     def add_text(self, piece: str) -> None:
         """Append a piece of the reply's text."""
@@ -44,8 +44,8 @@ class ReplyBuffer:
 
     def add_size(self, size: int) -> None:
         """Count towards the size limit. A parser calls this for whatever else it keeps, such as tool calls."""
-        self._size += size
-        if self._size > sse.MAX_BYTES:
+        self.size += size
+        if self.size > sse.MAX_BYTES:
             raise sse.oversized()
 
     def end(self) -> tuple[str, str]:

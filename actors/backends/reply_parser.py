@@ -39,6 +39,11 @@ class SseReplyParser(abc.ABC):
         self._started = False
         """A real event has come, so the response is known to be from a model server."""
 
+    @property
+    def reply_size(self) -> int:
+        """How much the model has written so far."""
+        return self._buffer.size
+
     def feed(self, data: bytes) -> None:
         """Parse the next bytes of the response."""
         for event in self._splitter.feed(data):

@@ -153,11 +153,22 @@ class ErrorKind(enum.Enum):
     PERMANENT = "trying again cannot help"
 
 
+class Outage(enum.Enum):
+    """The transient failures that may last for hours, and that no change to the request would fix."""
+
+    BUSY = "the server answers, with a rate limit or an overload"
+    UNREACHABLE = "nothing answers at the server's address"
+
+
 class ModelError(OllieError):
     """A failed request to a model.
 
     The message is one line for the user: the cause, quoting the provider, and then the remedy. It never holds a key.
     """
+
+    outage: Outage | None = None
+    reset_after: float | None = None
+    """The seconds until a rate limit is reset, if the provider told. Requests may be allowed again before that."""
 
     def __init__(self, text: str, kind: ErrorKind, retry_after: float | None = None) -> None:
         super().__init__(text)

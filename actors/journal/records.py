@@ -13,7 +13,7 @@ from actors.backends.types import Message, ProviderState, Usage
 from actors.journal.settings import Settings
 from protocol.blocks import Block
 from protocol.images import ImageData
-from protocol.messages.agent import Outcome, Status, Totals
+from protocol.messages.agent import Binding, Outcome, Status, Totals, Wait
 from protocol.messages.undo import Checkpoint
 
 
@@ -53,6 +53,8 @@ class PromptQueued(Record, tag="queued"):
     sender: str = ""
     preface: str = ""
     images: list[ImageData] = msgspec.field(default=[], name="pictures")
+    binding: Binding | None = None
+    """Without one, the prompt runs with that of the turn before it."""
 
 
 class PromptWithdrawn(Record, tag="withdrawn"):
@@ -84,6 +86,22 @@ class BackendChosen(Record, tag="chose"):
     """With no backends.conf, the turn detected this backend. It keeps it, even if a restart loses the key."""
 
     backend: str
+
+
+class WaitStarted(Record, tag="waiting"):
+    """The turn waits for the end of an outage, or for a key. The block, if any, tells the owner."""
+
+    wait: Wait
+
+
+class WaitEnded(Record, tag="waited"):
+    """The turn has stopped waiting, and tries again."""
+
+
+class TurnRebound(Record, tag="rebound"):
+    """The owner gave another binding to the running turn, and to the queued prompts that shared its own."""
+
+    binding: Binding
 
 
 class TurnSteered(Record, tag="steered"):
@@ -249,6 +267,9 @@ AnyRecord = (
     | TurnStarted
     | InstructionsAdded
     | BackendChosen
+    | WaitStarted
+    | WaitEnded
+    | TurnRebound
     | TurnSteered
     | ModelReplied
     | CallsSent

@@ -16,7 +16,7 @@ from actors.journal.undo_stack import UndoPoint, UndoStack
 from actors.usage import log as usage_log
 from protocol.blocks import Block
 from protocol.images import ImageData
-from protocol.messages.agent import Status, Totals
+from protocol.messages.agent import Binding, Status, Totals, Wait
 
 PROC_SENDER = "proc/"
 """With a background process's id after it, the sender of the prompt that reports the end of that process."""
@@ -28,6 +28,8 @@ class PromptState:
 
     id: str
     steer: bool = False
+    binding: Binding | None = None
+    """Kept only while the prompt is queued."""
     queued_offset: int | None = None
     start_offset: int | None = None
     reply_offset: int | None = None
@@ -47,6 +49,10 @@ class TurnState:
     unattended: bool = False
     backend: str = ""
     """The backend that was detected, if none is configured."""
+    wait: Wait | None = None
+    """What it is waiting for now."""
+    outage: Wait | None = None
+    """Its latest wait for an outage since the last reply. A further wait goes on with the same budget."""
     epoch: str | None = ""
     """The epoch of the tool host that the open calls went to. None while a pause holds them back."""
     steps: int = 0
@@ -107,6 +113,8 @@ class AgentState:
         """The prompts that wait for their turn, oldest first."""
         self.turn: TurnState | None = None
         self.turn_count = 0
+        self.binding: Binding | None = None
+        """That of the running turn, or else of the last one."""
         self.undo_stack = UndoStack()
 
         self.approvals: dict[str, ApprovalState] = {}
@@ -187,6 +195,14 @@ class AgentState:
                     self._finish_prompt(prompt_id, offset, "failed")
             case records.BackendChosen() if self.turn:
                 self.turn.backend = record.backend
+            case records.WaitStarted() if self.turn:
+                self.turn.wait = record.wait
+                if record.wait.reason == "outage":
+                    self.turn.outage = record.wait
+            case records.WaitEnded() if self.turn:
+                self.turn.wait = None
+            case records.TurnRebound():
+                self._rebind(record.binding)
             case records.TurnSteered():
                 self._finish_prompt(record.prompt, offset, "done")
                 self._add_user_message(record.blocks)
@@ -247,9 +263,20 @@ class AgentState:
 
     def _queue_prompt(self, offset: int, record: records.PromptQueued) -> None:
         self.procs.pop(record.sender.removeprefix(PROC_SENDER), None)
-        prompt = PromptState(record.prompt, steer=record.steer, queued_offset=offset)
+        prompt = PromptState(record.prompt, steer=record.steer, binding=record.binding, queued_offset=offset)
         self.prompts[prompt.id] = prompt
         self.queue[prompt.id] = prompt
+
+    def _rebind(self, binding: Binding) -> None:
+        old = self.binding
+        for prompt in self.queue.values():
+            # The default backend may have been edited between two prompts of one caller.
+            if prompt.binding and old and (prompt.binding.urls, prompt.binding.secrets) == (old.urls, old.secrets):
+                prompt.binding = binding
+        self.binding = binding
+        if self.turn:
+            self.turn.backend = ""
+            self.turn.outage = None
 
     def _dequeue(self, prompt_id: str) -> PromptState:
         """Take a prompt out of the queue and return it. It is created if the line that queued it is damaged."""
@@ -268,6 +295,7 @@ class AgentState:
 
         prompt = self._dequeue(record.prompt)
         prompt.start_offset = offset
+        self.binding = prompt.binding or self.binding
         self.turn = TurnState(
             prompt=prompt, context_before=self.context.snapshot(), yolo=record.yolo, unattended=record.unattended
         )
@@ -337,6 +365,8 @@ class AgentState:
             turn.steps += steps
             turn.has_instructions = True
             turn.answered = not calls
+            turn.wait = None
+            turn.outage = None
             turn.crashes = 0
 
     def _add_result(self, block: Block, record: records.CallReturned) -> None:
@@ -375,6 +405,7 @@ def _set_outcome(prompt: PromptState, offset: int, status: Status) -> None:
         prompt.start_offset = offset
     prompt.end_offset = offset
     prompt.status = status
+    prompt.binding = None
 
 
 def block_number(block_id: str) -> int:

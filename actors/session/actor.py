@@ -7,21 +7,24 @@ import time
 
 from actors.session import environment, store
 from actors.session.agents import SessionAgents
+from actors.session.callers import CallerEnvironments
 from actors.session.goal import GoalRunner
 from actors.session.store import SessionStore
 from protocol.bus import Bus, handles
 from protocol.config import backends
 from protocol.errors import ConfigError, NotFound, OllieError
 from protocol.messages import CATALOG, SUPERVISOR, agent_address
-from protocol.messages.agent import ReadPlan, SessionChanged, WritePlan
+from protocol.messages.agent import Binding, ReadPlan, RebindTurn, SessionChanged, WritePlan
 from protocol.messages.session import (
     Broadcast,
     ChangeEnvironment,
+    GetBinding,
     GetSessionStatus,
     GetTurnEnvironment,
     Pause,
     ReadEnvironment,
     ReadPolicy,
+    Rebind,
     SessionInfoChanged,
     SessionStatus,
     SetCallerEnvironment,
@@ -29,7 +32,8 @@ from protocol.messages.session import (
     TurnEnvironment,
     WritePolicy,
 )
-from protocol.messages.supervisor import ListActors, LoadEnvironment, StoreEnvironment
+from protocol.messages.supervisor import ListActors
+from protocol.text import pluralize
 
 log = logging.getLogger(__name__)
 
@@ -41,20 +45,14 @@ class SessionActor:
         self._bus = bus
         self._session = session
         self._agents = agents
-        self._keys_lost = False
-        """Whether the service has restarted since a caller gave its environment, whose keys were only in memory."""
+        self._callers = CallerEnvironments(bus, session)
 
     async def load(self) -> None:
         """Bring the catalog up to date, and fetch the session's environment from the supervisor."""
         # An earlier process may have died between storing a change and telling the catalog.
         self._bus.tell(CATALOG, SessionInfoChanged(self._session.info))
 
-        variables = await self._bus.ask(SUPERVISOR, LoadEnvironment(self._session.id))
-        if variables is None:
-            service_variables = await self._bus.ask(SUPERVISOR, LoadEnvironment()) or {}
-            variables = service_variables | (self._session.stored.caller_variables or {})
-            self._keys_lost = self._session.has_caller
-        self._session.environment = variables
+        await self._callers.load()
 
     async def recover(self) -> None:
         """After a crash, tell the agents of changes that the dead process may have stored but not passed on.
@@ -124,20 +122,42 @@ class SessionActor:
         others = {name: value for name, value in request.variables.items() if name not in key_names}
         self._session.update(overrides=self._session.stored.overrides | others)
         if keys:
-            await self._set_environment(self._session.environment | keys)
+            await self._callers.set_keys(keys)
+            await self._offer_keys()
 
     @handles
-    async def set_caller_environment(self, request: SetCallerEnvironment) -> None:
-        """Use a caller's environment in place of the service's, and store the part of it that has no secrets."""
+    async def set_caller_environment(self, request: SetCallerEnvironment) -> Binding:
+        """Use a caller's environment in place of the service's, and return its binding."""
         environment.validate(request.environment)
-        self._session.update(caller_variables=environment.storable(request.environment))
-        await self._set_environment(request.environment)
+        binding = await self._callers.set_caller(request.environment)
+        await self._offer_keys()
+        return binding
+
+    @handles
+    async def get_binding(self, request: GetBinding) -> Binding:
+        """Return the binding for a prompt that came without an environment."""
+        return await self._callers.current_binding()
+
+    @handles
+    async def rebind(self, request: Rebind) -> str:
+        """Move the turns that wait, for a key or in an outage, to the environment that the session has now."""
+        agent_ids = list(self._session.info.waits)
+        if not agent_ids:
+            return "no turn is waiting, so nothing has changed"
+        binding = await self._callers.adopt_environment()
+        moved = 0
+        for agent_id in agent_ids:
+            with contextlib.suppress(NotFound):
+                moved += await self._bus.ask(agent_address(self._session.id, agent_id), RebindTurn(binding))
+        return f"moved {pluralize(moved, 'waiting turn')}; the default backend is {binding.backend or 'unknown'}"
 
     @handles
     async def get_status(self, request: GetSessionStatus) -> SessionStatus:
         """Return what an agent needs to know of its session between turns."""
         info = self._session.info
-        return SessionStatus(cwd=info.cwd, paused=info.paused, remote=info.remote, has_caller=self._session.has_caller)
+        return SessionStatus(
+            cwd=info.cwd, paused=info.paused, remote=info.remote, has_caller=self._session.has_caller, waits=info.waits
+        )
 
     @handles
     async def get_turn_environment(self, request: GetTurnEnvironment) -> TurnEnvironment:
@@ -152,10 +172,12 @@ class SessionActor:
             tool_environment = {}  # The tool host reports the broken file, to the turns that need a tool.
 
         info = self._session.info
+        variables, lost_variables = self._callers.restore(request.binding)
         return TurnEnvironment(
-            environment=self._session.environment,
+            environment=variables,
             tool_environment=tool_environment,
-            keys_lost=self._keys_lost,
+            lost_variables=lost_variables,
+            name=info.name,
             yolo=info.yolo,
             remote=info.remote,
             ephemeral=info.ephemeral,
@@ -167,13 +189,10 @@ class SessionActor:
             return environment.for_tools({}, overrides)
         return environment.for_tools(self._session.environment, overrides, cwd or None)
 
-    async def _set_environment(self, variables: dict[str, str]) -> None:
-        """Replace the environment in memory, here and in the supervisor, which holds it while this actor sleeps."""
-        self._bus.tell(SUPERVISOR, StoreEnvironment(self._session.id, variables))
-        self._session.environment = variables
-        if self._keys_lost:
-            self._keys_lost = False
-            await self._notify_running_agents()  # Some may be waiting for their keys.
+    async def _offer_keys(self) -> None:
+        """Have the agents that wait for a key look again. Each looks once more by itself after it is listed."""
+        if any(wait.reason == "key" for wait in self._session.info.waits.values()):
+            await self._notify_running_agents()
 
     async def _running_agents(self) -> list[str]:
         """Return the addresses of this session's agents that are awake."""

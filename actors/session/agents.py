@@ -26,6 +26,7 @@ from protocol.messages.session import (
     NewAgent,
     OwnerPrompted,
     RenameAgent,
+    SetWait,
     TellPeer,
 )
 from protocol.messages.supervisor import StopActors
@@ -102,6 +103,12 @@ class SessionAgents:
         self._session.update(agents=[renamed if agent is target else agent for agent in self._agents])
 
     @handles
+    async def set_wait(self, request: SetWait) -> None:
+        """Store what an agent waits for, unless it has been killed meanwhile."""
+        if any(agent.id == request.agent for agent in self._agents):
+            self._session.set_wait(request.agent, request.wait)
+
+    @handles
     async def kill_agent(self, request: KillAgent) -> None:
         """Delete an agent and all its descendants."""
         agent_ids = [request.id]
@@ -121,6 +128,7 @@ class SessionAgents:
         await self._bus.ask(SUPERVISOR, StopActors([self._address(agent_id) for agent_id in agent_ids]))
         for agent_id in agent_ids:
             await hosts.notify(self._bus, self._session.info.remote, ReleaseCalls(agent_id, gone=True))
+            self._session.set_wait(agent_id, None)
             self._session.publish(f"agent.{agent_id}.kill")
 
     @handles

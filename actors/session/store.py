@@ -15,6 +15,7 @@ from actors.journal import file as journal_file
 from protocol.bus import Bus
 from protocol.errors import NotFound, OllieError
 from protocol.messages import CATALOG
+from protocol.messages.agent import Binding, Wait
 from protocol.messages.session import AgentInfo, Goal, SessionInfo, SessionInfoChanged
 from protocol.system import disk, paths, reserve
 
@@ -46,6 +47,10 @@ class StoredSession(msgspec.Struct, kw_only=True):
     """The last caller's variables for tools, without secrets. None if no caller has given its environment."""
     overrides: dict[str, str] = msgspec.field(name="changed", default_factory=dict)
     """The variables that the owner wrote to `env`."""
+    binding: Binding | None = None
+    """The last caller's backend, addresses and fingerprints of keys."""
+    salt: str = msgspec.field(default_factory=lambda: os.urandom(8).hex())
+    """That of all its fingerprints, so that equal environments have equal bindings."""
 
 
 class _SessionSummary(msgspec.Struct):
@@ -86,6 +91,16 @@ class SessionStore:
         """Change fields of `info`, and tell the catalog."""
         self.update(info=replace(self.info, **fields))
         self._bus.tell(CATALOG, SessionInfoChanged(self.info))
+
+    def set_wait(self, agent_id: str, wait: Wait | None) -> None:
+        """Change what an agent waits for, and tell the catalog. The catalog learns it even if the disk fails."""
+        if self.info.waits.get(agent_id) == wait:
+            return
+        waits = {other_id: other for other_id, other in self.info.waits.items() if other_id != agent_id}
+        self.info.waits = waits | {agent_id: wait} if wait else waits
+        self._bus.tell(CATALOG, SessionInfoChanged(self.info))
+        with contextlib.suppress(disk.DiskError):
+            _save(self.stored)
 
     def publish(self, topic: str, *fields: str) -> None:
         """Publish the event `session.ID.TOPIC`."""
@@ -133,6 +148,7 @@ def read_info(session_id: str, journals: dict[str, str]) -> SessionInfo | None:
         info = SessionInfo(id=session_id, name=session_id[:8], cwd=_cwd_from_journals(journals))
 
     info.id = session_id
+    info.waits = {agent_id: wait for agent_id, wait in info.waits.items() if agent_id in journals}
     with contextlib.suppress(OSError):
         info.used = max(map(os.path.getmtime, journals.values()), default=info.used)
     return info
@@ -191,6 +207,7 @@ def _load(session_id: str) -> StoredSession:
     journals = list_journals(session_id)
     named = {agent.id for agent in stored.agents}
     stored.agents = [agent for agent in stored.agents if agent.id in journals]
+    stored.info.waits = {agent_id: wait for agent_id, wait in stored.info.waits.items() if agent_id in journals}
     stored.agents += [AgentInfo(agent_id, name=agent_id[:8]) for agent_id in journals if agent_id not in named]
     return stored
 

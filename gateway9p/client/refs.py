@@ -14,7 +14,7 @@ from protocol.text import parse_rows, replace_surrogates
 YES_ANSWERS = ("y", "yes")
 NO_ANSWERS = ("n", "no")
 
-WORKING_STATES = ("thinking", "calling")
+WORKING_STATES = ("thinking", "calling", "waiting")
 """The states of an agent that is running a turn."""
 
 
@@ -27,6 +27,8 @@ class SessionRow:
         self.ephemeral = ephemeral == "true"
         self.last_used = float(used)
         """When the session was last used, in Unix seconds."""
+        self.wait_reason, _, self.wait_detail = row[9:12] or ("", "", "")
+        """What one of its agents waits for, if any does: `key` or `outage`, and a line for the user."""
 
 
 class AgentRow:
@@ -35,6 +37,7 @@ class AgentRow:
     def __init__(self, row: list[str]) -> None:
         session_id, agent_id, self.name, self.parent, _, self.state = row[:6]
         self.ref = AgentRef(session_id, agent_id)
+        self.wait_detail = row[8] if row[8:] else ""
 
 
 class BypassRow:

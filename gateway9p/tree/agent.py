@@ -38,7 +38,7 @@ async def read_index(context: RequestContext) -> str:
     for agent in agents:
         state = states.get(agent.id, sleeping_state)
         fields = (context.session, agent.id, agent.name, agent.parent, agent.depth, state)
-        rows.append(format_row(*fields))
+        rows.append(format_row(*fields, *session.wait_columns(session_info.waits.get(agent.id))))
     return "".join(rows)
 
 
@@ -73,6 +73,17 @@ async def kill(context: RequestContext, _: str = "") -> None:
 async def read_state(context: RequestContext) -> str:
     """Return the word for what the agent is doing."""
     return await context.ask(ReadState()) + "\n"
+
+
+async def read_wait(context: RequestContext) -> str:
+    """Return what the agent waits for as key=value pairs, or nothing, without waking it."""
+    session_info = await session.get_info(context)
+    wait = session_info.waits.get(context.agent)
+    if not wait:
+        return ""
+    times = {"since": wait.since, "until": wait.until, "deadline": wait.deadline}
+    formatted_times = {key: f"{value:.3f}" if value else "" for key, value in times.items()}
+    return keyvalue.render({"reason": wait.reason, "backend": wait.backend, **formatted_times, "detail": wait.detail})
 
 
 async def read_stats(context: RequestContext) -> str:

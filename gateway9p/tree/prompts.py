@@ -70,7 +70,7 @@ async def submit_turn(context: RequestContext, request: str) -> Chunks:
     )
 
     if options.env is not None:
-        await context.ask_session(SetCallerEnvironment(options.env))
+        prompt.binding = await context.ask_session(SetCallerEnvironment(options.env))
     await context.ask(prompt)
     if options.stream:
         return chat.follow_blocks(context, ReadChat(prompt=prompt.id))

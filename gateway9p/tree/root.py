@@ -71,6 +71,8 @@ PROC = Directory("ID", "", (
     ), tools=ToolAccess.WRITE_OWN),
 ))
 
+_REBIND = CtlVerb("rebind", "move the session's waiting turns to its last caller's backend and key", session.rebind)
+
 AGENT_CTL = CtlFile("ctl", "a verb with no argument answers the present value", (
     CtlVerb("stop [ID]", "end the running turn and its tools, or only the prompt with this id", agent.stop),
     CtlVerb("kill", "end the agent and delete it", agent.kill),
@@ -84,6 +86,7 @@ AGENT_CTL = CtlFile("ctl", "a verb with no argument answers the present value", 
     CtlVerb("inject TEXT", "tell the model something in the middle of its turn", prompts.inject),
     CtlVerb("agent [PROFILE]", "the profile", partial(agent.get_or_set_setting, "agent")),
     CtlVerb("backend [NAME]", "the backend", partial(agent.get_or_set_setting, "backend")),
+    _REBIND,
     CtlVerb("model [NAME]", "the model", partial(agent.get_or_set_setting, "model")),
     CtlVerb("models", "the models that its backend offers", agent.list_models),
     CtlVerb("cwd [DIR]", "where its tools run", partial(agent.get_or_set_setting, "cwd")),
@@ -100,7 +103,8 @@ _submit_prompt = partial(prompts.submit, AGENT_CTL)
 
 AGENT = Directory("AGENT", "", (
     *_common_files(agent.name_of, agent.rename, plan_access=ToolAccess.WRITE_OWN),
-    PlainFile("state", "idle, thinking, calling or paused", agent.read_state),
+    PlainFile("state", "idle, thinking, calling, waiting or paused", agent.read_state),
+    PlainFile("wait", "key=value: what its turn waits for, and until when; empty if nothing", agent.read_wait),
     PlainFile("cfg", "key=value settings; write some to change them",
               read=agent.read_settings, write=agent.write_settings),
     PlainFile("stats", "key=value: tokens, cost, context size", agent.read_stats),
@@ -145,6 +149,7 @@ SESSION = Directory("SESSION", "", (
         CtlVerb("invalidate", "reconnect its agents to their backends", session.invalidate),
         CtlVerb("pause", "hold its agents before their next step", session.pause),
         CtlVerb("resume", "let them go on", session.resume),
+        _REBIND,
         CtlVerb("stop", "end its goal, its workflow and its agents' running turns", session.stop),
         CtlVerb("workflow [NAME [KEY=VALUE...]]", "the workflow that its goals start, with options",
                 session.get_or_set_workflow),
@@ -160,7 +165,7 @@ SESSION = Directory("SESSION", "", (
         RdwrFile("new", "name= id= fork=AGENT and the keys of cfg, all optional; answers the id. With prompt= (and"
                  " inherit=) it runs a sub-agent, answers its reply and removes it",
                  new_agent.create, max_bytes=MAX_PROMPT_BYTES, tools=ToolAccess.WRITE),
-        PlainFile("idx", "session id, id, name, parent, depth, state", agent.read_index),
+        PlainFile("idx", "session id, id, name, parent, depth, state, waits for, until, why", agent.read_index),
         Collection("AGENT", "by name or id; remove it to kill it", AGENT,
                    list_members=agent.list_members, find=agent.find, name_of=agent.name_of,
                    rename=agent.rename, remove=agent.kill),
@@ -208,7 +213,8 @@ ROOT = Directory("/", "", (
     Directory("session", "", (
         RdwrFile("new", "name= cwd= yolo= remote=HOST[:DIR] ephemeral= id=, all optional; answers the id",
                  session.create),
-        PlainFile("idx", "id, name, paused, connected, remote, cwd, last use, first prompt, ephemeral",
+        PlainFile("idx", "id, name, paused, connected, remote, cwd, last use, first prompt, ephemeral, waits for,"
+                  " until, why",
                   session.read_index),
         Collection("SESSION", "by name or id; remove it to kill it", SESSION,
                    list_members=session.list_members, find=session.find, name_of=session.name_of,

@@ -139,7 +139,7 @@ async def kill(context: RequestContext, condition: str) -> None:
         raise OllieError("invalid use of kill; write `kill` or `kill idle`")
     if condition == "idle":
         states = await get_agent_states(context, "agent/")
-        if any(state in ("thinking", "calling") for state in states.values()):
+        if any(state in ("thinking", "calling", "waiting") for state in states.values()):
             raise OllieError("Device or resource busy: an agent is at work")
     context.bus.spawn(_shut_down_after_close(context))
 

@@ -13,7 +13,7 @@ from gateway9p.tree.nodes import FILE_NOT_FOUND, Members, RequestContext
 from protocol import keyvalue
 from protocol.errors import NotFound, OllieError
 from protocol.messages import CATALOG, host_address
-from protocol.messages.agent import ReadPlan, WritePlan
+from protocol.messages.agent import ReadPlan, Wait, WritePlan
 from protocol.messages.remote import SSH_VARIABLES, Connect, IsConnected
 from protocol.messages.session import (
     Broadcast,
@@ -26,6 +26,7 @@ from protocol.messages.session import (
     Pause,
     ReadEnvironment,
     ReadGoal,
+    Rebind,
     RenameSession,
     SessionInfo,
     SetCallerEnvironment,
@@ -101,8 +102,20 @@ async def read_index(context: RequestContext) -> str:
         connected = not info.remote or info.remote in connected_hosts
         last_use = f"{info.used:.3f}"
         fields = (info.id, info.name, info.paused, connected, info.remote, info.cwd, last_use, info.title)
-        rows.append(format_row(*fields, info.ephemeral))
+        rows.append(format_row(*fields, info.ephemeral, *wait_columns(_most_urgent_wait(info))))
     return "".join(rows)
+
+
+def wait_columns(wait: Wait | None) -> tuple[str, str, str]:
+    """Return a wait's columns in a table: its reason, the time of the next attempt, and the words for the owner."""
+    if not wait:
+        return "", "", ""
+    return wait.reason, f"{wait.until:.3f}" if wait.until else "", wait.detail
+
+
+def _most_urgent_wait(info: SessionInfo) -> Wait | None:
+    """Return a wait that needs the owner, or else the one that ends first."""
+    return min(info.waits.values(), key=lambda wait: wait.until or 0, default=None)
 
 
 async def _list_visible(context: RequestContext) -> list[SessionInfo]:
@@ -204,6 +217,11 @@ async def pause(context: RequestContext, _: str) -> None:
 async def resume(context: RequestContext, _: str) -> None:
     """Let the session's agents go on."""
     await context.ask(Pause(paused=False))
+
+
+async def rebind(context: RequestContext, _: str) -> str:
+    """Move the session's waiting turns to the environment that it has now."""
+    return await context.ask_session(Rebind()) + "\n"
 
 
 async def stop(context: RequestContext, _: str) -> None:

@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 from urllib.parse import unquote, urlsplit
 
@@ -20,6 +20,8 @@ from protocol.system import paths
 _KEY_SOURCES = ("key", "key_env", "key_cmd")
 _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
 _KEY_ENV_LINE = re.compile(rf"(?im)^[^\S\n]*key[_-]env[^\w\n]+({_VARIABLE})")
+_COMMAND_VARIABLE = re.compile(rf"\$\{{?({_VARIABLE})|\b([A-Z][A-Z0-9_]+)\b")
+"""A variable in a shell command: after a dollar, or a word in capitals, as in `printenv WORK_KEY`."""
 _PROBE_SECONDS = 0.25
 _STARTER_PREAMBLE = """\
 # Ollie's backends, a section each. The first is the default, unless another says `default = true`.
@@ -56,6 +58,8 @@ class BackendSection(msgspec.Struct, frozen=True):
     """The known provider that the server behaves like."""
     login_url: str = ""
     """Where Copilot or Kiro signs in, if not at the usual place."""
+    fallback: str = ""
+    """The names of the backends that take over in an outage, separated by commas."""
 
 
 class Backend(BackendSection, frozen=True):
@@ -66,6 +70,19 @@ class Backend(BackendSection, frozen=True):
     """`user:password`, which is taken out of the URL so that the URL can be shown."""
     error: str = ""
     """Why this backend cannot be used, if it cannot."""
+    url_env: str = ""
+    """The variable that can change its URL, if the file gives none."""
+
+    @property
+    def fallbacks(self) -> list[str]:
+        """The names in `fallback`, in order."""
+        return [name.strip() for name in self.fallback.split(",") if name.strip()]
+
+    @property
+    def variables(self) -> set[str]:
+        """The names of the environment variables on which its address and its key depend."""
+        in_command = {after_dollar or word for after_dollar, word in _COMMAND_VARIABLE.findall(self.key_cmd)}
+        return {self.url_env, self.key_env, *in_command} - {""}
 
     def __repr__(self) -> str:
         """Leave out the key and the password, so that no log or traceback shows them."""
@@ -87,7 +104,8 @@ def is_configured() -> bool:
 
 def available(env: dict[str, str]) -> list[Backend]:
     """Return every backend, with the default first. One whose section is wrong is listed too, with its `error`."""
-    backends = [read(path(), section, env) for section in _load_sections()] or list(_discover(env))
+    sections = _load_sections()
+    backends = [read(path(), section, env, sections) for section in sections] or list(_discover(env))
     first, *rest = sorted(backends, key=lambda backend: not backend.default)
     return [replace(first, default=True), *(replace(backend, default=False) for backend in rest)]
 
@@ -167,16 +185,21 @@ def with_setting(path: str, text: str, section_name: str, key: str, value: str) 
 
     new_sections = _parse_raw_text(path, new_text)
     if new_section := _find_section(section_name, new_sections):
-        _build_backend(path, new_section, {})
+        _check_fallbacks(path, new_section, _build_backend(path, new_section, {}), new_sections)
     if key == "default":
         _check_one_default(path, new_sections)
     return new_text
 
 
-def read(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
-    """Return a section's backend. If the section is wrong, the backend has only its name and an `error`."""
+def read(path: str, section: ini.Section, env: dict[str, str], sections: Sequence[ini.Section] = ()) -> Backend:
+    """Return a section's backend. If the section is wrong, the backend has only its name and an `error`.
+
+    `sections` are all those of the file, which its `fallback` may name.
+    """
     try:
-        return _build_backend(path, section, env)
+        backend = _build_backend(path, section, env)
+        _check_fallbacks(path, section, backend, sections)
+        return backend
     except ConfigError as error:
         # It stays the default, so that a typing error sends no prompt to another provider.
         return Backend(name=section.name, default=_claims_default(section), error=str(error))
@@ -191,7 +214,7 @@ def _parse_raw_text(path: str, text: str) -> list[ini.Section]:
     return ini.parse(path, files.decode_config(text.encode(errors="replace")))
 
 
-def _find_section(name: str, sections: list[ini.Section]) -> ini.Section | None:
+def _find_section(name: str, sections: Sequence[ini.Section]) -> ini.Section | None:
     """Return the section of this name, or else one that spells the same provider's name another way."""
     for section in sections:
         if section.name.lower() == name.lower():
@@ -205,7 +228,7 @@ def _find_section(name: str, sections: list[ini.Section]) -> ini.Section | None:
 
 def _find_backend(name: str, sections: list[ini.Section], env: dict[str, str]) -> Backend:
     if section := _find_section(name, sections):
-        return read(path(), section, env)
+        return read(path(), section, env, sections)
     if provider := providers.find_by_name(name):
         return _from_provider(provider, env)
     known = list(dict.fromkeys([*(section.name for section in sections), *PROVIDERS]))
@@ -223,6 +246,18 @@ def _check_one_default(path: str, sections: list[ini.Section]) -> None:
         first, second = defaults[:2]
         cause = f"[{first.name}] and [{second.name}] both set default; keep one"
         raise files.error_at(path, second.values["default"].line, cause)
+
+
+def _check_fallbacks(path: str, section: ini.Section, backend: Backend, sections: Sequence[ini.Section]) -> None:
+    """Raise ConfigError unless each fallback is another section. An outage is too late to find a typing error."""
+    for name in backend.fallbacks:
+        found = _find_section(name, sections)
+        if found is section:
+            raise _error_at_key(path, section, "fallback", f"[{section.name}] cannot be its own fallback; name another")
+        if not found:
+            others = [other.name for other in sections if other is not section]
+            cause = f"fallback: there is no section [{name[:100]}]; {did_you_mean(name, others)}"
+            raise _error_at_key(path, section, "fallback", cause)
 
 
 def _error_at_key(path: str, section: ini.Section, key: str, cause: str) -> ConfigError:
@@ -285,6 +320,7 @@ def _resolve_url(backend: Backend, provider: Provider | None, env: dict[str, str
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
         raise ValueError(url)
 
+    url_env = provider.url_env if provider and not backend.url else ""
     provider_at_url = providers.find_by_url(url)
     if provider_at_url and not backend.provider:
         provider = provider_at_url
@@ -302,6 +338,7 @@ def _resolve_url(backend: Backend, provider: Provider | None, env: dict[str, str
         url=parts._replace(netloc=address, path=base_path, fragment="").geturl(),
         login=unquote(login),
         key_env=key_env,
+        url_env=url_env,
         provider=provider.name if provider else "",
     )
 

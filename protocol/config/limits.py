@@ -27,6 +27,7 @@ class Limits(msgspec.Struct, frozen=True):
     outage_seconds: Seconds = 3600
     freeze_seconds: Annotated[float, msgspec.Meta(ge=1, le=1e7)] = 20
     retries: CountOrZero = 5
+    wait_minutes: Annotated[float, msgspec.Meta(ge=0, le=1e6)] = 360
     queued_prompts: Count = 1000
     sessions: Count = 100_000
     agents: Count = 2000
@@ -47,4 +48,7 @@ def parse(path: str, text: str) -> Limits:
         if section.name.lower() != "limits":
             raise files.error_at(path, section.line, f"unknown section [{section.name}]; the only one is [limits]")
         limits = ini.convert(path, section, Limits)
+        given = {key for key, value in section.values.items() if value.text}
+        if "retries" in given and "wait_minutes" not in given:  # That user has said how soon to give up.
+            limits = msgspec.structs.replace(limits, wait_minutes=0)
     return limits

@@ -42,6 +42,38 @@ class Outcome(msgspec.Struct):
     """In dollars, or None if it is not known."""
 
 
+class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The backend, addresses and keys that a prompt's caller gave. It is stored, so it holds no secret."""
+
+    backend: str = ""
+    """The caller's default backend."""
+    urls: dict[str, str] = {}
+    """The variables that hold an address without credentials, with their values."""
+    salt: str = ""
+    secrets: dict[str, str] = {}
+    """The other variables that backends use, each with a salted hash of its value, or "" if it was not set."""
+
+
+class Wait(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a turn waits for, and until when. It is stored. Times are Unix times."""
+
+    reason: Literal["outage", "key"]
+    """An outage ends by itself. A key that was lost needs the owner."""
+    backend: str
+    detail: str
+    """One line for the owner, with the cause, and the times or the remedy."""
+    since: float
+    until: float | None = None
+    """In an outage, the time of the next attempt."""
+    deadline: float | None = None
+    """In an outage, the time at which the turn fails."""
+
+    @property
+    def state(self) -> Literal["waiting", "paused"]:
+        """The word in the agent's `state` file meanwhile."""
+        return "waiting" if self.reason == "outage" else "paused"
+
+
 class Totals(msgspec.Struct, omit_defaults=True):
     """The sum of what some requests to models used."""
 
@@ -96,6 +128,14 @@ class QueuePrompt(Request[None]):
     preface: str = ""
     """Text that goes before the prompt, for the model only."""
     images: list[ImageData] = []
+    binding: Binding | None = None
+    """That of its caller's environment, if one came with it."""
+
+
+class RebindTurn(Request[bool]):
+    """Give a waiting turn another binding, as well as the queued prompts that share its own. Say if a turn waited."""
+
+    binding: Binding
 
 
 class AwaitTurn(Request[Outcome]):

@@ -3,6 +3,7 @@
 import msgspec
 
 from protocol.messages import Request
+from protocol.messages.agent import Binding, Wait
 
 
 class SessionInfo(msgspec.Struct, kw_only=True):
@@ -20,6 +21,8 @@ class SessionInfo(msgspec.Struct, kw_only=True):
     """The start of its first prompt."""
     used: float = 0
     """When it was last used, as a Unix time."""
+    waits: dict[str, Wait] = {}
+    """What its agents wait for, by their ids. This is a copy of what their journals say."""
 
 
 class AgentInfo(msgspec.Struct):
@@ -120,10 +123,25 @@ class ChangeEnvironment(Request[None]):
     variables: dict[str, str]
 
 
-class SetCallerEnvironment(Request[None]):
-    """Use a caller's environment for this session, in place of the service's."""
+class SetCallerEnvironment(Request[Binding]):
+    """Use a caller's environment for this session, in place of the service's, and return its binding."""
 
     environment: dict[str, str]
+
+
+class GetBinding(Request[Binding]):
+    """Return the binding for a prompt that came without an environment: the last caller's, or else the service's."""
+
+
+class Rebind(Request[str]):
+    """Move the waiting turns to the environment that the session has now, and say what came of it."""
+
+
+class SetWait(Request[None]):
+    """From an agent: store what it waits for, so that listings need not ask it."""
+
+    agent: str
+    wait: Wait | None
 
 
 class ReadPolicy(Request[str]):
@@ -144,6 +162,7 @@ class SessionStatus(msgspec.Struct):
     remote: str
     has_caller: bool
     """A front end such as `ollie run` has sent its environment."""
+    waits: dict[str, Wait]
 
 
 class GetSessionStatus(Request[SessionStatus]):
@@ -154,10 +173,12 @@ class TurnEnvironment(msgspec.Struct):
     """What an agent needs from its session to run a turn."""
 
     environment: dict[str, str]
-    """The whole environment, with keys. Only the backend sees it."""
+    """The whole environment, with the binding's addresses and keys. Only the backend sees it."""
     tool_environment: dict[str, str]
-    keys_lost: bool
-    """A caller sent its environment, and the service has been restarted since."""
+    lost_variables: list[str]
+    """Those of the binding whose values the session no longer has. They are not in `environment`."""
+    name: str
+    """The session's."""
     yolo: bool
     remote: str
     ephemeral: bool
@@ -169,6 +190,8 @@ class GetTurnEnvironment(Request[TurnEnvironment]):
     title: str = ""
     """The start of the prompt, when a turn begins. The first becomes the session's title."""
     cwd: str = ""
+    binding: Binding | None = None
+    """That of the running turn. Without one, the last caller's applies."""
 
 
 # To a session, about its agents

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Protocol, TypeVar
 
@@ -43,6 +44,10 @@ class ReplyParser(Protocol):
     stream_ended: bool
     """The stream's last event has come."""
 
+    @property
+    def reply_size(self) -> int:
+        """How much the model has written so far. Keep-alive pings and empty chunks add nothing."""
+
     def feed(self, data: bytes) -> None:
         """Parse the next bytes of the response body."""
 
@@ -59,6 +64,8 @@ class EndpointError(ModelError):
         """The server's own message, redacted and shortened."""
         self.status = cause.status
         self.code = cause.code
+        self.outage = cause.outage
+        self.reset_after = cause.reset_after
 
 
 class Endpoint:
@@ -149,11 +156,30 @@ class Endpoint:
                 raise errors.from_body(error_body, response.status_code, response.headers)
 
     async def _feed_parser(self, body: AsyncIterator[bytes], parser: ReplyParser) -> None:
-        async for data in body:
-            parser.feed(data)
-            if parser.reply_complete:
-                await self._drain(body, parser)
-                return
+        """Parse a response until the reply is complete, or the model has written nothing for too long.
+
+        The connection times out by itself when no bytes come, so a timer is needed only after bytes that add nothing.
+        """
+        max_silence = self._session.read_timeout
+        last_output_time = time.monotonic()
+        try:
+            async with asyncio.timeout(None) as timeout:
+                async for data in body:
+                    size_before = parser.reply_size
+                    parser.feed(data)
+                    if parser.reply_complete:
+                        break
+                    if parser.reply_size > size_before:
+                        last_output_time = time.monotonic()
+                        timeout.reschedule(None)
+                    elif timeout.when() is None:
+                        seconds_left = max_silence - (time.monotonic() - last_output_time)
+                        timeout.reschedule(asyncio.get_running_loop().time() + seconds_left)
+        except TimeoutError:
+            message = f"the model was silent for {max_silence:g} s, though its server kept the connection alive"
+            raise ProviderError.diagnosed(message, errors.SILENT) from None
+        if parser.reply_complete:
+            await self._drain(body, parser)
 
     async def _drain(self, body: AsyncIterator[bytes], parser: ReplyParser) -> None:
         """Read what follows a complete reply: its usage, and the end of the body.
@@ -170,8 +196,10 @@ class Endpoint:
             async with asyncio.timeout(seconds_to_wait()) as timeout:
                 async for data in body:
                     if not parser.stream_ended:
+                        size_before = parser.reply_size
                         parser.feed(data)
-                        timeout.reschedule(loop.time() + seconds_to_wait())
+                        if parser.stream_ended or parser.reply_size > size_before:
+                            timeout.reschedule(loop.time() + seconds_to_wait())
             self._drain_seconds = _DRAIN_SECONDS
         except TimeoutError:
             self._drain_seconds = _SHORT_DRAIN_SECONDS

@@ -25,7 +25,7 @@ from actors.backends.http.transport import (
     ProxyTransport,
     ProxyTunnelError,
 )
-from actors.backends.types import ErrorKind
+from actors.backends.types import ErrorKind, Outage
 from protocol import __version__
 from protocol.system.proxy import is_loopback, proxy_for, ssl_context
 
@@ -53,7 +53,7 @@ class HttpSession:
 
     def __init__(self, env: dict[str, str], read_timeout: float) -> None:
         self._env = env
-        self._read_timeout = read_timeout
+        self.read_timeout = read_timeout
         self._timeouts = {"connect": CONNECT_SECONDS, "read": read_timeout, "write": read_timeout}
         self._transports: dict[tuple[str, bytes], httpx.AsyncBaseTransport] = {}
         """By scheme and host."""
@@ -66,6 +66,7 @@ class HttpSession:
         """Yield a response whose body is yet to be read. A network failure, even while reading, is a NetworkError."""
         extensions = {"timeout": self._timeouts}
         request = httpx.Request(method, url, headers=_DEFAULT_HEADERS | headers, content=body, extensions=extensions)
+        response = None
         try:
             response = await self._send(request)
             try:
@@ -74,7 +75,10 @@ class HttpSession:
                 await response.aclose()
         except _NETWORK_EXCEPTIONS as error:
             message, diagnosis = self._diagnose(error, url)
-            raise NetworkError.diagnosed(message, diagnosis) from None
+            failure = NetworkError.diagnosed(message, diagnosis)
+            if response is None and failure.kind is ErrorKind.TRANSIENT:
+                failure.outage = Outage.UNREACHABLE
+            raise failure from None
 
     async def close(self) -> None:
         """Close every connection."""
@@ -108,7 +112,7 @@ class HttpSession:
         tls = ssl_context(self._env) if url.scheme == "https" else None
         proxy_url = proxy_for(url, self._env)
         if not proxy_url:
-            return DirectTransport(tls, self._read_timeout)
+            return DirectTransport(tls, self.read_timeout)
 
         proxy_tls = ssl_context(self._env) if proxy_url.scheme == "https" else None
         return ProxyTransport(
@@ -150,8 +154,7 @@ class HttpSession:
             return message, Diagnosis(ErrorKind.TRANSIENT, f"{remedy}, or {errors.BAD_URL.remedy}", ErrorCode.BAD_URL)
 
         if isinstance(error, httpx.TimeoutException):
-            remedy = "if the model is that slow, raise model_seconds in ollie.conf"
-            return f"{target} was silent for {self._read_timeout:g} s", Diagnosis(ErrorKind.TRANSIENT, remedy)
+            return f"{target} was silent for {self.read_timeout:g} s", errors.SILENT
 
         return f"the connection to {target} broke: {detail}", errors.UNAVAILABLE
 

@@ -214,6 +214,11 @@ class KiroParser:
         self._usage = Usage()
         self._cut_off = False
 
+    @property
+    def reply_size(self) -> int:
+        """How much the model has written so far."""
+        return self._buffer.size
+
     def feed(self, data: bytes) -> None:
         """Parse the next bytes of the response."""
         for frame in self._frames.feed(data):

@@ -162,6 +162,11 @@ class OllamaParser:
         self._last_chunk = _OllamaChunk()
         self._has_thinking = False
 
+    @property
+    def reply_size(self) -> int:
+        """How much the model has written so far."""
+        return self._buffer.size
+
     def feed(self, data: bytes) -> None:
         """Parse the next bytes of the response."""
         for line in self._lines.feed(data):

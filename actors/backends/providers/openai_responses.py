@@ -221,6 +221,8 @@ class ResponsesParser(OrderedReplyParser):
                 self._buffer.add_reasoning(separator + decode_or_raise(_decode_event, data).delta)
                 self._has_reasoning = True
                 self._needs_paragraph_break = False
+            case "function_call_arguments.delta":  # The call is taken from its item, but this shows that it is coming.
+                self._buffer.add_size(len(decode_or_raise(_decode_event, data).delta))
             case "reasoning_summary_part.added":
                 self._needs_paragraph_break = self._has_reasoning
             case "output_item.done":

@@ -153,6 +153,8 @@ class UpdateSender:
             pass  # The editor gets this error as the response to its prompt.
         elif role in _SEVERITIES and block["content"] != STOPPED_NOTICE:
             self.send_notice(_SEVERITIES[role], block["content"])
+            if role == "retry":  # The status line of a wait has the same words, and need not be sent too.
+                self._status_first_word = block["content"].split()[:1]
 
     def _send_prompt(self, block: BlockDict) -> None:
         text = block["content"]

@@ -15,7 +15,7 @@ SPINNER_FRAME_SECONDS = 0.125
 _SPINNER_FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _SPINNER_DELAY_SECONDS = 0.5
 """An action that is quicker than this shows no spinner."""
-_STATE_LABELS = {"thinking": "Thinking", "calling": "Working"}
+_STATE_LABELS = {"thinking": "Thinking", "calling": "Working", "waiting": "Waiting"}
 _MAX_QUEUE_ROWS = 4
 
 

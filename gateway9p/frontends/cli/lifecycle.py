@@ -5,7 +5,9 @@ import os
 from argparse import ArgumentParser
 
 from gateway9p.client import connect, launch, ninep
+from gateway9p.client.refs import list_sessions
 from gateway9p.frontends import console
+from gateway9p.frontends.cli.sessions import print_waits
 from protocol.errors import ConfigError
 from protocol.system import paths, service
 from protocol.text import parse_rows
@@ -59,28 +61,36 @@ def status(parser: ArgumentParser, argv: list[str]) -> int:
         "address": ninep.default_address(),
         "events": f"ipc://{_events_socket()}",
     }
+    waiting = []
     try:
-        info |= _describe_service()
+        tree = ninep.NinePClient(timeout=_STATUS_TIMEOUT)
+        tree.timeout = _STATUS_TIMEOUT
+        waiting = [session for session in list_sessions(tree) if session.wait_reason]
+        info |= _describe_service(tree)
     except ninep.NotAnsweringError as error:
         info["error"] = str(error)
     except ninep.DisconnectedError:
         pass
 
     if args.json:
+        if info["running"]:
+            info["waiting"] = [
+                {"session": session.name, "reason": session.wait_reason, "detail": session.wait_detail}
+                for session in waiting
+            ]
         print(json.dumps(info))
     elif "error" in info:
         print(f"not answering\n{info['error']}")
     elif info["running"]:
         print("up\n" + console.format_table([[key, str(value)] for key, value in info.items() if key != "running"]))
+        print_waits(waiting)
     else:
         print("down; `ollie start` starts it")
     return 0 if info["running"] else console.EXIT_FAILED
 
 
-def _describe_service() -> dict[str, object]:
+def _describe_service(tree: ninep.NinePClient) -> dict[str, object]:
     """Return what a running service says about itself."""
-    tree = ninep.NinePClient(timeout=_STATUS_TIMEOUT)
-    tree.timeout = _STATUS_TIMEOUT
     actors = parse_rows(tree.read("actors"))
     return {
         "running": True,

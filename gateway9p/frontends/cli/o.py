@@ -63,6 +63,8 @@ def _ctl(args: VerbArgs) -> None:
         needed = "SESSION/AGENT" if AGENT_DIR in directories else "SESSION"
         raise ConfigError(f"say whose {name} is meant, as in `o {needed} ctl {name}`")
     target = targets[0] if targets else ref  # The service words the error for an unknown verb.
+    if name == "rebind":  # The user means the backend and the key of this shell.
+        target.send_environment(tree)
     print(strip_ansi(target.control(tree, line)), end="")
 
 

@@ -125,9 +125,10 @@ def format_status(tree: NinePClient, agent: AgentRef) -> str:
     requests = [
         f"waits for approval: {text}" for text in o_approvals.describe_pending(tree, agent.session_ref).values()
     ]
+    waits = [f"{row.name} is {row.wait_detail}" for row in agent.list_all_agents(tree) if row.wait_detail]
 
     # A small pane shows only the end, so the most urgent section comes last.
-    sections = [agent.read_plan(tree), table, *requests]
+    sections = [agent.read_plan(tree), table, *waits, *requests]
     return strip_ansi("\n\n".join(section for section in sections if section))
 
 

@@ -40,6 +40,7 @@ class ActivityPrinter:
         self._next_status_time = 0.0
         self._held_reply = ""
         """The model's latest text. It is printed only once it is clear that it is not the answer."""
+        self._wait_was_printed = False
         self._last_call_id = ""
         self._call_titles: dict[str, str] = {}
         self._subagent_lines_printed: dict[str, int] = {}
@@ -49,8 +50,12 @@ class ActivityPrinter:
         role = block["role"]
         text = block["content"]
         prefix = f"{block['agent']}: " if "agent" in block else ""
+        if not block.get("partial"):
+            self._wait_was_printed = role == "retry"
         if block.get("name") == "subagents":
             self._show_subagent_progress(block)
+        elif block.get("name") == "wait":
+            self._show_wait(text)
         elif block.get("partial"):
             self._show_status(role, text)
         elif role == "assistant":
@@ -113,6 +118,14 @@ class ActivityPrinter:
         for line in block["content"].splitlines()[printed:]:
             self.print_line(f"  │ {line}", DIM)
         self._subagent_lines_printed[block["id"]] = block["content"].count("\n")
+
+    def _show_wait(self, text: str) -> None:
+        """Print what the agent waits for once, in full. Later changes to it are only a status."""
+        if not self._wait_was_printed:
+            self._wait_was_printed = True
+            self.print_line(text, YELLOW)
+        elif self._is_terminal:
+            self._show_status("info", text)
 
     def _show_status(self, role: str, text: str) -> None:
         if self._is_terminal:

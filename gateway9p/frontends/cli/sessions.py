@@ -9,7 +9,7 @@ from gateway9p.client.ninep import NinePClient
 from gateway9p.client.refs import WORKING_STATES, AgentRef, SessionRow, list_awake_sessions, list_sessions
 from gateway9p.frontends import console
 from protocol.errors import NotFound, OllieError
-from protocol.text import pluralize, truncate_line
+from protocol.text import pluralize, strip_ansi, truncate_line
 
 _HEADER = ["NAME", "AGE", "PLACE", "FIRST PROMPT"]
 _TITLE_WIDTH = 60
@@ -28,9 +28,17 @@ def sessions(parser: ArgumentParser, argv: list[str]) -> int:
         return _prune(tree, [session for session in all_sessions if now - session.last_used >= max_age])
     if all_sessions:
         print(console.format_table([_HEADER, *(_format_row(session, now) for session in all_sessions)]))
+        print_waits(all_sessions)
     else:
         console.warn("there are no stored conversations")
     return 0
+
+
+def print_waits(all_sessions: list[SessionRow]) -> None:
+    """Print a line for each session that waits, with what it waits for."""
+    lines = [f"{session.name} is {session.wait_detail}" for session in all_sessions if session.wait_reason]
+    if lines:
+        print("\n" + strip_ansi("\n".join(lines)))
 
 
 def _parse_age(text: str) -> float:
@@ -43,8 +51,9 @@ def _parse_age(text: str) -> float:
 
 
 def _format_row(session: SessionRow, now: float) -> list[str]:
+    mark = " (paused)" if session.paused else " (waiting)" if session.wait_reason else ""
     return [
-        f"{session.name} (paused)" if session.paused else session.name,
+        session.name + mark,
         formatting.format_age(now - session.last_used),
         formatting.format_directory(session.remote, session.cwd),
         truncate_line(session.title, _TITLE_WIDTH),
@@ -73,5 +82,5 @@ def _prune(tree: NinePClient, old_sessions: list[SessionRow]) -> int:
 
 def _is_working(tree: NinePClient, ref: AgentRef) -> bool:
     return ref.session in list_awake_sessions(tree) and any(
-        agent.state in WORKING_STATES for agent in ref.list_all_agents(tree)
+        agent.state in WORKING_STATES or agent.wait_detail for agent in ref.list_all_agents(tree)
     )

@@ -46,7 +46,7 @@ def test_names_and_ids(shared, session):
     assert uuid.UUID(id).version == 4 and shared.ls(f"{session}/agent") == ["new", "idx", id[:8]]
     session_id = shared.read(f"{session}/id").strip()
     assert shared.read(f"session/{session_id}/agent/{id}/name") == id[:8] + "\n"
-    assert shared.table(f"{session}/agent/idx") == [[session_id, id, id[:8], "", "0", "idle"]]
+    assert shared.table(f"{session}/agent/idx") == [[session_id, id, id[:8], "", "0", "idle", "", "", ""]]
     shared.rdwr(f"{session}/agent/new", "name=taken")
     for path in (session, f"{session}/agent/{id}"):
         for name in ("", ".", "..", "new", "idx", "a/b", "a b", "a\x1b[0m", "a\0", "x" * 300, str(uuid.uuid4())):

@@ -1,6 +1,7 @@
 import socket
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -155,7 +156,9 @@ def test_the_starter_file_says_what_was_found_and_no_secret(write, ollama, base)
     env |= {"OPENAI_API_KEY": "sk-secret", **base}
     found, text = backends.available(env), backends.starter_file(env)
     write(text)
-    assert backends.available({}) == found and "sk-secret" not in text
+    assert "sk-secret" not in text
+    for written, detected in zip(backends.available({}), found, strict=True):
+        assert written == msgspec.structs.replace(detected, url_env=written.url_env)
 
 
 @pytest.mark.parametrize(
@@ -233,3 +236,12 @@ def test_any_file_gives_a_backend_or_its_line(write, lines):
         assert backends.choose("", {}).api in providers.APIS
     except ConfigError as error:
         assert "backends.conf, line " in str(error)
+
+
+def test_fallbacks_name_other_sections(write):
+    write(WORK + "fallback = Spare ,ollama,\n[spare]\nurl = http://127.0.0.1:1/v1\n[ollama]\n")
+    assert backends.choose("", {}).fallbacks == ["Spare", "ollama"]
+    for names_given, cause in (("spar", "did you mean spare"), ("spare, WORK", "its own fallback")):
+        write(WORK + f"fallback = {names_given}\n[spare]\nurl = http://127.0.0.1:1/v1\n")
+        with pytest.raises(ConfigError, match=f"line 7: .*{cause}"):
+            backends.choose("", {})

@@ -1,8 +1,10 @@
 """Connections, timeouts and the ends of response bodies."""
 
 import asyncio
+import contextlib
 import gzip
 import threading
+import time
 
 import pytest
 
@@ -69,6 +71,31 @@ def test_silence_ends_at_model_seconds(server, answer):
     server.on("", answer)
     with pytest.raises(ModelError, match=r"silent for 0.05 s; .*model_seconds"):
         ask(server.url, limits=Limits(model_seconds=0.05))
+
+
+def repeating(piece, count):
+    """An answer that repeats a piece every 20 ms, and then ends."""
+
+    def answer(http):
+        http.begin(200, {"Transfer-Encoding": "chunked"})
+        with contextlib.suppress(OSError):
+            for each in [piece] * count + [delta("stop") + DONE, b""]:
+                http.wfile.write(b"%x\r\n%s\r\n" % (len(each), each))
+                time.sleep(0.02)
+
+    return answer
+
+
+@pytest.mark.parametrize("ping", [b": ping\n\n", b'event: ping\ndata: {"type": "ping"}\n\n', delta(content="")])
+def test_pings_are_silence(server, ping):
+    server.on("", repeating(ping, 1500))
+    with pytest.raises(ModelError, match=r"silent for 0.2 s.*model_seconds"):
+        ask(server.url, limits=Limits(model_seconds=0.2))
+
+
+def test_a_call_that_arrives_slowly_is_not_silence(server):
+    server.on("", repeating(delta(tool_calls=[{"index": 0, "function": {"arguments": " "}}]) + b": ping\n\n", 75))
+    assert len(ask(server.url, limits=Limits(model_seconds=1)).calls[0].arguments) == 75
 
 
 @pytest.mark.parametrize("answer", [hang, chunked(delta(content="a"), then="hang")])
