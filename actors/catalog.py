@@ -1,6 +1,7 @@
 """The catalog actor, which creates, names, lists and deletes sessions.
 
-It holds every session's info in memory, so that finding or listing sessions wakes none of them.
+It holds every session's info in memory, so that finding or listing sessions wakes none of them. The disk has
+the last word: a session whose directory someone deletes leaves the index, and one that is put back returns to it.
 """
 
 import asyncio
@@ -33,6 +34,7 @@ from protocol.messages.session import (
 )
 from protocol.messages.supervisor import ListActors, StopActors, StoreEnvironment
 from protocol.messages.toolhost import ForgetSession
+from protocol.messages.undo import DropSnapshots
 from protocol.system import disk, paths
 from protocol.text import truncate_line
 
@@ -52,23 +54,20 @@ class SessionCatalog:
         self._sessions: dict[str, SessionInfo] = {}
         self._id_by_name: dict[str, str] = {}
         self._session_by_agent: dict[str, str] = {}
+        self._vanished: dict[str, str] = {}
+        """By name, the ids of the sessions that were deleted from outside, until someone asks for that name again."""
         self._naming_lock = asyncio.Lock()
 
     async def load(self) -> None:
         """Index the stored sessions, and finish the removals and resume the work that were interrupted."""
-        root = paths.data("sessions")
-        entries = os.listdir(root) if os.path.isdir(root) else []
-        sessions = []
+        entries = _list_entries()
         for entry in entries:
             if entry.endswith(REMOVED_SUFFIX):
-                self._bus.spawn(self._finish_removal(entry.removesuffix(REMOVED_SUFFIX)))
-            elif names.ID_PATTERN.fullmatch(entry):
-                journals = store.list_journals(entry)
-                if info := store.read_info(entry, journals):
-                    sessions.append(info)
-                    self._session_by_agent |= dict.fromkeys(journals, entry)
-        for info in sorted(sessions, key=lambda info: info.used):
-            self._index(info)
+                removed = store.read_info(entry, journals={})
+                self._bus.spawn(
+                    self._finish_removal(entry.removesuffix(REMOVED_SUFFIX), removed.remote if removed else "")
+                )
+        sessions = self._index_stored(entries)
 
         # This precedes all requests. Otherwise a client could wake an agent whose session is about to be paused.
         for info in sessions:
@@ -81,11 +80,15 @@ class SessionCatalog:
     @handles
     async def find_session(self, request: FindSession) -> SessionInfo:
         """Return the session with a name or an id, or raise NotFound."""
+        session_id = self._id_by_name.get(request.name_or_id, request.name_or_id)
+        if session_id not in self._sessions or not os.path.isdir(store.directory(session_id)):
+            self._follow_disk()
         return self._find(request.name_or_id)
 
     @handles
     async def list_sessions(self, request: ListSessions) -> list[SessionInfo]:
         """Return the info of every session."""
+        self._follow_disk()
         return list(self._sessions.values())
 
     @handles
@@ -104,6 +107,11 @@ class SessionCatalog:
             if info.id in self._sessions:
                 return
             names.check_id(info.id)
+            if old_id := self._vanished.pop(info.name, None):
+                raise OllieError(
+                    f"the session {info.name} is gone, since {store.directory(old_id)} was deleted or moved; "
+                    "put that back, or try again to start a new conversation of that name"
+                )
             if len(self._sessions) >= self._bus.limits.sessions:
                 raise OllieError(
                     f"too many sessions ({len(self._sessions)}); delete some with `ollie sessions --prune AGE`, "
@@ -164,6 +172,34 @@ class SessionCatalog:
             return info
         raise NotFound(f"file not found: no session {truncate_line(name_or_id, 60)!r}; `ollie sessions` lists them")
 
+    def _follow_disk(self) -> None:
+        """Drop the sessions whose directories have vanished, and index those that have appeared."""
+        try:
+            entries = _list_entries()
+        except OSError:
+            return  # That says nothing of what is there.
+        for session_id in self._sessions.keys() - entries:
+            info = self._sessions.pop(session_id)
+            del self._id_by_name[info.name]
+            self._vanished[info.name] = session_id
+            log.warning("the session %s is gone: %s was deleted or moved", info.name, store.directory(session_id))
+            # Its snapshots are left to expire, since the directory may come back.
+            self._bus.spawn(self._end_vanished(info))
+        self._index_stored(entries - self._sessions.keys())
+
+    def _index_stored(self, entries: set[str]) -> list[SessionInfo]:
+        """Index the sessions among some entries of the sessions' directory, and return them."""
+        sessions = []
+        for entry in filter(names.ID_PATTERN.fullmatch, entries):
+            journals = store.list_journals(entry)
+            if info := store.read_info(entry, journals):
+                sessions.append(info)
+                self._session_by_agent |= dict.fromkeys(journals, entry)
+        for info in sorted(sessions, key=lambda info: info.used):
+            self._index(info)
+            self._vanished.pop(info.name, None)
+        return sessions
+
     def _index(self, info: SessionInfo) -> None:
         """Add a session to the index, or replace its entry."""
         old = self._sessions.get(info.id)
@@ -183,7 +219,11 @@ class SessionCatalog:
         is_stale = time.time() - last_due > self._bus.limits.resume_minutes * 60
         try:
             # If any of its agents is running, it was only the catalog that restarted.
-            if is_stale and not await self._bus.ask(SUPERVISOR, ListActors(f"agent/{info.id}/")):
+            if (
+                is_stale
+                and store.has_work(info.id)
+                and not await self._bus.ask(SUPERVISOR, ListActors(f"agent/{info.id}/"))
+            ):
                 await self._bus.ask(session_address(info.id), Pause(paused=True))
                 return
         except OllieError as error:
@@ -198,13 +238,26 @@ class SessionCatalog:
         """End the actors and the tools of a session whose directory has been renamed, and delete that directory."""
         directory = store.directory(session_id) + REMOVED_SUFFIX
         agent_ids = list(journal_file.list_journals(directory))
+        await self._end_processes(session_id, agent_ids, remote)
+        await hosts.notify(self._bus, remote, DropSnapshots(agent_ids))
+        shutil.rmtree(directory, ignore_errors=True)
+        self._announce_removal(session_id, agent_ids)
+
+    async def _end_vanished(self, info: SessionInfo) -> None:
+        """End the actors and the tools of a session whose directory was deleted from outside."""
+        running = await self._bus.ask(SUPERVISOR, ListActors(f"agent/{info.id}/"))
+        agent_ids = [actor.address.rpartition("/")[2] for actor in running]
+        await self._end_processes(info.id, agent_ids, info.remote)
+        self._announce_removal(info.id, agent_ids)
+
+    async def _end_processes(self, session_id: str, agent_ids: list[str], remote: str) -> None:
         agent_addresses = [agent_address(session_id, agent_id) for agent_id in agent_ids]
         await self._bus.ask(SUPERVISOR, StopActors([session_address(session_id), *agent_addresses]))
         for name in (session_id, earlier_keys_name(session_id)):
             self._bus.tell(SUPERVISOR, StoreEnvironment(name, environment=None))
         await hosts.notify(self._bus, remote, ForgetSession(session_id))
-        shutil.rmtree(directory, ignore_errors=True)
 
+    def _announce_removal(self, session_id: str, agent_ids: list[str]) -> None:
         for agent_id in agent_ids:
             self._session_by_agent.pop(agent_id, None)
             self._bus.publish(f"session.{session_id}.agent.{agent_id}.kill")
@@ -220,6 +273,14 @@ class SessionCatalog:
                     await self.kill_session(KillSession(session_id))
                 except OllieError as error:
                     log.warning("cannot remove the abandoned session %s: %s", info.name, error)
+
+
+def _list_entries() -> set[str]:
+    """Return the names in the sessions' directory."""
+    try:
+        return set(os.listdir(paths.data("sessions")))
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
 
 
 async def main(bus: Bus) -> None:

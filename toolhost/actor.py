@@ -17,6 +17,8 @@ from protocol.messages.toolhost import (
     Caller,
     ForgetSession,
     ListTools,
+    LockHolder,
+    ReadLockHolder,
     ReleaseCalls,
     ResolveCwd,
     RunTool,
@@ -24,7 +26,8 @@ from protocol.messages.toolhost import (
     ToolList,
     ToolResult,
 )
-from protocol.system import paths
+from protocol.messages.undo import DropSnapshots
+from protocol.system import paths, reinstallation
 from protocol.text import replace_surrogates, strip_ansi
 from toolhost import installation, registry, scratch
 from toolhost.call import Call, CallServices
@@ -33,6 +36,7 @@ from toolhost.locks import LockTable
 from toolhost.procs import ProcessTable
 from toolhost.residents import ResidentPool
 from toolhost.runner import Runner
+from toolhost.snapshot_owners import SnapshotOwners
 from toolhost.snapshots import SnapshotManager
 from toolhost.space import SpaceKeeper
 from toolhost.threads import FallbackExecutor
@@ -74,6 +78,7 @@ class ToolHost:
             processes=self.processes,
             residents=ResidentPool(bus, self.runner),
             snapshots=self.snapshots,
+            snapshot_owners=SnapshotOwners(self.snapshots),
             space=self._space,
         )
 
@@ -100,6 +105,8 @@ class ToolHost:
         instructions = load_owner_instructions() if request.include_owner else Instructions()
         if request.workspace:
             instructions += self._project_instructions.load(request.workspace, request.yolo, request.environment)
+        if reinstallation.is_under_way():  # The lists may lack what Ollie ships.
+            raise reinstallation.InstallationMissing
         return ToolList(
             epoch=self._epoch,
             tools=usable,
@@ -129,6 +136,21 @@ class ToolHost:
         return await asyncio.shield(calls[request.id].result)
 
     @handles
+    async def read_lock_holder(self, request: ReadLockHolder) -> LockHolder | None:
+        """Return the oldest call that a call is queued behind."""
+        waiting = self._held.get(request.agent, {}).get(request.id)
+        if not waiting or not waiting.call:
+            return None
+        holders = {
+            held.call.lock: LockHolder(held.caller.session, held.caller.agent, held.call.name)
+            for calls in self._held.values()
+            for held in calls.values()
+            if held.call
+        }
+        blockers = self._services.locks.find_blockers(waiting.call.lock)
+        return next((holders[lock] for lock in blockers if lock in holders), None)
+
+    @handles
     async def stop_tools(self, request: StopTools) -> dict[str, ToolResult]:
         """Stop an agent's calls, and return every result that is held for it."""
         calls = dict(self._held.get(request.agent, {}))
@@ -155,6 +177,11 @@ class ToolHost:
         self._space.forget_session(request.session)
         await asyncio.to_thread(scratch.delete, request.session)
 
+    @handles
+    async def drop_snapshots(self, request: DropSnapshots) -> None:
+        """Delete the snapshots that only these agents had a use for."""
+        await self._bus.shielded(self._services.snapshot_owners.remove(request.agents))
+
     def _start_call(self, request: RunTool) -> HeldCall:
         if request.epoch not in (None, self._epoch):  # An earlier tool host may have run it.
             return self._answer_without_running(request, ToolResult(INTERRUPTED, is_error=True))
@@ -162,6 +189,9 @@ class ToolHost:
         try:
             call = Call(request, ancestors, self._services)
         except OllieError as error:
+            if reinstallation.is_under_way():  # It began after the agent last looked, and is why the tool is not found.
+                text = "Nothing was run, because Ollie is being reinstalled. Send the call again."
+                return self._answer_without_running(request, ToolResult(text, is_error=True))
             return self._answer_without_running(request, ToolResult(str(error), is_error=True, rejected=True))
         result = self._bus.spawn(self._run_call(call))
         return HeldCall(caller=request.caller, batch=request.batch, call=call, result=result)

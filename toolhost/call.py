@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from protocol.bus import Bus
 from protocol.errors import ActorDied, ConfigError, OllieError
 from protocol.messages.toolhost import INTERRUPTED, RunTool, ToolResult
+from protocol.system import reinstallation
 from protocol.text import truncate_line
 from toolhost import arguments, registry, results, sudo
 from toolhost.launcher.client import Execution, ForkError, NotStartedError
@@ -17,6 +18,7 @@ from toolhost.output import OutputBuffer
 from toolhost.procs import MAX_RUNNING, HostedProcess, ProcessTable
 from toolhost.residents import ResidentConnection, ResidentPool
 from toolhost.runner import ExecContext, Runner
+from toolhost.snapshot_owners import SnapshotOwners
 from toolhost.snapshots import SnapshotManager
 from toolhost.space import SpaceKeeper
 from toolhost.tree_relay import TreeRelay
@@ -35,6 +37,7 @@ class CallServices(NamedTuple):
     processes: ProcessTable
     residents: ResidentPool
     snapshots: SnapshotManager
+    snapshot_owners: SnapshotOwners
     space: SpaceKeeper
 
 
@@ -44,6 +47,7 @@ class Call:
     def __init__(self, request: RunTool, ancestors: set[str], services: CallServices) -> None:
         """Check the call and queue it. Raise OllieError, in words for the model, if it is malformed."""
         caller = request.caller
+        self.name = request.name
         self._id = request.id
         self._services = services
         self._tool = registry.find(request.name, caller.environment)
@@ -74,9 +78,9 @@ class Call:
         self._stop_note = ""
         """Why the call was stopped, for the model. It is empty until then."""
         self._stopped = asyncio.get_running_loop().create_future()
-        """Cancelled by `stop`, which ends the wait for a snapshot."""
+        """Cancelled by `stop`, which ends the wait for a snapshot or a reinstallation."""
 
-        self._lock = LockRequest(
+        self.lock = LockRequest(
             scope=meta.scope,
             cwd=caller.workspace.cwd,
             path=self._arguments.values.get("path"),
@@ -84,7 +88,7 @@ class Call:
             grants=meta.parse_grants(),
             ancestors=ancestors,
         )
-        services.locks.enqueue(self._lock)
+        services.locks.enqueue(self.lock)
 
     async def run(self) -> ToolResult:
         """Wait for the lock and for the snapshot that undo needs, and then run the tool."""
@@ -97,17 +101,20 @@ class Call:
     def stop(self, note: str = _STOPPED) -> None:
         """End the call's processes, or keep it from starting. The first `note` given is appended to its result."""
         self._stop_note = self._stop_note or note
-        self._lock.granted.set()  # This only wakes `run`, which then starts nothing.
+        self.lock.granted.set()  # This only wakes `run`, which then starts nothing.
         self._stopped.cancel()
         if self._execution:
             self._execution.stop()
 
     async def _run_locked(self) -> ToolResult:
         try:
-            await self._lock.granted.wait()
+            await self.lock.granted.wait()
+            await self._wait_for_installation()
             if self._stop_note:
                 return ToolResult(_NOT_STARTED, is_error=True)
-            with self._services.snapshots.track_call(self._caller, self._lock, self._arguments.background) as snapshot:
+            if self.lock.scope != "read":
+                self._services.snapshot_owners.add(self._caller)
+            with self._services.snapshots.track_call(self._caller, self.lock, self._arguments.background) as snapshot:
                 if snapshot:
                     await asyncio.wait([snapshot, self._stopped], return_when=asyncio.FIRST_COMPLETED)
                 return await self._prepare_and_run()
@@ -123,12 +130,21 @@ class Call:
         except OllieError as error:
             return _fatal_result(f"no tool can run: {error}")
         finally:
-            self._services.locks.release(self._lock)
+            self._services.locks.release(self.lock)
             if self._resident:
                 self._resident.release()
                 self._resident = None
             if self._release_scratch:
                 self._release_scratch()
+
+    async def _wait_for_installation(self) -> None:
+        """Wait out a reinstallation that began while the call was queued, unless the call is stopped."""
+        if reinstallation.is_under_way():
+            is_back = self._services.bus.spawn(reinstallation.wait())
+            await asyncio.wait([is_back, self._stopped], return_when=asyncio.FIRST_COMPLETED)
+            is_back.cancel()
+            if not self._stop_note and not is_back.result():
+                raise reinstallation.InstallationMissing
 
     async def _prepare_and_run(self) -> ToolResult:
         if self._stop_note:
@@ -221,7 +237,7 @@ class Call:
 
     def _note_tree_use(self) -> None:
         """Record that the call has used the file tree, through which it may now be waiting for a sub-agent."""
-        self._lock.waiting_agent = self._caller.agent
+        self.lock.waiting_agent = self._caller.agent
         self._services.locks.avoid_deadlock()
 
     def _build_result(self, output: OutputBuffer, status: int, context: ExecContext) -> ToolResult:

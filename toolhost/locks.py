@@ -83,6 +83,11 @@ class LockTable:
             if not follower.granted.is_set():  # It is set if the call was stopped meanwhile.
                 self.enqueue(follower)
 
+    def find_blockers(self, request: LockRequest) -> list[LockRequest]:
+        """Return the requests that one is waiting for, oldest first."""
+        blockers = self._blockers.get(request, ())
+        return [earlier for earlier in self._blockers if earlier in blockers]
+
     def avoid_deadlock(self) -> None:
         """Release the lock of each call that may be waiting for a sub-agent, if a call of that sub-agent is queued.
 

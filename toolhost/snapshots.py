@@ -100,6 +100,10 @@ class SnapshotManager:
                 state.active_writers -= 1
             state.idle_since = time.time_ns()
 
+    def store_lock(self, store: str) -> asyncio.Lock:
+        """Return the lock that is held while a process works on a store."""
+        return self._store_locks.setdefault(store, asyncio.Lock())
+
     @handles
     async def finish_checkpoint(self, request: FinishCheckpoint) -> Checkpoint | None:
         """Take a turn's last snapshot. Return its checkpoint, or None if the turn changed nothing."""
@@ -197,8 +201,8 @@ class SnapshotManager:
     async def _run_step(self, session: str, checkpoint: Checkpoint, step: str, **arguments: object) -> Any:
         """Run the snapshot program once, and return the JSON on its last line. Raise OllieError if it fails."""
         output = bytearray()
-        store = _store_path(checkpoint.root)
-        async with self._store_locks.setdefault(store, asyncio.Lock()):
+        store = store_path(checkpoint.root)
+        async with self.store_lock(store):
             try:
                 store = os.path.realpath(paths.make_private_dir(store))
                 meta = ToolMeta(grants={"rw": [store]})
@@ -218,7 +222,7 @@ class SnapshotManager:
         return json.loads(output.splitlines()[-1])
 
 
-def _store_path(root: str) -> str:
+def store_path(root: str) -> str:
     """Return the directory that holds a project's snapshots."""
     return paths.state("undo", hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
 
@@ -228,7 +232,7 @@ def _marker_path(checkpoint: Checkpoint) -> str:
 
     Its content says whether the snapshot was taken without the sandbox.
     """
-    return f"{_store_path(checkpoint.root)}/{checkpoint.key}.turn"
+    return f"{store_path(checkpoint.root)}/{checkpoint.key}.turn"
 
 
 def _delete_expired() -> None:

@@ -11,7 +11,9 @@ from actors.agent.blocks import PartialBlocks, new_block
 from actors.agent.compaction import Compactor
 from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.agent.fork import ForkHandler
+from actors.agent.installation import InstallationGuard
 from actors.agent.instructions import InstructionInjector
+from actors.agent.lock_waits import LockWaitReporter
 from actors.agent.model import ModelCaller
 from actors.agent.outages import OutageTracker
 from actors.agent.phase import PhaseTracker
@@ -28,7 +30,7 @@ from actors.journal import records
 from actors.journal.settings import Settings, apply_cfg, effective_profile, to_cfg
 from actors.journal.state import AgentState
 from protocol.bus import Bus, handles
-from protocol.errors import OllieError, did_you_mean
+from protocol.errors import NotFound, OllieError, did_you_mean
 from protocol.messages import host_address, session_address
 from protocol.messages.agent import (
     Clear,
@@ -50,7 +52,7 @@ from protocol.messages.agent import (
     WritePlan,
 )
 from protocol.messages.session import GetBinding, GetSessionStatus, OwnerPrompted
-from protocol.messages.toolhost import Tool
+from protocol.messages.toolhost import ReleaseCalls, Tool
 from protocol.text import truncate_line
 
 
@@ -81,18 +83,6 @@ async def main(bus: Bus) -> None:
     compactor = Compactor(bus, store, model=model, context_lock=context_lock)
     approvals = Approvals(bus, store, events=events, changes=changes)
     subagents = Subagents(bus, store, partials=partials, events=events, config_loader=config_loader)
-    tool_calls = ToolCallRunner(bus, store, approvals=approvals, subagents=subagents, host=host)
-    turn_loop = TurnLoop(
-        bus,
-        store,
-        phase=phase,
-        config_loader=config_loader,
-        instructions=instructions,
-        compactor=compactor,
-        model=model,
-        tool_calls=tool_calls,
-        subagents=subagents,
-    )
     waiter = TurnWaiter(
         bus,
         store,
@@ -103,6 +93,20 @@ async def main(bus: Bus) -> None:
         config_loader=config_loader,
         tracker=outages,
         listed=session.waits.get(agent_id),
+    )
+    lock_waits = LockWaitReporter(bus, store, partials=partials, waiter=waiter, host=host)
+    tool_calls = ToolCallRunner(bus, store, approvals=approvals, subagents=subagents, lock_waits=lock_waits, host=host)
+    turn_loop = TurnLoop(
+        bus,
+        store,
+        phase=phase,
+        config_loader=config_loader,
+        installation=InstallationGuard(partials),
+        instructions=instructions,
+        compactor=compactor,
+        model=model,
+        tool_calls=tool_calls,
+        subagents=subagents,
     )
 
     # The two tasks that run for as long as the process does.
@@ -119,9 +123,12 @@ async def main(bus: Bus) -> None:
         waiter=waiter,
         context_lock=context_lock,
     )
-    background = BackgroundWatcher(bus, store, events=events, changes=changes, subagents=subagents, host=host)
+    background = BackgroundWatcher(
+        bus, store, events=events, changes=changes, subagents=subagents, context_lock=context_lock, host=host
+    )
     bus.spawn(worker.run())
     bus.spawn(background.run())
+    bus.spawn(_exit_if_journal_is_lost(bus, store, session.remote))
 
     agent = AgentHandler(
         bus,
@@ -146,6 +153,15 @@ async def main(bus: Bus) -> None:
         busy=lambda: worker.busy or bool(approvals.pending),
         short_lived=lambda: session.has_caller,
     )
+
+
+async def _exit_if_journal_is_lost(bus: Bus, store: AgentStore, remote: str) -> None:
+    """Raise once the journal has been deleted or replaced. That ends the process, and every request gets the error."""
+    error = await store.journal_lost
+    if error.was_replaced:  # The next process loads the new file, and may still want the running calls.
+        raise OllieError(str(error))
+    await hosts.notify(bus, remote, ReleaseCalls(store.agent_id, gone=True))
+    raise NotFound(str(error))
 
 
 class AgentHandler:

@@ -1,8 +1,12 @@
-"""Tells the model when one of its background processes ends, by queueing a prompt with the process's output."""
+"""Tells the model when one of its background processes ends, by queueing a prompt with the process's output.
+
+A process that a restart took starts no turn in a conversation that has ended. The model is told at the next prompt.
+"""
 
 import asyncio
 from typing import Never
 
+from actors.agent.blocks import new_block
 from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.agent.store import AgentStore
 from actors.agent.subagents import Subagents
@@ -11,7 +15,7 @@ from actors.journal.state import PROC_SENDER
 from protocol.bus import Bus
 from protocol.errors import NotFound, OllieError
 from protocol.messages.toolhost import AwaitProc, ProcInfo
-from protocol.text import escape_xml
+from protocol.text import escape_xml, truncate_line
 
 _TAG = "system-proc-interrupt"
 _LOST_OUTPUT = "Ollie was restarted while this ran, so it was ended and its output is lost."
@@ -33,6 +37,7 @@ class BackgroundWatcher:
         events: AgentEvents,
         changes: ChangeNotifier,
         subagents: Subagents,
+        context_lock: asyncio.Lock,
         host: str,
     ) -> None:
         self._bus = bus
@@ -41,6 +46,7 @@ class BackgroundWatcher:
         self._events = events
         self._changes = changes
         self._subagents = subagents
+        self._context_lock = context_lock
         self._host = host
         self._watched: set[str] = set()
 
@@ -54,27 +60,46 @@ class BackgroundWatcher:
 
     async def _watch(self, proc_id: str, command: str) -> None:
         proc, output = await self._wait_for_exit(proc_id, command)
+        replies = ""
         if proc.status == "interrupted":
-            output = await self._subagents.recover_replies(proc_id) or output
+            replies = await self._subagents.recover_replies(proc_id)
         else:
             await self._subagents.stop(proc_id)
 
         exit_code = "" if proc.exit is None else str(proc.exit)
+        start_tag = f'<{_TAG} id="{proc_id}" cmd="{escape_xml(command)}" status="{proc.status}" exit="{exit_code}">'
+        body = (replies or output).rstrip("\n").replace(f"</{_TAG}", f"&lt;/{_TAG}")  # It must not close the tag.
+        report = f"{start_tag}\n{body}\n</{_TAG}>"
         if proc.status == "dismissed":
             await self._store.write_retrying(records.ProcDismissed(proc_id))
+        elif proc.status == "interrupted" and not replies:
+            await self._report_loss(proc_id, command, report)
         else:
-            start_tag = f'<{_TAG} id="{proc_id}" cmd="{escape_xml(command)}" status="{proc.status}" exit="{exit_code}">'
-            body = output.rstrip("\n").replace(f"</{_TAG}", f"&lt;/{_TAG}")  # The output must not close the tag.
-            prompt = records.PromptQueued(
-                prompt=f"proc-{proc_id}",
-                text=f"{start_tag}\n{body}\n</{_TAG}>",
-                unattended=self._state.is_unattended(proc_id),
-                sender=PROC_SENDER + proc_id,
-            )
-            await self._store.write_retrying(prompt, sync=True)
+            await self._queue_report(proc_id, report)
 
         self._watched.discard(proc_id)
         self._events.publish("proc.exit", proc_id, exit_code)
+
+    async def _queue_report(self, proc_id: str, report: str) -> None:
+        prompt = records.PromptQueued(
+            prompt=f"proc-{proc_id}",
+            text=report,
+            unattended=self._state.is_unattended(proc_id),
+            sender=PROC_SENDER + proc_id,
+        )
+        await self._store.write_retrying(prompt, sync=True)
+
+    async def _report_loss(self, proc_id: str, command: str, report: str) -> None:
+        """Queue the report if a turn is running, and otherwise only add it to the model's context."""
+        while self._state.turn and self._state.turn.stopping:
+            await self._changes.wait_changed()
+        async with self._context_lock:
+            if not self._state.turn:
+                notice = f"A restart ended the background process `{truncate_line(command)}`."
+                blocks = [new_block(self._state, "info", notice), new_block(self._state, "context", report)]
+                await self._store.write_retrying(records.ProcDismissed(proc_id, blocks=blocks))
+                return
+        await self._queue_report(proc_id, report)
 
     async def _wait_for_exit(self, proc_id: str, command: str) -> tuple[ProcInfo, str]:
         """Return a process's final status and its output."""

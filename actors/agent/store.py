@@ -35,6 +35,8 @@ class AgentStore:
         self.agent_id = agent_id
         self.state = state
         self.journal = journal_file.JournalFile(journal_file.path(session_id, agent_id))
+        self.journal_lost: asyncio.Future[journal_file.JournalLost] = asyncio.get_running_loop().create_future()
+        """Done once a write has found that the journal was deleted or replaced."""
         self._partials = partials
         self._events = events
         self._changes = changes
@@ -53,12 +55,17 @@ class AgentStore:
         unreported = [offset for offset in damaged_offsets if offset not in self.state.reported_damage]
         if unreported:
             self._report_damage(unreported)
-        if not journal_file.is_idle(self.journal.path):
+        if not journal_file.is_finished(self.journal.path):
             self._mark_if_idle()
 
     def write(self, record: records.Record, sync: bool = False) -> None:
         """Append a record, apply it, and announce it. If this raises DiskError, nothing has changed."""
-        offset = self.journal.append(record, sync, urgent=self._is_part_of_stop(record))
+        try:
+            offset = self.journal.append(record, sync, urgent=self._is_part_of_stop(record))
+        except journal_file.JournalLost as error:
+            if not self.journal_lost.done():
+                self.journal_lost.set_result(error)
+            raise
         self.state.apply(offset, record)
 
         for block in record.blocks:
@@ -132,7 +139,7 @@ class AgentStore:
             self.write(records.DamageReported(offsets, blocks=[new_block(self.state, "info", warning)]))
 
     def _mark_if_idle(self) -> None:
-        if self.state.is_idle:
+        if self.state.is_idle or self.state.is_finished:
             # Without this record, the service's next start merely wakes the agent to look for work.
             with contextlib.suppress(DiskError):
-                self.journal.append(records.Idle(), sync=False)
+                self.journal.append(records.Idle(has_procs=bool(self.state.procs)), sync=False)

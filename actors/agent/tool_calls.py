@@ -7,6 +7,7 @@ import msgspec
 
 from actors.agent.approvals import Approvals, needs_approval
 from actors.agent.blocks import new_block
+from actors.agent.lock_waits import LockWaitReporter
 from actors.agent.model import MALFORMED_KEY
 from actors.agent.store import AgentStore
 from actors.agent.subagents import Subagents
@@ -39,12 +40,22 @@ _HOST_TIMEOUT_SECONDS = 15
 class ToolCallRunner:
     """Runs the open tool calls of the model's last reply. A `call_id` here is the id of a call's block."""
 
-    def __init__(self, bus: Bus, store: AgentStore, *, approvals: Approvals, subagents: Subagents, host: str) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        store: AgentStore,
+        *,
+        approvals: Approvals,
+        subagents: Subagents,
+        lock_waits: LockWaitReporter,
+        host: str,
+    ) -> None:
         self._bus = bus
         self._store = store
         self._state = store.state
         self._approvals = approvals
         self._subagents = subagents
+        self._lock_waits = lock_waits
         self._host = host
 
     async def run_open_calls(self, config: TurnConfig, previous_epoch: str | None) -> None:
@@ -63,7 +74,8 @@ class ToolCallRunner:
             group.create_task(self._dispatch(calls, config, previous_epoch, group, sent))
             for call_id in calls:
                 task = await sent.get()
-                result = await task
+                with self._lock_waits.watch(call_id):
+                    result = await task
                 if result.fatal and not fatal_error:
                     fatal_error = result.text
                 if result.text == INTERRUPTED:

@@ -3,8 +3,11 @@
 Each step is chosen from the journalled state alone, so a restarted agent goes on from wherever its journal ends.
 """
 
+import contextlib
+
 from actors.agent.blocks import new_block
 from actors.agent.compaction import Compactor
+from actors.agent.installation import InstallationGuard
 from actors.agent.instructions import InstructionInjector
 from actors.agent.model import ModelCaller
 from actors.agent.phase import Phase, PhaseTracker
@@ -40,6 +43,7 @@ class TurnLoop:
         *,
         phase: PhaseTracker,
         config_loader: TurnConfigLoader,
+        installation: InstallationGuard,
         instructions: InstructionInjector,
         compactor: Compactor,
         model: ModelCaller,
@@ -51,6 +55,7 @@ class TurnLoop:
         self._state = store.state
         self._phase = phase
         self._config_loader = config_loader
+        self._installation = installation
         self._instructions = instructions
         self._compactor = compactor
         self._model = model
@@ -59,6 +64,12 @@ class TurnLoop:
 
     async def run(self, turn: TurnState) -> None:
         """Return when the model has answered, or raise OllieError if the turn cannot go on."""
+        await self._installation.run(lambda: self._run_steps(turn))
+        if turn.steps:  # The last snapshot follows, which is a program of Ollie's. The answer stands without it.
+            with contextlib.suppress(OllieError):
+                await self._installation.wait()
+
+    async def _run_steps(self, turn: TurnState) -> None:
         if turn.answered and not self._steering_prompts():
             return
         config = await self._config_loader.load(title=truncate_line(self._store.read_running_prompt()))
@@ -85,6 +96,7 @@ class TurnLoop:
     async def enter_phase(self, phase: Phase) -> None:
         """Wait until the turn may take its next step. Before it asks the model, a sub-agent checks its budget."""
         await self._phase.enter(phase)
+        await self._installation.wait()
         if phase == "thinking" and self._state.settings.parent:
             await self._subagents.check_budget()
 

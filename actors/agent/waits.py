@@ -61,6 +61,7 @@ class TurnWaiter:
         self._tracker = tracker
         self._listed = listed
         """The session's copy of the wait, which listings show."""
+        self._lock_wait: Wait | None = None
         self._session_changes = 0
         self._reloads = 0
 
@@ -81,9 +82,17 @@ class TurnWaiter:
         self._reloads += reload
         self._changes.notify()
 
+    def show_lock_wait(self, wait: Wait | None) -> None:
+        """Show that a call waits for a lock, or no longer does. It is not journalled, since the tool host knows it."""
+        self._lock_wait = wait
+        if wait:
+            self._partials.show_status(wait.detail, name=WAIT_BLOCK_NAME)
+        self._bus.spawn(self.update_listing())
+
     async def update_listing(self) -> None:
-        """Bring the session's copy of the wait up to date with the journal."""
-        wait = self._state.turn.wait if self._state.turn else None
+        """Bring the session's copy of the wait up to date."""
+        turn = self._state.turn
+        wait = (turn.wait or self._lock_wait) if turn else None
         if wait == self._listed:
             return
         self._listed = wait

@@ -26,6 +26,19 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 _decode_record = msgspec.json.Decoder(AnyRecord).decode
 _decode_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _IDLE_ENDING = b"\n" + _encode_lines([Idle()])
+_WATCHING_ENDING = b"\n" + _encode_lines([Idle(has_procs=True)])
+
+
+class JournalLost(disk.DiskError):
+    """An open journal is no longer the file at its path, or someone else has written to it."""
+
+    def __init__(self, path: str, was_replaced: bool) -> None:
+        if was_replaced:
+            text = f"{path} was changed from outside, so nothing was added to it; try again to go on from what it holds"
+        else:
+            text = f"file not found: the agent has been removed, since {path} was deleted or moved; start a new one"
+        OllieError.__init__(self, text)
+        self.was_replaced = was_replaced
 
 
 class JournalFile:
@@ -38,7 +51,8 @@ class JournalFile:
             self._read_fd = os.open(path, os.O_RDONLY)
             # The agent's previous process has been killed, but may not have exited yet.
             fcntl.flock(self._read_fd, fcntl.LOCK_EX)
-            self.size = os.fstat(self._read_fd).st_size
+            self._identity = os.fstat(self._read_fd)
+            self.size = self._identity.st_size
             self._ends_mid_line = self.size > 0 and os.pread(self._read_fd, 1, self.size - 1) != b"\n"
         except FileNotFoundError:
             raise NotFound("file not found: the agent has been removed") from None
@@ -51,6 +65,7 @@ class JournalFile:
 
         An `urgent` record may use up the disk's reserve.
         """
+        self._check_in_place()
         separator = b"\n" if self._ends_mid_line else b""
         data = separator + _encode_lines([record])
         try:
@@ -72,6 +87,7 @@ class JournalFile:
 
     def sync(self) -> None:
         """Flush the file to disk, including what an earlier process wrote."""
+        self._check_in_place()
         try:
             os.fdatasync(self._read_fd)
         except OSError as error:
@@ -117,6 +133,31 @@ class JournalFile:
         os.close(self._read_fd)
         if self._write_fd is not None:
             os.close(self._write_fd)
+
+    def _check_in_place(self) -> None:
+        """Raise JournalLost unless the path leads to what this process has written, in this file or in a copy of it."""
+        try:
+            found = os.stat(self.path)
+            if found.st_size != self.size or not (os.path.samestat(found, self._identity) or self._move_to_copy()):
+                raise JournalLost(self.path, was_replaced=True)
+        except (FileNotFoundError, NotADirectoryError):
+            raise JournalLost(self.path, was_replaced=False) from None
+        except OSError as error:
+            raise disk.DiskError(self.path, error) from None
+
+    def _move_to_copy(self) -> bool:
+        """Go on in the file that is now at the path, and return True, if it has the same contents."""
+        with open(self.path, "rb") as copy:
+            for offset in range(0, self.size, _CHUNK_BYTES):
+                if copy.read(_CHUNK_BYTES) != os.pread(self._read_fd, _CHUNK_BYTES, offset):
+                    return False
+            fcntl.flock(copy, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            read_fd = os.dup(copy.fileno())
+        self.close()
+        self._read_fd = read_fd
+        self._write_fd = None
+        self._identity = os.fstat(read_fd)
+        return True
 
 
 def parse_record(line: bytes) -> Record | None:
@@ -181,13 +222,22 @@ def discard_drafts(directory: str) -> None:
 
 
 def is_idle(path: str) -> bool:
-    """Return whether a journal ends with the `Idle` record. Only its last bytes are read."""
+    """Return whether a journal says that its agent has nothing to do. Only its last bytes are read."""
+    return _read_ending(path).endswith(_IDLE_ENDING)
+
+
+def is_finished(path: str) -> bool:
+    """Return whether a journal says that its agent has nothing to do, except perhaps to watch background processes."""
+    return _read_ending(path).endswith((_IDLE_ENDING, _WATCHING_ENDING))
+
+
+def _read_ending(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
-            file.seek(-len(_IDLE_ENDING), os.SEEK_END)
-            return file.readall() == _IDLE_ENDING
+            file.seek(-len(_WATCHING_ENDING), os.SEEK_END)
+            return file.readall()
     except OSError:
-        return False
+        return b""
 
 
 def read_initial_cwd(path: str) -> str:

@@ -142,7 +142,7 @@ class CallReturned(Record, tag="returned"):
 
 
 class ProcDismissed(Record, tag="dismissed"):
-    """A background process was dismissed, so the model is not told of its end."""
+    """A background process ended without a prompt. If a restart took it, a `context` block tells the model."""
 
     proc: str
 
@@ -256,6 +256,9 @@ class DamageReported(Record, tag="damaged"):
 
 class Idle(Record, tag="rest"):
     """As the last line, this says that no work is waiting. The catalog reads it without waking the agent."""
+
+    has_procs: bool = msgspec.field(default=False, name="procs")
+    """The conversation has ended, but left background processes running, which the agent has to watch."""
 
 
 AnyRecord = (

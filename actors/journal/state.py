@@ -140,6 +140,11 @@ class AgentState:
         """Whether there is no turn, no queued prompt and no background process."""
         return not (self.turn or self.queue or self.procs)
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether there is no turn, no queued prompt and no sub-agent. Background processes may still run."""
+        return not (self.turn or self.queue or self.subagents)
+
     def has_block(self, block_id: str) -> bool:
         """Return whether the transcript has a block with this id."""
         return block_number(block_id) in self.block_offsets
@@ -230,6 +235,9 @@ class AgentState:
                 self._add_totals(record.totals)
             case records.ProcDismissed():
                 self.procs.pop(record.proc, None)
+                for block in record.blocks:
+                    if block.role == "context":
+                        self.context.add_user(block.content)
 
             # Changes to the context as a whole.
             case records.ContextInherited():

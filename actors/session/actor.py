@@ -59,6 +59,8 @@ class SessionActor:
 
         The request might not come again, because its asker may have died too.
         """
+        if removed := [agent.id for agent in self._session.lost_agents if not agent.parent]:
+            await self._agents.drop_snapshots(removed)
         if not await self._bus.was_restarted():
             return
         for address in await self._running_agents():

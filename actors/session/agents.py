@@ -1,5 +1,7 @@
 """A session's agents: making, naming and killing them, and the links over which peers send each other prompts."""
 
+import logging
+import os
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -31,9 +33,11 @@ from protocol.messages.session import (
 )
 from protocol.messages.supervisor import StopActors
 from protocol.messages.toolhost import ReleaseCalls
-from protocol.messages.undo import Fork
+from protocol.messages.undo import DropSnapshots, Fork
 from protocol.system import disk
 from protocol.text import truncate_line
+
+log = logging.getLogger(__name__)
 
 PEER_PREFACE = (
     "<context>This message is from your peer {name}, not from the user. Your answer here does not reach it. If it "
@@ -86,11 +90,16 @@ class SessionAgents:
     @handles
     async def find_agent(self, request: FindAgent) -> AgentInfo:
         """Return the agent with a name or an id, or raise NotFound."""
+        agent = self._find(request.name_or_id)
+        if os.path.exists(journal_file.path(self._session.id, agent.id)):
+            return agent
+        self._follow_journals()
         return self._find(request.name_or_id)
 
     @handles
     async def list_agents(self, request: ListAgents) -> list[AgentInfo]:
         """Return all agents, oldest first."""
+        self._follow_journals()
         return self._agents
 
     @handles
@@ -117,11 +126,19 @@ class SessionAgents:
                 agent_ids.append(agent.id)
 
         journal_file.check_file_format(journal_file.path(self._session.id, request.id))
+        is_subagent = any(agent.id == request.id and agent.parent for agent in self._agents)
         for agent_id in reversed(agent_ids):
             store.remove_journal(self._session.id, agent_id)
         # session.json need not be written: an entry with no journal is dropped at the next load.
         self._session.stored.agents = [agent for agent in self._agents if agent.id not in agent_ids]
         await self._bus.shielded(self.finish_removal(agent_ids))
+        if not is_subagent:  # A sub-agent's snapshots are its parent's.
+            await self._bus.shielded(self.drop_snapshots([request.id]))
+
+    async def drop_snapshots(self, agent_ids: list[str]) -> None:
+        """Delete the snapshots of removed agents, and then their entries, which until now marked that as to be done."""
+        await hosts.notify(self._bus, self._session.info.remote, DropSnapshots(agent_ids))
+        self._session.save_if_possible()
 
     async def finish_removal(self, agent_ids: list[str]) -> None:
         """End the processes and the tool calls of agents whose journals have been deleted."""
@@ -184,6 +201,12 @@ class SessionAgents:
             for link in self._session.stored.links
         ]
         self._session.update(links=links)
+
+    def _follow_journals(self) -> None:
+        """Remove the agents whose journals were deleted from outside, and list those whose journals have appeared."""
+        if lost := self._session.follow_journals():
+            log.warning("the journals of %s were deleted or moved", ", ".join(agent.name for agent in lost))
+            self._bus.spawn(self.finish_removal([agent.id for agent in lost]))
 
     def _address(self, agent_id: str) -> str:
         return agent_address(self._session.id, agent_id)

@@ -67,6 +67,8 @@ class SessionStore:
         self._bus = bus
         self.id = session_id
         self.stored = _load(session_id)
+        self.lost_agents = self.follow_journals()
+        """The agents that `session.json` named and that had no journal. A crash may have cut their removal short."""
         self.environment: dict[str, str] = {}
         """The whole environment. It holds keys, so it is never written."""
 
@@ -87,6 +89,29 @@ class SessionStore:
             _save(updated)
             self.stored = updated
 
+    def follow_journals(self) -> list[AgentInfo]:
+        """Make the list of agents agree with the journals on disk, and return the agents that have left it.
+
+        The journals decide which agents exist. `session.json` only names them, so damage to it loses no conversation.
+        """
+        _check_exists(self.id)
+        journals = list_journals(self.id)
+        agents = self.stored.agents
+        named = {agent.id for agent in agents}
+        unnamed = [AgentInfo(agent_id, name=agent_id[:8]) for agent_id in journals if agent_id not in named]
+        unlisted = [agent for agent in agents if agent.id not in journals]
+        # A listing is also empty when it fails, as it does with no descriptor to spare.
+        lost = [agent for agent in unlisted if not os.path.exists(journal_file.path(self.id, agent.id))]
+        self.stored.agents = [agent for agent in agents if agent not in lost] + unnamed
+        for agent in lost:
+            self.info.waits.pop(agent.id, None)
+        return lost
+
+    def save_if_possible(self) -> None:
+        """Write changes that were made in memory, unless the disk fails."""
+        with contextlib.suppress(disk.DiskError):
+            _save(self.stored)
+
     def update_info(self, **fields: Any) -> None:
         """Change fields of `info`, and tell the catalog."""
         self.update(info=replace(self.info, **fields))
@@ -99,8 +124,7 @@ class SessionStore:
         waits = {other_id: other for other_id, other in self.info.waits.items() if other_id != agent_id}
         self.info.waits = waits | {agent_id: wait} if wait else waits
         self._bus.tell(CATALOG, SessionInfoChanged(self.info))
-        with contextlib.suppress(disk.DiskError):
-            _save(self.stored)
+        self.save_if_possible()
 
     def publish(self, topic: str, *fields: str) -> None:
         """Publish the event `session.ID.TOPIC`."""
@@ -168,6 +192,11 @@ def unfinished_agents(session_id: str) -> list[str]:
     return [agent_id for agent_id, path in list_journals(session_id).items() if not journal_file.is_idle(path)]
 
 
+def has_work(session_id: str) -> bool:
+    """Return whether a session has more to do than to watch the background processes of finished conversations."""
+    return has_running_goal(session_id) or not all(map(journal_file.is_finished, list_journals(session_id).values()))
+
+
 def check_formats(session_id: str) -> None:
     """Raise an error if `session.json` or any journal was written by a newer Ollie."""
     _check_file_format(session_id)
@@ -187,12 +216,8 @@ def remove_journal(session_id: str, agent_id: str) -> None:
 
 
 def _load(session_id: str) -> StoredSession:
-    """Read `session.json`, and make its list of agents agree with the journals.
-
-    The journals decide which agents exist. The file only names them, so damage to it loses no conversation.
-    """
-    if not os.path.isdir(directory(session_id)):
-        raise NotFound("file not found: the session has been removed")
+    """Read `session.json`, or make up its contents if it is damaged."""
+    _check_exists(session_id)
     _check_file_format(session_id)
     journal_file.discard_drafts(directory(session_id))  # The request that made a draft will be sent again.
 
@@ -203,13 +228,12 @@ def _load(session_id: str) -> StoredSession:
         stored = StoredSession(info=info or SessionInfo(id=session_id, name=session_id[:8]))
         _back_up_damaged_file(session_id)
     stored.info.id = session_id
-
-    journals = list_journals(session_id)
-    named = {agent.id for agent in stored.agents}
-    stored.agents = [agent for agent in stored.agents if agent.id in journals]
-    stored.info.waits = {agent_id: wait for agent_id, wait in stored.info.waits.items() if agent_id in journals}
-    stored.agents += [AgentInfo(agent_id, name=agent_id[:8]) for agent_id in journals if agent_id not in named]
     return stored
+
+
+def _check_exists(session_id: str) -> None:
+    if not os.path.isdir(directory(session_id)):
+        raise NotFound("file not found: the session has been removed")
 
 
 def _save(stored: StoredSession) -> None:

@@ -115,7 +115,7 @@ def wait_columns(wait: Wait | None) -> tuple[str, str, str]:
 
 def _most_urgent_wait(info: SessionInfo) -> Wait | None:
     """Return a wait that needs the owner, or else the one that ends first."""
-    return min(info.waits.values(), key=lambda wait: wait.until or 0, default=None)
+    return min(info.waits.values(), key=lambda wait: (wait.reason == "lock", wait.until or 0), default=None)
 
 
 async def _list_visible(context: RequestContext) -> list[SessionInfo]:

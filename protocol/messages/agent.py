@@ -57,8 +57,8 @@ class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
 class Wait(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a turn waits for, and until when. It is stored. Times are Unix times."""
 
-    reason: Literal["outage", "key"]
-    """An outage ends by itself. A key that was lost needs the owner."""
+    reason: Literal["outage", "key", "lock"]
+    """An outage ends by itself, and so does another call's lock. A key that was lost needs the owner."""
     backend: str
     detail: str
     """One line for the owner, with the cause, and the times or the remedy."""

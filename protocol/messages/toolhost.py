@@ -126,6 +126,21 @@ class RunTool(Request[ToolResult]):
     """Set if the owner has let this call out of the sandbox. It holds the extra variables that the call gets."""
 
 
+class LockHolder(msgspec.Struct):
+    """A call that another has to wait for."""
+
+    session: str
+    agent: str
+    tool: str
+
+
+class ReadLockHolder(Request[LockHolder | None]):
+    """Return the call that this one is waiting for, or None if it is not waiting for a lock."""
+
+    agent: str
+    id: str
+
+
 class StopTools(Request[dict[str, ToolResult]]):
     """End an agent's calls. Once their processes are gone, return every result that is held for it, by call id."""
 

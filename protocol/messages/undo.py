@@ -37,6 +37,12 @@ class ApplyCheckpoint(Request[str]):
     """Skip the files that have changed since, instead of refusing the whole step."""
 
 
+class DropSnapshots(Request[None]):
+    """To a tool host: these agents are gone, so delete the snapshots of each project in which no other has any."""
+
+    agents: list[str]
+
+
 class RecoverFiles(Request[str]):
     """To a tool host: put back a path that undo has kept in a project, or list what is kept if `path` is empty."""
 

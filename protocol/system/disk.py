@@ -16,9 +16,10 @@ class DiskError(OllieError):
     """A file could not be written, usually because its disk is full or read-only."""
 
     def __init__(self, path: str, error: OSError) -> None:
-        super().__init__(
-            f"cannot write {path}: {error.strerror}; make room on that disk or make it writable, then try again"
-        )
+        remedy = "make room on that disk or make it writable, then try again"
+        if isinstance(error, FileNotFoundError):
+            remedy = "its directory has been deleted or moved"
+        super().__init__(f"cannot write {path}: {error.strerror}; {remedy}")
 
 
 def write_atomic(path: str, data: bytes, mode: int = 0o600) -> None:

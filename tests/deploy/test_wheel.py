@@ -10,7 +10,7 @@ import pytest
 
 from protocol import __version__
 from support.hosted import need
-from support.model import call, shell
+from support.model import Held, call, shell
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -41,14 +41,37 @@ def test_the_wheel_holds_the_packages_and_their_resources(wheel):
                 assert f"protocol/shipped/{path.relative_to(CHECKOUT)}" in names
 
 
-def test_the_installed_wheel_runs_a_sandboxed_job(world, wheel):
+def pip(python, *words):
+    run(sys.executable, "-m", "uv", "pip", *words, "--offline", "--no-cache", "-p", python)
+
+
+@pytest.fixture
+def python(world, wheel):
+    """The interpreter of an environment with the wheel in it, which is on the world's PATH."""
     environment = world.root / "an environment"
     python = environment / "bin/python"
     run(sys.executable, "-m", "venv", "--without-pip", environment)
-    run(sys.executable, "-m", "uv", "pip", "install", "--offline", "--no-cache", "--no-deps", "-p", python, wheel)
+    pip(python, "install", "--no-deps", wheel)
     # The dependencies are borrowed, so no network is needed. A path named here has no .pth file read.
     world.put(next(environment.glob("lib/*/site-packages")) / "borrowed.pth", sysconfig.get_path("purelib"))
     world.env |= {"PATH": f"{environment}/bin:/usr/bin:/bin", "PYTHONPATH": "."}
+    return python
+
+
+def test_a_job_waits_out_a_reinstallation(world, wheel, python):
+    held = Held(call("file_glob", pattern="*.txt"))
+    prompt = world.model.script(shell("touch a.txt"), held, shell("ollie-9p read version"), "Done.")
+    job = world.spawn("ollie", "run", prompt)
+    assert held.reached.wait(30)
+    pip(python, "uninstall", "ollie")
+    held.release()
+    assert "Ollie's own files are missing" in next(line for line in job.stderr if line.startswith("waiting"))
+    pip(python, "install", "--no-deps", wheel)
+    assert job.stdout.read() == "Done.\n"
+    assert world.model.results(prompt)[1:] == ["a.txt\n", f"{__version__}\n"]
+
+
+def test_the_installed_wheel_runs_a_sandboxed_job(world, python):
     for name in ("protocol", "actors", "gateway9p", "toolhost"):
         world.put(world.project / name / "__init__.py", "raise SystemExit('imported from the project')")
     secret = world.put(world.home / "secret", "hidden")

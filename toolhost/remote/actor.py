@@ -20,6 +20,8 @@ from protocol.messages.supervisor import LoadEnvironment, StoreEnvironment
 from protocol.messages.toolhost import (
     ForgetSession,
     ListTools,
+    LockHolder,
+    ReadLockHolder,
     ReleaseCalls,
     ResolveCwd,
     RunTool,
@@ -27,7 +29,7 @@ from protocol.messages.toolhost import (
     ToolList,
     ToolResult,
 )
-from protocol.messages.undo import ApplyCheckpoint, Checkpoint, FinishCheckpoint, RecoverFiles
+from protocol.messages.undo import ApplyCheckpoint, Checkpoint, DropSnapshots, FinishCheckpoint, RecoverFiles
 from protocol.system import paths
 from protocol.text import strip_ansi
 from protocol.wire import EnvelopeKind
@@ -135,6 +137,13 @@ class LinkActor:
         return replace(result, epoch=self._combined_epoch() if epoch_is_known else "")
 
     @handles
+    async def read_lock_holder(self, request: ReadLockHolder) -> LockHolder | None:
+        """Return the call that a call is waiting for, on the machine that has it."""
+        if (request.agent, request.id) in self._remote_calls:
+            return await self._client.ask(request)
+        return await self._bus.ask(TOOLHOST, request)
+
+    @handles
     async def stop_tools(self, request: StopTools) -> dict[str, ToolResult]:
         """End an agent's calls on both machines, and return the results that they hold for it."""
         self._cancel_unsent_calls(request.agent)
@@ -154,6 +163,11 @@ class LinkActor:
         """End a session's calls and delete its temporary files, on both machines."""
         await self._ask_both_hosts(request)
         await asyncio.to_thread(remove_session_directory, request.session)
+
+    @handles
+    async def drop_snapshots(self, request: DropSnapshots) -> None:
+        """Delete snapshots on the remote machine, if it can be reached."""
+        await self._client.ask(request)
 
     @handles
     async def finish_checkpoint(self, request: FinishCheckpoint) -> Checkpoint | None:

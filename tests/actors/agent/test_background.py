@@ -1,5 +1,6 @@
 """Background processes, and the prompts that tell the model of their end."""
 
+import os
 import re
 
 import pytest
@@ -88,9 +89,29 @@ def test_it_ends_with_its_session_or_its_host_and_the_model_is_told(world):
     eventually(lambda: world.processes("sleep 4006"))
     world.write("session/t/ctl", "kill\n")
     assert not world.processes("sleep 4006") and world.processes("sleep 4005")
+    world.write(f"{agent}/prompt", world.model.script(held := Held("late")))
+    assert held.reached.wait(30)
     world.restart()
+    eventually(lambda: world.pairs(f"{agent}/stats")["queued"] == "1")
+    held.release()
     assert 'status="interrupted"' in eventually(lambda: notices(world, agent))[0]
     assert not world.processes("sleep 4005")
+
+
+def test_a_restart_neither_wakes_nor_pauses_a_finished_conversation(world):
+    agent = world.agent()
+    begin(world, agent, "sleep 4007")
+    journal = world.journal(agent)
+    world.stop()
+    os.utime(journal, (0, 0))
+    world.start()
+    assert "A restart ended the background process `sleep 4007`" in eventually(lambda: world.texts(agent, "info"))[0]
+    assert world.pairs(f"{agent}/stats")["turns"] == "1" and world.read(f"{agent}/state") == "idle\n"
+
+    world.restart()
+    assert world.ask(agent, prompt := world.model.script("next")) == "next"
+    assert str(world.model.request(prompt)["messages"]).count('status="interrupted"') == 1
+    assert not notices(world, agent)
 
 
 def test_its_prompt_asks_nobody_after_a_run_that_asked_nobody(world):

@@ -171,3 +171,11 @@ def test_one_tool_host_serves_all_and_a_second_connection_uploads_nothing(world,
     assert (sshd.project / "tally").read_text().split() == ["1", "2", "3"]
     assert (sshd.home / "received").stat().st_size < 20_000
     assert installed and all(path.stat().st_ino == inode for path, inode in installed.items())
+
+
+def test_a_remote_project_s_snapshots_are_deleted_with_its_last_conversation(world, sshd):
+    agent = sshd.agent()
+    world.results(agent, shell("echo 1 > tally"))
+    (store,) = sshd.installation.glob("hosts/*/state/undo/*")
+    world.write(f"{agent}/ctl", "kill")
+    eventually(lambda: not list(store.parent.iterdir()))
