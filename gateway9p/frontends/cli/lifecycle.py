@@ -65,8 +65,8 @@ def status(parser: ArgumentParser, argv: list[str]) -> int:
     try:
         tree = ninep.NinePClient(timeout=_STATUS_TIMEOUT)
         tree.timeout = _STATUS_TIMEOUT
-        waiting = [session for session in list_sessions(tree) if session.wait_reason]
         info |= _describe_service(tree)
+        waiting = [session for session in list_sessions(tree) if session.wait_reason]
     except ninep.NotAnsweringError as error:
         info["error"] = str(error)
     except ninep.DisconnectedError:
@@ -86,7 +86,7 @@ def status(parser: ArgumentParser, argv: list[str]) -> int:
         print_waits(waiting)
     else:
         print("down; `ollie start` starts it")
-    return 0 if info["running"] else console.EXIT_FAILED
+    return 0 if info["running"] and "error" not in info else console.EXIT_FAILED
 
 
 def _describe_service(tree: ninep.NinePClient) -> dict[str, object]:

@@ -15,7 +15,7 @@ from argparse import ArgumentParser, Namespace
 
 from gateway9p.client.connect import ServiceConnection
 from gateway9p.client.conversation import Conversation, TurnRequest, check_prompt_size
-from gateway9p.client.ninep import DisconnectedError, NinePClient, StorageError
+from gateway9p.client.ninep import DisconnectedError, NinePClient, StorageError, SuspendedError
 from gateway9p.client.refs import WORKING_STATES, BypassRow, format_bypass_answer
 from gateway9p.frontends import console
 from gateway9p.frontends.cli.options import add_conversation_options, finish_options
@@ -207,6 +207,8 @@ class JobRunner:
         """Open the conversation, run the task, and return its outcome."""
         try:
             self._connection.call_retrying(self._task.open)
+        except SuspendedError:
+            raise
         except OllieError as error:
             self._connection.call_retrying(self._conversation.discard)
             if isinstance(error, StorageError):
