@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from actors.backends import errors, known_servers
-from actors.backends.types import ModelError, Outage
+from actors.backends.types import ErrorKind, ModelError, Outage
 from protocol.config.backends import Backend
 from protocol.errors import OllieError
 
@@ -45,6 +45,11 @@ class OutageTracker:
     def is_due(self, name: str) -> bool:
         """Return whether a backend may be asked now."""
         return name not in self.down or self.down[name].retry_at <= time.time()
+
+    def is_in_outage(self, backend: Backend, error: ModelError) -> bool:
+        """Return whether an error starts an outage or continues one. A server that is down may answer any 5xx."""
+        is_server_error = error.kind is ErrorKind.TRANSIENT and error.status >= 500
+        return is_outage(error, backend) or (is_server_error and backend.name in self.down)
 
     def set_primary(self, primary: Backend) -> None:
         """Note which backend the turn is meant to use. A fallback stands in only for one that names it."""

@@ -7,16 +7,17 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
-from actors.agent import outages
 from actors.agent.blocks import WAIT_BLOCK_NAME, PartialBlocks, new_block
 from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.agent.outages import DownBackend, OutageTracker
 from actors.agent.phase import PhaseTracker
 from actors.agent.store import AgentStore
 from actors.agent.turn_config import LostKeyError, TurnConfigLoader
-from actors.backends.types import ErrorKind, ModelError
+from actors.backends.types import ModelError
 from actors.journal import records
+from actors.journal.settings import Settings
 from actors.journal.state import TurnState
 from protocol.bus import Bus, handles
 from protocol.config.backends import Backend
@@ -32,6 +33,14 @@ _LONG_DELAY_SECONDS = 300.0
 """The transcript gets the first waits of an outage, and those longer than this. The rest only change the status."""
 _CLOCK_CHECK_SECONDS = 60.0
 """Timers stand still while the machine is suspended, so a long wait looks at the clock this often."""
+
+
+class _OwnerInputs(NamedTuple):
+    """What the owner can change to move a waiting turn on."""
+
+    settings: Settings
+    reloads: int
+    """How often `invalidate` or `rebind` has come."""
 
 
 class TurnWaiter:
@@ -92,7 +101,10 @@ class TurnWaiter:
     async def update_listing(self) -> None:
         """Bring the session's copy of the wait up to date."""
         turn = self._state.turn
-        wait = (turn.wait or self._lock_wait) if turn else None
+        await self.set_listing((turn.wait or self._lock_wait) if turn else None)
+
+    async def set_listing(self, wait: Wait | None) -> None:
+        """Change the session's copy of the wait."""
         if wait == self._listed:
             return
         self._listed = wait
@@ -109,22 +121,23 @@ class TurnWaiter:
         elif self._tracker.down:
             await self._start_on_fallback(turn)
         while True:
+            inputs = self._inputs()  # A change that comes during a request must end the wait after it too.
             try:
                 return await run_loop()
             except LostKeyError:
                 await self._wait_for_key(turn)
             except (ModelError, ConfigError) as error:
                 await self._record_failure(error)
-                await self._fall_back_or_wait(turn)
+                await self._fall_back_or_wait(turn, inputs)
 
     async def _resume(self, turn: TurnState) -> None:
         """Go on with the wait that an earlier process left."""
         primary = await self._wait_for_key(turn)
         outage = turn.outage
         if outage and outage.until and outage.backend == primary.name:
-            error = ModelError(outage.detail, ErrorKind.TRANSIENT)
+            error = OllieError(outage.detail)
             self._tracker.down[outage.backend] = DownBackend(error=error, since=outage.since, retry_at=outage.until)
-            await self._wait_in_outage(turn, outage, announce=False)
+            await self._wait_in_outage(turn, outage, self._inputs(), announce=False)
         await self._end_wait(turn)
 
     async def _start_on_fallback(self, turn: TurnState) -> None:
@@ -159,10 +172,10 @@ class TurnWaiter:
 
     async def _record_failure(self, error: ModelError | ConfigError) -> None:
         """Note that the backend in use has failed. Raise the error if it is the primary's, and is not an outage."""
-        self._partials.clear()
+        self._partials.clear()  # The text of the failed attempt.
         tracker = self._tracker
         name = tracker.fallback or tracker.primary.name
-        if isinstance(error, ModelError) and outages.is_outage(error, self._config_loader.backend):
+        if isinstance(error, ModelError) and tracker.is_in_outage(self._config_loader.backend, error):
             tracker.record_outage(name, error)
         elif tracker.fallback:
             tracker.record_unusable(name, error)
@@ -170,7 +183,7 @@ class TurnWaiter:
         else:
             raise error
 
-    async def _fall_back_or_wait(self, turn: TurnState) -> None:
+    async def _fall_back_or_wait(self, turn: TurnState, inputs: _OwnerInputs) -> None:
         """Go to the next fallback, or else wait for a backend. Raise the primary's error when the time is up."""
         tracker = self._tracker
         primary = tracker.primary
@@ -202,7 +215,7 @@ class TurnWaiter:
         )
         wait = Wait(reason="outage", backend=primary.name, detail=detail, since=since, until=until, deadline=deadline)
         announce = now - since < _EARLY_SECONDS or until - now > _LONG_DELAY_SECONDS
-        await self._wait_in_outage(turn, wait, announce)
+        await self._wait_in_outage(turn, wait, inputs, announce)
         if not tracker.is_due(primary.name) and time.time() < deadline:
             await self._fall_back(fallbacks)
 
@@ -218,9 +231,8 @@ class TurnWaiter:
             await self._store.write_note("retry", f"{tracker.fallback} takes over until {primary} is back: {cause}")
         return bool(tracker.fallback)
 
-    async def _wait_in_outage(self, turn: TurnState, wait: Wait, announce: bool) -> None:
-        """Wait until the next attempt is due, or until the owner changes something that may help."""
-        inputs = self._inputs()
+    async def _wait_in_outage(self, turn: TurnState, wait: Wait, inputs: _OwnerInputs, announce: bool) -> None:
+        """Wait until the next attempt is due, or until the owner has changed something since `inputs`."""
         await self._start_wait(turn, wait, announce)
         while inputs == self._inputs() and (seconds_left := (wait.until or 0) - time.time()) > 0:
             self._show(wait)
@@ -235,12 +247,12 @@ class TurnWaiter:
         if wait != turn.wait:
             blocks = [new_block(self._state, "retry", wait.detail)] if announce else []
             await self._store.write_retrying(records.WaitStarted(wait, blocks=blocks))
-        await self.update_listing()
+        await self.set_listing(wait)
 
     async def _end_wait(self, turn: TurnState) -> None:
         if turn.wait:
             await self._store.write_retrying(records.WaitEnded())
-        await self.update_listing()
+        await self.set_listing(None)
 
     def _show(self, wait: Wait) -> None:
         """Show a wait as the agent's state and status line. A pause or another status may have replaced either."""
@@ -248,9 +260,8 @@ class TurnWaiter:
         if not self._partials.has_status:
             self._partials.show_status(wait.detail, name=WAIT_BLOCK_NAME)
 
-    def _inputs(self) -> tuple[object, ...]:
-        """Return what the owner can change to move a waiting turn on."""
-        return (self._state.settings, self._reloads)
+    def _inputs(self) -> _OwnerInputs:
+        return _OwnerInputs(self._state.settings, self._reloads)
 
 
 def _format_time(unix_time: float) -> str:

@@ -177,6 +177,7 @@ class TurnWorker:
 
     async def _end_turn(self, turn: TurnState, status: Status, reason: str = "", misconfigured: bool = False) -> None:
         await self._tool_calls.stop_open_calls()
+        await self._waiter.set_listing(None)
         if status == "stopped":
             await self._save_partial_reply()
         self._partials.clear()
@@ -191,7 +192,6 @@ class TurnWorker:
             prompt=turn.prompt.id, status=status, misconfigured=misconfigured, checkpoint=checkpoint, blocks=blocks
         )
         await self._store.write_retrying(record, sync=True)
-        await self._waiter.update_listing()
 
         if turn.steps:
             self._tool_calls.release_results()

@@ -166,6 +166,8 @@ class ModelError(OllieError):
     The message is one line for the user: the cause, quoting the provider, and then the remedy. It never holds a key.
     """
 
+    status = 0
+    """The HTTP status, if there was one."""
     outage: Outage | None = None
     reset_after: float | None = None
     """The seconds until a rate limit is reset, if the provider told. Requests may be allowed again before that."""

@@ -143,7 +143,7 @@ class SessionActor:
     @handles
     async def rebind(self, request: Rebind) -> str:
         """Move the turns that wait, for a key or in an outage, to the environment that the session has now."""
-        agent_ids = list(self._session.info.waits)
+        agent_ids = [agent_id for agent_id, wait in self._session.info.waits.items() if wait.reason != "lock"]
         if not agent_ids:
             return "no turn is waiting, so nothing has changed"
         binding = await self._callers.adopt_environment()

@@ -123,6 +123,14 @@ def test_a_summary_is_still_written_after_an_empty_reply_and_two_failed_requests
     assert SUMMARY in model.shown() and not notes(world, model.agent, "The model wrote no summary")
 
 
+def test_a_turn_waits_for_its_summary_in_an_outage(world):
+    world.limits(retries=0, wait_minutes=60)
+    model = WindowedModel(world, 8000, rounds=20)
+    model.summary = attempts(refuse(503, "overloaded"), SUMMARY)
+    assert world.ask(model.agent, TASK) == "all done"
+    assert SUMMARY in model.shown() and not notes(world, model.agent, "The model wrote no summary")
+
+
 def test_a_prompt_over_the_threshold_stays_whole_and_causes_no_loop(world):
     model = WindowedModel(world, 20_000, rounds=20, output=200, text_chars=300)
     prompt = " ".join(f"h{number:05}" for number in range(9000))

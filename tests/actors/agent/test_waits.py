@@ -56,19 +56,19 @@ def test_a_rate_limit_is_shown_keeps_the_queue_outlasts_a_restart_and_can_be_sto
     assert (world.model.count(first), world.model.count(second)) == (1, 0)
 
     world.write(f"{agent}/ctl", "stop")
-    assert eventually(lambda: world.texts(agent)) == ["second"]
     assert world.read(f"{agent}/wait") == "" and "waiting" not in world.ollie("sessions").stdout
+    assert eventually(lambda: world.texts(agent)) == ["second"]
 
 
 def test_an_outage_needs_no_retries_and_ends_at_wait_minutes(world):
-    world.limits(retries=0, wait_minutes=0.05)
+    world.limits(retries=0, wait_minutes=0.1)
     agent = world.agent()
 
     def in_stream(exchange):
         exchange.delta({"content": "half"})
         exchange._send(b'data: {"error": {"type": "overloaded_error", "message": "Overloaded"}}\n\n')
 
-    assert world.ask(agent, world.model.script(attempts(in_stream, "whole"))) == "whole"
+    assert world.ask(agent, world.model.script(attempts(in_stream, refuse(500, "still down"), "whole"))) == "whole"
     assert "half" not in world.read(f"{agent}/log")
     with pytest.raises(OllieError, match=r"overloaded.*wait_minutes"):
         world.ask(agent, world.model.script(OVERLOADED))
@@ -107,6 +107,24 @@ def test_invalidate_and_another_backend_each_end_a_wait(world, other):
     assert world.model.count(prompt) == 2 and wait_of(world, agent, "outage")["deadline"] == first["deadline"]
     world.write(f"{agent}/ctl", "backend other")
     assert eventually(lambda: world.texts(agent)) == ["ok"]
+
+
+def test_a_backend_that_is_chosen_during_a_request_is_not_kept_waiting(world, other):
+    add_sections(world, f"[other]\nurl = {other.url}\nmodel = m\n")
+    agent, held = world.agent(), Held(LIMITED)
+    world.write(f"{agent}/prompt", world.model.script(held))
+    assert held.reached.wait(30)
+    world.write(f"{agent}/ctl", "backend other")
+    held.release()
+    assert eventually(lambda: world.texts(agent)) == ["ok"]
+
+
+def test_a_sub_agent_waits_and_its_parents_reader_is_told(world):
+    world.profile("boss", "subagent_spawn")
+    task = world.model.script(attempts(OVERLOADED, "found"))
+    prompt = world.model.script(call("subagent_spawn", prompt=task), "done")
+    done = world.ollie("run", "--agent", "boss", prompt)
+    assert done.stdout == "done\n" and "waiting until" in done.stderr and "found" in world.model.results(prompt)[0]
 
 
 def test_fallbacks_take_over_in_order_and_the_primary_comes_back(world, other):
@@ -184,6 +202,17 @@ def test_each_caller_of_a_session_keeps_its_own_key(world):
     held.release()
     eventually(lambda: len(world.texts(agent)) == 3)
     assert [key_sent(world.model, prompt) for prompt in prompts.values()] == list(prompts)
+
+
+def test_the_notice_of_a_background_process_keeps_the_key_of_its_conversation(world):
+    world.backend(key=None, key_env="MY_KEY")
+    agent = world.agent()
+    prompt = world.model.script(shell("until [ -e end ]; do sleep 0.05; done", background=True), "started", "ended")
+    assert world.ollie("run", "--session", "s", prompt, env=world.env | {"MY_KEY": "work"}).stdout == "started\n"
+    world.rdwr("session/s/caller", json.dumps(world.env | {"MY_KEY": "personal"}))
+    world.put(world.project / "end", "")
+    eventually(lambda: world.texts(agent) == ["started", "ended"])
+    assert key_sent(world.model, prompt) == "work"
 
 
 @pytest.mark.parametrize("source", [{"key_env": "MY_KEY"}, {"key_cmd": "echo $MY_KEY"}], ids=["key_env", "key_cmd"])

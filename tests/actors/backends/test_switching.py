@@ -89,3 +89,15 @@ def test_a_conversation_moves_through_every_api_and_back_after_a_restart(world, 
     assert not list(world.stored.glob("logins/*"))
     no_sign_in = world.ollie("login", "to-gemini")
     assert no_sign_in.returncode == 2 and "has no sign-in" in no_sign_in.stderr
+
+
+def test_a_fallback_with_another_api_gets_the_history_without_the_primarys_signatures(world, servers):
+    conf = world.config / "backends.conf"
+    world.put(conf, conf.read_text().replace("[to-anthropic]\n", "[to-anthropic]\nfallback = to-gemini\n"))
+    serve(servers["anthropic"], "anthropic")
+    assert world.ollie("run", "--session", "s", "first").stdout == "from anthropic\n"
+
+    servers["anthropic"].on("", whole(b"", 529, {"Retry-After": 3600}))
+    asked = serve(servers["gemini"], "gemini")
+    assert world.ollie("run", "--session", "s", "second").stdout == "from gemini\n"
+    assert b"from anthropic" in asked[0].body and signature("anthropic") not in asked[0].body
