@@ -13,6 +13,7 @@ from actors.journal import file as journal_file
 from actors.journal.records import AnyRecord
 from actors.usage import log as usage_log
 from protocol.config import providers, sandbox
+from support.snapshots import Project
 from toolhost.tools import memory
 from toolhost.tools.common.call import Arguments
 
@@ -69,6 +70,21 @@ def test_a_team_with_a_fork_and_a_turn_to_undo(world, stored):
     for agent in (lead, "session/team/agent/twin"):
         shown = world.ask(agent, "go on")
         assert all(part in shown for part in ("Indent with tabs", "from the child", "image/png", "proc-interrupt"))
+
+
+def test_snapshots_of_format_2(stored, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project = Project(tmp_path)
+    shutil.copytree(stored / "undo-2", project.store, dirs_exist_ok=True)
+    (source,) = project.store.glob("git/*/source")
+    source.write_text(source.read_text().replace("/project", str(project.root)))
+    project.sh("echo turn >a; echo mine >b; chmod 644 a b")
+    assert "perhaps changed by others during the turn: b." in project.step("undo", "sample")
+    assert Path("a").read_text() == project.sh("seq 1000")  # It is in the mirror of git's objects.
+    project.step("recover", "", path="c")
+    assert Path("c").read_text() == "kept\n"
+    project.step("recover", "", path=".git")
+    assert project.sh("git log --format=%s") == "first\n"
 
 
 def test_memory():

@@ -114,9 +114,9 @@ class Call:
                 return ToolResult(_NOT_STARTED, is_error=True)
             if self.lock.scope != "read":
                 self._services.snapshot_owners.add(self._caller)
-            with self._services.snapshots.track_call(self._caller, self.lock, self._arguments.background) as snapshot:
-                if snapshot:
-                    await asyncio.wait([snapshot, self._stopped], return_when=asyncio.FIRST_COMPLETED)
+            if snapshot := self._services.snapshots.prepare_call(self._caller, self.lock):
+                await asyncio.wait([snapshot, self._stopped], return_when=asyncio.FIRST_COMPLETED)
+            with self._services.snapshots.track_call(self._caller, self.lock):
                 return await self._prepare_and_run()
         except ActorDied:
             return ToolResult(INTERRUPTED, is_error=True)
@@ -173,6 +173,7 @@ class Call:
         process = HostedProcess(id=self._id, command=self._describe_command(), caller=self._caller, tmp=context.tmp)
         process.execution, exit_status = self._start_process(context, process.append_output)
         processes.add(process, exit_status, lambda status: self._build_result(process.output, status, context).text)
+        self._services.snapshots.track_background(self._caller, self.lock, process.ended)
 
         directory = f"session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME/proc/{self._id}"
         return ToolResult(

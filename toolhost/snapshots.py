@@ -13,7 +13,7 @@ import os
 import shutil
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,20 +24,23 @@ from protocol.config.tools import ToolMeta
 from protocol.errors import OllieError
 from protocol.messages.toolhost import Caller
 from protocol.messages.undo import ApplyCheckpoint, Checkpoint, FinishCheckpoint, RecoverFiles
-from protocol.system import linux, paths
+from protocol.system import paths
 from protocol.text import decode_utf8, replace_surrogates, truncate_line
 from protocol.workspace import Workspace
+from toolhost import git_mirror
+from toolhost.folder_watcher import FolderWatcher
 from toolhost.locks import LockRequest
 from toolhost.paths import beneath, within_any
 from toolhost.registry import ResolvedTool
 from toolhost.runner import Runner
+from toolhost.tools.snapshot import periods
+from toolhost.write_log import WriteLog, Writer, WriterTable
 
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 120
 _DAY_SECONDS = 86400
 _RETENTION_SECONDS = 14 * _DAY_SECONDS
-_NS_PER_SECOND = 10**9
 _MAX_OPEN_CHECKPOINTS = 1000
 """Only an agent that is killed in mid-turn leaves one open for good."""
 _MAX_ERROR_CHARS = 3000
@@ -46,21 +49,14 @@ _YOLO_MARKER = b"yolo"
 
 @dataclass(slots=True)
 class _OpenCheckpoint:
-    """What is known of one turn's writes, from its first call that can write until the turn ends."""
+    """A turn's checkpoint, from its first call that can write until the turn ends."""
 
     first_snapshot: asyncio.Task[list[str] | OllieError]
     """Its result is the paths that the snapshot leaves out, or the reason why there is none."""
     edited_paths: set[str] = field(default_factory=set)
     """The files that calls have said they will write, relative to the project's root."""
-    active_writers: int = 0
-    idle_periods: list[tuple[int, int]] = field(default_factory=list)
-    """When none of the turn's calls could write, in nanoseconds. What changed then was changed by somebody else."""
-    idle_since: int = 0
-
-    def end_idle_period(self, end: int) -> None:
-        """Record the idle period that lasts until `end`, if the turn is in one."""
-        if not self.active_writers and 0 < self.idle_since < end:
-            self.idle_periods.append((self.idle_since, end))
+    write_log: WriteLog | None = None
+    """Set once there is a snapshot."""
 
 
 class SnapshotManager:
@@ -71,34 +67,45 @@ class SnapshotManager:
         self._runner = runner
         self._open: dict[Checkpoint, _OpenCheckpoint] = {}
         """Oldest first."""
+        self._writers = WriterTable()
         self._store_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
         """Only one process at a time works on a project's store."""
         self._last_cleanup = 0.0
 
-    @contextlib.contextmanager
-    def track_call(self, caller: Caller, lock: LockRequest, background: bool) -> Iterator[asyncio.Task[Any] | None]:
-        """Count a call as a writer while the block runs, and yield any task that it must wait for before it starts.
+    def prepare_call(self, caller: Caller, lock: LockRequest) -> asyncio.Task[Any] | None:
+        """Return the task that saves what a call may overwrite, or None if there is nothing to wait for.
 
         A snapshot that fails does not keep the tool from running.
         """
-        if not caller.checkpoint or caller.read_only or lock.scope == "read":
-            yield None
-            return
+        if not caller.checkpoint or not _can_write(caller, lock):
+            return None
 
         checkpoint = Checkpoint(caller.checkpoint, caller.workspace.root)
         if checkpoint not in self._open:
             if len(self._open) >= _MAX_OPEN_CHECKPOINTS:
-                del self._open[next(iter(self._open))]
+                self._close(next(iter(self._open)))
             self._open[checkpoint] = _OpenCheckpoint(self._bus.spawn(self._take_first_snapshot(caller, checkpoint)))
         state = self._open[checkpoint]
-        state.end_idle_period(linux.coarse_time_ns())  # File times come from the coarse clock, which lags.
-        state.active_writers += 1
-        try:
-            yield self._prepare_write(caller, checkpoint, state, lock)
-        finally:
-            if not background:  # A background process may write for the rest of the turn.
-                state.active_writers -= 1
-            state.idle_since = time.time_ns()
+
+        if lock.has_path and beneath(lock.path, checkpoint.root) and "/.git/" not in lock.path:
+            path = lock.path[len(checkpoint.root) + 1 :]
+            if path not in state.edited_paths:
+                state.edited_paths.add(path)
+                return self._bus.spawn(self._add_if_skipped(caller, checkpoint, state, path))
+        return None if state.first_snapshot.done() else state.first_snapshot
+
+    def track_call(self, caller: Caller, lock: LockRequest) -> contextlib.AbstractContextManager[None]:
+        """Count a call as a writer while the block runs. One without a checkpoint matters to other agents' turns."""
+        if not _can_write(caller, lock):
+            return contextlib.nullcontext()
+        return self._writers.counting(_describe_writer(caller, lock, is_background=False))
+
+    def track_background(self, caller: Caller, lock: LockRequest, ended: asyncio.Event) -> None:
+        """Count a background process as a writer until it has ended."""
+        if _can_write(caller, lock):
+            writer = _describe_writer(caller, lock, is_background=True)
+            self._writers.add(writer)
+            self._bus.spawn(ended.wait()).add_done_callback(lambda _: self._writers.remove(writer))
 
     def store_lock(self, store: str) -> asyncio.Lock:
         """Return the lock that is held while a process works on a store."""
@@ -121,36 +128,36 @@ class SnapshotManager:
     @handles
     async def apply_checkpoint(self, request: ApplyCheckpoint) -> str:
         """Run the step that the request names on a finished checkpoint. It completes even if the asker goes away."""
-        step = self._run_step(request.session, request.checkpoint, request.step, partly=request.partly)
+        arguments = {"partly": request.partly, "doubtful": request.with_doubtful}
+        step = self._run_step(request.session, request.checkpoint, request.step, **arguments)
+        if request.step != "diff":
+            step = self._as_writer(request.checkpoint.root, step)
         return replace_surrogates(await self._bus.shielded(step))
 
     @handles
     async def recover_files(self, request: RecoverFiles) -> str:
         """List or put back what is kept for a project. It completes even if the asker goes away."""
         project = Checkpoint(key="", root=request.root, yolo=request.yolo)
-        step = self._run_step(request.session, project, "recover", paths=request.path)
+        step = self._run_step(request.session, project, "recover", path=request.path)
+        if request.path:
+            step = self._as_writer(request.root, step)
         return replace_surrogates(await self._bus.shielded(step))
 
-    def _prepare_write(
-        self, caller: Caller, checkpoint: Checkpoint, state: _OpenCheckpoint, lock: LockRequest
-    ) -> asyncio.Task[Any] | None:
-        """Return the task that saves what this call may overwrite, or None if that is done already."""
-        if lock.has_path and beneath(lock.path, checkpoint.root) and "/.git/" not in lock.path:
-            path = lock.path[len(checkpoint.root) + 1 :]
-            if path not in state.edited_paths:
-                state.edited_paths.add(path)
-                return self._bus.spawn(self._add_if_skipped(caller, checkpoint, state, path))
-        return None if state.first_snapshot.done() else state.first_snapshot
+    async def _as_writer(self, root: str, step: Awaitable[Any]) -> Any:
+        """Run a step that changes the project, so that no running turn takes those changes for its own."""
+        with self._writers.counting(Writer(root)):
+            return await step
 
     async def _take_first_snapshot(self, caller: Caller, checkpoint: Checkpoint) -> list[str] | OllieError:
         if time.time() - self._last_cleanup > _DAY_SECONDS:
             self._last_cleanup = time.time()
             await asyncio.to_thread(_delete_expired)
 
+        state = self._open[checkpoint]
         checkpoint = replace(checkpoint, yolo=caller.yolo)
         kept_since = int(time.time() - _RETENTION_SECONDS)
         try:
-            skipped: list[str] = await self._run_step(caller.session, checkpoint, "begin", kept_since=kept_since)
+            skipped, folders = await self._run_step(caller.session, checkpoint, "begin", kept_since=kept_since)
         except OllieError as error:
             return error
         try:
@@ -158,7 +165,17 @@ class SnapshotManager:
                 marker.write(_YOLO_MARKER if caller.yolo else b"")
         except OSError as error:
             log.warning("cannot record that a turn has a snapshot: %s", error)
-        return skipped
+
+        watcher = None
+        try:
+            watcher = await asyncio.to_thread(FolderWatcher, checkpoint.root, folders)
+        except OSError as error:
+            log.info("cannot watch %s, so undo goes by files' times alone: %s", checkpoint.root, error)
+        state.write_log = WriteLog(
+            path=_log_path(checkpoint), root=checkpoint.root, key=checkpoint.key, watcher=watcher
+        )
+        self._writers.open_log(state.write_log)
+        return list(skipped)
 
     async def _add_if_skipped(self, caller: Caller, checkpoint: Checkpoint, state: _OpenCheckpoint, path: str) -> None:
         """Add a file that a call is about to write to the first snapshot, if that left it out."""
@@ -167,36 +184,39 @@ class SnapshotManager:
             return
         if skipped == ["."] or within_any(path, skipped):
             try:
-                await self._run_step(caller.session, replace(checkpoint, yolo=caller.yolo), "keep", paths=path)
+                await self._run_step(caller.session, replace(checkpoint, yolo=caller.yolo), "keep", path=path)
             except OllieError as error:
                 log.warning("cannot add %s to a snapshot, so undo will not restore it: %s", path, error)
-                state.edited_paths.discard(path)  # Otherwise it would pass for a new file, and undo would delete it.
 
     async def _take_last_snapshot(self, session: str, checkpoint: Checkpoint) -> Checkpoint | None:
         """Close a checkpoint. Return it, with an error if it cannot be undone, or None if nothing was changed."""
-        state = self._open.pop(checkpoint, None)  # There is none if the turn began under an earlier tool host.
-        arguments = {}
-        if state:
-            # The last idle period must cover the time that this snapshot takes.
-            state.end_idle_period(time.time_ns() + _TIMEOUT_SECONDS * _NS_PER_SECOND)
-            arguments = {"paths": "\0".join(state.edited_paths), "idle_periods": json.dumps(state.idle_periods)}
-            if state.first_snapshot.cancel():  # It was still running, so the turn was stopped before any call wrote.
-                return None
-            outcome = state.first_snapshot.result()
-            if isinstance(outcome, OllieError):
-                return replace(checkpoint, error=str(outcome))
+        state = self._close(checkpoint)  # There is none if the turn began under an earlier tool host.
+        was_logged = bool(state and state.write_log)
+        if state and state.first_snapshot.done() and isinstance(outcome := state.first_snapshot.result(), OllieError):
+            return replace(checkpoint, error=str(outcome))
 
         try:
             with open(_marker_path(checkpoint), "rb") as marker:
                 checkpoint = replace(checkpoint, yolo=marker.read() == _YOLO_MARKER)
         except OSError:
-            if not state:
+            if not was_logged:  # No call has written, perhaps because the turn was stopped during its snapshot.
                 return None
         try:
-            has_changes = await self._run_step(session, checkpoint, "end", **arguments)
+            has_changes = await self._run_step(session, checkpoint, "end", interrupted=not was_logged)
         except OllieError as error:
             return replace(checkpoint, error=str(error))
+        with contextlib.suppress(OSError):
+            os.unlink(_log_path(checkpoint))
         return checkpoint if has_changes else None
+
+    def _close(self, checkpoint: Checkpoint) -> _OpenCheckpoint | None:
+        """Stop tracking a turn, and return what was known of it."""
+        state = self._open.pop(checkpoint, None)
+        if state:
+            state.first_snapshot.cancel()
+            if state.write_log:
+                self._writers.close_log(state.write_log)
+        return state
 
     async def _run_step(self, session: str, checkpoint: Checkpoint, step: str, **arguments: object) -> Any:
         """Run the snapshot program once, and return the JSON on its last line. Raise OllieError if it fails."""
@@ -205,6 +225,8 @@ class SnapshotManager:
         async with self.store_lock(store):
             try:
                 store = os.path.realpath(paths.make_private_dir(store))
+                if step == "begin":
+                    await asyncio.to_thread(git_mirror.update, checkpoint.root, store)
                 meta = ToolMeta(grants={"rw": [store]})
                 program = ResolvedTool(name="snapshot", meta=meta, argv=[], shipped_tool="snapshot")
                 caller = Caller(session=session, agent="", workspace=Workspace.at(checkpoint.root), environment={})
@@ -222,9 +244,22 @@ class SnapshotManager:
         return json.loads(output.splitlines()[-1])
 
 
+def _can_write(caller: Caller, lock: LockRequest) -> bool:
+    return not caller.read_only and lock.scope != "read"
+
+
+def _describe_writer(caller: Caller, lock: LockRequest, is_background: bool) -> Writer:
+    place = lock.path if lock.has_path else caller.workspace.root
+    return Writer(place=place, key=caller.checkpoint, is_background=is_background)
+
+
 def store_path(root: str) -> str:
     """Return the directory that holds a project's snapshots."""
     return paths.state("undo", hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
+
+
+def _log_path(checkpoint: Checkpoint) -> str:
+    return periods.log_path(store_path(checkpoint.root), checkpoint.key)
 
 
 def _marker_path(checkpoint: Checkpoint) -> str:
@@ -239,7 +274,7 @@ def _delete_expired() -> None:
     """Delete old markers, and the whole store of a project in which no turn has written for a long time."""
     try:
         for store in list(os.scandir(paths.state("undo"))):
-            files = list(os.scandir(store))
+            files = [file for file in os.scandir(store) if file.is_file()]
             expired = [file for file in files if time.time() - file.stat().st_mtime > _RETENTION_SECONDS]
             if files and expired == files:
                 shutil.rmtree(store)

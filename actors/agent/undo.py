@@ -91,7 +91,7 @@ class UndoHandler:
 
     async def _restore_files(self, point: UndoPoint, request: UndoTurn) -> str:
         try:
-            return await self._apply_checkpoint(point, request.step, request.partly)
+            return await self._apply_checkpoint(point, request.step, request.partly, request.with_doubtful)
         except OllieError as error:
             if request.partly:
                 return f"No file was put back: {error}."
@@ -101,7 +101,7 @@ class UndoHandler:
             ) from None
 
     async def _apply_checkpoint(
-        self, point: UndoPoint, step: Literal["undo", "redo", "diff"], partly: bool = False
+        self, point: UndoPoint, step: Literal["undo", "redo", "diff"], partly: bool = False, with_doubtful: bool = False
     ) -> str:
         """Have the tool host apply or show a turn's changes, and return its report, or "" if there were none."""
         if not point.checkpoint:
@@ -110,7 +110,13 @@ class UndoHandler:
             raise OllieError(f"its changes were not recorded ({point.checkpoint.error})")
         session = await self._config_loader.fetch_environment()
         host = await hosts.connect(self._bus, session.remote, session.environment)
-        request = ApplyCheckpoint(session=self._store.session_id, checkpoint=point.checkpoint, step=step, partly=partly)
+        request = ApplyCheckpoint(
+            session=self._store.session_id,
+            checkpoint=point.checkpoint,
+            step=step,
+            partly=partly,
+            with_doubtful=with_doubtful,
+        )
         return await self._bus.ask(host, request)
 
     async def _context_to_restore(self, point: UndoPoint) -> list[Message]:

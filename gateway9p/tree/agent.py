@@ -147,10 +147,15 @@ async def compact(context: RequestContext, _: str) -> str:
 
 
 async def undo_or_redo(step: Literal["undo", "redo"], context: RequestContext, argument: str) -> str:
-    """Undo or redo one turn, and return the agent's report. The argument `rest` skips the files that conflict."""
-    if argument not in ("", "rest"):
-        raise OllieError(f"invalid use of {step}: it takes one turn at a time; write `{step}` or `{step} rest`")
-    return await context.ask(UndoTurn(new_request_id(), step, partly=argument == "rest"))
+    """Undo or redo one turn, and return the agent's report.
+
+    The argument `rest` skips the files that conflict. So does `all`, with which undo takes back doubtful changes too.
+    """
+    options = ("rest", "all") if step == "undo" else ("rest",)
+    if argument and argument not in options:
+        usages = " or ".join(f"`{step} {option}`" for option in options)
+        raise OllieError(f"invalid use of {step}: it takes one turn at a time; write `{step}` or {usages}")
+    return await context.ask(UndoTurn(new_request_id(), step, partly=bool(argument), with_doubtful=argument == "all"))
 
 
 async def recover(context: RequestContext, path: str) -> str:

@@ -35,6 +35,8 @@ class ApplyCheckpoint(Request[str]):
     step: Literal["undo", "redo", "diff"]
     partly: bool = False
     """Skip the files that have changed since, instead of refusing the whole step."""
+    with_doubtful: bool = False
+    """Also take back the changes that are not known to be the turn's."""
 
 
 class DropSnapshots(Request[None]):
@@ -64,6 +66,7 @@ class UndoTurn(Request[str]):
     id: str
     step: Literal["undo", "redo"]
     partly: bool = False
+    with_doubtful: bool = False
 
 
 class ReadDiff(Request[str]):

@@ -5,6 +5,7 @@ The commands import this module and must start quickly, so each function imports
 
 import os
 import time
+from collections.abc import Callable
 
 # These numbers are the same on every architecture.
 _SYS_PIDFD_SEND_SIGNAL = 424
@@ -15,6 +16,8 @@ _CLOCK_REALTIME_COARSE = 5
 _AT_FDCWD = -100
 _STATX_BTIME = 0x800
 _STATX_SIZE = 256
+
+_libc_functions: dict[str, Callable[..., int]] = {}
 
 
 def pidfd_open(pid: int) -> int:
@@ -70,10 +73,22 @@ def birth_time_ns(path: str) -> int | None:
     return int(seconds * 10**9 + nanoseconds)
 
 
+def inotify_init() -> int:
+    """Return a descriptor of a new inotify instance. It does not block, and is closed on exec."""
+    return _call_libc("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+
+
+def inotify_add_watch(fd: int, path: str, mask: int) -> int:
+    """Watch a path, and return the number that its events will carry."""
+    return _call_libc("inotify_add_watch", fd, os.fsencode(path), mask)
+
+
 def _call_libc(function: str, *arguments: object) -> int:
     import ctypes
 
-    result: int = ctypes.CDLL(None, use_errno=True)[function](*arguments)
+    if function not in _libc_functions:  # Finding one takes several times as long as a call.
+        _libc_functions[function] = ctypes.CDLL(None, use_errno=True)[function]
+    result = _libc_functions[function](*arguments)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result

@@ -73,7 +73,7 @@ def paths_that_run_code(
     if not view.is_directory(f"{repository.top}/.git") and repository.top != repository.common_dir:
         yield f"{repository.top}/.git"
 
-    for git_dir in _walk_git_directories(view, repository.common_dir):
+    for git_dir in walk_git_directories(view, repository.common_dir):
         worktree_git_dirs = _list_owners_worktrees(view, git_dir, agent_directories)
         for worktree_git_dir in worktree_git_dirs:
             yield f"{worktree_git_dir}/commondir"
@@ -122,7 +122,7 @@ def _is_git_directory(view: FsView, path: str) -> bool:
     return view.exists(f"{path}/HEAD") and view.is_directory(f"{path}/objects")
 
 
-def _walk_git_directories(view: FsView, common_dir: str) -> Iterator[str]:
+def walk_git_directories(view: FsView, common_dir: str) -> Iterator[str]:
     """Yield a repository's git directory, and those of all its submodules."""
     yield common_dir
     # A submodule's name can hold slashes, so its git directory may lie at any depth. The loop extends this queue.

@@ -54,7 +54,7 @@ TOOLS = {
     "skill_load": "skills:load",
 }
 # The tools, and the programs that the tool host runs for itself.
-_PROGRAMS = {**TOOLS, "snapshot": "snapshot"}
+_PROGRAMS = {**TOOLS, "snapshot": "snapshot.steps"}
 
 _HOST_ARGUMENTS = ("timeout", "background", "bypass")  # The tool host handles these, so the help leaves them out.
 _HELP = """\

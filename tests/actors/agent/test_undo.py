@@ -109,6 +109,53 @@ def test_what_others_write_while_the_model_thinks_is_not_undone(world):
     turn.result(60)
     assert "by others during the turn: by-b, notes." in world.rdwr(f"{agent}/ctl", "undo")
     assert texts(world.project) == {"notes": "mine\n", "by-b": "x\n"} and not (world.project / "x").exists()
+    world.rdwr(f"{agent}/ctl", "redo")
+    world.rdwr(f"{agent}/ctl", "undo all")
+    assert texts(world.project) == {"notes": "old\n"}
+    world.rdwr(f"{agent}/ctl", "recover notes")
+    assert texts(world.project) == {"notes": "mine\n"}
+
+
+def test_a_restart_in_mid_turn_blames_the_turn_for_nothing_of_the_users(world):
+    for name in ("both", "mine", "deleted", "by-turn"):
+        world.put(world.project / name, "old\n")
+    agent, held = world.agent(), Held(shell("echo turn >>both; echo x >second"))
+    world.write(f"{agent}/prompt", world.model.script(shell("echo x >first; rm by-turn"), held, "done"))
+    assert held.reached.wait(60)
+    world.stop()
+    for name in ("both", "mine", "new"):
+        world.put(world.project / name, "mine\n")
+    (world.project / "deleted").unlink()
+    held.release()
+    world.start()
+    eventually(lambda: world.texts(agent)[-1:] == ["done"] and "idle" in world.read(f"{agent}/state"))
+    assert "by others during the turn: both, deleted, mine, new." in world.rdwr(f"{agent}/ctl", "undo")
+    assert texts(world.project) == {"both": "mine\nturn\n", "mine": "mine\n", "new": "mine\n", "by-turn": "old\n"}
+
+
+def test_another_turns_background_process_leaves_only_the_file_tools_beyond_doubt(world):
+    agent = world.agent()
+    world.results(world.agent("b"), call("shell", cmd="sleep 100", background=True))
+    world.results(agent, shell("echo x >by-shell"), call("file_write", path="sub/by-tool", content="x"))
+    assert "by others during the turn: by-shell." in world.rdwr(f"{agent}/ctl", "undo")
+    assert [path.name for path in world.project.iterdir()] == ["by-shell"]
+
+
+@pytest.mark.parametrize("user_namespaces", ["1", "0"])
+def test_history_and_secrets_come_back_from_the_sandbox(world, user_namespaces):
+    world.env["OLLIE_USERNS"] = user_namespaces
+    start = {".gitignore": ".env\n", ".env": "KEY\n", "a": "text\n" * 1000}
+    for name, text in start.items():
+        world.put(world.project / name, text)
+    git = ["git", "-C", world.project, "-c", "user.name=a", "-c", "user.email=a@b"]
+    for words in ("init -q", "add .", "commit -qm unpushed"):
+        subprocess.run([*git, *words.split()], check=True)
+    agent = world.agent()
+    world.results(agent, shell("git clean -xfd; rm -rf .git a"))
+    assert "Put back the history in .git" in world.rdwr(f"{agent}/ctl", "undo")
+    assert texts(world.project) == start
+    assert subprocess.check_output([*git, "log", "--format=%s"]) == b"unpushed\n"
+    assert subprocess.check_output([*git, "status", "--short"]) == b""
 
 
 def test_a_turn_is_undone_where_it_wrote_although_it_ended_elsewhere(world):

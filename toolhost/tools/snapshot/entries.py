@@ -3,6 +3,7 @@
 Entries are plain tuples, because they are stored with `marshal`. None stands for a path at which there is nothing.
 """
 
+import os
 import stat
 from typing import Final
 
@@ -18,6 +19,11 @@ Change = tuple[Entry | None, Entry | None]
 
 UNSAVED_PREFIX = b"unsaved "
 """Starts the digest of a file whose content is not in the store: it is too large, unreadable or not a regular file."""
+
+
+def unsaved_entry(info: os.stat_result) -> Entry:
+    """Return the entry of a file whose content is not saved. With the mtime in its digest, a change is noticed."""
+    return info.st_mode, 0, UNSAVED_PREFIX + b"%d" % info.st_mtime_ns
 
 
 def file_type(entry: Entry) -> int:

@@ -43,10 +43,20 @@ def find_ignored(folder: str, names: Sequence[str], project_ignored: bool) -> se
         name
         for name in names
         if (name not in not_ignored and _is_utf8(name))
-        or name in _ALWAYS_IGNORED
         or absolute_folder + name in own_directories
-        or any(os.access(f"{folder}{name}/{marker}", os.F_OK) for marker in _CACHE_MARKERS)
+        or _is_cache_or_repository(folder + name)
     }
+
+
+def is_never_saved(folder: str) -> bool:
+    """Return whether a folder is left out whatever git's rules say."""
+    return _is_cache_or_repository(folder) or os.path.abspath(folder) in paths.own_directories()
+
+
+def _is_cache_or_repository(path: str) -> bool:
+    if os.path.basename(path) in _ALWAYS_IGNORED:
+        return True
+    return any(os.access(f"{path}/{marker}", os.F_OK) for marker in _CACHE_MARKERS)
 
 
 def _is_utf8(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""The `recover` verb: lists what undo and redo have removed or overwritten, and puts it back."""
+"""The `recover` verb: lists what is kept, such as the files that undo and redo have removed, and puts it back."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import time
 from protocol.text import format_row, pluralize
 from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.display import quote_path
-from toolhost.tools.snapshot import restore
+from toolhost.tools.snapshot import history, restore
 from toolhost.tools.snapshot.entries import SIZE, Change, is_folder, is_saved, list_parents
 from toolhost.tools.snapshot.store import KeptVersion, SnapshotStore
 
@@ -25,9 +25,18 @@ def list_kept(store: SnapshotStore) -> str:
 
 
 def recover(store: SnapshotStore, name: str) -> str:
-    """Put back a kept file, or those in a folder, and return a report. What that overwrites is kept first."""
+    """Put back a kept file or repository, or all those in a folder, and return a report."""
+    versions = _select_versions(store.kept_versions(), name)
+    files = _without_clashes([version for version in versions if version.reason != history.LOST])
+    lines = [_recover_files(store, files, name)] if files else []
+    lines += [history.restore(store, version) for version in versions if version.reason == history.LOST]
+    return "\n".join(lines)
+
+
+def _recover_files(store: SnapshotStore, versions: list[KeptVersion], name: str) -> str:
+    """Put files back. What that overwrites is kept first."""
     changes: dict[str, Change] = {}
-    for version in _select_versions(store.kept_versions(), name):
+    for version in versions:
         path = version.path
         if blocker := restore.find_blocker(path):
             raise ToolError(f"{quote_path(blocker)} is no longer a folder; move it away first")
@@ -65,10 +74,15 @@ def _select_versions(versions: list[KeptVersion], name: str) -> list[KeptVersion
     newest: dict[str, KeptVersion] = {}
     for version in matches:
         newest.setdefault(version.path, version)
-    # A path may have been a file at one time and a folder at another. The newer of the two wins.
+    return list(newest.values())
+
+
+def _without_clashes(versions: list[KeptVersion]) -> list[KeptVersion]:
+    """Return files that can exist together. If a path was once a file and once a folder, the newer of the two wins."""
     selected: dict[str, KeptVersion] = {}
     folders: set[str] = set()
-    for path, version in newest.items():
+    for version in versions:
+        path = version.path
         parents = list_parents(path)
         if path not in folders and selected.keys().isdisjoint(parents):
             selected[path] = version

@@ -15,6 +15,7 @@ from protocol.text import pluralize
 from toolhost.tools.common import save
 from toolhost.tools.common.call import ToolError, wrap_os_error
 from toolhost.tools.common.display import quote_path
+from toolhost.tools.snapshot import history
 from toolhost.tools.snapshot.entries import DIGEST, MODE, Change, Entry, file_type, is_folder, is_saved, list_parents
 from toolhost.tools.snapshot.store import SnapshotStore, StoredCheckpoint
 
@@ -29,19 +30,53 @@ class _RestoreStep(NamedTuple):
     new: Entry | None
 
 
-def restore(store: SnapshotStore, checkpoint: StoredCheckpoint, undo: bool, skip_conflicts: bool) -> str:
-    """Undo or redo a checkpoint, and return a report for the owner.
+def undo(store: SnapshotStore, checkpoint: StoredCheckpoint, skip_conflicts: bool, with_doubtful: bool) -> str:
+    """Take a checkpoint's changes back, and return a report for the owner.
 
     A file that has changed since is a conflict. Then nothing is restored, unless `skip_conflicts` is set.
     """
-    changes = {path: (new, old) if undo else (old, new) for path, (old, new) in checkpoint.changes.items()}
+    changes = checkpoint.changes | checkpoint.doubtful if with_doubtful else checkpoint.changes
+    lost = set(checkpoint.lost)
+    # A file that was lost by being cut short stays too, or undo would have nothing to put in its place.
+    reverse = {path: (new, old) for path, (old, new) in changes.items() if path not in lost}
+    lines = _restore(store, reverse, "undo", skip_conflicts)
+    if checkpoint.undid_doubtful != with_doubtful:
+        checkpoint.undid_doubtful = with_doubtful
+        store.update_checkpoint(checkpoint)
+
+    lines += _restore_history(store, checkpoint)
+    left_alone = {
+        "perhaps changed by others during the turn": checkpoint.changed_by_others,
+        "perhaps the only copy of something that undo cannot bring back": checkpoint.last_copies,
+    }
+    for reason, paths in left_alone.items():
+        if left := _without_parents([path for path in paths if path not in changes and path not in lost]):
+            lines.append(f"Left alone, as {reason}: {list_paths(left)}.")
+    if checkpoint.doubtful.keys() - changes.keys() - lost:
+        lines.append("To take those back too, `redo` and then `undo all`.")
+    if lost:
+        lines.append(f"Cannot bring back, as too large or ignored: {list_paths(checkpoint.lost)}.")
+    if checkpoint.caveat:
+        lines.append(f"Note that {checkpoint.caveat}.")
+    return "\n".join(lines)
+
+
+def redo(store: SnapshotStore, checkpoint: StoredCheckpoint, skip_conflicts: bool) -> str:
+    """Make the changes again that the last undo took back, and return a report for the owner."""
+    changes = checkpoint.changes | checkpoint.doubtful if checkpoint.undid_doubtful else checkpoint.changes
+    lost = set(checkpoint.lost)
+    restorable = {path: change for path, change in changes.items() if path not in lost}
+    return "\n".join(_restore(store, restorable, "redo", skip_conflicts))
+
+
+def _restore(store: SnapshotStore, changes: dict[str, Change], verb: str, skip_conflicts: bool) -> list[str]:
+    """Make changes on disk, keeping what they remove, and return the lines of a report."""
     unsaved = sorted(path for path, (old, new) in changes.items() if not is_saved(old) or not is_saved(new))
     to_apply, conflicts = _compare_with_disk(store, changes, sorted(changes.keys() - unsaved))
     if conflicts and not skip_conflicts:
         raise ToolError(f"{list_paths(conflicts)} changed since")
 
     removed = find_removed(to_apply)
-    verb = "undo" if undo else "redo"
     is_kept = _try_to_keep(store, removed, verb)
     apply_changes(store, to_apply)
     is_kept = is_kept or _try_to_keep(store, removed, verb)  # The restore may have made room.
@@ -50,19 +85,30 @@ def restore(store: SnapshotStore, checkpoint: StoredCheckpoint, undo: bool, skip
     files = [path for path, change in to_apply.items() if any(entry and not is_folder(entry) for entry in change)]
     if files:
         lines.append(f"Put back {pluralize(len(files), 'file')}: {list_paths(files)}.")
-    left_alone = {
-        "changed since": conflicts,
-        "changed by others during the turn": checkpoint.changed_by_others,
-        "moved from a place that undo misses": checkpoint.moved_in,
-        "too large or not readable": unsaved,
-    }
+    left_alone = {"changed since": conflicts, "too large or not readable": unsaved}
     lines += [f"Left alone, as {reason}: {list_paths(paths)}." for reason, paths in left_alone.items() if paths]
     if not is_kept:
-        reverse = "redo" if undo else "undo"
+        reverse = "redo" if verb == "undo" else "undo"
         lines.append(f"The disk is full, so only `{reverse}` can bring back what this removed, and `recover` cannot.")
-    if checkpoint.caveat:
-        lines.append(f"Note that {checkpoint.caveat}.")
-    return "\n".join(lines)
+    return lines
+
+
+def _restore_history(store: SnapshotStore, checkpoint: StoredCheckpoint) -> list[str]:
+    """Put back the history that went during a turn. The files are restored already, so a failure is only reported."""
+    lines = []
+    versions = store.kept_versions() if checkpoint.lost_history else []
+    for version in reversed(versions):
+        if version.number in checkpoint.lost_history:
+            try:
+                lines.append(history.restore(store, version))
+            except ToolError as error:
+                lines.append(f"The history is not back: {error}. `recover {quote_path(version.path)}` tries again.")
+    return lines
+
+
+def _without_parents(paths: list[str]) -> list[str]:
+    parents = {parent for path in paths for parent in list_parents(path)}
+    return [path for path in paths if path not in parents]
 
 
 def find_removed(changes: dict[str, Change]) -> dict[str, Entry]:

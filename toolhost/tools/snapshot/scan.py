@@ -14,21 +14,30 @@ from toolhost.tools.common.call import ToolError
 from toolhost.tools.snapshot import ignore
 from toolhost.tools.snapshot.entries import Change, is_folder
 from toolhost.tools.snapshot.listings import RECHECK, FolderListing, find_unchanged, pack_ctimes
-from toolhost.tools.snapshot.store import MAX_FILE_BYTES, SnapshotStore
+from toolhost.tools.snapshot.store import MAX_FILE_BYTES, RACY_NANOSECONDS, SnapshotStore
 
 MAX_FILES = 100_000
 MAX_BYTES = 1 << 30
 """The limit on what one scan reads."""
-RACY_NANOSECONDS = 2 * 10**9
-"""File systems have coarse clocks, so a ctime this recent may stay the same at the next write."""
-_TOO_LARGE_CACHE_SECONDS = 3600
+_POSTPONE_SECONDS = 600
 
 
 class ProjectTooLargeError(ToolError):
-    """The project is over the limits for a snapshot."""
+    """The project is over the limits for a snapshot, or the disk has no room for one."""
 
-    def __init__(self) -> None:
-        super().__init__(f"the project has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB that are not ignored")
+
+def postpone_scans(store: SnapshotStore, error: ProjectTooLargeError) -> None:
+    """Have the first scans of the next turns fail at once in the same way, for a while."""
+    if not _postponement(store):
+        with contextlib.suppress(OSError), open(f"{store.folder}/too-large", "w") as marker:
+            marker.write(str(error))
+
+
+def _postponement(store: SnapshotStore) -> str:
+    with contextlib.suppress(FileNotFoundError), open(f"{store.folder}/too-large") as marker:
+        if time.time() - os.fstat(marker.fileno()).st_mtime < _POSTPONE_SECONDS:
+            return marker.read()
+    return ""
 
 
 class _ChangedFolder(NamedTuple):
@@ -56,11 +65,18 @@ class ProjectScan:
         self._bytes_to_read = 0
         self._project_ignored = ignore.is_project_ignored()
 
-    def run(self) -> list[str]:
-        """Scan the project, and return the paths that were left out."""
+    def run(self, must_fit: bool = False) -> list[str]:
+        """Scan the project, and return the paths that were left out.
+
+        When the disk has no more room, the other files go unsaved, or with `must_fit` the scan fails.
+        """
+        if must_fit and (reason := _postponement(self._store)):
+            raise ProjectTooLargeError(reason)
         self._list_project()
         for folder, changed in self._changed_folders.items():
             self._store_folder(folder, changed)
+            if must_fit and self._store.is_out_of_room:
+                raise ProjectTooLargeError("the disk had no room for a snapshot")
 
         if self._changes:
             for checkpoint in self._store.open_checkpoints():
@@ -76,15 +92,7 @@ class ProjectScan:
         return listing is not None and name in listing.unpack_ctimes()
 
     def _list_project(self) -> None:
-        """List every folder. This reads no file, so a project that is too large fails quickly.
-
-        A marker file then makes it fail at once for the next hour.
-        """
-        too_large_marker = f"{self._store.folder}/too-large"
-        with contextlib.suppress(FileNotFoundError):
-            if time.time() - os.stat(too_large_marker).st_mtime < _TOO_LARGE_CACHE_SECONDS:
-                raise ProjectTooLargeError
-
+        """List every folder. This reads no file, so a project that is too large fails quickly."""
         unchanged = find_unchanged(self._old_listings)
         is_first_scan = "" not in self._old_listings
         stack = [("", ignore.outer_rules_version(self._project_ignored), is_first_scan)]
@@ -99,9 +107,8 @@ class ProjectScan:
 
             self._file_count += new.file_count
             if self._file_count > MAX_FILES or self._bytes_to_read > MAX_BYTES:
-                open(too_large_marker, "w").close()
-                self._new_listings.clear()
-                raise ProjectTooLargeError
+                limits = f"{MAX_FILES:,} files or {MAX_BYTES >> 30} GiB"
+                raise ProjectTooLargeError(f"the project has over {limits} that are not ignored")
 
             for name in new.subfolders:
                 subfolder = f"{folder}{name}/"

@@ -1,8 +1,6 @@
 """The snapshots by themselves, on real files. The agent's tests of undo drive them through the service."""
 
 import contextlib
-import itertools
-import json
 import os
 import shutil
 import sqlite3
@@ -16,44 +14,9 @@ from hypothesis import strategies as st
 
 from protocol.system import linux
 from support.hosted import until
-from toolhost.tools import snapshot
-from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.snapshot import listings, scan, store
-
-
-class Project:
-    """A project, which becomes the working directory, and its store of snapshots."""
-
-    def __init__(self, top):
-        self.root = top / "project"
-        self.store = top / "store"
-        self.keys = itertools.count()
-        self.root.mkdir()
-        self.store.mkdir()
-        os.chdir(self.root)
-
-    def step(self, step, key, **more):
-        old_umask = os.umask(0o022)
-        try:
-            return json.loads(snapshot.run(Arguments({"store": str(self.store), "key": key, "step": step, **more})))
-        finally:
-            os.umask(old_umask)
-
-    def sh(self, command):
-        subprocess.run(["bash", "-ec", command], check=True)
-
-    def turn(self, command):
-        self.step("begin", key := str(next(self.keys)))
-        self.sh(command)
-        self.step("end", key)
-        return key
-
-    def files(self):
-        def content(path):
-            return os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
-
-        found = (Path(top, name) for top, *lists in os.walk(".") for names in lists for name in names)
-        return {str(path): (path.lstat().st_mode, content(path)) for path in found}
+from support.snapshots import Project
+from toolhost.tools.common.call import ToolError
+from toolhost.tools.snapshot import listings, room, scan, store
 
 
 @pytest.fixture(params=[0, 2 * 10**9], ids=["ctimes-trusted", "ctimes-racy"])
@@ -62,7 +25,8 @@ def project(request, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     # A short racy period lets these new files pass for old ones. It must still be longer than a tick of the clock.
     monkeypatch.setattr(listings, "_MIN_FILES_PER_PROCESS", 1)
-    monkeypatch.setattr(scan, "RACY_NANOSECONDS", request.param or 20 * 10**6)
+    for module in (scan, store):
+        monkeypatch.setattr(module, "RACY_NANOSECONDS", request.param or 20 * 10**6)
     made = Project(tmp_path)
     made.sh(f"mkdir -p d/e; echo a >a; echo b >d/b; echo c >d/e/c; ln -s a link; sleep {0 if request.param else 0.03}")
     return made
@@ -119,19 +83,19 @@ def test_what_undo_and_redo_remove_outlasts_its_turn_and_is_recovered(project, m
     rows = [row.split("\t") for row in project.step("recover", "").splitlines()]
     assert sorted((row[0], row[4]) for row in rows) == [("a", "undo"), ("new dir/f", "undo"), ("new dir/l", "undo")]
 
-    assert "Recovered 2 files" in project.step("recover", "", paths="./new dir/")
-    assert "What was there is kept" in project.step("recover", "", paths=str(project.root / "a"))
-    assert "there already" in project.step("recover", "", paths="a")
+    assert "Recovered 2 files" in project.step("recover", "", path="./new dir/")
+    assert "What was there is kept" in project.step("recover", "", path=str(project.root / "a"))
+    assert "there already" in project.step("recover", "", path="a")
     assert project.files() == after
     path, number, *_ = project.step("recover", "").split("\t")
-    project.step("recover", "", paths=path + number)
+    project.step("recover", "", path=path + number)
     assert Path("a").read_text() == "later9\n"
 
     monkeypatch.setattr(store, "MAX_FILE_BYTES", 3)
     with pytest.raises(ToolError, match="a cannot be kept; move it away"):
-        project.step("recover", "", paths="a")
+        project.step("recover", "", path="a")
     with pytest.raises(ToolError, match="nothing is kept"):
-        project.step("recover", "", paths="../outside")
+        project.step("recover", "", path="../outside")
 
 
 def test_no_link_is_followed_out_of_the_project(project, tmp_path):
@@ -157,18 +121,19 @@ def test_what_is_ignored_is_left_however_the_rules_change(project):
     project.step("undo", key)
     assert (project.root / "a").read_text() == "a\n" and not (project.root / "new.env").exists()
     assert {"d/my.env", "d/e/c", "node_modules/m", ".git/made"} <= project.files().keys()
-    assert sorted(project.step("begin", "next")) == [".git", "d/e", "d/my.env", "node_modules"]
+    assert sorted(project.begin("next")) == [".git", "d/e", "d/my.env", "node_modules"]
 
 
 def test_the_only_copy_of_a_file_that_was_moved_out_of_hiding_stays(project):
-    project.sh("printf '.env\\ndata\\n' >.gitignore; echo key >.env; mkdir data; echo 1 >data/rows; echo 2 >data/kept")
+    project.sh("printf '.env\\ndata\\n' >.gitignore; echo key >.env")
+    project.sh("mkdir data; touch data/{1..100}; echo 1 >data/rows; echo 2 >data/kept")
     if not (born := linux.birth_time_ns("data/kept")):
         pytest.skip("this file system keeps no birth times")
     until(lambda: linux.coarse_time_ns() > max(born, os.stat("data/kept").st_mtime_ns))
     key = project.turn("mv .env .env.old; mv data/rows d; cp -p data/kept copy; mv a b; mv d/b c; echo more >>c")
-    assert "a place that undo misses: .env.old, d/rows." in project.step("undo", key)
-    assert sorted(os.listdir()) == [".env.old", ".gitignore", "a", "d", "data", "link"]
-    assert (Path(".env.old").read_text(), Path("d/rows").read_text()) == ("key\n", "1\n")
+    assert "something that undo cannot bring back: d/rows." in project.step("undo", key)
+    assert sorted(os.listdir()) == [".env", ".gitignore", "a", "d", "data", "link"]
+    assert (Path(".env").read_text(), Path("d/rows").read_text()) == ("key\n", "1\n")
 
 
 def test_what_git_tracks_is_covered_although_it_is_ignored(project):
@@ -178,15 +143,14 @@ def test_what_git_tracks_is_covered_although_it_is_ignored(project):
     project.sh("git add -f dist x.lock; echo 1 >dist/js/built")
     before, key = project.files(), project.turn("rm -r dist d/e/dist; echo 2 | tee x.lock d/e/x.lock")
     project.step("undo", key)
-    del before["dist/js/built"]
     assert project.files() == before
 
 
 def test_rules_from_above_count_unless_they_hide_the_whole_project(project):
     project.sh("git init -q ..; echo e >../.gitignore")
-    assert project.step("begin", "some") == ["d/e"]
+    assert project.begin("some") == ["d/e"]
     project.sh("echo '*' >../.gitignore; echo link >.gitignore")
-    assert project.step("begin", "all") == ["link"]
+    assert project.begin("all") == ["link"]
     before = project.files()
     project.step("undo", project.turn("rm -r d; echo x >new"))
     assert project.files() == before
@@ -213,11 +177,13 @@ def test_an_undo_that_is_killed_at_any_point_can_be_finished(project, monkeypatc
 
 
 def test_turns_that_overlap_each_know_their_start(project):
-    project.step("begin", "long")
-    project.sh("echo 1 >a")
+    project.begin("long")
+    project.shell("long", "echo 1 >a; echo 1 >d/b")
     short = project.turn("echo 2 >a")
-    project.step("end", "long")
-    assert "-1\n+2\n" in project.step("diff", short) and "-a\n+2\n" in project.step("diff", "long")
+    project.end("long")
+    assert "-1\n+2\n" in project.step("diff", short)
+    assert "by others during the turn: a." in project.step("undo", "long")
+    assert (Path("a").read_text(), Path("d/b").read_text()) == ("2\n", "b\n")
 
 
 def test_limits_are_named(project, monkeypatch):
@@ -225,11 +191,42 @@ def test_limits_are_named(project, monkeypatch):
     assert "too large or not readable: big." in project.step("undo", project.turn("seq 99 >big; rm a"))
     assert {"a", "big"} <= project.files().keys()
     monkeypatch.setattr(scan, "MAX_FILES", 3)
-    assert project.step("begin", "huge") == ["."]
-    project.step("keep", "huge", paths="a")
-    project.sh("echo x >a; echo x >d/b")
-    assert project.step("end", "huge", paths="a") and "only the file tools'" in project.step("undo", "huge")
+    assert project.begin("huge") == ["."]
+    project.step("keep", "huge", path="a")
+    project.write("huge", "a", "x\n")
+    project.shell("huge", "echo x >d/b")
+    assert project.end("huge") and "only the file tools'" in project.step("undo", "huge")
     assert [(project.root / name).read_text() for name in ("a", "d/b")] == ["a\n", "x\n"]
+
+
+def test_what_may_be_made_of_a_lost_file_stays_and_the_loss_is_named(project, monkeypatch):
+    monkeypatch.setattr(store, "MAX_FILE_BYTES", 2000)
+    project.sh("yes | head -9999 >results.csv; echo data >.gitignore; mkdir data; touch data/{1..100}")
+    project.begin("gzip")
+    project.shell("gzip", "gzip results.csv; echo x >a")
+    project.write("gzip", "notes", "x")
+    project.end("gzip")
+    assert project.step("undo", "gzip").splitlines() == [
+        "Put back 2 files: a, notes.",
+        "Left alone, as perhaps the only copy of something that undo cannot bring back: results.csv.gz.",
+        "To take those back too, `redo` and then `undo all`.",
+        "Cannot bring back, as too large or ignored: results.csv.",
+    ]
+    report = project.step("undo", project.turn("tar czf data.tgz data; rm -r data; echo x >new"))
+    assert "bring back: data.tgz." in report and "ignored: data." in report
+    assert sorted(os.listdir()) == [".gitignore", "a", "d", "data.tgz", "link", "results.csv.gz"]
+
+
+def test_a_snapshot_that_does_not_fit_gives_its_room_back(project, monkeypatch):
+    project.sh("for n in 1 2 3 4; do head -c 3000000 /dev/urandom >f$n; done")
+    monkeypatch.setattr(room, "available_bytes", lambda _: 10_000_000)
+    assert project.begin("k") == ["."]
+    assert sum(file.stat().st_size for file in project.store.iterdir()) < 200_000
+    project.step("keep", "k", path="a")
+    project.write("k", "a", "x")
+    project.end("k")
+    assert "the disk had no room for a snapshot" in project.step("undo", "k")
+    assert Path("a").read_text() == "a\n"
 
 
 def test_old_turns_are_pruned_with_their_contents(project, monkeypatch):
@@ -283,9 +280,10 @@ def test_git_applies_the_diff(files):
     try:
         project = Project(top)
         write_side(0)
-        project.step("begin", "k")
-        write_side(1)
-        if project.step("end", "k"):
+        project.begin("k")
+        with project.call("k"):
+            write_side(1)
+        if project.end("k"):
             after, patch = project.files(), project.step("diff", "k")
             write_side(0)
             subprocess.run(["git", "apply", "--whitespace=nowarn"], input=patch.encode(), check=True)
