@@ -20,13 +20,14 @@ _NEEDED_CONTROLLERS = {"memory", "pids"}
 _USED_CONTROLLERS = {*_NEEDED_CONTROLLERS, "cpu"}
 """With `cpu`, a call gets the same share of the processors however many processes it has."""
 _MOVE_ATTEMPTS = 5
+_SYSTEMCTL_SECONDS = 5
 
 
 def prepare() -> str:
     """Return the directory in which to make executions' cgroups, or "" if the service has none to itself."""
     try:
-        top = _find_delegated(os.getpid())
-        if not top or not _holds_only_this_service(top):
+        top = _find_delegated()
+        if not top:
             return ""
         _move_processes(top, top / _SERVICE)
         tools = top / _TOOLS
@@ -47,27 +48,45 @@ def prepare() -> str:
 
 def is_in_use(pid: int) -> bool:
     """Return whether the service that a process belongs to gives its tools cgroups."""
+    groups = capacity.cgroups(pid, "memory")
+    if not groups or groups[0].name != _SERVICE:
+        return False
     try:
-        top = _find_delegated(pid)
-        return top is not None and _read_words(top / _TOOLS / "cgroup.subtree_control") >= _NEEDED_CONTROLLERS
+        return _read_words(groups[0].parent / _TOOLS / "cgroup.subtree_control") >= _NEEDED_CONTROLLERS
     except OSError:
         return False
 
 
-def _find_delegated(pid: int) -> Path | None:
-    """Return a process's cgroup, or the one that it was moved out of, if that is delegated and has the controllers.
-
-    It is not enough that the cgroup can be written, as all of a user's units can: systemd stops a unit that is not
-    delegated when the kernel kills any process in it for memory.
-    """
-    groups = capacity.cgroups(pid, "memory")
-    if not groups:
+def _find_delegated() -> Path | None:
+    """Return the cgroup that is delegated to this service alone and has the controllers, if there is one."""
+    groups = capacity.cgroups(os.getpid(), "memory")
+    if is_in_use(os.getpid()):
+        return groups[0].parent
+    if not groups or not os.access(groups[0] / "cgroup.subtree_control", os.W_OK):  # Version 1 has no such file.
         return None
-    top = groups[0].parent if groups[0].name == _SERVICE else groups[0]
-    is_delegated = {"user.delegate", "trusted.delegate"} & set(os.listxattr(top))
-    if is_delegated and os.access(top, os.W_OK) and _read_words(top / "cgroup.controllers") >= _NEEDED_CONTROLLERS:
-        return top
-    return None
+    group = groups[0]
+    has_controllers = _read_words(group / "cgroup.controllers") >= _NEEDED_CONTROLLERS
+    return group if has_controllers and _holds_only_this_service(group) and _is_delegated(group) else None
+
+
+def _is_delegated(group: Path) -> bool:
+    """Return whether systemd says that a cgroup is that of a unit with `Delegate=`.
+
+    It is not enough that the cgroup can be written, as those of all a user's units can: systemd stops a unit that is
+    not delegated when the kernel kills any process in it for memory.
+    """
+    if group.suffix not in (".service", ".scope"):
+        return False
+    import subprocess  # Late, because most machines never get here.
+
+    manager = "--user" if f"user@{os.getuid()}.service" in group.parts else "--system"
+    command = ["systemctl", manager, "show", "--property=Delegate", "--value", "--", group.name]
+    environment = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", "PATH": os.environ.get("PATH", os.defpath)}
+    try:
+        done = subprocess.run(command, env=environment, capture_output=True, timeout=_SYSTEMCTL_SECONDS, check=False)
+    except (FileNotFoundError, subprocess.TimeoutExpired):
+        return False
+    return done.stdout.strip() == b"yes"
 
 
 def _holds_only_this_service(group: Path) -> bool:
