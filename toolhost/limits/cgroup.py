@@ -32,8 +32,14 @@ class ExecutionCgroup:
         return bool(events.get(b"oom") and events.get(b"oom_kill"))
 
     def refused_fork(self) -> bool:
-        """Return whether the kernel has refused a new process or thread."""
-        return bool(self._read_events("pids.events").get(b"max"))
+        """Return whether the kernel has refused a new process or thread for this cgroup's limit."""
+        if not self._read_events("pids.events").get(b"max"):
+            return False
+        # Some kernels also count a refusal for the limit of a cgroup above, which other calls may have used up.
+        try:
+            return self._read("pids.peak") >= self._read("pids.max")
+        except (OSError, ValueError):  # An old kernel records no peak.
+            return True
 
     def remove(self) -> None:
         """Remove the cgroup, if it exists and is empty. One that is left goes when the next launcher starts."""
@@ -43,6 +49,10 @@ class ExecutionCgroup:
     def _write(self, name: str, value: int) -> None:
         with open(f"{self._path}/{name}", "r+b", buffering=0) as file:
             file.write(b"%d" % value)
+
+    def _read(self, name: str) -> int:
+        with open(f"{self._path}/{name}", "rb") as file:
+            return int(file.read())
 
     def _read_events(self, name: str) -> dict[bytes, int]:
         try:
