@@ -255,6 +255,9 @@ class Call:
             notes.append(results.describe_exit(status))
         if limit_note := self._explain_limit(content.output, failed, context):
             notes.append(limit_note)
+        offers_background = "background" in self._tool.meta.args.get("properties", ())
+        if offers_background and self._execution and self._execution.had_leftovers:
+            notes.append(results.describe_leftovers(self._arguments.background))
         if self._quarantined:
             notes.append(results.describe_quarantine(self._quarantined))
         # A tool with a narrower scope that succeeds is showing a file, which may well mention a denial.

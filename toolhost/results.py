@@ -16,8 +16,17 @@ from toolhost.limits.watchdog import MEMORY, PROCESSES, TMP
 from toolhost.output import OutputBuffer
 
 _DENIAL_MESSAGES = r"Permission denied|Read-only file system|Operation not permitted|Device or resource busy"
-_DENIAL_AFTER_FAILURE = re.compile(rf"{_DENIAL_MESSAGES}|\bE(?:ACCES|ROFS|PERM)\b|out of pty devices", re.IGNORECASE)
-_DENIAL_AFTER_SUCCESS = re.compile(rf": (?:{_DENIAL_MESSAGES})$", re.MULTILINE)
+_DISGUISED_DENIALS = (
+    r"^fatal: validation failed, cannot \w+ working tree: .* error code 3$"  # git could not open the tree's `.git`.
+    r"|^sudo: The \"no new privileges\" flag is set"
+)
+"""The messages of programs that do not pass on the kernel's own words."""
+_DENIAL_AFTER_FAILURE = re.compile(
+    rf"{_DENIAL_MESSAGES}|{_DISGUISED_DENIALS}|\bE(?:ACCES|ROFS|PERM)\b|out of pty devices"
+    r"|unable to open database file|attempt to write a readonly database",
+    re.IGNORECASE | re.MULTILINE,
+)
+_DENIAL_AFTER_SUCCESS = re.compile(rf": (?:{_DENIAL_MESSAGES})$|{_DISGUISED_DENIALS}", re.MULTILINE)
 """This is stricter, because output that merely mentions the words, as source code does, is no denial."""
 _NETWORK_ERROR = re.compile(
     r"resolve host|name resolution|Couldn't connect|EAI_AGAIN|ENOTFOUND|dns error", re.IGNORECASE
@@ -85,6 +94,15 @@ def describe_exit(status: int) -> str:
     if status > 0:
         return f"[exit code {status}]"
     return f"[killed by signal {-status}: {signal.strsignal(-status)}]"
+
+
+def describe_leftovers(in_background: bool) -> str:
+    """Return the note for a command that exited before the processes that it had started."""
+    if in_background:
+        remedy = "Leave out `&`, and keep a server from detaching itself"
+    else:
+        remedy = "To keep one running, give it a call of its own with `background`, and no `&`"
+    return f"[The processes that this command left running were killed when it exited. {remedy}.]"
 
 
 def describe_limit(name: str, limits: ToolLimits, subject: str = "This call") -> str:

@@ -72,6 +72,21 @@ def test_a_timeout_keeps_the_output_so_far(host):
     assert result.is_error and "timed out after 2 s" in note and not alive(pid)
 
 
+@pytest.mark.parametrize("start", ["sleep 600 &", "nohup sleep 600 >/dev/null 2>&1 &", "(setsid sleep 600 &);"])
+def test_the_model_is_told_that_leftovers_were_killed(host, start):
+    result = host.sh(f"{start} echo started")
+    assert result.text.startswith("started\n[The processes that this command left running were killed")
+    assert "`background`" in result.text and not result.is_error
+
+
+def test_a_process_that_the_command_has_ended_is_no_leftover(host):
+    host.start("echo $$ > other; (sleep 600 &); sleep 600", agent="other", cwd=host.put("sub/x", "").parent)
+    host.pid_in("sub/other")
+    cwd = host.put("own/x", "").parent
+    for command in ("true & wait", "sleep 600 & kill -9 $!; disown", "sleep 600 & kill $!; wait $! || true"):
+        assert "left running" not in host.sh(command, cwd=cwd).text
+
+
 def test_a_preforked_process_is_not_used_in_another_context(host):
     for _ in range(3):
         host.ok("true", yolo=True)

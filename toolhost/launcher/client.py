@@ -58,6 +58,8 @@ class Execution:
         """The result of an execution that `Launcher.build_namespaces` started."""
         self.limit_met = ""
         """The name of the limit for which it was killed, or which it met before it failed."""
+        self.had_leftovers = False
+        """Whether its first process left others running, which were killed."""
         self._launcher = launcher
         self._ended = asyncio.Event()
         self._error: OllieError | None = None
@@ -326,6 +328,8 @@ class Launcher:
             execution._end(error=ExecutionSetupError(report.value))
         elif report.kind == messages.LIMIT_MET:
             execution.limit_met = report.value
+        elif report.kind == messages.LEFTOVERS:
+            execution.had_leftovers = True
         elif report.kind == messages.FORK_FAILED:
             del self._executions[report.marker]
             execution._end(error=ForkError(report.value))

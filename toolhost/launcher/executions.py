@@ -160,10 +160,14 @@ class ExecutionTable:
         leaders = {execution.pid for execution in self._executions.values() if execution.status is None}
         return _read_markers(process_tree.own_children() - leaders)
 
+    def _has_running_orphan(self, marker: int) -> bool:
+        orphans = self._list_orphans()
+        return any(orphans[pid] == marker and not process_tree.is_dying(pid) for pid in orphans)
+
     def _wait_children(self) -> bool:
         """Collect the status of each child that has exited, and return whether any child is left."""
-        executions_by_leader = {
-            execution.pid: execution for execution in self._executions.values() if execution.status is None
+        markers_by_leader = {
+            execution.pid: marker for marker, execution in self._executions.items() if execution.status is None
         }
         self._has_zombies = False
         try:
@@ -171,8 +175,11 @@ class ExecutionTable:
                 exited = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
                 if not exited:
                     return True
-                execution = executions_by_leader.get(exited.si_pid)
+                marker = markers_by_leader.get(exited.si_pid, 0)
+                execution = self._executions.get(marker)
                 if execution and execution.kill_at == _NEVER:
+                    if exited.si_code == os.CLD_EXITED and self._has_running_orphan(marker):
+                        self._report(messages.LEFTOVERS, marker, None)
                     execution.kill_at = time.monotonic()
                     # Kill the group before reaping its leader, while the zombie keeps the id from being reused.
                     _signal_group(execution.pid, signal.SIGKILL)

@@ -42,6 +42,8 @@ FORK_FAILED = "fork failed"
 """The launcher could not fork. The value is the error."""
 LIMIT_MET = "limit met"
 """The execution is being killed for a limit, or has failed after meeting one. The value is the limit's name."""
+LEFTOVERS = "leftovers"
+"""The execution's first process has exited by itself, and others that were still running are being killed."""
 ENDED = "ended"
 """The execution's processes are all gone. The value is the exit code, or minus the signal."""
 

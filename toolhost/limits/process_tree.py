@@ -2,11 +2,15 @@
 
 import contextlib
 import os
+import signal
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
 """False if the kernel was built without CONFIG_PROC_CHILDREN."""
+# Two of a process's flags in the kernel: it has begun to exit, and a signal has killed it.
+_PF_EXITING = 0x4
+_PF_SIGNALED = 0x400
 
 
 class ProcessUsage(NamedTuple):
@@ -38,6 +42,16 @@ def own_children() -> set[int]:
     if _HAS_CHILDREN_FILES:
         return set(_read_children(own_pid, threads=1))
     return set(_children_by_parent().get(own_pid, ()))
+
+
+def is_dying(pid: int) -> bool:
+    """Return whether a process has exited, or is about to: the kernel turns any fatal signal into a pending SIGKILL."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields:
+        return True
+    flags = int(fields[6])
+    pending_signals = int(fields[28])
+    return bool(flags & (_PF_EXITING | _PF_SIGNALED) or pending_signals & (1 << (signal.SIGKILL - 1)))
 
 
 def walk(roots: Iterable[int]) -> Iterator[ProcessUsage]:

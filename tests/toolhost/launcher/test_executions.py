@@ -25,12 +25,12 @@ def survivors(host):
 
 
 def test_daemons_end_with_their_call(anywhere):
-    assert anywhere.ok(DAEMONS + "echo ok") == "ok"
+    assert anywhere.ok(DAEMONS + "echo ok").startswith("ok\n[The processes")
     assert survivors(anywhere) == []
 
 
 def test_daemons_end_without_the_sandbox_too(host):
-    assert host.ok(DAEMONS + "echo ok", yolo=True) == "ok"
+    assert host.ok(DAEMONS + "echo ok", yolo=True).startswith("ok\n[The processes")
     assert survivors(host) == []
 
 

@@ -122,3 +122,10 @@ def test_a_worktree_in_tmpdir_can_be_removed_later(host):
     host.outside("git init -q; git commit -q --allow-empty -m first")
     host.ok("git worktree add $TMPDIR/aside")
     assert host.ok("git worktree remove $TMPDIR/aside; git worktree list | wc -l") == "1"
+
+
+def test_a_worktree_that_cannot_be_removed_is_blamed_on_the_sandbox(host):
+    host.outside("git init -q; git commit -q --allow-empty -m first; git worktree add -q ../w")
+    for command in ("git worktree remove ../w", "git worktree move ../w moved; echo $?"):
+        assert "probably the sandbox" in host.sh(command).text
+    assert "sandbox" not in host.sh("git worktree remove nowhere").text
