@@ -6,20 +6,28 @@ import contextlib
 import os
 import re
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
+from actors.backends import headers
 from protocol import text
 from protocol.config import backends
 from protocol.config.backends import Backend
-from protocol.errors import ConfigError, MissingKeyError
+from protocol.errors import ConfigError
 
 KEY_COMMAND_SECONDS = 60.0
 """The timeout of `key_cmd`. It is long enough to type a passphrase."""
 AUTHORIZATION = "Authorization"
-_UNPRINTABLE = re.compile(r"[^ -~]")
+REJECTED_KEY_STATUSES = (401, 403)
 _SHORT_SECRET_LENGTH = 7
 _PIPE_BYTES = 1 << 16
+
+
+class Rejection(NamedTuple):
+    """A failed attempt at a request: its HTTP status, and the credentials' headers that it carried."""
+
+    status: int
+    headers: dict[str, str]
 
 
 class Credentials(Protocol):
@@ -33,10 +41,13 @@ class Credentials(Protocol):
         """What the user should do when the server rejects these credentials."""
 
     async def headers(self) -> dict[str, str]:
-        """Return the headers that authenticate a request, first fetching the key or token if need be."""
+        """Return the headers that authenticate a request, and those that backends.conf adds.
 
-    def invalidate(self, status: int) -> bool:
-        """Discard the credentials if a failure with this HTTP status calls for new ones. Return whether it does."""
+        The key or token is fetched first, if need be.
+        """
+
+    def recover(self, rejections: Sequence[Rejection]) -> bool:
+        """Prepare other credentials after these failures of one request. Return whether to send it again."""
 
     def redact(self, message: str) -> str:
         """Return the message with every secret replaced by `[key]`."""
@@ -45,17 +56,21 @@ class Credentials(Protocol):
 class ApiKey:
     """Credentials from backends.conf: `key`, `key_env`, `key_cmd`, or a user and password in the URL.
 
-    The key is sent in each of `header_names`. It is loaded at the first request and then cached.
+    The key is loaded at the first request and then cached. It is sent in the first of `header_names`. If the server
+    rejects that, the next is tried and kept. No request has it in two headers, which some servers refuse.
     """
 
     def __init__(self, backend: Backend, env: dict[str, str], header_names: tuple[str, ...] = (AUTHORIZATION,)) -> None:
         self.url = backend.url
         self._backend = backend
         self._env = env
-        self._header_names = header_names
+        taken = {header.name.lower() for header in backend.headers}
+        self._header_names = [name for name in header_names if name.lower() not in taken] or list(header_names)
+        self._header_name = self._header_names[0]
         self._basic_auth = base64.b64encode(backend.login.encode()).decode()
         self._key = ""
-        self._is_from_command = False
+        self._secrets = {self._basic_auth, backend.login.partition(":")[2], *headers.secrets(backend, env)}
+        """Every secret seen so far, for redaction."""
 
     @property
     def origin(self) -> str:
@@ -70,72 +85,72 @@ class ApiKey:
     @property
     def remedy(self) -> str:
         """What the user should do when the server rejects the key."""
-        if self.origin:
-            return f"check the key {self.origin}"
+        secret_headers = [header.name for header in self._backend.headers if header.is_secret]
+        suspects = [f"the key {self.origin}"] if self.origin else []
+        suspects += [f"the header {name}" for name in secret_headers]
+        if suspects:
+            return f"check {' and '.join(suspects)}"
         return f"no key was sent: set key_env in {backends.path()}"
 
     async def headers(self) -> dict[str, str]:
-        """Return the headers that carry the key. There are none for a backend that has no key or password."""
+        """Return the configured headers, and the one that carries the key or the password if there is either."""
+        configured = headers.load(self._backend, self._env)
+        return headers.merge(await self._key_header(), configured)
+
+    def recover(self, rejections: Sequence[Rejection]) -> bool:
+        """Run `key_cmd` again, since its key may have expired, and then try the key in each of the other headers."""
+        status = rejections[-1].status
+        if status not in REJECTED_KEY_STATUSES or not has_key(self._backend):
+            return False
+        if status == 401 and self._backend.key_cmd and len(rejections) == 1:
+            self._key = ""
+            return True
+
+        tried = [name for rejection in rejections for name in self._header_names if name in rejection.headers]
+        untried = [name for name in self._header_names if name not in tried]
+        if not tried:  # A configured header has taken the key's place.
+            return False
+        self._header_name = untried[0] if untried else tried[0]
+        return bool(untried)
+
+    def redact(self, message: str) -> str:
+        """Return the message without the key, the URL's password or a secret header."""
+        return redact_secrets(message, self._secrets)
+
+    async def _key_header(self) -> dict[str, str]:
         if not has_key(self._backend):
             return {AUTHORIZATION: f"Basic {self._basic_auth}"} if self._basic_auth else {}
         if not self._key:
             key = await self._load()
-            self._validate(key)
+            headers.validate(self._backend, key, f"the key {self.origin}")
             self._key = key
-        return {name: f"Bearer {self._key}" if name == AUTHORIZATION else self._key for name in self._header_names}
-
-    def invalidate(self, status: int) -> bool:
-        """Forget a rejected key that came from `key_cmd`, since it may have expired. Return whether it did so."""
-        if status != 401 or not self._is_from_command:
-            return False
-        self._key = ""
-        self._is_from_command = False
-        return True
-
-    def redact(self, message: str) -> str:
-        """Return the message without the key or the URL's password."""
-        password = self._backend.login.partition(":")[2]
-        return redact_secrets(message, (self._key, self._basic_auth, password))
+            self._secrets.add(key)
+        return {self._header_name: f"Bearer {self._key}" if self._header_name == AUTHORIZATION else self._key}
 
     async def _load(self) -> str:
         backend = self._backend
         if backend.key_cmd:
-            key = await self._run_key_command(backend.key_cmd)
-            self._is_from_command = True
+            return await run_key_command(backend, backend.key_cmd, self._env)
+        return backend.key or headers.read_variable(backend, self._env, backend.key_env, "its key")
+
+
+async def run_key_command(backend: Backend, command: str, env: dict[str, str], label: str = "key_cmd") -> str:
+    """Return the first line that a command prints, which is the convention of `pass`. Errors call it `label`."""
+    try:
+        result = await _run_shell(command, env)
+    except TimeoutError:
+        cause = f"did not end in {KEY_COMMAND_SECONDS:g} s, and cannot ask on a terminal"
+    except (OSError, ValueError) as error:
+        cause = f"could not be started ({error})"
+    else:
+        key = result.stdout.strip().partition("\n")[0].strip()
+        if key and not result.exit_code:
             return key
-        if backend.key_env and not self._env.get(backend.key_env, "").strip():
-            raise MissingKeyError(
-                f"backend {backend.name} takes its key from ${backend.key_env}, which is not set; "
-                "export it and run again"
-            )
-        return backend.key or self._env[backend.key_env].strip()
-
-    def _validate(self, key: str) -> None:
-        """Raise ConfigError if the key cannot be sent in a header."""
-        if bad := _UNPRINTABLE.search(key):
-            what = "a line break" if bad[0] in "\r\n" else "a character that is not plain ASCII"
-            raise ConfigError(
-                f"backend {self._backend.name}: the key {self.origin} has {what} "
-                f"at position {bad.start() + 1}; copy it again"
-            )
-
-    async def _run_key_command(self, command: str) -> str:
-        """Return the first line that the command prints, which is the convention of `pass`."""
-        try:
-            result = await _run_shell(command, self._env)
-        except TimeoutError:
-            cause = f"did not end in {KEY_COMMAND_SECONDS:g} s, and cannot ask on a terminal"
-        except (OSError, ValueError) as error:
-            cause = f"could not be started ({error})"
-        else:
-            key = result.stdout.strip().partition("\n")[0].strip()
-            if key and not result.exit_code:
-                return key
-            cause = f"exited with {result.exit_code}" if result.exit_code else "printed nothing"
-            stderr = result.stderr.replace(key, "[key]") if key else result.stderr
-            if detail := text.truncate_line(stderr, 200):
-                cause += f" ({detail})"
-        raise ConfigError(f"backend {self._backend.name}: key_cmd {cause}; try it in a shell")
+        cause = f"exited with {result.exit_code}" if result.exit_code else "printed nothing"
+        stderr = result.stderr.replace(key, "[key]") if key else result.stderr
+        if detail := text.truncate_line(stderr, 200):
+            cause += f" ({detail})"
+    raise ConfigError(f"backend {backend.name}: {label} {cause}; try it in a shell")
 
 
 def has_key(backend: Backend) -> bool:
@@ -145,7 +160,7 @@ def has_key(backend: Backend) -> bool:
 
 def redact_secrets(message: str, secrets: Iterable[str]) -> str:
     """Return the message with each secret replaced by `[key]`."""
-    for secret in filter(None, secrets):
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):  # One may be part of another.
         pattern = re.escape(secret)
         if len(secret) <= _SHORT_SECRET_LENGTH:
             # Local servers are given keys like `x`, which must not be cut out of every word.

@@ -4,10 +4,11 @@ import abc
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from actors.backends.auth import ApiKey, redact_secrets
+from actors.backends import headers
+from actors.backends.auth import AUTHORIZATION, ApiKey, Rejection, redact_secrets
 from actors.backends.http.endpoint import Endpoint, EndpointError, Headers
 from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder
@@ -40,12 +41,13 @@ class SignIn(abc.ABC):
         self._backend = backend
         self._env = env
         self._token = AccessToken()
-        self._secrets: set[str] = set()
+        self._secrets = set(headers.secrets(backend, env))
         """Every secret seen so far, for redaction."""
         self._renewal_lock = asyncio.Lock()
 
     async def headers(self) -> Headers:
-        """Return the Authorization header, first renewing the token if it is due."""
+        """Return the configured headers and Authorization, first renewing the token if it is due."""
+        configured = headers.load(self._backend, self._env)
         async with self._renewal_lock:
             if time.time() >= self._token.renew_at:
                 token = await self._renew(self._token.value)
@@ -53,11 +55,11 @@ class SignIn(abc.ABC):
                     raise self._renewal_error("the token is not plain text")
                 self._token = token
                 self._secrets.add(token.value)
-        return {"Authorization": f"Bearer {self._token.value}"}
+        return headers.merge({AUTHORIZATION: f"Bearer {self._token.value}"}, configured)
 
-    def invalidate(self, status: int) -> bool:
-        """Mark the token for renewal if this HTTP status means that it was rejected. Return whether it does."""
-        if status not in self.REJECTION_STATUSES:
+    def recover(self, rejections: Sequence[Rejection]) -> bool:
+        """Mark the token for renewal if it was rejected, once for each request."""
+        if len(rejections) > 1 or rejections[0].status not in self.REJECTION_STATUSES:
             return False
         self._token = self._token._replace(renew_at=0)
         return True
@@ -94,10 +96,6 @@ class _RedactOnlyKey(ApiKey):
     def __init__(self, backend: Backend, secrets: set[str]) -> None:
         super().__init__(backend, {})
         self._secrets = secrets
-
-    def redact(self, message: str) -> str:
-        """Return the message without any of the secrets."""
-        return redact_secrets(message, self._secrets)
 
 
 @contextlib.asynccontextmanager

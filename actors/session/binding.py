@@ -15,7 +15,9 @@ from protocol.errors import ConfigError
 from protocol.messages.agent import Binding
 
 URL_VARIABLES = {provider.url_env for provider in PROVIDERS.values()} - {""}
-_PROVIDER_VARIABLES = URL_VARIABLES | {provider.key_env for provider in PROVIDERS.values()} - {""}
+OTHER_KEY_VARIABLES = {name for provider in PROVIDERS.values() for name in provider.other_key_envs}
+"""No Ollie that stored no binding took a key from these unasked."""
+_PROVIDER_VARIABLES = URL_VARIABLES | {name for provider in PROVIDERS.values() for name in provider.key_envs}
 """A binding that does not list one of these says that it was not set."""
 
 

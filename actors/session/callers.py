@@ -50,7 +50,7 @@ class CallerEnvironments:
         if wanted := wanted or self._session.stored.binding:
             return binding.restore(wanted, variables, self._earlier_keys.values())
         if self._session.has_caller and self._is_from_service:  # An Ollie that stored no binding had that caller.
-            return variables, sorted(backends.key_variables() - variables.keys())
+            return variables, sorted(backends.key_variables() - binding.OTHER_KEY_VARIABLES - variables.keys())
         return variables, []
 
     async def current_binding(self) -> Binding:

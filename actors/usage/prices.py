@@ -1,6 +1,7 @@
 """Works out the cost of a request to a model. A cost that cannot be known is None, and never zero.
 
-The rates come from the program in `rates`. It runs once a day for each model, and its output is cached on disk.
+The rates come from backends.conf, or else from the program in `rates`. That runs once a day for each model, and its
+output is cached on disk.
 """
 
 import asyncio
@@ -36,7 +37,9 @@ _LIBRARY_PROVIDER_IDS = {
 }
 """What the genai-prices library calls each of our providers."""
 _NOT_BILLED_BY_TOKEN = ("copilot", "kiro", "ollama", "vllm", "llama.cpp", "lmstudio")
-_PROPRIETARY_MODEL = re.compile(r"(gpt-\d|o\d|claude-|gemini-)")
+_PROPRIETARY_MODEL = re.compile(r"(^|/|anthropic\.)(gpt-\d|o\d|claude-|gemini-)")
+"""It may follow a gateway's prefix, as in `azure/gpt-5`."""
+_TOKENS_PER_PRICE = 1e6
 
 
 class Rate(msgspec.Struct, array_like=True):
@@ -58,19 +61,26 @@ _decode_rates = msgspec.json.Decoder(DayRates).decode
 _lookups: dict[tuple[object, ...], asyncio.Task[DayRates]] = {}
 
 
+def is_billed(backend: Backend, model: str) -> bool:
+    """Return whether a model's tokens are taken to cost money, as against a subscription's or a local server's."""
+    if backend.price_input is not None:
+        return bool(backend.price_input or backend.price_output)
+    if backend.provider in _NOT_BILLED_BY_TOKEN or backend.api in (*_NOT_BILLED_BY_TOKEN, "embedded"):
+        return False
+    # An open model has the same name wherever it runs, and is free on the user's own server. So an unknown server
+    # without HTTPS is billed only for a proprietary model, for which it must be a proxy.
+    return bool(backend.provider or backend.url.startswith("https:") or _PROPRIETARY_MODEL.search(model))
+
+
 def prefetch_rates(backend: Backend, model: str) -> asyncio.Task[DayRates] | None:
-    """Start to fetch today's rates, and return the task, or None if the model has no price for tokens.
+    """Start to fetch today's rates, and return the task, or None if there are none to look up.
 
     Call this before a request, so that the rates are there when it ends.
     """
-    if backend.provider in _NOT_BILLED_BY_TOKEN or backend.api in (*_NOT_BILLED_BY_TOKEN, "embedded"):
-        return None
-    # An open model has the same name wherever it runs, and is free on the user's own server. So an unknown server
-    # without HTTPS is priced only for a proprietary model, for which it must be a proxy.
-    provider_id = _LIBRARY_PROVIDER_IDS.get(backend.provider, "")
-    if not (provider_id or backend.url.startswith("https:") or _PROPRIETARY_MODEL.match(model)):
+    if _configured_rate(backend) or not is_billed(backend, model):
         return None
 
+    provider_id = _LIBRARY_PROVIDER_IDS.get(backend.provider, "")
     model = model.replace("\0", "")  # It becomes an argument of a program.
     today = int(time.time() // _DAY_SECONDS)
     key = (provider_id, backend.url, model, today)
@@ -83,6 +93,9 @@ async def with_cost(usage: Usage, backend: Backend, model: str) -> Usage:
     """Return the usage with its cost filled in, if that can be known."""
     if usage.cost is not None:  # The provider reported it.
         return usage
+    if rate := _configured_rate(backend):
+        is_known = usage.input_tokens or not is_billed(backend, model)
+        return msgspec.structs.replace(usage, cost=_compute_cost(usage, rate)) if is_known else usage
     if backend.api == "embedded":
         return msgspec.structs.replace(usage, cost=0)
 
@@ -98,6 +111,22 @@ async def with_cost(usage: Usage, backend: Backend, model: str) -> Usage:
     if not tiers:
         return usage
     return msgspec.structs.replace(usage, cost=_compute_cost(usage, tiers[-1]))
+
+
+def _configured_rate(backend: Backend) -> Rate | None:
+    """Return the rate that backends.conf gives. The cache's tokens cost as much as other input, unless it says not."""
+    if backend.price_input is None or backend.price_output is None:
+        return None
+    cache_read = backend.price_input if backend.price_cached is None else backend.price_cached
+    cache_write = backend.price_input if backend.price_cache_write is None else backend.price_cache_write
+    return Rate(
+        above_tokens=0,
+        per_uncached_token=backend.price_input / _TOKENS_PER_PRICE,
+        per_cache_read_token=cache_read / _TOKENS_PER_PRICE,
+        per_cache_write_token=cache_write / _TOKENS_PER_PRICE,
+        per_output_token=backend.price_output / _TOKENS_PER_PRICE,
+        per_request=0,
+    )
 
 
 def _compute_cost(usage: Usage, rate: Rate) -> float:

@@ -12,15 +12,18 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from protocol.config import files, ini, providers
+from protocol.config import files, headers, ini, providers
+from protocol.config.headers import VARIABLE, Header
 from protocol.config.providers import APIS, OLLAMA, PROVIDERS, Provider
 from protocol.errors import ConfigError, did_you_mean
 from protocol.system import paths
 
 _KEY_SOURCES = ("key", "key_env", "key_cmd")
-_VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
-_KEY_ENV_LINE = re.compile(rf"(?im)^[^\S\n]*key[_-]env[^\w\n]+({_VARIABLE})")
-_COMMAND_VARIABLE = re.compile(rf"\$\{{?({_VARIABLE})|\b([A-Z][A-Z0-9_]+)\b")
+_HEADER_KEYS = ("header.NAME", "header_env.NAME")
+_SECRET_VARIABLE_LINE = re.compile(rf"(?im)^[^\S\n]*(?:key[_-]env|headers?[_-]env[^=:\n]*+)[^\w\n]+({VARIABLE})")
+_PRICE_KEYS = ("price_input", "price_output", "price_cached", "price_cache_write")
+_Price = Annotated[float, msgspec.Meta(ge=0, le=10**6)]
+_COMMAND_VARIABLE = re.compile(rf"\$\{{?({VARIABLE})|\b([A-Z][A-Z0-9_]+)\b")
 """A variable in a shell command: after a dollar, or a word in capitals, as in `printenv WORK_KEY`."""
 _PROBE_SECONDS = 0.25
 _STARTER_PREAMBLE = """\
@@ -60,6 +63,11 @@ class BackendSection(msgspec.Struct, frozen=True):
     """Where Copilot or Kiro signs in, if not at the usual place."""
     fallback: str = ""
     """The names of the backends that take over in an outage, separated by commas."""
+    price_input: _Price | None = None
+    """In dollars a million tokens, like the other prices."""
+    price_output: _Price | None = None
+    price_cached: _Price | None = None
+    price_cache_write: _Price | None = None
 
 
 class Backend(BackendSection, frozen=True):
@@ -72,6 +80,9 @@ class Backend(BackendSection, frozen=True):
     """Why this backend cannot be used, if it cannot."""
     url_env: str = ""
     """The variable that can change its URL, if the file gives none."""
+    headers: tuple[Header, ...] = ()
+    unset_key_envs: tuple[str, ...] = ()
+    """The provider's usual variables that would have given its key, had they been set."""
 
     @property
     def fallbacks(self) -> list[str]:
@@ -80,12 +91,13 @@ class Backend(BackendSection, frozen=True):
 
     @property
     def variables(self) -> set[str]:
-        """The names of the environment variables on which its address and its key depend."""
+        """The names of the environment variables on which its address, its key and its headers depend."""
         in_command = {after_dollar or word for after_dollar, word in _COMMAND_VARIABLE.findall(self.key_cmd)}
-        return {self.url_env, self.key_env, *in_command} - {""}
+        in_headers = {header.variable for header in self.headers}
+        return {self.url_env, self.key_env, *self.unset_key_envs, *in_command, *in_headers} - {""}
 
     def __repr__(self) -> str:
-        """Leave out the key and the password, so that no log or traceback shows them."""
+        """Leave out the key, the password and the headers, so that no log or traceback shows them."""
         return f"Backend(name={self.name!r}, api={self.api!r}, url={self.url!r}, model={self.model!r})"
 
 
@@ -132,14 +144,14 @@ def detect_default(env: dict[str, str]) -> str:
 
 
 def key_variables() -> set[str]:
-    """Return the names of the variables that may hold a key.
+    """Return the names of the variables that may hold a key, or the value of a header.
 
     The file is searched, not parsed, so that they stay secret even while it is broken.
     """
-    names = {provider.key_env for provider in PROVIDERS.values() if provider.key_env}
+    names = {name for provider in PROVIDERS.values() for name in provider.key_envs}
     with contextlib.suppress(ConfigError):
         text = files.decode_config(files.read_bytes(path()))
-        names.update(_KEY_ENV_LINE.findall(text))
+        names.update(_SECRET_VARIABLE_LINE.findall(text))
     return names
 
 
@@ -165,16 +177,10 @@ def with_setting(path: str, text: str, section_name: str, key: str, value: str) 
 
     A change that would leave the section invalid is a ConfigError.
     """
-    key = key.strip().lower()
+    prefix, dot, header_name = key.strip().partition(".")
+    key = prefix.lower() + dot + header_name
     value = value.strip()
-    known_keys = list(BackendSection.__struct_fields__)
-    if key not in known_keys:
-        raise ConfigError(f"unknown setting {key[:40]!r}; {did_you_mean(key, known_keys)}")
-    is_secret = key == "key" or (key == "url" and re.match(r"[^/]*//[^/]*@", value))
-    if value and is_secret:
-        raise ConfigError("Ollie writes no secret to a file; set key_env to a variable or key_cmd to a command")
-    if not (section_name + value).replace("\t", " ").isprintable():
-        raise ConfigError(f"{key} must be one line of plain text")
+    _check_writable(section_name, key, value)
 
     old_sections = _parse_raw_text(path, text)
     old_section = _find_section(section_name, old_sections)
@@ -199,10 +205,24 @@ def read(path: str, section: ini.Section, env: dict[str, str], sections: Sequenc
     try:
         backend = _build_backend(path, section, env)
         _check_fallbacks(path, section, backend, sections)
+        _check_prices(path, section, backend)
         return backend
     except ConfigError as error:
         # It stays the default, so that a typing error sends no prompt to another provider.
         return Backend(name=section.name, default=_claims_default(section), error=str(error))
+
+
+def _check_writable(section_name: str, key: str, value: str) -> None:
+    """Raise ConfigError unless a setting is known, is no secret, and makes one line."""
+    known_keys = [*BackendSection.__struct_fields__, *_HEADER_KEYS]
+    if "=" in key or not (key in known_keys or headers.is_setting(key)):
+        raise ConfigError(f"unknown setting {key[:40]!r}; {did_you_mean(key, known_keys)}")
+    if not (section_name + key + value).replace("\t", " ").isprintable():
+        raise ConfigError(f"{key[:40]!r} must be one line of plain text")
+    if value and (key == "key" or (key == "url" and re.match(r"[^/]*//[^/]*@", value))):
+        raise ConfigError("Ollie writes no secret to a file; set key_env to a variable or key_cmd to a command")
+    if value and headers.holds_secret(key):
+        raise ConfigError(f"Ollie writes no secret to a file; set header_env.{key.partition('.')[2]} to a variable")
 
 
 def _load_sections() -> list[ini.Section]:
@@ -260,6 +280,14 @@ def _check_fallbacks(path: str, section: ini.Section, backend: Backend, sections
             raise _error_at_key(path, section, "fallback", cause)
 
 
+def _check_prices(path: str, section: ini.Section, backend: Backend) -> None:
+    """Raise ConfigError if only some prices are set. `with_setting` allows that, since it sets one at a time."""
+    given = [key for key in _PRICE_KEYS if getattr(backend, key) is not None]
+    missing = [key for key in ("price_input", "price_output") if key not in given]
+    if given and missing:
+        raise _error_at_key(path, section, given[0], f"{given[0]} is set; set {' and '.join(missing)} too")
+
+
 def _error_at_key(path: str, section: ini.Section, key: str, cause: str) -> ConfigError:
     """Return an error about a setting's line, or about the section's own if it lacks that setting."""
     return files.error_at(path, section.values.get(key, section).line, cause)
@@ -268,7 +296,11 @@ def _error_at_key(path: str, section: ini.Section, key: str, cause: str) -> Conf
 def _parse_settings(path: str, section: ini.Section) -> BackendSection:
     """Return a section's settings, checked for the mistakes that people make."""
     error = functools.partial(_error_at_key, path, section)
-    settings = ini.convert(path, section, BackendSection)
+    values = {key: value for key, value in section.values.items() if not headers.is_setting(key)}
+    for key in _PRICE_KEYS:
+        if key in values and values[key].text:
+            values[key] = _normalize_price(path, key, values[key])
+    settings = ini.convert(path, section._replace(values=values), BackendSection, _HEADER_KEYS)
     for key, (text, _) in section.values.items():
         if key != "key_cmd" and re.search(r"(?:^|\s)[#;]", text):
             raise error(key, f"{key}: a comment needs a line of its own")
@@ -278,9 +310,9 @@ def _parse_settings(path: str, section: ini.Section) -> BackendSection:
     key_sources = [key for key in _KEY_SOURCES if getattr(settings, key)]
     if len(key_sources) > 1:
         raise error(key_sources[1], f"{key_sources[0]} and {key_sources[1]} are both set; keep one")
-    if settings.key_env and not re.fullmatch(_VARIABLE, settings.key_env):
+    if settings.key_env and not re.fullmatch(VARIABLE, settings.key_env):
         raise error("key_env", "key_env takes the bare name of a variable, such as WORK_API_KEY")
-    if variable := re.fullmatch(rf"\$\{{?({_VARIABLE})\}}?", settings.key):
+    if variable := re.fullmatch(rf"\$\{{?({VARIABLE})\}}?", settings.key):
         raise error("key", f"variables are not expanded; write `key_env = {variable[1]}`")
     if settings.api and settings.api.lower() not in APIS:
         raise error("api", f"unknown api {settings.api[:40]!r}; {did_you_mean(settings.api, list(APIS))}")
@@ -291,9 +323,17 @@ def _parse_settings(path: str, section: ini.Section) -> BackendSection:
     return replace(settings, api=settings.api.lower(), login_url=settings.login_url.rstrip("/"))
 
 
+def _normalize_price(path: str, key: str, value: ini.IniValue) -> ini.IniValue:
+    """Return a price such as `$.50` as a plain number. A comma is refused, since it may mean thousands or decimals."""
+    number = re.fullmatch(r"\$? ?([0-9]{1,9}\.?[0-9]*|\.[0-9]+)", value.text)
+    if not number:
+        raise files.error_at(path, value.line, f"{key} takes only a number of dollars a million tokens, such as 2.50")
+    return value._replace(text=str(float(number[1])))
+
+
 def _build_backend(path: str, section: ini.Section, env: dict[str, str]) -> Backend:
     settings = _parse_settings(path, section)
-    backend = Backend(**msgspec.structs.asdict(settings), name=section.name)
+    backend = Backend(**msgspec.structs.asdict(settings), name=section.name, headers=headers.parse(path, section))
 
     provider = providers.find_by_name(settings.provider or section.name)
     api = settings.api or (provider.api if provider else "")
@@ -329,18 +369,24 @@ def _resolve_url(backend: Backend, provider: Provider | None, env: dict[str, str
 
     # A provider's usual key goes to its own host, and never to another one that the file names.
     key_provider = provider_at_url if backend.url else provider
-    key_env = backend.key_env
-    if key_provider and not (key_env or backend.key or backend.key_cmd or login):
-        key_env = key_provider.key_env
+    if key_provider and not (backend.key_env or backend.key or backend.key_cmd or login):
+        backend = _with_usual_key(backend, key_provider, env)
     return replace(
         backend,
         api=api,
         url=parts._replace(netloc=address, path=base_path, fragment="").geturl(),
         login=unquote(login),
-        key_env=key_env,
         url_env=url_env,
         provider=provider.name if provider else "",
     )
+
+
+def _with_usual_key(backend: Backend, provider: Provider, env: dict[str, str]) -> Backend:
+    """Give a backend the first of its provider's key variables that is set, or else the main one."""
+    for index, name in enumerate(provider.key_envs):
+        if env.get(name, "").strip():
+            return replace(backend, key_env=name, unset_key_envs=provider.key_envs[:index])
+    return replace(backend, key_env=provider.key_env, unset_key_envs=provider.key_envs)
 
 
 def _from_provider(provider: Provider, env: dict[str, str]) -> Backend:
@@ -356,11 +402,15 @@ def _from_provider(provider: Provider, env: dict[str, str]) -> Backend:
 
 def _discover(env: dict[str, str]) -> Iterator[Backend]:
     """Yield the backends that work with no file: those with a key or a sign-in, a running Ollama, the embedded one."""
-    for provider in PROVIDERS.values():
-        if env.get(provider.key_env, "").strip():
-            yield _from_provider(provider, env)
+    found = [provider for provider in PROVIDERS.values() if env.get(provider.key_env, "").strip()]
     if os.path.exists(providers.github_token_file()):
-        yield _from_provider(providers.COPILOT, env)
+        found.append(providers.COPILOT)
+    # These come later, since a variable such as GOOGLE_API_KEY may have been set for something else.
+    for provider in PROVIDERS.values():
+        if any(env.get(name, "").strip() for name in provider.other_key_envs):
+            found.append(provider)
+    for provider in dict.fromkeys(found):
+        yield _from_provider(provider, env)
     ollama = _from_provider(OLLAMA, env)
     if ollama.error or _accepts_connections(ollama.url):
         yield ollama

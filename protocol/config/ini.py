@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -47,7 +48,7 @@ def parse(path: str, text: str) -> list[Section]:
             continue
 
         key, equals, value = (part.strip() for part in line.partition("="))
-        if not equals or not re.fullmatch(r"[\w-]{1,40}", key):
+        if not equals or not re.fullmatch(r"[\w-]{1,40}( ?\..{0,100})?", key):
             raise error_at(path, number, "expected `name = value`, `[section]` or a comment that starts with #")
         if section is None:
             raise error_at(path, number, "a `[section]` line must come first")
@@ -58,13 +59,18 @@ def parse(path: str, text: str) -> list[Section]:
     return list(sections.values())
 
 
-def convert(path: str, section: Section, shape: type[S]) -> S:
-    """Convert a section to a struct whose fields all have defaults. An empty value leaves the default."""
+def convert(path: str, section: Section, shape: type[S], other_keys: Sequence[str] = ()) -> S:
+    """Convert a section to a struct whose fields all have defaults. An empty value leaves the default.
+
+    `other_keys` are those that the caller has read itself. The error about an unknown key lists them too.
+    """
     types = _field_types(shape)
     values = {}
     for key, (text, line) in section.values.items():
         if key not in types:
-            raise error_at(path, line, f"unknown setting {key}; {did_you_mean(key, list(types))}")
+            name = key.partition(".")[0]  # What follows a dot may be part of a pasted token.
+            shown = key if name == key else f"{name}.*"
+            raise error_at(path, line, f"unknown setting {shown}; {did_you_mean(name, [*types, *other_keys])}")
         if not text:
             continue
         value = _BOOLEANS.get(text.lower(), text) if types[key] is bool else text
@@ -91,8 +97,8 @@ def with_value(text: str, section: Section | str, key: str, value: str) -> str:
     first_newline = re.search(r"\r\n?|\n", text)
     newline = first_newline[0] if first_newline else "\n"
 
-    if isinstance(section, Section) and key in section.values:
-        index = section.values[key].line - 1
+    if isinstance(section, Section) and key.lower() in section.values:
+        index = section.values[key.lower()].line - 1
         setting = r"^([^=]*=[ \t]*)(?:[^\r\n]*[^\s])?"
         lines[index] = re.sub(setting, lambda match: match[1] + value, lines[index]) if value else ""
     elif value:

@@ -8,6 +8,7 @@ from protocol.system import paths
 
 APIS = ("openai", "responses", "anthropic", "gemini", "copilot", "kiro", "ollama", "embedded")
 GITHUB = "https://github.com"
+ANTHROPIC_TOKEN_ENV = "ANTHROPIC_AUTH_TOKEN"
 
 _API_BY_ENDPOINT = {"/chat/completions": "openai", "/responses": "responses", "/messages": "anthropic"}
 _LOOPBACK_FOR_WILDCARD = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
@@ -21,10 +22,17 @@ class Provider(NamedTuple):
     url: str = ""
     key_env: str = ""
     """The variable that usually holds its key. A service with a sign-in has none, and nor has a local server."""
+    other_key_envs: tuple[str, ...] = ()
+    """The other variables from which its own clients take a key. One is used if it is set and `key_env` is not."""
     url_env: str = ""
     """The variable with which the provider's own clients are pointed at another URL."""
     models: tuple[str, ...] = ()
     """With no model configured, the first of these that the server offers is used. `*` matches anything."""
+
+    @property
+    def key_envs(self) -> tuple[str, ...]:
+        """All the variables that may hold its key, in order of preference."""
+        return (self.key_env, *self.other_key_envs) if self.key_env else self.other_key_envs
 
 
 PROVIDERS = {
@@ -43,6 +51,7 @@ PROVIDERS = {
             api="anthropic",
             url="https://api.anthropic.com/v1",
             key_env="ANTHROPIC_API_KEY",
+            other_key_envs=(ANTHROPIC_TOKEN_ENV,),
             url_env="ANTHROPIC_BASE_URL",
             models=("claude-sonnet-5-6", "claude-sonnet-*", "claude-*"),
         ),
@@ -51,6 +60,7 @@ PROVIDERS = {
             api="gemini",
             url="https://generativelanguage.googleapis.com/v1beta",
             key_env="GEMINI_API_KEY",
+            other_key_envs=("GOOGLE_API_KEY",),
             url_env="GOOGLE_GEMINI_BASE_URL",
             models=("gemini-3.8-flash", "gemini-flash-latest", "gemini-*-flash"),
         ),

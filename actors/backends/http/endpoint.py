@@ -9,8 +9,9 @@ from typing import Protocol, TypeVar
 import httpx
 
 from actors.backends import errors
-from actors.backends.auth import Credentials
+from actors.backends.auth import REJECTED_KEY_STATUSES, Credentials, Rejection
 from actors.backends.errors import ErrorCode, ProviderError
+from actors.backends.headers import find_missing, merge
 from actors.backends.http import sse
 from actors.backends.http.session import HttpSession, NetworkError, read_body
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates
@@ -139,11 +140,14 @@ class Endpoint:
     async def _request(
         self, path: str, body: bytes | None, extra_headers: Headers | None
     ) -> AsyncIterator[httpx.Response]:
-        """Yield a successful response. If the credentials are rejected and can be renewed, try once more."""
+        """Yield a successful response. If the credentials are rejected, try again while there are others."""
         method = "GET" if body is None else "POST"
         content_type = {} if body is None else {"Content-Type": "application/json"}
-        for may_renew in (True, False):
-            headers = content_type | self._headers | (extra_headers or {}) | await self._credentials.headers()
+        rejections: list[Rejection] = []
+        failures: list[ProviderError] = []
+        while True:
+            credentials = await self._credentials.headers()
+            headers = merge(content_type | self._headers | (extra_headers or {}), credentials)
             async with self._session.request(method, self._resolve_url(path), headers, body) as response:
                 if response.is_success:
                     yield response
@@ -152,8 +156,10 @@ class Endpoint:
 
             if response.has_redirect_location:
                 error_body = f"moved to {response.headers['location']}".encode()
-            if not (may_renew and self._credentials.invalidate(response.status_code)):
-                raise errors.from_body(error_body, response.status_code, response.headers)
+            rejections.append(Rejection(response.status_code, credentials))
+            failures.append(errors.from_body(error_body, response.status_code, response.headers))
+            if not self._credentials.recover(rejections):
+                raise _most_telling(failures)
 
     async def _feed_parser(self, body: AsyncIterator[bytes], parser: ReplyParser) -> None:
         """Parse a response until the reply is complete, or the model has written nothing for too long.
@@ -218,6 +224,9 @@ class Endpoint:
         """Return the error to show: one line with the backend, the cause and the remedy, and without any secret."""
         remedy = self._choose_remedy(error)
         redacted = self._credentials.redact(fix_surrogates(error.message))
+        may_lack_header = error.status in (400, 401, 403, 422) and error.code in (ErrorCode.OTHER, ErrorCode.BAD_KEY)
+        if may_lack_header and (name := find_missing(self._backend, redacted)):
+            remedy = f"set `header.{name} = VALUE`, or `header_env.{name} = VARIABLE`, in {backends.path()}"
         detail = text.truncate_line(redacted, _MAX_DETAIL_CHARACTERS).rstrip(".")
         status = f"HTTP {error.status}" if error.status else ""
         cause = ": ".join(part for part in (status, detail) if part) or "an error with no words"
@@ -234,6 +243,17 @@ class Endpoint:
         if error.code is ErrorCode.UNAVAILABLE and error.retry_after:
             return f"try again in {round(error.retry_after, 1):g} s"
         return error.remedy
+
+
+def _most_telling(failures: list[ProviderError]) -> ProviderError:
+    """Return the failure to report of a request that was tried with several credentials.
+
+    That is the last, unless all were rejections. Then a 403 says more than a 401, and the first more than a later one,
+    which may only say that the key was in the wrong header.
+    """
+    if failures[-1].status not in REJECTED_KEY_STATUSES:
+        return failures[-1]
+    return max(failures, key=lambda failure: failure.status)
 
 
 def _join_url(base_url: str, path: str) -> str:

@@ -360,9 +360,9 @@ class AnthropicClient(HttpModelClient):
     """The client for Anthropic, and for servers that copy its API."""
 
     def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
-        # The copies differ on which header they want the key in, so they get it in both.
-        is_anthropic = providers.find_by_url(backend.url) is providers.PROVIDERS["anthropic"]
-        key = ApiKey(backend, env, ("x-api-key",) if is_anthropic else ("x-api-key", AUTHORIZATION))
+        # The copies differ on which header they want the key in.
+        is_bearer_token = backend.key_env == providers.ANTHROPIC_TOKEN_ENV
+        key = ApiKey(backend, env, (AUTHORIZATION, "x-api-key") if is_bearer_token else ("x-api-key", AUTHORIZATION))
         endpoint = Endpoint(backend, key, HttpSession(env, read_timeout), headers=_VERSION_HEADER)
         super().__init__(backend, endpoint)
         self._builder = AnthropicRequestBuilder(backend.name)

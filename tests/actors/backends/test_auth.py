@@ -79,3 +79,9 @@ def test_a_key_that_the_server_repeats_is_redacted(server, status):
     with pytest.raises(ModelError, match=r"\[key\]") as caught:
         ask(server.url, key="sk-very-secret-key-indeed")
     assert "sk-" not in str(caught.value)
+
+
+def test_a_key_that_has_been_replaced_is_still_redacted(server, tmp_path):
+    server.on("", whole(b"sk-secret-1 has expired", 401))
+    with pytest.raises(ModelError, match=r"\[key\] has expired"):
+        ask(server.url, key_cmd=f"echo >> {tmp_path}/runs; echo sk-secret-$(wc -l < {tmp_path}/runs)")

@@ -36,6 +36,23 @@ def test_costs_agree_with_the_library(tmp_path, monkeypatch, provider, library_i
         assert cost > 0
 
 
+@pytest.mark.parametrize(
+    ("settings", "usage", "cost"),
+    [
+        ({}, Usage(10**6, 10**5, cached_tokens=600_000), 3 + 1.5),
+        ({"price_cached": 0}, Usage(10**6, 10**5, cached_tokens=600_000), 1.2 + 1.5),
+        ({"price_cache_write": 4}, Usage(10**6, cache_write_tokens=500_000), 1.5 + 2),
+        ({"provider": "ollama"}, Usage(10**6), 3),
+        ({}, Usage(10**6, cost=7), 7),
+        ({}, Usage(), None),
+        ({"price_input": 0, "price_output": 0}, Usage(), 0),
+    ],
+)
+def test_configured_prices(settings, usage, cost):
+    backend = Backend(**{"provider": "openai", "price_input": 3, "price_output": 15} | settings)
+    assert asyncio.run(prices.with_cost(usage, backend, "gpt-4o")).cost == cost
+
+
 def test_agents_that_need_one_price_at_once_load_the_library_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     python = tmp_path / "python"

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from protocol.config import backends, files, ini, providers
+from protocol.config.headers import Header
 from protocol.errors import ConfigError
 from protocol.system import paths
 
@@ -117,6 +118,21 @@ def test_what_a_section_implies(write, text, expected):
         ("key = secret\nkey_env = K", "line 3: key and key_env are both set"),
         ("key_env = sk-secret", "line 2: key_env takes the bare name of a variable"),
         ("key = ${MY_KEY}", "line 2: .*`key_env = MY_KEY`"),
+        ("header = X-Team: secret", "line 2: write a header as `header.X-Team = blue`"),
+        ("header.X Team = a", "line 2: write a header as"),
+        ("header.X-Team: secret= = a", "line 2: write a header as"),
+        ("headers.X-Team = a", r"line 2: unknown setting headers.\*; did you mean header.NAME"),
+        ("ey.secret=", r"line 2: unknown setting ey.\*"),
+        ("header.Content-Length = 1", "line 2: Ollie sets the header content-length itself"),
+        ("header.A = secret\x0bB: c", "line 2: header.a holds an invisible character"),
+        ("header.A = \u201csecret\u201d", "line 2: header.a has a character that is not plain ASCII"),
+        ("header.A = Bearer ${TOKEN}", "line 2: variables are not expanded; write `header_env.a"),
+        ("header_env.A = sk-secret", "line 2: header_env.a takes the bare name of a variable"),
+        ("header.A = b\nheader_env.a = B", "line 3: header.a and header_env.a are both set"),
+        ("price_input = 1,500", "line 2: price_input takes only a number"),
+        ("price_output = -1", "line 2: price_output takes only a number"),
+        ("price_cached = nan", "line 2: price_cached takes only a number"),
+        ("price_input = 3\nprovider = groq", "line 2: price_input is set; set price_output too"),
     ],
 )
 def test_a_wrong_section_breaks_itself_alone(write, lines, words):
@@ -128,11 +144,40 @@ def test_a_wrong_section_breaks_itself_alone(write, lines, words):
         assert "secret" not in str(caught.value)
 
 
+def test_headers_and_prices(write):
+    write(f"{WORK}Header.X-Team = a=b; c\nheader_env.x-token = TOKEN\nheader.X-No =\nprice_input = $3\nprice_output=.5")
+    work = backends.choose("", {})
+    assert work.headers == (Header("X-Team", value="a=b; c"), Header("X-Token", variable="TOKEN"))
+    assert (work.price_input, work.price_output, work.price_cached, work.variables) == (3, 0.5, None, {"TOKEN"})
+
+
+def test_headers_and_prices_can_be_set_one_at_a_time():
+    text = "[groq]\n"
+    for key, value in (("HEADER.X-Team", "red"), ("header.x-team", "blue"), ("price_input", "3")):
+        text = backends.with_setting("f", text, "groq", key, value)
+    assert text == "[groq]\nheader.X-Team = blue\nprice_input = 3\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "main", "other"),
+    [("anthropic", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), ("gemini", "GEMINI_API_KEY", "GOOGLE_API_KEY")],
+)
+def test_a_makers_other_variable(write, ollama, name, main, other):
+    env = ollama[1] | {other: "k"}
+    found = backends.choose("", env)
+    assert (found.name, found.key_env) == (name, other) and {main, other} <= found.variables & backends.key_variables()
+    with_both = backends.choose("", env | {main: "k"})
+    assert with_both.key_env == main and other not in with_both.variables
+    assert names(env | {"GROQ_API_KEY": "k"}) == ["groq", name, "embedded"]
+    write(f"[{name}]\nurl = https://other.test\n")
+    assert not backends.choose("", env).key_env
+
+
 def test_keys_stay_known_while_the_file_is_broken(write):
-    write("[a]\nKEY_ENV = 'MY_KEY'\n# key_env = OLD\nthis line is wrong\n")
+    write("[a]\nHeader_Env.X Y = MY_TOKEN\nKEY_ENV = 'MY_KEY'\n# key_env = OLD\nthis line is wrong\n")
     known = backends.key_variables()
-    assert {"MY_KEY", "OPENAI_API_KEY"} <= known and "OLD" not in known and backends.is_configured()
-    with pytest.raises(ConfigError, match="line 4"):
+    assert {"MY_KEY", "MY_TOKEN", "OPENAI_API_KEY"} <= known and "OLD" not in known and backends.is_configured()
+    with pytest.raises(ConfigError, match="line 5"):
         names()
 
 
@@ -197,6 +242,9 @@ def test_a_setting_changes_and_nothing_else(before, section, value, after):
     [
         ("work", "key", "sk-new", "key_env .* key_cmd"),
         ("work", "url", "http://me:pw@h.test", "no secret"),
+        ("work", "header.Authorization", "Bearer x", "set header_env.Authorization"),
+        ("work", "header.A\nkey_cmd", "x", "one line"),
+        ("work", "header.A=b", "x", "unknown setting"),
         ("work", "modle", "m", "did you mean model"),
         ("work", "model", "m\n[other]", "one line"),
         ("work", "context", "0", "line 6"),

@@ -28,7 +28,8 @@ def error_from(server, api, answer):
     asked = api.serve(server, answer)
     with pytest.raises(ModelError) as caught:
         ask(server.url, **api.settings)
-    assert len(asked) == 1
+    tries_both_key_headers = api.name == "anthropic" and caught.value.status == 401
+    assert len(asked) == (2 if tries_both_key_headers else 1)
     return caught.value
 
 
