@@ -36,8 +36,11 @@ class CheckedArguments(NamedTuple):
         return replace_surrogates(json.dumps(self.values, ensure_ascii=False)).encode() + b"\n"
 
 
-def check(text: str, schema: dict[str, Any]) -> CheckedArguments:
-    """Parse and check the JSON arguments of a call. Raise OllieError, in words for the model."""
+def check(text: str, schema: dict[str, Any], refuse_unknown: bool = False) -> CheckedArguments:
+    """Parse and check the JSON arguments of a call. Raise OllieError, in words for the model.
+
+    `refuse_unknown` is for a tool that would ignore an argument which its schema lacks, such as `cwd` for the shell.
+    """
     try:
         given = _parse_json(text.strip() or "{}")
     except ValueError as error:
@@ -53,9 +56,15 @@ def check(text: str, schema: dict[str, Any]) -> CheckedArguments:
         if value is not None or (name in required and "null" in _declared_types(properties.get(name))):
             values[name] = _coerce(name, value, properties.get(name))
 
+    problems = []
     if missing := [name for name in required if name not in values]:
+        problems.append(f"missing argument: {', '.join(missing)}")
+    if refuse_unknown and (unknown := sorted(values.keys() - properties.keys() - _HOST_ARGUMENTS)):
+        problems.append(f"unknown argument: {truncate_line(', '.join(unknown), _MAX_QUOTED_CHARS)}")
+    if problems:
         usage = ", ".join(name if name in required else f"{name} (optional)" for name in properties)
-        raise OllieError(f"missing argument: {', '.join(missing)}. This tool takes: {usage or ', '.join(required)}")
+        usage = usage or ", ".join(required) or "no arguments"
+        raise OllieError(f"{'; '.join(problems)}. Nothing was run. This tool takes: {usage}")
 
     timeout = _coerce("timeout", values.get("timeout", 0), {"type": "number"})
     if timeout < 0:

@@ -2,12 +2,12 @@
 
 import os
 
-from toolhost.tools.common import diff, near_miss, save
+from toolhost.tools.common import diff, near_miss, placeholder, save
 from toolhost.tools.common.call import Arguments, ToolError, wrap_os_error
 from toolhost.tools.common.display import printable, quote_path
-from toolhost.tools.common.encoding import TextFormat
+from toolhost.tools.common.encoding import TextEncoder, TextFormat
 from toolhost.tools.common.files import MAX_FILE_BYTES, decode_file, open_regular, read_all
-from toolhost.tools.common.splice import match_encoding, splice
+from toolhost.tools.common.splice import splice
 from toolhost.tools.lsp.client import append_new_errors
 
 _MAX_LISTED_MATCHES = 10
@@ -30,6 +30,7 @@ def run(arguments: Arguments) -> str:
         after, count = _replace(path, before, text_format, old=old, new=new, replace_all=replace_all)
         if after == before:
             raise ToolError(f"{quote_path(path)} reads like new_string already; there is nothing to change")
+        placeholder.check(path, old, new)
         # Make the diff before saving, so that nothing can fail once the file has changed.
         report = diff.format_unified(path, text_format.to_lf(before), text_format.to_lf(after))
         save.overwrite(path, fd, text_format.encode(after))
@@ -58,10 +59,11 @@ def _replace(path: str, text: str, text_format: TextFormat, old: str, new: str, 
         old = old_without_bom
         new = text_format.strip_bom(new)
 
+    encoder = TextEncoder(path, text_format, text)
     # A model that writes out a CR means the line endings exactly as it wrote them.
     if "\r" in old and old in text:
         count = _count_matches(path, text, old, replace_all)
-        return text.replace(old, match_encoding(new, text_format.is_windows_1252(text))), count
+        return text.replace(old, encoder.convert(new, old)), count
 
     # Otherwise, match against the text as `file_read` shows it.
     if "\r\n" in old:
@@ -73,7 +75,7 @@ def _replace(path: str, text: str, text_format: TextFormat, old: str, new: str, 
     count = _count_matches(path, shown, old, replace_all)
     if shown == text:
         return text.replace(old, new), count
-    return splice(text, text_format, shown, old, new), count
+    return splice(text, text_format, encoder, shown=shown, old=old, new=new), count
 
 
 def _count_matches(path: str, text: str, old: str, replace_all: bool) -> int:

@@ -21,13 +21,18 @@ def run(arguments: Arguments) -> str:
     paths = search.list_files(tree)
     if not paths and search.unignore_if_hidden(tree):
         paths = search.list_files(tree)
+    notes = []
+    if not paths and not pattern.startswith("!"):
+        tree.glob = Glob(pattern, loose=True)
+        paths = search.list_files(tree)
+        notes.append("[No name matches exactly. These differ in case, or have characters that only look the same.]")
     if not paths:
         return "No files match. (Ignored files are skipped; to search an ignored folder, give it as path.)"
 
     rows = fit_rows([quote_path(tree.prefix + path) for path in paths[:_MAX_FILES]])
     if len(rows) < len(paths):
         rows.append(f"[The first {len(rows)} of {pluralize(len(paths), 'file')}. Narrow the pattern or path.]")
-    return "\n".join(rows)
+    return "\n".join([*rows, *notes])
 
 
 def _split_folder(folder: str, pattern: str) -> tuple[str, str]:

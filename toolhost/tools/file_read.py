@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from protocol import images
 from protocol.text import pluralize
+from toolhost.tools.common import lookalike
 from toolhost.tools.common.call import Arguments, ContentEnvelope, ToolError, wrap_os_error
 from toolhost.tools.common.display import OUTPUT_BUDGET, fit_rows, printable, quote_path
 from toolhost.tools.common.encoding import HEAD_SIZE, TextFormat, has_invalid_bytes
@@ -68,20 +69,25 @@ def run(arguments: Arguments) -> str:
     limit = arguments.integer("limit", 0)
     if offset < 0 or limit < 0:
         raise ToolError("offset and limit cannot be negative; offset counts lines from 1")
+
+    note = ""
+    if not os.path.lexists(path) and (similar := lookalike.find(path)):
+        path = similar
+        note = f"\n[The name only looks like the one you gave. It is {lookalike.describe(path)}.]"
     try:
         if os.path.isdir(path):
-            return _list_directory(path)
-        return _read_file(path, offset or 1, limit or _DEFAULT_LIMIT)
+            return _list_directory(path) + note
+        return _read_file(path, offset or 1, limit or _DEFAULT_LIMIT, note)
     except OSError as error:
         raise wrap_os_error(f"read {quote_path(path)}", error) from None
 
 
-def _read_file(path: str, offset: int, limit: int) -> str:
+def _read_file(path: str, offset: int, limit: int, note: str) -> str:
     fd = open_regular(path)
     head = os.read(fd, HEAD_SIZE)
     size = os.fstat(fd).st_size
     if media_type := images.media_type(head):
-        return _format_image(path, media_type, head + os.read(fd, images.MAX_BYTES))
+        return _format_image(path, media_type, head + os.read(fd, images.MAX_BYTES), note)
     text_format = TextFormat(head)
     if text_format.is_binary:
         raise ToolError(
@@ -92,10 +98,10 @@ def _read_file(path: str, offset: int, limit: int) -> str:
     reader = _LineReader(_decode_chunks(fd, head, text_format))
     skipped = reader.skip(offset - 1)
     if page := _format_page(reader, offset, limit, size):
-        return page
+        return page + note
     if skipped:
         raise ToolError(f"{quote_path(path)} has only {pluralize(skipped, 'line')}; use a smaller offset")
-    return "[The file is empty.]"
+    return "[The file is empty.]" + note
 
 
 def _decode_chunks(fd: int, head: bytes, text_format: TextFormat) -> Iterator[str]:
@@ -143,12 +149,12 @@ def _format_page(reader: _LineReader, offset: int, limit: int, file_size: int) -
     return "\n".join([printable(text), *notes])
 
 
-def _format_image(path: str, media_type: str, data: bytes) -> ContentEnvelope:
+def _format_image(path: str, media_type: str, data: bytes, note: str) -> ContentEnvelope:
     import binascii  # Imported here to keep it out of the launcher.
 
     if reason := images.rejection_reason(data):
         raise ToolError(f"cannot show {quote_path(path)}: {reason}")
-    caption = f"{quote_path(path)} is a picture ({media_type}, {pluralize(len(data), 'byte')})."
+    caption = f"{quote_path(path)} is a picture ({media_type}, {pluralize(len(data), 'byte')}).{note}"
     encoded = binascii.b2a_base64(data, newline=False).decode()
     blocks = [{"type": "text", "text": caption}, {"type": "image", "mimeType": media_type, "data": encoded}]
     return ContentEnvelope(json.dumps({"content": blocks}))

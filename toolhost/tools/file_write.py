@@ -3,10 +3,10 @@
 import os
 
 from protocol.text import pluralize
-from toolhost.tools.common import diff, save
+from toolhost.tools.common import diff, lookalike, placeholder, save
 from toolhost.tools.common.call import Arguments, ToolError, wrap_os_error
 from toolhost.tools.common.display import quote_path
-from toolhost.tools.common.encoding import TextFormat, to_windows_1252
+from toolhost.tools.common.encoding import TextEncoder, TextFormat
 from toolhost.tools.common.files import open_regular, read_all
 from toolhost.tools.lsp.client import append_new_errors
 
@@ -28,9 +28,22 @@ def run(arguments: Arguments) -> str:
 
 
 def _create(path: str, text: str) -> str:
+    note = check_new_path(path)
     save.create(path, text.encode())
     report = diff.format_new_file(path, text.replace("\r\n", "\n")) if text else f"Made {quote_path(path)}, empty."
-    return append_new_errors(report, path, "")
+    return append_new_errors(f"{report}\n{note}" if note else report, path, "")
+
+
+def check_new_path(path: str) -> str:
+    """Raise ToolError if a new file or folder would look just like an old one. Return a note if only case differs."""
+    if lookalike.respell(path) == path:
+        return ""
+    twin = lookalike.respell(path, ignore_case=False)
+    if twin != path:
+        raise ToolError(
+            f"cannot create {quote_path(path)}: a name that looks the same is there; use {lookalike.describe(twin)}"
+        )
+    return f"[A name that differs only in case was there already. Did you mean {quote_path(lookalike.respell(path))}?]"
 
 
 def _overwrite(path: str, fd: int, text: str) -> str:
@@ -45,16 +58,19 @@ def _overwrite(path: str, fd: int, text: str) -> str:
         save.overwrite(path, fd, data)
         return f"Replaced {quote_path(path)}, which was binary or huge, with {pluralize(len(data), 'byte')}."
 
-    after, notes = _match_format(text, before, text_format)
+    after, notes = match_format(path, text, before, text_format)
     data = text_format.encode(after) if text else b""
     if data == old_data:
         return "\n".join([f"{quote_path(path)} holds this text already.", *notes])
-    report = diff.format_unified(path, text_format.to_lf(before), text_format.to_lf(after))
+    old_text = text_format.to_lf(before)
+    new_text = text_format.to_lf(after)
+    placeholder.check(path, old_text, new_text)
+    report = diff.format_unified(path, old_text, new_text)
     save.overwrite(path, fd, data)
     return append_new_errors("\n".join([report, *notes]), path, before)
 
 
-def _match_format(text: str, before: str, text_format: TextFormat) -> tuple[str, list[str]]:
+def match_format(path: str, text: str, before: str, text_format: TextFormat) -> tuple[str, list[str]]:
     """Convert new text to the file's format, and return it with notes that say what was kept.
 
     The model cannot see a file's BOM, encoding or line endings, so it does not mean to change them.
@@ -65,13 +81,12 @@ def _match_format(text: str, before: str, text_format: TextFormat) -> tuple[str,
         text = text_format.strip_bom(text)
         kept.append(f"{text_format.codec.upper()} byte-order mark")
 
-    if text_format.is_windows_1252(before) and not text.isascii():
-        converted = to_windows_1252(text)
-        if converted is None:
-            notes.append("[The file is UTF-8 now: Windows-1252 lacks some of these characters.]")
-        else:
-            text = converted
-            kept.append("Windows-1252 encoding")
+    encoder = TextEncoder(path, text_format, before)
+    if encoder.is_copied_in(text):
+        text = encoder.convert(text, before)
+        kept.append("encoding")
+    elif encoder.is_legacy and not text.isascii():
+        notes.append("[The file had another encoding, and is UTF-8 now.]")
 
     ending = text_format.line_ending(before)
     if ending != "\n" and "\n" in text and "\r" not in text:

@@ -39,8 +39,11 @@ def edit_error(project, before, old, new="new"):
         (b"\xef\xbb\xbfa\nb", "\ufeffa", "\ufeffc", b"\xef\xbb\xbfc\nb"),
         ("\ufeffa\r\nb".encode("utf-16-le"), "a\nb", "é\n😀", "\ufeffé\r\n😀".encode("utf-16-le")),
         ("\ufeffa\nb".encode("utf-16-be"), "b", "c", "\ufeffa\nc".encode("utf-16-be")),
-        (b"caf\xe9 = 1\n", "café = 1", "thé = 2 €", b"th\xe9 = 2 \x80\n"),
-        (b"\xc3\xa9 \xff a\n", "a", "ü", b"\xc3\xa9 \xff \xc3\xbc\n"),
+        (b"caf\xe9 = 1\n", "café = 1", "thé = 2", b"th\xe9 = 2\n"),
+        (b"\xf6 \xdf\nx\n", "x", "Größe", b"\xf6 \xdf\nGr\xf6\xdfe\n"),
+        ("мир = 1\nx".encode("cp1251"), "x", "ìèð", "мир = 1\nмир".encode("cp1251")),
+        ("// 設定\nint a;".encode("cp932"), "a;", "b;", "// 設定\nint b;".encode("cp932")),
+        (b"\xc3\xa9" * 10 + b"\xff a", "a", "ü", b"\xc3\xa9" * 10 + b"\xff \xc3\xbc"),
         (b"\x81\x8d = 1\n", "Ɓƍ = 1", "ƍƁ = 2", b"\x8d\x81 = 2\n"),
         ("\u202e\u202c 1".encode(), "\ufffd\ufffd 1", "\ufffd\ufffd 2", "\u202e\u202c 2".encode()),
         (b"\x1b[1m a\n", "␛[1m a", "␛[2m b ␛[0m", b"\x1b[2m b \x1b[0m\n"),
@@ -103,6 +106,29 @@ def test_what_cannot_be_written_faithfully_is_refused(forked):
     assert "several characters" in edit_error(forked, "\u202e\u202c", "\ufffd\ufffd", "\ufffd")
     assert "damaged UTF-16" in edit_error(forked, b"\xff\xfea\0b", "a")
     assert "binary" in edit_error(forked, b"\x7fELF\0\0\0", "ELF")
+
+
+@pytest.mark.parametrize(
+    ("codec", "comment", "new"),
+    [
+        ("cp932", "設定ファイルを読み込む", "初期値"),
+        ("cp932", "利用 を読み込む", "—"),  # The file has the byte that Windows-1252 gives to this dash.
+        ("gbk", "读取配置文件目录", "初始值"),
+        ("euc_kr", "설정 파일", "°"),
+        ("koi8_r", "настройки", "©"),
+        ("cp850", "café", "é"),
+        ("iso8859_15", "café", "€"),
+        ("iso2022_jp", "設定", "初期値"),
+    ],
+)
+def test_two_encodings_are_never_mixed(forked, codec, comment, new):
+    before = f"// {comment}\nint a;\n".encode(codec)
+    assert "mix two encodings" in edit_error(forked, before, "int a;", f"int a; // {new}")
+    if codec != "iso2022_jp":
+        shown = forked.ok("file_read", path="f").split("\n")[0].removeprefix("1\t")
+        assert "mix two encodings" in forked.error("file_write", path="f", content=f"{shown}\nint a; // {new}\n")
+        forked.ok("file_write", path="f", content=f"{shown}\nint b;\n")
+        assert (forked.root / "f").read_bytes() == before.replace(b"int a", b"int b")
 
 
 ODD_LINES = st.lists(

@@ -33,7 +33,7 @@ def test_a_new_file_gets_its_folders_and_a_short_diff(project):
         (b"a\r\n", "b\r\nc\n", b"b\r\nc\n", "+c"),
         (b"\xef\xbb\xbfa", "\ufeffb", b"\xef\xbb\xbfb", "byte-order mark"),
         (b"\xff\xfea\0", "b", b"\xff\xfeb\0", "UTF-16"),
-        (b"\xe9", "ü", b"\xfc", "Windows-1252"),
+        (b"caf\xe9", "thé", b"th\xe9", "Kept the file's encoding"),
         (b"\xe9", "日", "日".encode(), "UTF-8 now"),
         (b"\0\1\r\n", "a\n", b"a\n", "binary"),
         (b"a\n", "a\n", b"a\n", "already"),

@@ -19,11 +19,11 @@ from toolhost.tools.code.languages import Language
 from toolhost.tools.code.patterns import QuerySearch
 from toolhost.tools.code.scope import IGNORED_NOTE
 from toolhost.tools.code.source import CodeFile, read_source
-from toolhost.tools.common import changeset, diff
+from toolhost.tools.common import changeset, diff, placeholder
 from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.common.changeset import FileUpdate
-from toolhost.tools.common.display import excerpt, format_location, printable, quote_path
-from toolhost.tools.common.encoding import to_windows_1252
+from toolhost.tools.common.display import excerpt, format_location, printable
+from toolhost.tools.common.encoding import TextEncoder
 from toolhost.tools.common.splice import skip_shown
 from toolhost.tools.lsp.client import append_new_errors
 
@@ -97,6 +97,7 @@ def _plan_file(search: QuerySearch, capture: str, replacement: str, path: str) -
     after = _replace_ranges(before, ranges, replacement)
     if after.stored == before.stored:
         return _FileRewrite(FileUpdate(before=b"", after=b"", diff=""), replaced=0, nested=0)
+    placeholder.check(path, before.data.decode(), after.data.decode())
     old_errors = _move_old_errors(before, root, ranges, len(replacement.encode()))
     _check_syntax(search.language, before, after, old_errors)
 
@@ -117,12 +118,7 @@ def _outermost(ranges: set[_ByteRange]) -> list[_ByteRange]:
 def _replace_ranges(source: CodeFile, ranges: list[_ByteRange], replacement: str) -> CodeFile:
     """Return the file with each range replaced. `replacement` has LF endings, and is converted to the file's format."""
     text = source.text
-    new = to_windows_1252(replacement) if source.format.is_windows_1252(text) else replacement
-    if new is None:
-        raise ToolError(
-            f"{quote_path(source.path)} is not UTF-8, and the replacement has characters that Windows-1252 "
-            "lacks; nothing was changed, so write them as escapes, or convert the file with iconv first"
-        )
+    new = TextEncoder(source.path, source.format, text).convert(replacement)
     new = new.replace("\n", source.format.line_ending(text))
 
     # Step through the parsed data and the stored text together.

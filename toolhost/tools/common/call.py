@@ -4,6 +4,7 @@ import errno
 import os
 
 from protocol.text import replace_surrogates
+from toolhost.tools.common import lookalike
 
 _REMEDIES = {
     errno.ENOENT: "check the path, or find it with file_glob",
@@ -94,6 +95,8 @@ def wrap_os_error(action: str, error: OSError) -> ToolError:
     number = errno.EACCES if error.errno == errno.EPERM else error.errno
     cause = os.strerror(number) if number else str(error)
     remedy = _REMEDIES.get(number or 0, "look into it with the shell")
+    if number == errno.ENOENT and isinstance(error.filename, str) and (similar := lookalike.find(error.filename)):
+        remedy = f"a name that looks the same is there, so use {lookalike.describe(similar)}"
     return ToolError(f"cannot {action}: {cause}; {remedy}")
 
 

@@ -1,13 +1,14 @@
 """The format of a text file: its byte-order mark (BOM), its encoding and its line endings.
 
 The model sees none of these, so a tool that changes a file must keep them. A file that is not valid UTF-8 and has no
-BOM is taken to be Windows-1252.
+BOM is in a legacy encoding. It is shown as Windows-1252, but which encoding it really has is never guessed.
 """
 
 import re
 
 from protocol.encoding import BOM, read_bom
-from toolhost.tools.common.display import INVALID_BYTE_STAND_INS
+from toolhost.tools.common.call import ToolError
+from toolhost.tools.common.display import excerpt, printable, quote_path
 
 HEAD_SIZE = 1 << 16
 """How many bytes at the start of a file decide its format."""
@@ -15,8 +16,10 @@ HEAD_SIZE = 1 << 16
 _BINARY_BYTES = bytes([*range(0x07), *range(0x0E, 0x1B)])  # The control characters that text does not use.
 _MIN_TEXT_RATIO = 0.99
 _INVALID_BYTE = re.compile("[\udc80-\udcff]")
-_MULTIBYTE_CHARACTER = re.compile("[^\x00-\x7f\udc80-\udcff]")
-_TO_WINDOWS_1252 = {ord(char): chr(code) for code, char in INVALID_BYTE_STAND_INS.items()}
+_NON_ASCII_RUN = re.compile("[^\x00-\x7f]+")
+_ISO_2022_ESCAPE = "\x1b$"
+_MIN_VALID_RATIO = 10  # Some bytes of any legacy text are valid UTF-8 by chance, but never this many for each other.
+_MAX_ACCENT_RUN = 2
 
 
 class TextFormat:
@@ -61,9 +64,44 @@ class TextFormat:
             return "\r"
         return "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
 
-    def is_windows_1252(self, text: str) -> bool:
-        """Return whether the file's text is in an 8-bit encoding, rather than UTF-8 with a damaged spot."""
-        return not self.bom and has_invalid_bytes(text) and not _MULTIBYTE_CHARACTER.search(text)
+
+class TextEncoder:
+    """Converts the text that a model wrote to what `TextFormat.encode` must be given for one file.
+
+    In a legacy encoding the bytes are known only for ASCII, and for what the model has copied from the file.
+    """
+
+    def __init__(self, path: str, text_format: TextFormat, text: str) -> None:
+        self._path = path
+        self.is_legacy = not text_format.bom and _is_legacy(text)
+        runs = set(_NON_ASCII_RUN.findall(text)) if self.is_legacy else set()
+        self._shown_runs = {printable(run) for run in runs}
+        # Among ASCII letters, a byte is an accented letter. In another script it may be half of a character.
+        self._has_only_accents = all(len(run) <= _MAX_ACCENT_RUN for run in runs)
+        pieces = set("".join(runs)) if self._has_only_accents else {run for run in runs if len(run) > 1}
+        self._stored = {printable(piece): piece for piece in sorted(pieces)}
+
+    def convert(self, new: str, replaced: str = "") -> str:
+        """Return `new` as it is to be stored in place of `replaced`. Raise ToolError if that would mix encodings."""
+        if not self.is_legacy or new.isascii():
+            return new
+        nearby = {printable(run): run for run in _NON_ASCII_RUN.findall(replaced)}
+        return _NON_ASCII_RUN.sub(lambda match: self._convert_run(printable(match[0]), nearby), new)
+
+    def is_copied_in(self, new: str) -> bool:
+        """Return whether new text repeats any of a legacy file's text that is not ASCII."""
+        return not self._shown_runs.isdisjoint(_NON_ASCII_RUN.findall(new))
+
+    def _convert_run(self, run: str, nearby: dict[str, str]) -> str:
+        if stored := nearby.get(run) or self._stored.get(run):
+            return stored
+        if self._has_only_accents and all(char in self._stored for char in run):
+            return "".join(self._stored[char] for char in run)
+        raise ToolError(
+            f"cannot write `{excerpt(run, 20)}` to {quote_path(self._path)}, which is not UTF-8: that could mix two "
+            "encodings. Keep to ASCII or escapes; or find out its encoding, convert it to UTF-8 with iconv, edit it, "
+            "and convert it back"
+        )
 
 
 def has_invalid_bytes(text: str) -> bool:
@@ -71,7 +109,12 @@ def has_invalid_bytes(text: str) -> bool:
     return not text.isascii() and _INVALID_BYTE.search(text) is not None
 
 
-def to_windows_1252(text: str) -> str | None:
-    """Return text that `TextFormat.encode` will write as Windows-1252, or None if that lacks one of its characters."""
-    text = text.translate(_TO_WINDOWS_1252)
-    return None if _MULTIBYTE_CHARACTER.search(text) else text
+def _is_legacy(text: str) -> bool:
+    """Return whether decoded text is in another encoding, as against UTF-8 with a damaged spot or none."""
+    if text.isascii():
+        return _ISO_2022_ESCAPE in text
+    if not has_invalid_bytes(text):
+        return False
+    invalid = len(text) - len(text.encode("utf-8", "ignore").decode())
+    valid = len(text) - len(text.encode("ascii", "ignore")) - invalid
+    return valid < invalid * _MIN_VALID_RATIO

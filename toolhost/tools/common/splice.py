@@ -8,16 +8,15 @@ import re
 from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.diff import find_differences
 from toolhost.tools.common.display import printable
-from toolhost.tools.common.encoding import TextFormat, to_windows_1252
+from toolhost.tools.common.encoding import TextEncoder, TextFormat
 
 _LF_OR_CRLF = re.compile(r"(\r?\n)")
 _ANY_ENDING = re.compile(r"(\r\n?|\n)")
 
 
-def splice(text: str, text_format: TextFormat, shown: str, old: str, new: str) -> str:
+def splice(text: str, text_format: TextFormat, encoder: TextEncoder, *, shown: str, old: str, new: str) -> str:
     """Replace the parts of `text` that read as `old` in `shown`, its shown form. Unchanged lines keep their bytes."""
-    is_windows_1252 = text_format.is_windows_1252(text)
-    ending_pattern = _ANY_ENDING if text_format.cr_ends_lines else _LF_OR_CRLF
+    ending_pattern = line_ending_pattern(text_format)
     # The offset and the ending of the line in which the latest match ends.
     line_end = -1
     ending = text_format.line_ending(text)
@@ -38,10 +37,15 @@ def splice(text: str, text_format: TextFormat, shown: str, old: str, new: str) -
         match = text[start:end]
         if (match, ending) not in replacements:
             parts = [*ending_pattern.split(match), ending]
-            replacements[match, ending] = _edit_lines(parts[0::2], parts[1::2], old, new, is_windows_1252)
+            replacements[match, ending] = _edit_lines(parts[0::2], parts[1::2], old, new, encoder)
         pieces += text[position:start], replacements[match, ending]
         position = end
     return "".join([*pieces, text[position:]])
+
+
+def line_ending_pattern(text_format: TextFormat) -> re.Pattern[str]:
+    """Return the pattern that splits a file's stored text into lines and their endings, in turn."""
+    return _ANY_ENDING if text_format.cr_ends_lines else _LF_OR_CRLF
 
 
 def skip_shown(text: str, position: int, count: int) -> int:
@@ -53,23 +57,13 @@ def skip_shown(text: str, position: int, count: int) -> int:
     return position
 
 
-def match_encoding(new: str, is_windows_1252: bool) -> str:
-    """Return new text in the form that is saved in the file's encoding. Raise ToolError if there is none."""
-    text = to_windows_1252(new) if is_windows_1252 else new
-    if text is None:
-        raise ToolError(
-            "the file is not UTF-8, and new_string has characters that Windows-1252 lacks; "
-            "write them as escapes, or convert the file with iconv first"
-        )
-    return text
-
-
-def _edit_lines(stored_lines: list[str], endings: list[str], old: str, new: str, is_windows_1252: bool) -> str:
+def _edit_lines(stored_lines: list[str], endings: list[str], old: str, new: str, encoder: TextEncoder) -> str:
     """Return the text to store in place of one match, given the match's lines and the ending of each.
 
     The last ending lies after the match. It is there for added lines to copy, and is not part of the result.
     """
-    new_lines = _restore_stand_ins(new, "".join(stored_lines)).split("\n")
+    stored = "\n".join(stored_lines)
+    new_lines = encoder.convert(restore_stand_ins(new, stored), stored).split("\n")
     result: list[tuple[str, str]] = []
     position = 0
     for difference in find_differences(old.split("\n"), new.split("\n")):
@@ -79,7 +73,7 @@ def _edit_lines(stored_lines: list[str], endings: list[str], old: str, new: str,
             # A new line ends as the one that it replaces did, or else as the one above it.
             nearest = max(min(index, difference.old_end - 1), 0)
             ending = "\n" if line.endswith("\r") else endings[nearest]
-            result.append((match_encoding(line, is_windows_1252), ending))
+            result.append((line, ending))
         position = difference.old_end
     result += zip(stored_lines[position:], endings[position:], strict=True)
 
@@ -87,7 +81,7 @@ def _edit_lines(stored_lines: list[str], endings: list[str], old: str, new: str,
     return "".join(line + ending for line, ending in result) + last_line
 
 
-def _restore_stand_ins(new: str, stored: str) -> str:
+def restore_stand_ins(new: str, stored: str) -> str:
     """Turn the stand-ins that the model copied into `new` back into the characters of `stored` that they stood for."""
     shown = printable(stored)
     stand_ins = {shown_char for shown_char, char in zip(shown, stored, strict=True) if shown_char != char}

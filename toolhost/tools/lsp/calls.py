@@ -8,7 +8,7 @@ from toolhost.tools.common import changeset, diff
 from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.common.changeset import FileUpdate
 from toolhost.tools.common.display import quote_path
-from toolhost.tools.common.encoding import TextFormat
+from toolhost.tools.common.encoding import TextEncoder, TextFormat
 from toolhost.tools.common.files import read_file
 from toolhost.tools.lsp import client
 
@@ -89,10 +89,11 @@ def _build_change(path: str, checksum: int, splices: list[tuple[int, int, str]])
 
     text_format = TextFormat(data)
     before = text_format.decode(data)
+    encoder = TextEncoder(path, text_format, before)
     pieces = []
     position = 0
     for start, end, replacement in splices:
-        pieces += [before[position:start], replacement]
+        pieces += [before[position:start], encoder.convert(replacement, before[start:end])]
         position = end
     after = "".join([*pieces, before[position:]])
 

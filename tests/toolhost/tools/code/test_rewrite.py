@@ -30,7 +30,7 @@ def test_every_other_byte_stays_however_a_file_is_saved(project):
         lines = ["x = '{0}é'", "{1}(1)  # €{0}", "y = ['ü', {1}()]", "", "# \x1b"]
         lines += ["z = '😀'; {1}()"] * (codec != "cp1252")
         endings = rng.choice([["\n"], ["\r\n"], ["\r"], ["\n", "\r\n"]])
-        text = "".join(rng.choice(lines) + rng.choice(endings) for _ in range(8)) + "{1}()"
+        text = "".join(rng.choice(lines) + rng.choice(endings) for _ in range(8)) + "{1}()  # é"
         path = project.put(f"{number}.py", text.format("old", "old").encode(codec))
         expected[path] = text.format("old", "né").encode(codec)
     assert "in 60 files" in rewrite(project, "né")
@@ -41,7 +41,7 @@ def test_the_replacement_is_literal_and_takes_the_files_format(project):
     path = project.put("a.py", b"# \xe9\r\nx = 1  # a\r\n")
     rewrite(project, "# \\1 $0 @f\n# {f}", '((comment) @f (#eq? @f "# a"))')
     assert path.read_bytes() == b"# \xe9\r\nx = 1  # \\1 $0 @f\r\n# {f}\r\n"
-    assert "Windows-1252" in rewrite(project, "'😀'", "(integer) @f", fails=True)
+    assert "not UTF-8" in rewrite(project, "'😀'", "(integer) @f", fails=True)
     rewrite(project, "", "(comment) @f")
     assert path.read_bytes() == b"\r\nx = 1  \r\n\r\n"
 

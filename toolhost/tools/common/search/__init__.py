@@ -67,3 +67,11 @@ def grep(target: SearchTree | str, pattern: str, limit: int) -> tuple[dict[str, 
     if not first_paths:
         return counts, iter(())
     return counts, find_lines(first_paths, pattern, limit)
+
+
+def read_around(path: str, numbers: list[int], context: int) -> dict[int, str]:
+    """Return the lines of a file that lie within `context` of the given ones, by number."""
+    from toolhost.tools.common.search import fallback
+
+    wanted = {near for number in numbers for near in range(max(number - context, 1), number + context + 1)}
+    return fallback.read_lines(path, wanted)

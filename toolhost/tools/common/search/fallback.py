@@ -60,6 +60,21 @@ def find_lines(paths: list[str], pattern: str, limit: int) -> Iterator[LineMatch
         yield from islice(_find_lines_in_file(path, compiled), limit)
 
 
+def read_lines(path: str, numbers: set[int]) -> dict[int, str]:
+    """Return those of the numbered lines that a file has. The search with ripgrep uses this too."""
+    lines: dict[int, str] = {}
+    last = max(numbers)
+    first = 1
+    for block in _read_blocks(path):
+        following = first + block.count(b"\n")
+        if not numbers.isdisjoint(range(first, following + 1)):
+            lines |= {number: line for number, line in enumerate(split_lines(block), first) if number in numbers}
+        if following > last:
+            break
+        first = following
+    return lines
+
+
 def _find_lines_in_file(path: str, pattern: LinePattern) -> Iterator[LineMatch]:
     lines_above = 0
     for block in _read_blocks(path):

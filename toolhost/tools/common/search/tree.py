@@ -3,12 +3,14 @@
 import os
 import re
 
+from toolhost.tools.common import lookalike
 from toolhost.tools.common.call import ToolError, wrap_os_error
 from toolhost.tools.common.display import quote_path
 
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
 # `**` as a whole component, other stars, a character class, an escape, or any one character.
 _GLOB_TOKEN = re.compile(r"(?<![^/])\*\*(?:/|$)|\*+|\[[!^]?+\]?+[^\]/]*\]|\\.|.", re.DOTALL)
+_CLASS_MEMBER = re.compile(r"(.)(?:-(.))?", re.DOTALL)
 _SIMPLE_NAME = re.compile(r"[\w.*-]+", re.ASCII)
 _MAX_ALTERNATIVES = 1000
 
@@ -16,20 +18,21 @@ _MAX_ALTERNATIVES = 1000
 class Glob:
     """A shell pattern for paths, with `**`, braces and a leading `!`. One without a slash matches at any depth.
 
-    `name_patterns` and `max_depth` let a walk skip files that cannot match.
+    `name_patterns` and `max_depth` let a walk skip files that cannot match. A glob that is `loose` also matches names
+    that only look the same, or differ in case.
     """
 
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, loose: bool = False) -> None:
+        if loose:
+            pattern = lookalike.fold(pattern)
+        self._loose = loose
         self._negated = pattern.startswith("!")
         alternatives = [
             alternative + "**" if alternative.endswith("/") else alternative
             for alternative in _expand_braces(pattern.removeprefix("!"))
         ]
-        try:
-            self._regex = re.compile("|".join(map(_translate, alternatives)), re.DOTALL)
-        except re.error as error:
-            raise ToolError(f"bad glob {pattern!r:.200}: {error.msg}; escape a literal [ as \\[") from None
-        self.name_patterns = [] if self._negated else _name_patterns(alternatives)
+        self._regex = re.compile("|".join(map(_translate, alternatives)), re.DOTALL)
+        self.name_patterns = [] if self._negated or loose else _name_patterns(alternatives)
         self.max_depth = None if self._negated else _max_depth(alternatives)
 
     def select(self, paths: list[str], prefix: str) -> list[str]:
@@ -37,8 +40,11 @@ class Glob:
 
         Models write a pattern relative to the folder that is searched, or relative to the working directory.
         """
-        match = self._regex.fullmatch
+        match = self._match_loosely if self._loose else self._regex.fullmatch
         return [path for path in paths if bool(match(path) or (prefix and match(prefix + path))) != self._negated]
+
+    def _match_loosely(self, path: str) -> re.Match[str] | None:
+        return self._regex.fullmatch(lookalike.fold(path))
 
 
 class SearchTree:
@@ -129,9 +135,16 @@ def _translate_token(token: str) -> str:
     if token == "?":
         return "[^/]"
     if token.startswith("[") and len(token) > 2:
-        negation = "^" if token[1] in "!^" else ""
-        body = token[2:-1] if negation else token[1:-1]
-        members = "-".join(map(re.escape, body.split("-")))
-        # A class also matches its own text, because web frameworks have files such as `[id].tsx`.
-        return f"(?:(?!/)[{negation}{members}]|{re.escape(token)})"
+        return _translate_class(token)
     return re.escape(token[-1])
+
+
+def _translate_class(token: str) -> str:
+    """Translate `[...]`. It also matches its own text, because web frameworks have names such as `[id].tsx`."""
+    negation = "^" if token[1] in "!^" else ""
+    body = token[2:-1] if negation else token[1:-1]
+    ranges = [(first, last or first) for first, last in _CLASS_MEMBER.findall(body)]
+    if not ranges or any(first > last for first, last in ranges):  # As in `[post-id]`, which can only be a name.
+        return re.escape(token)
+    members = "".join(f"{re.escape(first)}-{re.escape(last)}" for first, last in ranges)
+    return f"(?:(?!/)[{negation}{members}]|{re.escape(token)})"

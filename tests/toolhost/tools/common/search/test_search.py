@@ -105,6 +105,28 @@ def test_globs(project, glob, names):
     assert find_needles(project, glob) == names.split()
 
 
+@pytest.mark.parametrize("folder", ["[id]", "[post-id]", "[...slug]", "[[...post-id]]", "[!]", "[a--b]", "(shop)/[x]"])
+def test_a_route_folder_is_taken_as_written(project, folder):
+    put_needles(project, f"app/{folder}/page.tsx", "app/other/page.tsx")
+    for glob in (f"app/{folder}/*.[jt]sx", f"**/{folder}/**", f"{project.root}/app/{folder}/*"):
+        assert find_needles(project, glob) == [f"app/{folder}/page.tsx"]
+
+
+@pytest.mark.parametrize(("ending", "codec"), [("\n", "utf-8"), ("\r\n", "utf-16")])
+def test_context_lines_are_shown_once_and_gaps_are_marked(project, ending, codec):
+    project.put("d/a", ending.join(["x1", "2", "x3", "4", "5", "6", "x7"]).encode(codec))
+    project.put("d/b", "far\n" * 40_000 + "above\nx\nbelow\nfar\n")
+    rows = "a:1:x1 a-2-2 a:3:x3 a-4-4 -- a-6-6 a:7:x7 -- b-40001-above b:40002:x b-40003-below"
+    expected = [row if row == "--" else f"d/{row}" for row in rows.split()]
+    assert project.ok("file_grep", pattern="x", path="d", context=1).splitlines() == expected
+
+
+def test_context_that_does_not_fit_is_cut_and_the_matches_are_counted(project):
+    project.put("f", ("needle\n" + ("y" * 99 + "\n") * 99) * 10)
+    output = project.ok("file_grep", pattern="needle", context=50)
+    assert f"The first {output.count(':needle')} of 10 matching lines" in output and "less context" in output
+
+
 def test_paths_lead_from_the_working_directory(project):
     put_needles(project, "src/a.py", "../home/b.py")
     outside = f"{project.home}/b.py"
@@ -163,7 +185,7 @@ def test_mistakes_are_explained(project):
     assert "backslash" in project.error("file_grep", pattern="call(")
     assert "cannot span lines" in project.ok("file_grep", pattern=r"needle\nx")
     assert "as glob" in project.error("file_grep", pattern="x", path="*.py")
-    assert "bad glob" in project.error("file_glob", pattern="[z-a]")
+    assert "from 0 to 50" in project.error("file_grep", pattern="x", context=-1)
     assert "No such file" in project.error("file_glob", pattern="*", path="absent")
     assert "not a directory" in project.error("file_glob", pattern="*", path="a")
 
