@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from actors import backends, discovery
 from actors.backends import errors
-from actors.backends.types import ModelError, ModelInfo, ModelRequest, UserMessage
+from actors.backends.types import ModelError, ModelInfo, ModelRequest, Usage, UserMessage
 from actors.usage import log as usage_log
 from actors.usage import prices
 from protocol.bus import Bus, handles
@@ -189,18 +189,23 @@ class OneShotRequests:
                 try:
                     reply = await client.reply(request, lambda role, text: None)
                 except ModelError as error:
+                    if error.usage != Usage():  # A refusal is billed too.
+                        await _log_usage(error.usage, backend, model)
                     failures += 1
                     await _wait_to_retry(error, failures, retries)
                     continue
 
-                usage = await prices.with_cost(reply.usage, backend, model)
-                usage_log.append("", backend.name, model, usage)
+                await _log_usage(reply.usage, backend, model)
                 if reply.text.strip() or (allow_empty and not reply.cut_off):
                     return _OneShotAnswer(reply.text, backend.name, model)
                 empty_replies += 1
                 await _wait_to_retry(errors.empty_reply(model, reply, "ask for less"), empty_replies, retries)
         finally:
             await client.close()
+
+
+async def _log_usage(usage: Usage, backend: Backend, model: str) -> None:
+    usage_log.append("", backend.name, model, await prices.with_cost(usage, backend, model))
 
 
 async def _wait_to_retry(error: ModelError, attempt: int, retries: int) -> None:

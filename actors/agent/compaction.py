@@ -42,7 +42,8 @@ _REGROWTH_SHARE = 0.1
 
 _OVERFLOW_SHRINK = 0.9
 """A request that was refused as too long is sent again only if its messages have shrunk to this fraction."""
-_UNKNOWN_WINDOW = 1_000_000
+_UNKNOWN_WINDOW = 272_000
+"""OpenAI lists no windows. Its models either take no more input than this, or charge double above it."""
 _OLD_OUTPUT_CHARS = 500
 _MIN_OUTPUT_CHARS = 200
 _MAX_SUMMARY_CHARS = 16_000

@@ -14,7 +14,7 @@ from actors.agent.outages import OutageTracker
 from actors.agent.store import AgentStore
 from actors.agent.turn_config import TurnConfig
 from actors.backends import errors, known_servers
-from actors.backends.types import ErrorKind, ModelError, ModelRequest, Outage, Reply
+from actors.backends.types import ErrorKind, ModelError, ModelRequest, Outage, Reply, Usage
 from actors.journal import records
 from actors.usage import log as usage_log
 from actors.usage import prices
@@ -107,11 +107,21 @@ class ModelCaller:
 
     async def _attempt(self, config: TurnConfig, request: ModelRequest, stream: bool) -> Reply:
         """Send the request once, and add the reply's usage, with its cost, to the usage log."""
-        reply = await config.client.reply(request, functools.partial(self._on_output, stream))
+        try:
+            reply = await config.client.reply(request, functools.partial(self._on_output, stream))
+        except ModelError as error:
+            if error.usage != Usage():  # A refusal is billed too.
+                usage = await self._log_usage(config, request.model, error.usage)
+                await self._store.write_retrying(records.UsageRecorded(config.backend.name, request.model, usage))
+            raise
         known_servers.remember(config.backend.url)
-        usage = await prices.with_cost(reply.usage, config.backend, request.model)
-        usage_log.append(self._store.session_id, config.backend.name, request.model, usage)
-        return msgspec.structs.replace(reply, usage=usage)
+        return msgspec.structs.replace(reply, usage=await self._log_usage(config, request.model, reply.usage))
+
+    async def _log_usage(self, config: TurnConfig, model: str, usage: Usage) -> Usage:
+        """Add a request's usage to the usage log, and return it with its cost."""
+        usage = await prices.with_cost(usage, config.backend, model)
+        usage_log.append(self._store.session_id, config.backend.name, model, usage)
+        return usage
 
     async def _wait_to_retry(self, error: ModelError, budget: RetryBudget, stream: bool) -> None:
         """Count a failed attempt and wait until the next is due. Raise `error` if there is to be no next."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from actors.backends import retry_hints
 from actors.backends.lenient_json import LenientDecoder
-from actors.backends.types import ErrorKind, ModelError, Outage, Reply
+from actors.backends.types import ErrorKind, ModelError, Outage, Reply, Usage
 
 FIRST_SECONDS = 0.5
 """The delay before the first retry. It doubles with each later one."""
@@ -43,6 +43,8 @@ class ErrorCode(enum.Enum):
     UNKNOWN_MODEL = enum.auto()
     UNAVAILABLE = enum.auto()
     """The server is busy, or failed in a way that waiting may fix."""
+    REFUSED = enum.auto()
+    """The provider's content policy forbids the request or its reply."""
     OTHER = enum.auto()
 
 
@@ -61,7 +63,7 @@ SILENT = Diagnosis(ErrorKind.TRANSIENT, "if the model is that slow, raise model_
 _UNKNOWN_MODEL = Diagnosis(ErrorKind.PERMANENT, "check the model's name", ErrorCode.UNKNOWN_MODEL)
 _TOO_LONG = Diagnosis(ErrorKind.OVERFLOW, "clear the conversation, or use a model with a larger window")
 _NO_CREDIT = Diagnosis(ErrorKind.PERMANENT, "add credit to the account, or use another backend")
-_BAD_PROMPT = Diagnosis(ErrorKind.PERMANENT, "reword the prompt")
+_REFUSED = Diagnosis(ErrorKind.PERMANENT, "reword the prompt, or use another model", ErrorCode.REFUSED)
 
 _KNOWN_ERRORS = {
     r"context_length_exceeded|exceed_context_size_error|reduce the length of the messages|no user query found"
@@ -80,7 +82,8 @@ _KNOWN_ERRORS = {
     ),
     r"insufficient_model_capacity": UNAVAILABLE,
     r"invalid_api_key|api_key_invalid|api key not valid|authentication_error": BAD_KEY,
-    r"invalid_prompt|bio_policy|_policy_violation": _BAD_PROMPT,
+    r"invalid_prompt|(bio|cyber)_policy|_policy_violation|\bcontent_filter\b|content (filtering|management) policy"
+    r"|requires moderation.{0,200}flagged|content exists risk|data_inspection_failed": _REFUSED,
     r"--jinja": Diagnosis(ErrorKind.PERMANENT, "start llama.cpp's server with --jinja"),
     r"--enable-auto-tool-choice": Diagnosis(
         ErrorKind.PERMANENT, "start vLLM with --enable-auto-tool-choice and --tool-call-parser"
@@ -135,6 +138,8 @@ class ProviderError(Exception):
         self.kind = diagnosis.kind
         self.remedy = diagnosis.remedy
         self.code = diagnosis.code
+        self.usage = Usage()
+        """What the failed request used, as far as the provider told."""
         self.retry_after = retry_hints.parse_retry_after(headers, error_text)
         """The seconds that the provider asked us to wait, if it did."""
         self.reset_after = retry_hints.parse_reset(headers) if status == 429 else None
@@ -163,6 +168,8 @@ def from_body(body: bytes, status: int = 0, headers: Mapping[str, str] | None = 
     metadata = error.get("metadata")
     if isinstance(metadata, dict) and metadata.get("raw"):
         message += f" ({metadata['raw']})"  # OpenRouter's own message is only "Provider returned error".
+    if isinstance(metadata, dict) and isinstance(metadata.get("headers"), dict):  # OpenRouter's rate limits.
+        headers = {name.lower(): str(value) for name, value in metadata["headers"].items()} | dict(headers or {})
 
     provider_code = str(error.get("code") or "")
     if not status and re.fullmatch(r"[45]\d\d", provider_code):
@@ -198,9 +205,11 @@ def stopped(reason: str) -> ProviderError:
     return ProviderError(f"the answer was stopped ({reason})")
 
 
-def blocked(reason: str) -> ProviderError:
+def blocked(reason: str, usage: Usage) -> ProviderError:
     """Return the error for a reply that the provider stopped under its content policy."""
-    return ProviderError.diagnosed(f"the provider's content filter stopped the answer ({reason})", _BAD_PROMPT)
+    error = ProviderError.diagnosed(f"the provider's content filter stopped the answer ({reason})", _REFUSED)
+    error.usage = usage
+    return error
 
 
 def not_a_reply(body: bytes) -> ProviderError:

@@ -36,6 +36,8 @@ class SseReplyParser(abc.ABC):
         self._buffer = ReplyBuffer(listener)
         self._usage = Usage()
         self._cut_off = False
+        self._refusal = ""
+        """Why the provider's content filter stopped the reply. It is raised at the end, once the usage has come."""
         self._started = False
         """A real event has come, so the response is known to be from a model server."""
 
@@ -53,6 +55,8 @@ class SseReplyParser(abc.ABC):
         """Return the reply, or raise ProviderError if the response ended before it was complete."""
         for event in self._splitter.end():
             self._on_event(event, is_last=True)
+        if self._refusal:
+            raise errors.blocked(self._refusal, self._usage)
         if not self.reply_complete:
             raise errors.incomplete_stream()
 

@@ -15,6 +15,8 @@ Json = dict[str, Any]
 
 CACHE_MARKER = {"type": "ephemeral"}
 """The `cache_control` with which Anthropic's models are told to cache the prompt up to a block."""
+MAX_CACHE_KEY_LENGTH = 64
+"""The longest `prompt_cache_key` that OpenAI takes."""
 EMPTY_TEXT = "(nothing)"
 """What is sent for an empty text to an API that rejects one."""
 SKIP_SIGNATURE = "skip_thought_signature_validator"
@@ -55,19 +57,17 @@ def to_data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{to_base64(image)}"
 
 
-def detach_result_images(messages: Sequence[Message]) -> list[Message]:
+def detach_result_images(messages: Sequence[Message], only_errors: bool = False) -> list[Message]:
     """Move the images of tool results into user messages, for an API whose results can hold only text.
 
-    `messages` is one group, in which any results come first. The new messages follow the last result.
+    `messages` is one group, in which any results come first. The new messages follow the last result. With
+    `only_errors`, the results of calls that succeeded keep their images.
     """
     results = [message for message in messages if isinstance(message, ToolMessage)]
-    if not any(result.images for result in results):
-        return list(messages)
-
-    text_results = [replace(result, images=()) for result in results]
-    image_messages = [
-        UserMessage(f"This belongs to the result of {result.call.name} ({result.call.id}):", result.images)
-        for result in results
-        if result.images
-    ]
-    return [*text_results, *image_messages, *messages[len(results) :]]
+    image_messages = []
+    for index, result in enumerate(results):
+        if result.images and (result.is_error or not only_errors):
+            caption = f"This belongs to the result of {result.call.name} ({result.call.id}):"
+            image_messages.append(UserMessage(caption, result.images))
+            results[index] = replace(result, images=())
+    return [*results, *image_messages, *messages[len(results) :]]

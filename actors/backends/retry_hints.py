@@ -9,8 +9,9 @@ from collections.abc import Mapping
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION = r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|s|m|h)"
 _NUMBER = re.compile(r"\d+(\.\d*)?")
-_RESET_HEADER = re.compile(r"(x-|anthropic-)?ratelimit-([a-z-]+-)?reset(-[a-z-]+)?")
-"""Such as `x-ratelimit-reset-tokens` (OpenAI), `anthropic-ratelimit-tokens-reset` and `x-ratelimit-reset`."""
+_RESET_HEADER = re.compile(r"(x-|anthropic-)?ratelimit-([a-z-]+-)?reset(-[a-z_-]+)?")
+"""Such as `x-ratelimit-reset-tokens: 2m59.56s` (OpenAI, Groq), `x-ratelimit-reset-tokens-minute: 11.5` (Cerebras),
+`anthropic-ratelimit-tokens-reset` with an RFC 3339 time, and `x-ratelimit-reset` with a Unix time (OpenRouter)."""
 _MIN_UNIX_SECONDS = 1e9
 """A smaller number is a duration. One that is a thousand times larger is a Unix time in milliseconds."""
 

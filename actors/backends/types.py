@@ -169,6 +169,10 @@ class ModelError(OllieError):
     status = 0
     """The HTTP status, if there was one."""
     outage: Outage | None = None
+    refused: bool = False
+    """The provider refused the request under its content policy, and will refuse any other with the same content."""
+    usage: Usage = Usage()
+    """What the failed request used, as far as the provider told."""
     reset_after: float | None = None
     """The seconds until a rate limit is reset, if the provider told. Requests may be allowed again before that."""
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from actors.backends.types import AssistantMessage, Image, ModelRequest, ToolMessage, UserMessage
 from protocol.messages.toolhost import Tool
 from support import apis
-from support.replies import RecordingListener, ask
+from support.replies import RecordingListener, ask, with_client
 from support.scripted_http import whole
 
 CACHE_MARKER = b',"cache_control":{"type":"ephemeral"}'
@@ -40,8 +40,25 @@ def sent(server, api, request, **settings):
     return asked[-1]
 
 
+def converse(server, api, *histories, **changes):
+    """Ask with each history in turn, on one client. Return the listener."""
+
+    async def work(client):
+        for messages in histories:
+            await client.reply(query(messages, **changes), listener)
+
+    listener = RecordingListener()
+    with_client(work, server.url, **api.settings)
+    return listener
+
+
+def rejection(message, status=400):
+    """Return a scripted server's answer with this error."""
+    return whole({"error": {"message": message}}, status)
+
+
 def after_rejection(server, name, message, request):
     """The request that was refused with these message, and the one that followed."""
-    asked = apis.APIS[name].serve(server, whole({"error": {"message": message}}, 400), apis.Answer("ok"))
+    asked = apis.APIS[name].serve(server, rejection(message), apis.Answer("ok"))
     assert ask(server.url, request, **apis.APIS[name].settings).text == "ok"
     return asked

@@ -33,6 +33,7 @@ TRAILER_SECONDS = 5.0
 _DRAIN_SECONDS = 0.1
 """How long to wait for the end of the body after a stream's last event."""
 _SHORT_DRAIN_SECONDS = _DRAIN_SECONDS / 50
+_MAX_REDIRECTS = 5
 _MAX_ERROR_BYTES = 1 << 16
 _MAX_DETAIL_CHARACTERS = 400
 
@@ -67,6 +68,8 @@ class EndpointError(ModelError):
         self.code = cause.code
         self.outage = cause.outage
         self.reset_after = cause.reset_after
+        self.refused = cause.code is ErrorCode.REFUSED
+        self.usage = cause.usage
 
 
 class Endpoint:
@@ -148,7 +151,7 @@ class Endpoint:
         while True:
             credentials = await self._credentials.headers()
             headers = merge(content_type | self._headers | (extra_headers or {}), credentials)
-            async with self._session.request(method, self._resolve_url(path), headers, body) as response:
+            async with self._follow_redirects(method, self._resolve_url(path), headers, body) as response:
                 if response.is_success:
                     yield response
                     return
@@ -160,6 +163,19 @@ class Endpoint:
             failures.append(errors.from_body(error_body, response.status_code, response.headers))
             if not self._credentials.recover(rejections):
                 raise _most_telling(failures)
+
+    @contextlib.asynccontextmanager
+    async def _follow_redirects(
+        self, method: str, url: httpx.URL, headers: Headers, body: bytes | None
+    ) -> AsyncIterator[httpx.Response]:
+        """Yield the response to a request, after any redirects within the server."""
+        for redirects_left in reversed(range(_MAX_REDIRECTS + 1)):
+            async with self._session.request(method, url, headers, body) as response:
+                target = _redirect_target(url, response) if redirects_left else None
+                if target is None:
+                    yield response
+                    return
+            url = target
 
     async def _feed_parser(self, body: AsyncIterator[bytes], parser: ReplyParser) -> None:
         """Parse a response until the reply is complete, or the model has written nothing for too long.
@@ -266,6 +282,22 @@ def _join_url(base_url: str, path: str) -> str:
         return f"{base}/{path}"
     separator = "&" if "?" in path else "?"
     return f"{base}/{path}{separator}{query}"
+
+
+def _redirect_target(url: httpx.URL, response: httpx.Response) -> httpx.URL | None:
+    """Return where a response redirects the same request to, unless that would give the key to another server.
+
+    Of the redirects, only 307 and 308 keep the method and the body.
+    """
+    if response.status_code not in (307, 308) or not response.has_redirect_location:
+        return None
+    try:
+        target = url.join(response.headers["location"])
+    except (httpx.InvalidURL, ValueError):
+        return None
+    # The port is None if it is the scheme's usual one, so this allows a move from port 80 to 443.
+    is_same_address = (target.raw_host, target.port) == (url.raw_host, url.port)
+    return target if is_same_address and target.scheme in (url.scheme, "https") else None
 
 
 async def _read_error_body(response: httpx.Response) -> bytes:

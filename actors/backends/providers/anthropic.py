@@ -18,7 +18,16 @@ from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.part_order import ModelIdentity, ordered_parts
 from actors.backends.reply_parser import OrderedReplyParser, decode_or_raise, make_tool_call
-from actors.backends.request import CACHE_MARKER, EMPTY_TEXT, Json, omit_unset, parse_arguments, to_base64, tool_schema
+from actors.backends.request import (
+    CACHE_MARKER,
+    EMPTY_TEXT,
+    Json,
+    detach_result_images,
+    omit_unset,
+    parse_arguments,
+    to_base64,
+    tool_schema,
+)
 from actors.backends.types import (
     AssistantMessage,
     Image,
@@ -40,6 +49,9 @@ _VERSION_HEADER = {"anthropic-version": "2023-06-01"}
 """Not the newest version, which rejects every sampling setting, and which servers that copy the API may not know."""
 _BINDING_BETA_HEADER = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
 _DEFAULT_MAX_TOKENS = 32_000
+_HIGHEST_EFFORTS = ("xhigh", "max")
+_HIGHEST_EFFORT_MAX_TOKENS = 64_000
+"""What Anthropic advises for those efforts, since reasoning counts against the limit."""
 _THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192}
 _MIN_THINKING_BUDGET = 1024
 _MAX_THINKING_BUDGET = 16_000
@@ -58,6 +70,7 @@ class _AnthropicContent(Struct):
     signature: str | None = None
     data: str | None = None
     stop_reason: str | None = None
+    stop_details: Json | None = None
 
 
 class _AnthropicMessage(Struct):
@@ -112,8 +125,8 @@ _decode_model_page = LenientDecoder(_AnthropicModelPage)
 class AnthropicTraits(NamedTuple):
     """What a request depends on about one model. It is learnt from the model's description and from its errors."""
 
-    max_tokens: int = _DEFAULT_MAX_TOKENS
-    """The output limit to send if the user set none, since the API has no default."""
+    max_tokens: int = _HIGHEST_EFFORT_MAX_TOKENS
+    """The highest output limit to send if the user set none, since the API has no default."""
     adaptive_thinking: bool = True
     """The model takes an effort level. Older models take a budget of tokens."""
     binds_thinking: bool = False
@@ -123,8 +136,13 @@ class AnthropicTraits(NamedTuple):
     def from_limits(cls, *, max_output: int, window: int, adaptive_thinking: bool) -> "AnthropicTraits":
         """Return the traits of a model with these limits, where 0 is unknown."""
         # Some servers count the output limit against the window, so it takes at most a quarter.
-        limits = (_DEFAULT_MAX_TOKENS, max_output, window // 4)
+        limits = (_HIGHEST_EFFORT_MAX_TOKENS, max_output, window // 4)
         return cls(min(limit for limit in limits if limit), adaptive_thinking)
+
+    def default_max_tokens(self, effort: str) -> int:
+        """Return the output limit to send at an effort, if the user set none."""
+        thinks_at_length = self.adaptive_thinking and effort in _HIGHEST_EFFORTS
+        return self.max_tokens if thinks_at_length else min(self.max_tokens, _DEFAULT_MAX_TOKENS)
 
 
 class AnthropicRequestBuilder:
@@ -132,7 +150,8 @@ class AnthropicRequestBuilder:
 
     def __init__(self, backend_name: str) -> None:
         self.traits: dict[str, AnthropicTraits] = {}
-        """By model."""
+        """By model, as its description gives them."""
+        self._corrected_traits: dict[str, AnthropicTraits] = {}
         self._backend_name = backend_name
         self._history_for = functools.lru_cache(CACHED_MODELS)(self._new_history)
 
@@ -150,7 +169,7 @@ class AnthropicRequestBuilder:
         """Return the body of a request, with cache markers after the system prompt and the last two user messages."""
         sampling = request.sampling
         traits = self._traits_of(request.model)
-        max_tokens = sampling.max_tokens or traits.max_tokens
+        max_tokens = sampling.max_tokens or traits.default_max_tokens(sampling.reasoning_effort)
         system = _text_blocks(request.system)
         _add_cache_marker(system)
         fields = omit_unset(
@@ -182,17 +201,23 @@ class AnthropicRequestBuilder:
         old = self._traits_of(request.model)
         if "bound to a different conversation" in error_detail and old.adaptive_thinking:
             new = old._replace(binds_thinking=True)
-        elif re.search(r"adaptive|support the effort", error_detail):
+        elif re.search(r"adaptive(?! mode)|support the effort", error_detail):
             new = old._replace(adaptive_thinking=False, binds_thinking=False)
         elif limit := re.search(r"max_tokens: \d+ > (\d{1,9})", error_detail):
             new = old._replace(max_tokens=int(limit[1]))
         else:
             new = old
-        self.traits[request.model] = new
-        return new != old
+        if new == old:
+            return False
+        self._corrected_traits[request.model] = new
+        return True
+
+    def forget_downgrades(self, model: str) -> None:
+        """Go back to the traits in the model's description."""
+        self._corrected_traits.pop(model, None)
 
     def _traits_of(self, model: str) -> AnthropicTraits:
-        return self.traits.get(model, AnthropicTraits())
+        return self._corrected_traits.get(model) or self.traits.get(model, AnthropicTraits())
 
     def _thinking_fields(self, request: ModelRequest, traits: AnthropicTraits, max_tokens: int) -> Json:
         # For `none` nothing is sent, since some models reject `disabled`.
@@ -230,7 +255,8 @@ def _turn_began_without_thinking(reader: ModelIdentity, history: Sequence[Messag
 def _translate_group(reader: ModelIdentity, group: MessageGroup) -> list[Json]:
     """Return a group as a single message, since the two roles must alternate."""
     role = "assistant" if isinstance(group[0], AssistantMessage) else "user"
-    blocks = [block for message in group for block in _content_blocks(reader, message)]
+    messages = detach_result_images(group, only_errors=True)  # A result with `is_error` may hold only text.
+    blocks = [block for message in messages for block in _content_blocks(reader, message)]
     return [{"role": role, "content": blocks or _text_blocks(EMPTY_TEXT)}]
 
 
@@ -301,7 +327,7 @@ class AnthropicParser(OrderedReplyParser):
                 event = decode_or_raise(_decode_event, data)
                 self._update_usage((event.message or event).usage or {})
                 if event.delta and event.delta.stop_reason:
-                    self._on_stop_reason(event.delta.stop_reason)
+                    self._on_stop_reason(event.delta.stop_reason, event.delta.stop_details or {})
             case "message_stop":
                 for block in self._blocks.values():
                     self._record_block(block)
@@ -348,10 +374,11 @@ class AnthropicParser(OrderedReplyParser):
             cache_write_tokens=cache_write,
         )
 
-    def _on_stop_reason(self, reason: str) -> None:
+    def _on_stop_reason(self, reason: str, details: Json) -> None:
         self._cut_off = reason == "max_tokens"
         if reason == "refusal":
-            raise errors.blocked(reason)
+            words = [str(details[field]) for field in ("category", "explanation") if details.get(field)]
+            raise errors.blocked(": ".join(words) or reason, self._usage)
         if reason in ("model_context_window_exceeded", "schema_enforcement_failed"):
             raise errors.stopped(reason)
 
@@ -387,6 +414,9 @@ class AnthropicClient(HttpModelClient):
 
     def _downgrade(self, error_detail: str, request: ModelRequest) -> bool:
         return self._builder.downgrade(error_detail, request)
+
+    def _forget_downgrades(self, model: str) -> None:
+        self._builder.forget_downgrades(model)
 
     async def _fetch_model_info(self, name: str) -> ModelInfo:
         """Ask for a model by name, since the list lacks aliases, and set its traits."""

@@ -101,6 +101,10 @@ class CopilotClient(HttpModelClient):
                 return self._responses.downgrade(error_detail, request)
         return self._chat.downgrade(error_detail, request)
 
+    def _forget_downgrades(self, model: str) -> None:
+        self._anthropic.forget_downgrades(model)
+        self._responses.forget_downgrades(model)
+
     async def _get_api_path(self, model: str) -> ApiPath:
         """Return the API for a model. One that is not listed gets Chat Completions."""
         if model not in self._api_paths:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
@@ -27,8 +28,10 @@ from actors.backends.request import (
     to_base64,
     tool_schema,
 )
+from actors.backends.sampling import nearest_effort
 from actors.backends.types import (
     AssistantMessage,
+    Image,
     Listener,
     Message,
     ModelInfo,
@@ -44,8 +47,12 @@ from protocol.config.backends import Backend
 
 _THINKING_BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192}
 _MAX_THINKING_BUDGET = 24_576
-_THINKING_LEVELS = {"none": "minimal", "max": "high"}
-"""The nearest level for each effort that Gemini lacks."""
+_THINKING_LEVELS = ("minimal", "low", "medium", "high", "xhigh")
+"""The levels that the API has. A model that lacks one says so, and is then sent the nearest."""
+_BASIC_THINKING_LEVELS = ("low", "medium", "high")
+_HAS_BASIC_LEVELS = re.compile(r"gemini-3\.[78]-flash(?!-lite)")
+_GEMINI_3_OR_LATER = re.compile(r"gemini-(?![12]\b)")
+"""Aliases such as `gemini-flash-latest` count."""
 _CUT_OFF_REASONS = ("MAX_TOKENS", "CONTINUATION")
 _BLOCKED_REASONS = ("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
 
@@ -78,13 +85,21 @@ class _GeminiCandidate(Struct, rename="camel"):
 
     content: _GeminiContent | None = None
     finish_reason: str | None = None
+    safety_ratings: list[Json] | None = None
+
+
+class _GeminiFeedback(Struct, rename="camel"):
+    """Why a prompt was blocked, if it was."""
+
+    block_reason: str | None = None
+    safety_ratings: list[Json] | None = None
 
 
 class _GeminiChunk(Struct, rename="camel"):
     """One event of a streamed reply."""
 
     candidates: list[_GeminiCandidate] | None = None
-    prompt_feedback: Json | None = None
+    prompt_feedback: _GeminiFeedback | None = None
     usage_metadata: Json | None = None
 
 
@@ -155,6 +170,10 @@ class GeminiRequestBuilder:
         self._models_without_thinking.add(request.model)
         return True
 
+    def forget_downgrades(self, model: str) -> None:
+        """Go back to asking a model for its thinking."""
+        self._models_without_thinking.discard(model)
+
     def _new_history(self, model: str) -> EncodedHistory:
         return EncodedHistory(functools.partial(_translate_group, self.identity(model)), field="contents")
 
@@ -165,13 +184,16 @@ def _thinking_config(request: ModelRequest) -> Json:
     if effort and "gemini-2" in request.model:
         budget = _THINKING_BUDGETS.get(effort, _MAX_THINKING_BUDGET)
         return {"includeThoughts": effort != "none", "thinkingBudget": budget}
-    return omit_unset(includeThoughts=True, thinkingLevel=_THINKING_LEVELS.get(effort, effort).upper())
+    levels = _BASIC_THINKING_LEVELS if _HAS_BASIC_LEVELS.search(request.model) else _THINKING_LEVELS
+    return omit_unset(includeThoughts=True, thinkingLevel=nearest_effort(effort, levels).upper())
 
 
 def _translate_group(reader: ModelIdentity, group: MessageGroup) -> list[Json]:
     """Return one content for each run of messages of one type, since tool results must be alone in theirs."""
+    if not _GEMINI_3_OR_LATER.search(reader.model):  # Earlier models take no image inside a result.
+        group = detach_result_images(group)
     contents: list[Json] = []
-    for message_type, messages in itertools.groupby(detach_result_images(group), type):
+    for message_type, messages in itertools.groupby(group, type):
         role = "model" if message_type is AssistantMessage else "user"
         parts = [part for message in messages for part in _translate_message(reader, message)]
         contents.append({"role": role, "parts": parts})
@@ -181,14 +203,18 @@ def _translate_group(reader: ModelIdentity, group: MessageGroup) -> list[Json]:
 def _translate_message(reader: ModelIdentity, message: Message) -> Iterator[Json]:
     match message:
         case UserMessage():
-            for image in message.images:
-                yield {"inlineData": {"mimeType": image.media_type, "data": to_base64(image)}}
+            yield from map(_image_part, message.images)
             yield {"text": message.text or EMPTY_TEXT}
         case ToolMessage(call):
             response = {"error" if message.is_error else "output": message.text}
-            yield {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
+            images = omit_unset(parts=[_image_part(image) for image in message.images])
+            yield {"functionResponse": {"id": call.id, "name": call.name, "response": response, **images}}
         case AssistantMessage():
             yield from _assistant_parts(reader, message)
+
+
+def _image_part(image: Image) -> Json:
+    return {"inlineData": {"mimeType": image.media_type, "data": to_base64(image)}}
 
 
 def _assistant_parts(reader: ModelIdentity, message: AssistantMessage) -> Iterator[Json]:
@@ -206,10 +232,11 @@ class GeminiParser(OrderedReplyParser):
 
     def _on_json_event(self, event_type: str, data: bytes) -> None:
         chunk = decode_or_raise(_decode_chunk, data)
-        if reason := (chunk.prompt_feedback or {}).get("blockReason"):
-            raise errors.blocked(str(reason))
         if chunk.usage_metadata:
             self._usage = _convert_usage(chunk.usage_metadata)
+        feedback = chunk.prompt_feedback or _GeminiFeedback()
+        if feedback.block_reason:
+            raise errors.blocked(_describe_block(feedback.block_reason, feedback.safety_ratings), self._usage)
         if not chunk.candidates:
             return
 
@@ -220,7 +247,7 @@ class GeminiParser(OrderedReplyParser):
         for part in parts:
             self._add_part(part)
         if candidate.finish_reason:
-            self._on_finish_reason(candidate.finish_reason)
+            self._on_finish_reason(candidate.finish_reason, candidate.safety_ratings)
 
     def _add_part(self, part: _GeminiPart) -> None:
         text = part.text or ""
@@ -236,13 +263,19 @@ class GeminiParser(OrderedReplyParser):
             self._buffer.add_text(text)
             self._order.add_text(len(text), signature)
 
-    def _on_finish_reason(self, reason: str) -> None:
+    def _on_finish_reason(self, reason: str, safety_ratings: list[Json] | None) -> None:
         if reason.endswith(_BLOCKED_REASONS):
-            raise errors.blocked(reason)
+            raise errors.blocked(_describe_block(reason, safety_ratings), self._usage)
         if reason != "STOP" and reason not in _CUT_OFF_REASONS:  # Usually a malformed call, and the next may be good.
             raise errors.aborted(reason)
         self._cut_off = reason in _CUT_OFF_REASONS
         self.reply_complete = True
+
+
+def _describe_block(reason: str, safety_ratings: list[Json] | None) -> str:
+    """Return the reason for a block, with the categories of harm that caused it."""
+    categories = [str(rating.get("category")) for rating in safety_ratings or () if rating.get("blocked")]
+    return f"{reason}: {', '.join(categories)}" if categories else reason
 
 
 def _convert_usage(usage: Json) -> Usage:
@@ -282,6 +315,9 @@ class GeminiClient(HttpModelClient):
 
     def _downgrade(self, error_detail: str, request: ModelRequest) -> bool:
         return self._builder.downgrade(error_detail, request)
+
+    def _forget_downgrades(self, model: str) -> None:
+        self._builder.forget_downgrades(model)
 
     async def _fetch_model_info(self, name: str) -> ModelInfo:
         model = await self._endpoint.fetch(_model_path(name), _decode_model)

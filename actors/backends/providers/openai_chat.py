@@ -5,6 +5,7 @@ Its reply parser is in `openai_chat_parser`, and its list of models in `openai_m
 
 import functools
 import hashlib
+import re
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -12,14 +13,16 @@ import msgspec
 from actors.backends.auth import ApiKey
 from actors.backends.client import HttpModelClient
 from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup, split_last_groups
-from actors.backends.http.endpoint import Endpoint
+from actors.backends.http.endpoint import Endpoint, EndpointError
 from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder
 from actors.backends.providers import openai_models
 from actors.backends.providers.openai_chat_parser import ChatParser
+from actors.backends.providers.openai_responses import ResponsesParser, ResponsesRequestBuilder
 from actors.backends.request import (
     CACHE_MARKER,
     EMPTY_TEXT,
+    MAX_CACHE_KEY_LENGTH,
     SKIP_SIGNATURE,
     Json,
     detach_result_images,
@@ -41,7 +44,7 @@ from actors.backends.types import (
 from protocol.bus import Bus
 from protocol.config.backends import Backend
 
-MAX_CACHE_KEY_LENGTH = 64
+_WANTS_RESPONSES = re.compile(r"/responses\b|\bresponses (api|endpoint)", re.IGNORECASE)
 _STRICT_ID_LENGTH = 9
 
 
@@ -218,7 +221,10 @@ def _with_cache_marker(message: Json) -> Json:
 
 
 class ChatClient(HttpModelClient):
-    """The client for any server that speaks Chat Completions."""
+    """The client for any server that speaks Chat Completions.
+
+    OpenAI's newer models take tools only through Responses, so a model that asks for that API is sent it.
+    """
 
     def __init__(self, backend: Backend, env: dict[str, str], read_timeout: float) -> None:
         url_hint = "" if "/v1" in backend.url else ", which for most servers ends in /v1"
@@ -226,12 +232,35 @@ class ChatClient(HttpModelClient):
         super().__init__(backend, endpoint)
         self._builder = ChatRequestBuilder(backend)
         self._loaded_models: set[str] = set()
+        self._responses_builder = ResponsesRequestBuilder(backend)
+        self._responses_models: set[str] = set()
 
     async def models(self) -> list[ModelInfo]:
         """Return the models that the server lists."""
         return await openai_models.list_models(self._endpoint)
 
     async def _send(self, request: ModelRequest, listener: Listener) -> Reply:
+        if request.model in self._responses_models:
+            return await self._send_responses(request, listener)
+        try:
+            return await self._send_chat(request, listener)
+        except EndpointError as chat_error:
+            if chat_error.status not in (400, 404, 422) or not _WANTS_RESPONSES.search(chat_error.detail):
+                raise
+            self._responses_models.add(request.model)
+            try:
+                return await self._send_responses(request, listener)
+            except EndpointError as error:
+                if error.status in (404, 405):  # The gateway passed on its provider's advice, but lacks that API.
+                    raise chat_error from None
+                raise
+
+    async def _send_responses(self, request: ModelRequest, listener: Listener) -> Reply:
+        builder = self._responses_builder
+        parser = ResponsesParser(builder.identity(request.model), listener, request.sampling.max_tokens)
+        return await self._endpoint.stream("responses", builder.build_body(request), parser)
+
+    async def _send_chat(self, request: ModelRequest, listener: Listener) -> Reply:
         body = self._builder.build_body(request)
         parser = ChatParser(self._backend.name, request.model, listener)
         reply = await self._endpoint.stream("chat/completions", body, parser)
@@ -244,7 +273,12 @@ class ChatClient(HttpModelClient):
         return reply
 
     def _downgrade(self, error_detail: str, request: ModelRequest) -> bool:
-        return self._builder.downgrade(error_detail, request)
+        builder = self._responses_builder if request.model in self._responses_models else self._builder
+        return builder.downgrade(error_detail, request)
+
+    def _forget_downgrades(self, model: str) -> None:
+        self._responses_models.discard(model)
+        self._responses_builder.forget_downgrades(model)
 
     async def _fetch_model_info(self, name: str) -> ModelInfo:
         return await openai_models.fetch_model_info(self._endpoint, self._backend.provider, name)

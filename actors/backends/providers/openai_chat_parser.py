@@ -184,8 +184,8 @@ class ChatParser(SseReplyParser):
     def _on_finish_reason(self, reason: str) -> None:
         if reason in _FAILURE_REASONS:
             raise errors.aborted(reason)
-        if reason == "content_filter":
-            raise errors.blocked(reason)
+        if reason in ("content_filter", "refusal", "sensitive"):
+            self._refusal = reason
         if reason == "model_context_window_exceeded":
             raise errors.stopped(reason)
         self._cut_off = reason in _CUT_OFF_REASONS

@@ -15,9 +15,16 @@ from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.part_order import ModelIdentity, ordered_parts
 from actors.backends.providers import openai_models
-from actors.backends.providers.openai_chat import MAX_CACHE_KEY_LENGTH
 from actors.backends.reply_parser import OrderedReplyParser, decode_or_raise, make_tool_call
-from actors.backends.request import EMPTY_TEXT, Json, detach_result_images, function_tool, omit_unset, to_data_url
+from actors.backends.request import (
+    EMPTY_TEXT,
+    MAX_CACHE_KEY_LENGTH,
+    Json,
+    detach_result_images,
+    function_tool,
+    omit_unset,
+    to_data_url,
+)
 from actors.backends.types import (
     AssistantMessage,
     Listener,
@@ -135,6 +142,10 @@ class ResponsesRequestBuilder:
         self._rejected_options |= newly_rejected
         return bool(newly_rejected)
 
+    def forget_downgrades(self, model: str) -> None:
+        """Go back to sending a model every option."""
+        self._rejected_options -= {(model, option) for option in _OPTION_REJECTIONS}
+
     def _new_history(self, model: str) -> EncodedHistory:
         return EncodedHistory(functools.partial(self._translate_group, self.identity(model)), field="input")
 
@@ -232,7 +243,9 @@ class ResponsesParser(OrderedReplyParser):
                 self._on_result(decode_or_raise(_decode_event, data).response or _ResponsesResult())
             case "failed":
                 result = decode_or_raise(_decode_event, data).response or _ResponsesResult()
-                raise errors.from_body(lenient_json.encode(result.error or "the server gave up on the answer"))
+                error = errors.from_body(lenient_json.encode(result.error or "the server gave up on the answer"))
+                error.usage = _convert_usage(result.usage or _ResponsesUsage())
+                raise error
 
     def _record_item(self, item: _ResponsesItem) -> None:
         self._item_count += 1
@@ -256,25 +269,28 @@ class ResponsesParser(OrderedReplyParser):
 
     def _on_result(self, result: _ResponsesResult) -> None:
         incomplete_reason = (result.incomplete_details or {}).get("reason")
-        if incomplete_reason == "content_filter":
-            raise errors.blocked(incomplete_reason)
         for item in (result.output or [])[self._item_count :]:  # The items that had no event of their own.
             self._record_item(item)
 
-        usage = result.usage or _ResponsesUsage()
-        details = usage.input_tokens_details or {}
-        self._usage = Usage(
-            input_tokens=token_count(usage.input_tokens),
-            output_tokens=token_count(usage.output_tokens),
-            cached_tokens=token_count(details.get("cached_tokens")),
-            cache_write_tokens=token_count(details.get("cache_write_tokens")),
-        )
+        self._usage = _convert_usage(result.usage or _ResponsesUsage())
+        if incomplete_reason == "content_filter":
+            raise errors.blocked(incomplete_reason, self._usage)
 
         # Ollama and llama.cpp call a reply complete even when they cut it off.
         reached_limit = self._max_tokens and self._usage.output_tokens >= self._max_tokens
         self._cut_off = bool(incomplete_reason or reached_limit)
         self.reply_complete = True
         self.stream_ended = True
+
+
+def _convert_usage(usage: _ResponsesUsage) -> Usage:
+    details = usage.input_tokens_details or {}
+    return Usage(
+        input_tokens=token_count(usage.input_tokens),
+        output_tokens=token_count(usage.output_tokens),
+        cached_tokens=token_count(details.get("cached_tokens")),
+        cache_write_tokens=token_count(details.get("cache_write_tokens")),
+    )
 
 
 class ResponsesClient(HttpModelClient):
@@ -294,6 +310,9 @@ class ResponsesClient(HttpModelClient):
 
     def _downgrade(self, error_detail: str, request: ModelRequest) -> bool:
         return self._builder.downgrade(error_detail, request)
+
+    def _forget_downgrades(self, model: str) -> None:
+        self._builder.forget_downgrades(model)
 
     async def _fetch_model_info(self, name: str) -> ModelInfo:
         return await openai_models.fetch_model_info(self._endpoint, self._backend.provider, name)

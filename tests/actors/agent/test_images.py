@@ -34,7 +34,9 @@ def test_images_reach_a_model_that_sees_and_are_explained_to_one_that_does_not(w
     assert "misnamed.gif is a picture (image/jpeg" in world.model.request(prompt)["messages"][3]["content"]
 
     done = world.ollie("run", "--session", "s", "--model", "other", prompt := world.model.script("unseen"))
-    assert done.stdout == "unseen\n" and "other cannot take an image (image input is not supported)" in done.stderr
+    assert (
+        done.stdout == "unseen\n" and "other cannot take 2 earlier images (image input is not supported)" in done.stderr
+    )
     assert json.dumps(world.model.request(prompt)).count(IMAGE_PLACEHOLDER) == 2
 
     world.restart()

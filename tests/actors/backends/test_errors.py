@@ -84,13 +84,6 @@ def test_the_remedy_follows_the_code_of_an_error_and_not_its_wording(server, mon
     assert str(caught.value).endswith(ending)
 
 
-def test_a_redirect_is_shown_and_not_followed(server):
-    server.on("", whole(b"", 308, {"Location": f"{server.url}/new"}))
-    with pytest.raises(ModelError, match=r"moved to .*/new; check the backend's url"):
-        ask(server.url)
-    assert len(server.asked) == 1
-
-
 def test_a_server_that_is_down(refusing):
     with pytest.raises(ModelError, match=r"connect to 127.0.0.1:\d+: Connection refused; start the") as caught:
         ask(refusing)

@@ -20,6 +20,9 @@ OPENAI = {"x-ratelimit-reset-requests": "6m0s", "x-ratelimit-reset-tokens": "1.5
     [
         (OPENAI, 1.5),
         (OPENAI | {"x-ratelimit-remaining-requests": "0", "x-ratelimit-remaining-tokens": "9"}, 360),
+        ({"x-ratelimit-reset-requests": "2m59.5s", "x-ratelimit-remaining-requests": "0"}, 179.5),
+        ({"x-ratelimit-reset-tokens_usage_based": "500ms"}, 0.5),
+        ({"x-ratelimit-reset-requests-day": "33011.4", "x-ratelimit-reset-tokens-minute": "11.5"}, 11.5),
         ({"x-ratelimit-reset": "90"}, 90),
         ({"x-ratelimit-reset": "1000000000"}, 0),
         ({"x-ratelimit-reset": "soon", "x-ratelimit-reset-tokens": "", "x-ratelimit-limit": "5"}, None),
@@ -28,6 +31,12 @@ OPENAI = {"x-ratelimit-reset-requests": "6m0s", "x-ratelimit-reset-tokens": "1.5
 def test_the_reset_of_the_limit_that_is_used_up_counts(headers, seconds):
     assert errors.from_body(b"", 429, headers).reset_after == seconds
     assert errors.from_body(b"", 503, headers).reset_after is None
+
+
+def test_openrouter_gives_its_headers_in_the_body():
+    headers = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str((int(time.time()) + 1000) * 1000)}
+    body = json.dumps({"error": {"message": "Rate limit exceeded", "code": 429, "metadata": {"headers": headers}}})
+    assert 900 < errors.from_body(body.encode()).reset_after <= 1000
 
 
 def test_a_reset_may_be_a_time():

@@ -12,7 +12,7 @@ from actors.backends.http import endpoint
 from actors.backends.types import ErrorKind, ModelError
 from protocol.config.limits import Limits
 from support.replies import DONE, HELLO, OK, RecordingListener, ask, delta, reply_three_times, saying, with_client
-from support.scripted_http import chunked, drop, hang, whole
+from support.scripted_http import ScriptedServer, chunked, drop, hang, whole
 
 
 def test_one_connection_serves_every_request(server):
@@ -114,3 +114,23 @@ def test_cancelling_drops_the_request_and_leaves_the_client_usable(server, answe
 def test_a_compressed_answer(server):
     server.on("", whole(gzip.compress(saying("ok")), headers={"Content-Encoding": "gzip"}))
     assert ask(server.url).text == "ok"
+
+
+@pytest.mark.parametrize(("status", "base"), [(307, ""), (308, "{url}")])
+def test_a_redirect_within_the_server_is_followed_with_the_body_and_the_key(server, status, base):
+    server.on("/completions", whole(b"", status, {"Location": f"{base.format(url=server.url)}/new"}))
+    server.on("/new", OK)
+    assert ask(server.url, key="sk-key").text == "ok"
+    first, second = server.asked
+    assert (second.method, second.body, second.headers["Authorization"]) == ("POST", first.body, "Bearer sk-key")
+
+
+@pytest.mark.parametrize(
+    ("status", "base", "requests"), [(308, "{other}", 1), (302, "", 1), (307, "http://[", 1), (307, "", 6)]
+)
+def test_any_other_redirect_is_shown(server, status, base, requests):
+    with ScriptedServer() as other:
+        server.on("", whole(b"", status, {"Location": f"{base.format(other=other.url)}/new"}))
+        with pytest.raises(ModelError, match=r"moved to .*/new; check the backend's url"):
+            ask(server.url)
+    assert (len(server.asked), other.asked) == (requests, [])

@@ -1,11 +1,12 @@
 """What is particular to Anthropic's Messages API."""
 
 import pytest
+from msgspec.structs import replace
 
 from actors.backends.types import Sampling, UserMessage
 from support import apis
 from support.apis import APIS, SIGNATURE, Answer, parse
-from support.conversations import after_rejection, history, query, sent, to_message
+from support.conversations import IMAGE, after_rejection, history, query, sent, to_message
 
 THINK = Sampling(reasoning_effort="medium")
 
@@ -56,3 +57,21 @@ def test_reasoning_whose_signature_never_came_does_not_go_back(server):
         b"Hm."
         not in sent(server, APIS["anthropic"], query([UserMessage("a"), to_message(reply), UserMessage("b")])).body
     )
+
+
+def test_the_image_of_a_failed_call_follows_the_results(server):
+    prompt, reply, *results = history("anthropic")[:4]
+    messages = [prompt, reply, *(replace(result, images=(IMAGE,)) for result in results)]
+    good, failed, caption_image, _ = sent(server, APIS["anthropic"], query(messages)).json["messages"][2]["content"]
+    assert [block["type"] for block in good["content"]] == ["image"]
+    assert failed["is_error"] and [block["type"] for block in failed["content"]] == ["text"]
+    assert caption_image["type"] == "image"
+
+
+@pytest.mark.parametrize(
+    ("effort", "limit", "max_tokens"), [("high", 128000, 32000), ("xhigh", 128000, 64000), ("max", 40000, 40000)]
+)
+def test_the_highest_efforts_get_more_room(server, effort, limit, max_tokens):
+    api = APIS["anthropic"]._replace(listing={"id": "m", "max_tokens": limit})
+    request = query([UserMessage("hi")], sampling=Sampling(reasoning_effort=effort))
+    assert sent(server, api, request).json["max_tokens"] == max_tokens

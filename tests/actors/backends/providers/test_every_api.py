@@ -10,7 +10,7 @@ from actors.backends.types import ErrorKind, Image, ModelError, ToolCall, UserMe
 from protocol.config import providers
 from protocol.errors import MissingKeyError
 from support.apis import APIS, KEY, RICH, SIGNATURE, WIRES, Answer, parse
-from support.conversations import CACHE_MARKER, IMAGE, IMAGE_BASE64, history, query, sent
+from support.conversations import CACHE_MARKER, IMAGE, IMAGE_BASE64, converse, history, query, sent
 from support.replies import RecordingListener, ask, with_client
 from support.scripted_http import chunked, whole
 
@@ -31,18 +31,6 @@ def error_from(server, api, answer):
     tries_both_key_headers = api.name == "anthropic" and caught.value.status == 401
     assert len(asked) == (2 if tries_both_key_headers else 1)
     return caught.value
-
-
-def converse(server, api, *histories):
-    """Ask with each history in turn, on one client. Return the listener."""
-
-    async def work(client):
-        for messages in histories:
-            await client.reply(query(messages), listener)
-
-    listener = RecordingListener()
-    with_client(work, server.url, **api.settings)
-    return listener
 
 
 def test_no_api_is_left_out():
