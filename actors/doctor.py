@@ -10,6 +10,7 @@ from protocol.bus import Bus
 from protocol.config import backends as backends_config
 from protocol.config.backends import Backend
 from protocol.config.limits import Limits
+from protocol.config.providers import warning_for
 from protocol.errors import OllieError
 from protocol.system import paths, reserve, service
 from protocol.text import format_row
@@ -73,6 +74,8 @@ async def _check(backend: Backend, env: dict[str, str]) -> tuple[str, str]:
     if names and model not in names and f"{model}:latest" not in names:
         examples = ", ".join(names[:_MAX_MODELS_SHOWN])
         return "warn", f"{backend.url} answers, but does not list {model}; it has {examples}"
+    if warning := warning_for(backend.api):
+        return "warn", f"{backend.url} answers; the model is {model}. {warning}"
     return "ok", f"{backend.url} answers; the model is {model}"
 
 

@@ -1,5 +1,6 @@
 """`stored/` is a data directory as the first release wrote it. `actors/stored/` has another session."""
 
+import asyncio
 import hashlib
 import json
 import shutil
@@ -8,11 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from actors.backends.providers.copilot_auth import CopilotSignIn
 from actors.backends.types import Usage
 from actors.journal import file as journal_file
 from actors.journal.records import AnyRecord
 from actors.usage import log as usage_log
 from protocol.config import providers, sandbox
+from protocol.config.backends import Backend
 from support.snapshots import Project
 from toolhost.tools import memory
 from toolhost.tools.common.call import Arguments
@@ -97,6 +100,11 @@ def test_memory():
 
 def test_a_sign_in():
     assert Path(providers.github_token_file()).read_text() == "sample-token"
+
+
+def test_a_sign_in_that_is_a_command():
+    sign_in = CopilotSignIn(Backend(login_url="https://example.ghe.com"), {})
+    assert asyncio.run(sign_in.headers()) == {"Authorization": "Bearer sample-token"}
 
 
 def test_trust(stored, tmp_path):

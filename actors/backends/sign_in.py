@@ -28,6 +28,14 @@ class AccessToken(NamedTuple):
     """The Unix time at which to get the next token, a little before this one expires."""
 
 
+class RenewalError(ModelError):
+    """A sign-in gave no usable token, and will not until the user acts."""
+
+    def __init__(self, text: str, token_server_status: int) -> None:
+        super().__init__(text, ErrorKind.PERMANENT)
+        self.token_server_status = token_server_status
+
+
 class SignIn(abc.ABC):
     """The base of `Credentials` that renew their access token when it nears expiry or is rejected."""
 
@@ -83,11 +91,11 @@ class SignIn(abc.ABC):
         except EndpointError as error:
             if error.kind is ErrorKind.TRANSIENT or not error.status:
                 raise
-            raise self._renewal_error(f"HTTP {error.status}: {error.detail}") from None
+            raise self._renewal_error(f"HTTP {error.status}: {error.detail}", error.status) from None
 
-    def _renewal_error(self, cause: str) -> ModelError:
+    def _renewal_error(self, cause: str, status: int = 0) -> RenewalError:
         text = f"backend {self._backend.name}: the sign-in cannot be renewed ({cause}); {self.remedy}"
-        return ModelError(text, ErrorKind.PERMANENT)
+        return RenewalError(text, status)
 
 
 class _RedactOnlyKey(ApiKey):

@@ -143,6 +143,8 @@ class ModelInfo(msgspec.Struct, frozen=True):
     """The context window in tokens, or None if unknown."""
     takes_images: bool | None = None
     """Whether it accepts images, or None if unknown."""
+    by_name_only: bool = False
+    """It is never the default, since it may not work, or would send a local server's prompts elsewhere."""
 
 
 class ErrorKind(enum.Enum):

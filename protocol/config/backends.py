@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from protocol.config import files, headers, ini, providers
 from protocol.config.headers import VARIABLE, Header
-from protocol.config.providers import APIS, OLLAMA, PROVIDERS, Provider
+from protocol.config.providers import APIS, COPILOT, OLLAMA, PROVIDERS, Provider
 from protocol.errors import ConfigError, did_you_mean
 from protocol.system import paths
 
@@ -61,6 +61,8 @@ class BackendSection(msgspec.Struct, frozen=True):
     """The known provider that the server behaves like."""
     login_url: str = ""
     """Where Copilot or Kiro signs in, if not at the usual place."""
+    client_id: str = ""
+    """The user's own GitHub application, through which `ollie login` signs in to Copilot."""
     fallback: str = ""
     """The names of the backends that take over in an outage, separated by commas."""
     price_input: _Price | None = None
@@ -167,7 +169,7 @@ def starter_file(env: dict[str, str]) -> str:
             lines.append(f"url = {backend.url}")
         if backend.key_env:
             lines.append(f"key_env = {backend.key_env}")
-        example_model = next((name for name in provider.models if "*" not in name), "NAME")
+        example_model = next((name for name in provider.models if not re.search("[*{]", name)), "NAME")
         lines.append(f"# model = {example_model}\n")
     return "\n".join(lines)
 
@@ -318,6 +320,8 @@ def _parse_settings(path: str, section: ini.Section) -> BackendSection:
         raise error("api", f"unknown api {settings.api[:40]!r}; {did_you_mean(settings.api, list(APIS))}")
     if settings.login_url and not re.fullmatch(r"https?://[A-Za-z0-9.-]+(:\d{1,5})?/?", settings.login_url):
         raise error("login_url", "login_url must look like https://example.ghe.com")
+    if settings.client_id and not re.fullmatch(r"[!-~]+", settings.client_id):
+        raise error("client_id", "client_id must be one word, as the application's page at GitHub shows it")
     if settings.provider and not providers.find_by_name(settings.provider):
         raise error("provider", f"unknown provider; {did_you_mean(settings.provider, list(PROVIDERS))}")
     return replace(settings, api=settings.api.lower(), login_url=settings.login_url.rstrip("/"))
@@ -356,6 +360,8 @@ def _build_backend(path: str, section: ini.Section, env: dict[str, str]) -> Back
 def _resolve_url(backend: Backend, provider: Provider | None, env: dict[str, str]) -> Backend:
     """Fill in a backend's URL, and the API, provider and key that follow from it. A bad URL is a ValueError."""
     url = backend.url or (providers.default_url(provider, env) if provider else "")
+    if provider is COPILOT and not backend.url:
+        url = providers.copilot_url(backend.login_url)
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
         raise ValueError(url)
@@ -369,6 +375,8 @@ def _resolve_url(backend: Backend, provider: Provider | None, env: dict[str, str
 
     # A provider's usual key goes to its own host, and never to another one that the file names.
     key_provider = provider_at_url if backend.url else provider
+    if api == "copilot":  # It has many hosts, and only Copilot speaks its API.
+        key_provider = None if backend.client_id else COPILOT
     if key_provider and not (backend.key_env or backend.key or backend.key_cmd or login):
         backend = _with_usual_key(backend, key_provider, env)
     return replace(
@@ -404,7 +412,7 @@ def _discover(env: dict[str, str]) -> Iterator[Backend]:
     """Yield the backends that work with no file: those with a key or a sign-in, a running Ollama, the embedded one."""
     found = [provider for provider in PROVIDERS.values() if env.get(provider.key_env, "").strip()]
     if os.path.exists(providers.github_token_file()):
-        found.append(providers.COPILOT)
+        found.append(COPILOT)
     # These come later, since a variable such as GOOGLE_API_KEY may have been set for something else.
     for provider in PROVIDERS.values():
         if any(env.get(name, "").strip() for name in provider.other_key_envs):

@@ -11,6 +11,7 @@ GITHUB = "https://github.com"
 ANTHROPIC_TOKEN_ENV = "ANTHROPIC_AUTH_TOKEN"
 
 _API_BY_ENDPOINT = {"/chat/completions": "openai", "/responses": "responses", "/messages": "anthropic"}
+_VERSION = r"(?P<major>\d{1,2})(?:[.-](?P<minor>\d{1,2}))?(?:-\d{8})?"
 _LOOPBACK_FOR_WILDCARD = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
@@ -27,7 +28,12 @@ class Provider(NamedTuple):
     url_env: str = ""
     """The variable with which the provider's own clients are pointed at another URL."""
     models: tuple[str, ...] = ()
-    """With no model configured, the first of these that the server offers is used. `*` matches anything."""
+    """With no model configured, the newest of the first of these that the server offers is used.
+
+    `*` matches anything, and `{version}` a number such as 5, 4.6 or 4-5-20250929.
+    """
+    warning: str = ""
+    """What the user must be told before the first request."""
 
     @property
     def key_envs(self) -> tuple[str, ...]:
@@ -44,7 +50,7 @@ PROVIDERS = {
             url="https://api.openai.com/v1",
             key_env="OPENAI_API_KEY",
             url_env="OPENAI_BASE_URL",
-            models=("gpt-6.2-sol", "gpt-5.6-sol", "gpt-5.5", "gpt-5.4", "gpt-5.2", "gpt-5", "gpt-4.1"),
+            models=("gpt-{version}-sol", "gpt-{version}"),
         ),
         Provider(
             name="anthropic",
@@ -53,7 +59,7 @@ PROVIDERS = {
             key_env="ANTHROPIC_API_KEY",
             other_key_envs=(ANTHROPIC_TOKEN_ENV,),
             url_env="ANTHROPIC_BASE_URL",
-            models=("claude-sonnet-5-6", "claude-sonnet-*", "claude-*"),
+            models=("claude-sonnet-{version}", "claude-sonnet-*", "claude-*"),
         ),
         Provider(
             name="gemini",
@@ -62,28 +68,28 @@ PROVIDERS = {
             key_env="GEMINI_API_KEY",
             other_key_envs=("GOOGLE_API_KEY",),
             url_env="GOOGLE_GEMINI_BASE_URL",
-            models=("gemini-3.8-flash", "gemini-flash-latest", "gemini-*-flash"),
+            models=("gemini-{version}-flash", "gemini-flash-latest", "gemini-*-flash"),
         ),
         Provider(
             name="openrouter",
             api="openai",
             url="https://openrouter.ai/api/v1",
             key_env="OPENROUTER_API_KEY",
-            models=("anthropic/claude-sonnet-4.6", "anthropic/claude-sonnet-4.5", "openrouter/auto"),
+            models=("anthropic/claude-sonnet-{version}", "openrouter/auto"),
         ),
         Provider(
             name="deepseek",
             api="openai",
             url="https://api.deepseek.com",
             key_env="DEEPSEEK_API_KEY",
-            models=("deepseek-v4-pro", "deepseek-chat"),
+            models=("deepseek-v{version}-pro", "deepseek-chat"),
         ),
         Provider(
             name="groq",
             api="openai",
             url="https://api.groq.com/openai/v1",
             key_env="GROQ_API_KEY",
-            models=("openai/gpt-oss-120b", "llama-3.3-70b-versatile"),
+            models=("openai/gpt-oss-120b", "llama-{version}-70b-versatile"),
         ),
         Provider(
             name="mistral",
@@ -93,9 +99,19 @@ PROVIDERS = {
             models=("devstral-medium-latest", "mistral-medium-latest", "mistral-large-latest"),
         ),
         Provider(
-            name="copilot", api="copilot", url="https://api.githubcopilot.com", models=("claude-sonnet-*", "gpt-*")
+            name="copilot",
+            api="copilot",
+            url="https://api.githubcopilot.com",
+            other_key_envs=("COPILOT_GITHUB_TOKEN",),
+            models=("claude-sonnet-{version}", "claude-sonnet-*", "gpt-{version}-sol", "gpt-{version}", "gpt-*"),
         ),
-        Provider(name="kiro", api="kiro", url="https://q.us-east-1.amazonaws.com", models=("auto",)),
+        Provider(
+            name="kiro",
+            api="kiro",
+            url="https://runtime.us-east-1.kiro.dev",
+            models=("auto",),
+            warning="Kiro's terms exclude outside clients such as Ollie, so your account could be suspended.",
+        ),
         Provider(name="vllm", api="openai", url="http://localhost:8000/v1"),
         Provider(name="llama.cpp", api="openai", url="http://localhost:8080/v1"),
         Provider(name="lmstudio", api="openai", url="http://localhost:1234/v1"),
@@ -157,8 +173,34 @@ def default_url(provider: Provider, env: dict[str, str]) -> str:
     return _ollama_host_to_url(override) if provider is OLLAMA else override
 
 
+def copilot_url(login_url: str) -> str:
+    """Return Copilot's URL for the accounts of a GitHub site. An enterprise's own site has its own."""
+    return COPILOT.url if login_url in ("", GITHUB) else f"https://copilot-api.{urlsplit(login_url).netloc}"
+
+
+def rank_model(provider: Provider | None, model: str) -> tuple[int, int, int]:
+    """Return a key that sorts a provider's usual models first, and the newest first among those of one name."""
+    patterns = provider.models if provider else ()
+    for index, pattern in enumerate(patterns):
+        expression = re.escape(pattern).replace(r"\*", ".*").replace(re.escape("{version}"), _VERSION)
+        if match := re.fullmatch(expression, model):
+            version = match.groupdict()
+            return index, -int(version.get("major") or 0), -int(version.get("minor") or 0)
+    return len(patterns), 0, 0
+
+
+def is_usual_model(provider: Provider, model: str) -> bool:
+    """Return whether a model is one of the provider's `models`."""
+    return rank_model(provider, model)[0] < len(provider.models)
+
+
+def warning_for(api: str) -> str:
+    """Return what the user must be told before using an API, if anything."""
+    return PROVIDERS[api].warning if api in PROVIDERS else ""
+
+
 def github_token_file(login_url: str = "") -> str:
-    """Return where the GitHub token for a site is stored, which tools cannot read.
+    """Return where the sign-in for a GitHub site is stored, which tools cannot read.
 
     Each site has a file of its own, so that no token is sent to another site.
     """

@@ -153,7 +153,7 @@ def test_ollama_through_the_service_with_another_api_each_turn(ollama, world):
 def yours():
     """The sections of backends.conf, and each provider with a key in the environment or a sign-in."""
     env = dict(os.environ)
-    names = [known.name for known in providers.PROVIDERS.values() if env.get(known.key_env)]
+    names = [known.name for known in providers.PROVIDERS.values() if any(map(env.get, known.key_envs))]
     names += ["copilot"] * os.path.exists(providers.github_token_file()) + ["kiro"] * os.path.exists(
         kiro_auth.database_path()
     )

@@ -30,7 +30,7 @@ _NO_TEXT = "[The page has no text. It may need JavaScript.]"
 _REFRESH_XPATH = "string(//meta[translate(@http-equiv, 'REFSH', 'refsh') = 'refresh']/@content)"
 _REFRESH_URL = re.compile(r"""\s*\d+\s*[;,]\s*url\s*=\s*['"]?([^'"\s]+)""", re.IGNORECASE)
 _HEADERS = {
-    "User-Agent": f"Mozilla/5.0 (compatible; Ollie/{__version__})",
+    "User-Agent": f"ollie/{__version__}",
     "Accept": "text/markdown, text/html;q=0.9, */*;q=0.5",
     "Accept-Encoding": "gzip",
 }

@@ -13,7 +13,7 @@ from actors.backends.client import MAX_PAGES, HttpModelClient
 from actors.backends.errors import ProviderError
 from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup, split_last_groups
 from actors.backends.http.aws_events import AwsFrame, AwsFrameSplitter
-from actors.backends.http.endpoint import Endpoint
+from actors.backends.http.endpoint import Endpoint, EndpointError
 from actors.backends.http.session import HttpSession
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.providers.kiro_auth import KiroSignIn
@@ -40,9 +40,13 @@ from actors.backends.types import (
 )
 from protocol.bus import Bus
 from protocol.config.backends import Backend
+from protocol.config.providers import KIRO
 from protocol.messages.toolhost import Tool
 
-_ORIGIN = "KIRO_CLI"
+_ORIGIN = "CLI"
+"""In Amazon's SDK this means any command-line caller, whereas KIRO_CLI would name Kiro's own program."""
+_NO_LIST_STATUSES = (400, 404)
+"""How a host says that it does not know an operation."""
 _COMMON_HEADERS = {
     "Content-Type": "application/x-amz-json-1.0",
     "X-Amzn-Codewhisperer-Optout": "true",  # Declines to have the user's code used to improve the service.
@@ -291,7 +295,15 @@ class KiroClient(HttpModelClient):
         self._builder = KiroRequestBuilder()
 
     async def models(self) -> list[ModelInfo]:
-        """Return the models on every page of the server's list."""
+        """Return the server's list of models. Kiro's usual host has none, and then only the default is known."""
+        try:
+            return await self._fetch_models()
+        except EndpointError as error:
+            if error.status not in _NO_LIST_STATUSES:
+                raise
+            return [ModelInfo(name) for name in dict.fromkeys((*KIRO.models, self._backend.model)) if name]
+
+    async def _fetch_models(self) -> list[ModelInfo]:
         by_id: dict[str, ModelInfo] = {}
         cursor = None
         for _ in range(MAX_PAGES):

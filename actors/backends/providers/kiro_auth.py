@@ -82,7 +82,7 @@ class KiroSignIn(SignIn):
     remedy = _REMEDY
     REJECTION_STATUSES = (401, 403)
     profile_arn = ""
-    """An organisation's profile, known once there is a token. A personal account sends none."""
+    """The account's profile, which every request names. It is known once there is a token."""
 
     async def _renew(self, old_token: str) -> AccessToken:
         if token := _usable_token(await self._load_account(), old_token):
@@ -98,12 +98,12 @@ class KiroSignIn(SignIn):
         registration = account.registration or _KiroRow()
         secrets = (account.token.access_token, account.token.refresh_token, registration.client_secret)
         self._secrets |= {secret for secret in secrets if secret}
-        self.profile_arn = account.profile_arn if account.registration else ""
+        self.profile_arn = account.profile_arn
 
         if self._backend.url == providers.KIRO.url:  # A url that the user set is kept.
             arn_fields = account.profile_arn.split(":")  # arn:partition:service:region:account:resource
             arn_region = arn_fields[3] if len(arn_fields) > 3 else None
-            self.url = f"https://q.{_choose_region(arn_region)}.amazonaws.com"
+            self.url = f"https://runtime.{_choose_region(arn_region)}.kiro.dev"
         return account
 
     async def _refresh(self, account: _KiroAccount) -> AccessToken:
@@ -159,11 +159,9 @@ def _read_account() -> _KiroAccount:
             token = _read_row(database, "auth_kv", token_key)
             if not token.access_token:
                 continue
-            if prefix == _PERSONAL_PREFIX:
-                registration = None
-                profile_arn = token.profile_arn
-            else:
-                profile_arn = _read_row(database, "state", "api.codewhisperer.profile").arn
+            profile_arn = token.profile_arn or _read_row(database, "state", "api.codewhisperer.profile").arn
+            registration = None
+            if prefix != _PERSONAL_PREFIX:
                 registration = _read_row(database, "auth_kv", f"{prefix}:device-registration")
             return _KiroAccount(
                 token_key=token_key, token=token, registration=registration, profile_arn=profile_arn or ""

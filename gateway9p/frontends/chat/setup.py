@@ -7,8 +7,6 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Sequence
-from fnmatch import fnmatch
 from urllib.parse import urlsplit
 
 from gateway9p.client import aio, backends_file, connect
@@ -19,13 +17,13 @@ from gateway9p.frontends.chat.name_lists import NameLists
 from gateway9p.frontends.chat.screen import ChatScreen
 from gateway9p.frontends.chat.scrollback import Scrollback
 from protocol.config import backends, profiles
-from protocol.config.providers import PROVIDERS, Provider, default_url
+from protocol.config.providers import PROVIDERS, Provider, default_url, rank_model, warning_for
 from protocol.errors import ConfigError, OllieError
 
 _OTHER_SERVER = "another server"
 _PROVIDER_NOTES = {
-    "copilot": "sign in to GitHub with a code",
-    "kiro": "uses the Kiro CLI's sign-in",
+    "copilot": "with your own GitHub token, or the GitHub CLI's",
+    "kiro": "uses the Kiro CLI's sign-in; its terms exclude outside clients",
     "embedded": "runs on this machine's processor; downloads 2.5 GB",
 }
 
@@ -151,6 +149,8 @@ class BackendSetup:
         if backend.api == "embedded" and not importlib.util.find_spec("xllamacpp"):
             raise OllieError("the embedded model needs Ollie's `local` extra; install Ollie again as '.[local]'")
 
+        if warning := warning_for(backend.api):
+            self._scrollback.print_notice(warning, YELLOW)
         had_key = bool(os.environ.get(backend.key_env))
         if not await self._ensure_key(backend.key_env):
             return False
@@ -168,8 +168,7 @@ class BackendSetup:
             remedy = "get one that calls tools, as with `ollama pull qwen3`" if backend.api == "ollama" else "load one"
             raise OllieError(f"{name} answers, but has no model; {remedy}")
 
-        preferred = PROVIDERS[backend.provider].models if backend.provider else ()
-        models.sort(key=lambda item: _rank_model(item.value, preferred))
+        models.sort(key=lambda item: rank_model(PROVIDERS.get(backend.provider), item.value))
         model = await self._editor.ask(f"{name} answers. Which model?", models)
         if not model:
             return False
@@ -197,8 +196,11 @@ def _backend_items() -> list[MenuItem]:
 
 
 def _describe_provider(provider: Provider) -> str:
+    for variable in provider.key_envs:
+        if os.environ.get(variable):
+            return f"with the key in ${variable}"
     if provider.key_env:
-        return f"with the key in ${provider.key_env}" if os.environ.get(provider.key_env) else "with an API key"
+        return "with an API key"
     return _PROVIDER_NOTES.get(provider.name, f"your own, at {default_url(provider, dict(os.environ))}")
 
 
@@ -209,14 +211,6 @@ def _name_for_server(url: str) -> str:
     except ValueError:
         host = ""
     return re.sub(r"[^\w.-]", "-", host) or "server"
-
-
-def _rank_model(model: str, patterns: Sequence[str]) -> int:
-    """Return the index of the first pattern that the model's name matches. A model that matches none comes last."""
-    for index, pattern in enumerate(patterns):
-        if fnmatch(model, pattern):
-            return index
-    return len(patterns)
 
 
 def _save_default(name: str, model: str) -> None:

@@ -41,9 +41,12 @@ def backend(parser: ArgumentParser, argv: list[str]) -> None:
 
 def login(parser: ArgumentParser, argv: list[str]) -> None:
     """Sign in to a backend, or out of it."""
-    parser.epilog = "For copilot it shows a code to enter at GitHub. For kiro it checks the Kiro CLI's sign-in."
+    parser.epilog = (
+        "For copilot it takes $COPILOT_GITHUB_TOKEN, or the GitHub CLI's sign-in. With a client_id in\n"
+        "backends.conf, it shows a code to enter at GitHub. For kiro it checks the Kiro CLI's sign-in."
+    )
     parser.add_argument("backend", nargs="?", default="copilot", help="copilot (the default), kiro or a section")
-    parser.add_argument("--out", action="store_true", help="delete the stored token")
+    parser.add_argument("--out", action="store_true", help="delete the stored sign-in")
     args = parser.parse_args(argv)
     _exec_module("actors.backends.login", "out" if args.out else "in", args.backend)
 

@@ -1,6 +1,7 @@
 """Copilot's and Kiro's tokens: getting them, renewing them, and doing without."""
 
 import asyncio
+import re
 import time
 from pathlib import Path
 
@@ -31,7 +32,8 @@ def issuer():
 
 def log_in(issuer, *error_codes):
     github(issuer, *error_codes)
-    asyncio.run(copilot_auth.log_in(Backend(name="copilot", login_url=issuer.url), {}, (shown := []).append))
+    backend = Backend(name="copilot", login_url=issuer.url, client_id="mine")
+    asyncio.run(copilot_auth.log_in(backend, {}, (shown := []).append))
     return shown
 
 
@@ -44,6 +46,7 @@ def test_the_device_flow_waits_for_the_user(issuer, monkeypatch):
     shown = log_in(issuer, "authorization_pending", "slow_down")
     assert shown == ["Open https://site.test/device and enter the code AB-12"]
     assert [each.json.get("device_code") for each in issuer.asked] == [None, *[f"{SECRET}device"] * 3]
+    assert {each.json["client_id"] for each in issuer.asked} == {"mine"}
     stored = Path(providers.github_token_file(issuer.url))
     assert (stored.read_text(), stored.stat().st_mode & 0o777) == (f"{SECRET}github", 0o600)
 
@@ -86,6 +89,34 @@ def test_a_token_exchange_that_fails_has_a_remedy_and_no_token(server, issuer, s
     assert caught.value.kind is kind and not server.asked
 
 
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_token_that_github_does_not_exchange_is_sent_as_it_is(server, issuer, status):
+    log_in(issuer)
+    issuer.on(TOKEN_EXCHANGE, whole({"message": "Not Found"}, status))
+    asked = COPILOT.serve(server, OK)
+    assert ask(server.url, api="copilot", login_url=issuer.url).text == "ok" and bearers(asked) == ["github"]
+
+
+def test_a_site_cannot_store_a_command(issuer):
+    github(issuer)
+    issuer.on("/login/oauth/access_token", whole({"access_token": "run echo token"}))
+    with pytest.raises(OllieError, match="is not a token"):
+        asyncio.run(copilot_auth.log_in(Backend(login_url=issuer.url, client_id="mine"), {}, print))
+    assert not Path(providers.github_token_file(issuer.url)).exists()
+
+
+@pytest.mark.parametrize("name", ["copilot-chat", "copilot-responses", "copilot-messages", "kiro"])
+def test_no_request_names_another_program(server, issuer, tmp_path, name):
+    log_in(issuer)
+    kiro_cli(tmp_path)
+    APIS[name].serve(server, OK)
+    ask(server.url, api=APIS[name].name, login_url=issuer.url)
+    for request in server.asked + issuer.asked:
+        assert not re.search(r"(?i)vscode|integration-id|kiro.cli|Iv1\.", f"{request.headers}{request.body}")
+        assert request.headers["User-Agent"].startswith("ollie/")
+        assert request.headers.get("Editor-Version", "ollie/").startswith("ollie/")
+
+
 def test_a_token_goes_to_its_own_site_alone(server, issuer):
     log_in(issuer)
     with pytest.raises(ConfigError, match="not signed in; run `ollie login test`"):
@@ -102,8 +133,8 @@ def test_the_sign_in_names_the_host_unless_the_user_has(issuer, tmp_path):
     log_in(issuer)
     issuer.on(TOKEN_EXCHANGE, copilot_token("x;proxy-ep=proxy.business.example.test;y"))
     kiro_cli(tmp_path, "kirocli:odic")
-    assert host(CopilotSignIn, providers.COPILOT.url) == "https://api.business.example.test"
-    assert host(KiroSignIn, providers.KIRO.url) == "https://q.eu-central-1.amazonaws.com"
+    assert host(CopilotSignIn, providers.copilot_url(issuer.url)) == "https://api.business.example.test"
+    assert host(KiroSignIn, providers.KIRO.url) == "https://runtime.eu-central-1.kiro.dev"
     assert host(CopilotSignIn, issuer.url) == host(KiroSignIn, issuer.url) == issuer.url
 
 
@@ -123,7 +154,7 @@ def test_kiro_renews_for_the_cli_too(server, issuer, tmp_path, way):
         ask(server.url, api="kiro", login_url=issuer.url)
     client = {} if personal else {"clientId": "id", "clientSecret": f"{SECRET}client", "grantType": "refresh_token"}
     assert [each.json for each in issuer.asked] == [{"refreshToken": f"{SECRET}refresh", **client}]
-    assert bearers(asked) == ["new", "new"] and asked[0].json.get("profileArn") == (None if personal else ARN)
+    assert bearers(asked) == ["new", "new"] and asked[0].json["profileArn"] == ARN
     assert (stored()["refresh_token"], stored()["scopes"]) == (f"{SECRET}next", ["kept"])
 
 

@@ -23,7 +23,7 @@ def servers(world):
     """A server for each API, and one that gives tokens. Keys come in each of the ways that they can."""
     with contextlib.ExitStack() as stack:
         servers = {name: stack.enter_context(ScriptedServer()) for name in (*NAMES, "issuer")}
-        login = f"login_url = {servers['issuer'].url}"
+        login = f"login_url = {servers['issuer'].url}\nclient_id = mine"
         keys = (f"key = {KEY}", "key_env = WORK_KEY", "key_cmd = cat key", *["key_env = WORK_KEY"] * 2, login, login)
         sections = (
             f"[to-{name}]\napi = {APIS[name].name}\nurl = {servers[name].url}\nmodel = m\ncontext = 99999\n{key}\n"

@@ -92,7 +92,8 @@ def test_two_defaults_break_only_the_choice_of_a_default(write):
         ("[a]\nurl = http://h.test:11434/v1", "openai http://h.test:11434/v1 ollama"),
         ("[ollama]\napi = openai", "openai http://localhost:11434/v1 ollama"),
         ("[copilot]", "copilot https://api.githubcopilot.com copilot"),
-        ("[Kiro]", "kiro https://q.us-east-1.amazonaws.com kiro"),
+        ("[Kiro]", "kiro https://runtime.us-east-1.kiro.dev kiro"),
+        ("[copilot]\nlogin_url = https://a.ghe.com", "copilot https://copilot-api.a.ghe.com copilot"),
         ("[a]\napi = embedded", "embedded embedded"),
     ],
 )

@@ -8,7 +8,7 @@ from actors.backends.types import ErrorKind, ModelError
 from support import apis
 from support.apis import APIS, RICH, WIRES
 from support.conversations import history, query, sent
-from support.replies import ask
+from support.replies import ask, with_client
 from support.scripted_http import chunked
 
 
@@ -34,3 +34,10 @@ def test_kiro_dropped_between_two_frames_is_transient(server):
     with pytest.raises(ModelError) as caught:
         ask(server.url, **APIS["kiro"].settings)
     assert caught.value.kind is ErrorKind.TRANSIENT
+
+
+def test_kiro_without_a_list_has_its_default(server):
+    async def work(client):
+        return await client.default_model(), await client.window("auto")
+
+    assert with_client(work, server.url, api="kiro", provider="kiro", key="k") == ("auto", None)

@@ -1,0 +1,1 @@
+run /bin/echo sample-token
