@@ -101,7 +101,8 @@ class ToolHost:
     async def list_tools(self, request: ListTools) -> ToolList:
         """Return the tools on this machine, with the rules and skills that apply."""
         self._space.check()
-        usable, broken = registry.list_tools(request.environment)
+        project = request.workspace.root if request.workspace else ""
+        usable, broken = registry.list_tools(request.environment, project)
         instructions = load_owner_instructions() if request.include_owner else Instructions()
         if request.workspace:
             instructions += self._project_instructions.load(request.workspace, request.yolo, request.environment)

@@ -14,6 +14,7 @@ from protocol.config.tools import Requirements, ToolMeta
 from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.messages.toolhost import Tool
 from protocol.system import paths
+from toolhost.relevance import RelevanceCheck
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 """The tool names that every provider accepts."""
@@ -34,10 +35,14 @@ class ResolvedTool(NamedTuple):
     raw_output: bool = False
     """What the command prints is always text, even if it looks like a result envelope."""
 
-    def describe(self) -> Tool:
-        """Return what a model is told about the tool. Every tool takes `timeout`."""
+    def describe(self, is_relevant: bool) -> Tool:
+        """Return what a model is told about the tool.
+
+        Every tool takes `timeout`. A shipped one declares it if a call can take long. Of any other, that is not known.
+        """
         properties = {**self.meta.args.get("properties", {})}
-        properties.setdefault("timeout", _TIMEOUT_SCHEMA)
+        if not self.shipped_tool:
+            properties.setdefault("timeout", _TIMEOUT_SCHEMA)
         args: dict[str, Any] = {"type": "object", **self.meta.args, "properties": properties}
         return Tool(
             name=self.name,
@@ -46,6 +51,7 @@ class ResolvedTool(NamedTuple):
             prompt=self.meta.prompt,
             sudo=self.meta.sudo,
             local=self.meta.local,
+            is_relevant=is_relevant,
         )
 
 
@@ -54,13 +60,15 @@ def directories() -> list[str]:
     return [paths.config("tools"), paths.shipped("data", "tools")]
 
 
-def list_tools(environment: dict[str, str]) -> tuple[dict[str, Tool], dict[str, str]]:
+def list_tools(environment: dict[str, str], project: str = "") -> tuple[dict[str, Tool], dict[str, str]]:
     """Return the tools that can be used, and the reason why each of the others cannot."""
+    relevance = RelevanceCheck(project, directories(), _search_path(environment))
     usable = {}
     broken = {}
     for name, path in _list_meta_files().items():
         try:
-            usable[name] = _load(name, path, environment).describe()
+            tool = _load(name, path, environment)
+            usable[name] = tool.describe(relevance.is_met(tool.meta.offer_when))
         except OllieError as error:
             broken[name] = str(error)
     return usable, broken
@@ -147,8 +155,11 @@ def _is_met(when: Requirements, environment: dict[str, str]) -> bool:
 
 
 def _is_on_path(binary: str, environment: dict[str, str]) -> bool:
-    search_path = ":".join([*directories(), environment.get("PATH", os.defpath)])
-    return shutil.which(binary, path=search_path) is not None
+    return shutil.which(binary, path=_search_path(environment)) is not None
+
+
+def _search_path(environment: dict[str, str]) -> str:
+    return ":".join([*directories(), environment.get("PATH", os.defpath)])
 
 
 def _expand_home(path: str) -> str:

@@ -37,6 +37,7 @@ from protocol.messages.agent import (
     Compact,
     Configure,
     ListModels,
+    ListOfferedTools,
     LoadTools,
     QueuePrompt,
     ReadPlan,
@@ -44,6 +45,7 @@ from protocol.messages.agent import (
     ReadState,
     ReadStats,
     ReadTotals,
+    RequestTools,
     SessionChanged,
     StopTurn,
     SystemPrompt,
@@ -353,12 +355,11 @@ class SettingsHandler:
     @handles
     async def system_prompt(self, request: SystemPrompt) -> str:
         """Replace the system prompt if a text is given, and return the whole of it as the model gets it."""
-        session = await self._config_loader.fetch_environment()
-        tool_list = await self._config_loader.fetch_tools(session)
+        _, offer = await self._config_loader.preview_offer()
         if request.text:
             self._save(msgspec.structs.replace(self._state.settings, system=request.text))
         profile = effective_profile(self._state.settings)
-        return build_system_prompt(self._state.settings, profile, select_tools(profile, tool_list))
+        return build_system_prompt(self._state.settings, profile, offer.offered)
 
     @handles
     async def load_tools(self, request: LoadTools) -> list[Tool]:
@@ -379,6 +380,29 @@ class SettingsHandler:
         changes = dict.fromkeys(request.load, True) | dict.fromkeys(request.unload, False)
         self._save(msgspec.structs.replace(self._state.settings, tools=self._state.settings.tools | changes))
         return list(select_tools(effective_profile(self._state.settings), tool_list).values())
+
+    @handles
+    async def list_offered_tools(self, request: ListOfferedTools) -> list[tuple[Tool, bool]]:
+        """List the tools that the agent can call, each with whether its next request offers it."""
+        tools, offer = await self._config_loader.preview_offer()
+        offered_names = {tool.name for tool in offer.offered}
+        return [(tool, name in offered_names) for name, tool in tools.items()]
+
+    @handles
+    async def request_tools(self, request: RequestTools) -> list[Tool]:
+        """Offer loaded tools to the model from its next request on, and return them."""
+        session = await self._config_loader.fetch_environment()
+        tool_list = await self._config_loader.fetch_tools(session)
+        settings = self._state.settings
+        tools = select_tools(effective_profile(settings), tool_list)
+        for name in request.names:
+            if name not in tools:
+                suggestion = did_you_mean(name, list(tools))
+                raise OllieError(f"invalid tool {truncate_line(name, 64)!r}: this agent does not have it; {suggestion}")
+
+        requested = list(dict.fromkeys([*settings.requested_tools, *request.names]))
+        self._save(msgspec.structs.replace(settings, requested_tools=requested))
+        return [tools[name] for name in request.names]
 
     @handles
     async def list_models(self, request: ListModels) -> list[tuple[str, str, int | None]]:

@@ -65,7 +65,12 @@ class InstructionInjector:
         max_skill_chars = int(usable_window * _SKILLS_SHARE * CHARS_PER_TOKEN)
         suggestions = await self._suggest_skills_and_tools(config, max_skill_chars)
         blocks = self._build_blocks([self._changed_rules(config, usable_window), *suggestions])
-        record = records.InstructionsAdded(window=model_window, overhead=_estimate_overhead(config), blocks=blocks)
+        record = records.InstructionsAdded(
+            window=model_window,
+            overhead=_estimate_overhead(config),
+            irrelevant_tools=config.irrelevant_tools if self._state.irrelevant_tools is None else None,
+            blocks=blocks,
+        )
         await self._store.write_retrying(record)
 
     async def refresh_rules(self, config: TurnConfig, usable_window: int) -> None:
@@ -116,7 +121,7 @@ class InstructionInjector:
         query = matching.prompt_excerpt(prompt.text)
         embedding_config = await self._load_embedding_config()
         skills = [skill for skill in config.instructions.effective_skills() if not skill.error]
-        tools = list(config.tools.values())
+        tools = config.offer.offered
         scores = await self._score(
             embedding_config, query, [*map(matching.describe, skills), *map(matching.describe, tools)]
         )
@@ -242,5 +247,5 @@ def _quote(text: str) -> str:
 
 def _estimate_overhead(config: TurnConfig) -> int:
     """Estimate how many tokens the system prompt and the tool definitions add to each request."""
-    tools = msgspec.json.encode([(tool.name, tool.description, tool.args) for tool in config.tools.values()])
+    tools = msgspec.json.encode([(tool.name, tool.description, tool.args) for tool in config.offer.offered])
     return int((len(config.system_prompt.encode()) + len(tools)) / CHARS_PER_TOKEN)

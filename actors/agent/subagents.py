@@ -306,7 +306,7 @@ def _derive_settings(
     child = replace(parent, depth=parent.depth + 1, project=parent.workspace.root)
     if profile_name != parent.profile:
         overrides = _inherit_model(parent_profile, profile)
-        child = replace(child, profile=profile_name, overrides=overrides, tools={}, system="")
+        child = replace(child, profile=profile_name, overrides=overrides, tools={}, requested_tools=[], system="")
     if parent_profile.read_only:  # An override holds even if the profile is edited while the sub-agent runs.
         child = replace(child, overrides=child.overrides | {"readOnly": True})
     return apply_cfg(child, cfg | {"agent": profile_name}, environment, detected_backend)

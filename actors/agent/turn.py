@@ -134,7 +134,7 @@ class TurnLoop:
             model=config.model,
             system=config.system_prompt,
             history=self._state.context.messages,
-            tools=list(config.tools.values()),
+            tools=config.offer.offered,
             sampling=config.sampling,
             cache_key=self._store.session_id,
         )

@@ -1,5 +1,6 @@
 """What a turn works with: its profile, backend, model and tools. It is loaded for each turn, so edits apply at once."""
 
+import contextlib
 import shlex
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from actors import backends, discovery, hosts
 from actors.agent.blocks import new_block
 from actors.agent.outages import OutageTracker, is_outage
 from actors.agent.store import AgentStore
+from actors.agent.tool_offer import ToolOffer, choose_offer
 from actors.backends.types import ModelClient, Sampling
 from actors.journal import records
 from actors.journal.settings import Settings, effective_profile
@@ -16,7 +18,7 @@ from protocol.config import backends as backends_conf
 from protocol.config import profiles
 from protocol.config.backends import Backend
 from protocol.config.profiles import Profile
-from protocol.errors import MissingKeyError
+from protocol.errors import MissingKeyError, OllieError
 from protocol.messages import session_address
 from protocol.messages.instructions import Instructions
 from protocol.messages.session import GetTurnEnvironment, TurnEnvironment
@@ -50,6 +52,10 @@ class TurnConfig:
     system_prompt: str
     sampling: Sampling
     tools: dict[str, Tool]
+    """Every tool that can be called."""
+    offer: ToolOffer
+    irrelevant_tools: list[str]
+    """The tools that the offer leaves out because they have nothing to work on."""
     instructions: Instructions
     caller: Caller
     """The identity and rights that the agent's tool calls carry."""
@@ -112,6 +118,9 @@ class TurnConfigLoader:
 
         await self._warn_of_missing_tools(profile, tool_list)
         tools = select_tools(profile, tool_list)
+        irrelevant_tools = self._find_irrelevant_tools(tool_list)
+        window = backend.context or await client.window(model)
+        offer = choose_offer(tools, profile, settings, irrelevant=irrelevant_tools, window=window)
         caller = Caller(
             session=self._store.session_id,
             agent=self._store.agent_id,
@@ -128,9 +137,11 @@ class TurnConfigLoader:
             backend=backend,
             client=client,
             model=model,
-            system_prompt=build_system_prompt(settings, profile, tools),
+            system_prompt=build_system_prompt(settings, profile, offer.offered),
             sampling=_build_sampling(profile),
             tools=tools,
+            offer=offer,
+            irrelevant_tools=irrelevant_tools,
             instructions=tool_list.instructions,
             caller=caller,
             epoch=tool_list.epoch,
@@ -138,6 +149,22 @@ class TurnConfigLoader:
             environment=session.environment,
             waits_in_outages=for_turn and self._bus.limits.wait_minutes > 0,
         )
+
+    async def preview_offer(self) -> tuple[dict[str, Tool], ToolOffer]:
+        """Return the tools that the agent can call, and their offer in its next request. This needs no backend."""
+        session = await self.fetch_environment()
+        tool_list = await self.fetch_tools(session, with_instructions=True)
+        settings = self._state.settings
+        profile = effective_profile(settings)
+        window = None
+        with contextlib.suppress(OllieError):
+            backend = await self.choose_backend(profile, session)
+            client = self.get_client(backend, session)
+            window = backend.context or await client.window(profile.model or await client.default_model())
+
+        tools = select_tools(profile, tool_list)
+        irrelevant_tools = self._find_irrelevant_tools(tool_list)
+        return tools, choose_offer(tools, profile, settings, irrelevant=irrelevant_tools, window=window)
 
     def is_outdated(self, config: TurnConfig) -> bool:
         """Return whether a turn must load its configuration again. If the primary is due, it gets the next request."""
@@ -230,8 +257,14 @@ class TurnConfigLoader:
         block = new_block(self._state, "info", notice)
         await self._store.write_retrying(records.BackendChosen(backend.name, blocks=[block]))
 
+    def _find_irrelevant_tools(self, tool_list: ToolList) -> list[str]:
+        """Return the tools that have nothing to work on, as an earlier turn decided, or else as things are now."""
+        if self._state.irrelevant_tools is not None:
+            return self._state.irrelevant_tools
+        return [name for name, tool in tool_list.tools.items() if not tool.is_relevant]
+
     async def _warn_of_missing_tools(self, profile: Profile, tool_list: ToolList) -> None:
-        for name in profile.auto_load:
+        for name in (*profile.auto_load, *(profile.small_window_tools or ())):
             if name not in tool_list.tools:
                 cause = tool_list.broken.get(name, f"there is no {name}.meta")
                 await self.warn_once(f"The tool {name} is not offered: {cause}")
@@ -247,10 +280,10 @@ def select_tools(profile: Profile, tool_list: ToolList) -> dict[str, Tool]:
     return {name: tool_list.tools[name] for name in profile.auto_load if name in tool_list.tools}
 
 
-def build_system_prompt(settings: Settings, profile: Profile, tools: dict[str, Tool]) -> str:
+def build_system_prompt(settings: Settings, profile: Profile, offered: list[Tool]) -> str:
     """Return the system prompt. It has nothing like the date, whose change would spoil the provider's cache."""
     base_prompt = settings.system or profiles.system_prompt(profile)
-    tool_prompts = dict.fromkeys(tool.prompt for tool in tools.values())  # Several tools may share one.
+    tool_prompts = dict.fromkeys(tool.prompt for tool in offered)  # Several tools may share one.
     parts = [base_prompt, *tool_prompts, f"Working directory: {settings.cwd}"]
     return "\n\n".join(part for part in parts if part)
 

@@ -80,6 +80,8 @@ class InstructionsAdded(Record, tag="guided"):
     """The model's context window in tokens, if it is known."""
     overhead: int = 0
     """About how many tokens the system prompt and the tools take."""
+    irrelevant_tools: list[str] | None = None
+    """The tools that had nothing to work on, if this turn is the one that decided it."""
 
 
 class BackendChosen(Record, tag="chose"):

@@ -24,6 +24,8 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     """Values that replace the profile's, under the same keys as in a profile's file."""
     tools: dict[str, bool] = {}
     """Tools that were loaded (True) or unloaded (False) on top of the profile's."""
+    requested_tools: list[str] = []
+    """Loaded tools that the model has asked to be offered, oldest first."""
     system: str = ""
     """A system prompt that replaces the profile's."""
     parent: str = ""
@@ -44,13 +46,16 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def effective_profile(settings: Settings) -> Profile:
-    """Load the agent's profile, and apply its overrides and its choice of tools."""
+    """Load the agent's profile, and apply its overrides. `auto_load` then has every tool that it can call."""
     profile = profiles.load(settings.profile)
     values = {_PROFILE_FIELDS[key].name: value for key, value in settings.overrides.items() if key in _PROFILE_FIELDS}
     if profile.backend and values.get("backend", profile.backend) != profile.backend:
         values.setdefault("model", "")  # The profile's model belongs to the profile's backend.
 
-    tools = dict.fromkeys(profile.auto_load, True) | settings.tools
+    names = [*profile.auto_load, *profile.on_demand]
+    if profile.on_demand or profile.small_window_tools is not None:
+        names.append(profiles.LOADER_TOOL)
+    tools = dict.fromkeys(names, True) | settings.tools
     loaded_tools = [name for name, is_loaded in tools.items() if is_loaded]
     return msgspec.structs.replace(profile, auto_load=loaded_tools, **values)
 
@@ -97,7 +102,7 @@ def apply_cfg(
     overrides = {key: value for key, value in overrides.items() if value is not None}
 
     if profile_name != settings.profile:
-        settings = msgspec.structs.replace(settings, profile=profile_name, tools={}, system="")
+        settings = msgspec.structs.replace(settings, profile=profile_name, tools={}, requested_tools=[], system="")
     return msgspec.structs.replace(settings, cwd=cwd, overrides=overrides)
 
 

@@ -105,6 +105,11 @@ class AgentState:
         self.context = ModelContext()
         self.window: int | None = None
         """The model's context window, when the last turn started."""
+        self.irrelevant_tools: list[str] | None = None
+        """The tools that are not offered because they had nothing to work on, or None if the next turn decides.
+
+        A change would spoil the provider's cache, so it waits for a compaction, a `clear` or another directory.
+        """
         self.totals = Totals()
 
         self.prompts: dict[str, PromptState] = {}
@@ -188,6 +193,8 @@ class AgentState:
             case records.InstructionsAdded() if self.turn:
                 self.turn.has_instructions = True
                 self.window = record.window
+                if record.irrelevant_tools is not None:
+                    self.irrelevant_tools = record.irrelevant_tools
                 self.context.set_overhead(record.overhead)
                 for block in record.blocks:
                     self.context.prepend_to_prompt(block.content)
@@ -251,12 +258,15 @@ class AgentState:
                 self.context.shorten_outputs(record.keep, record.chars)
             case records.ContextCompacted():
                 self.context.replace_head(record.keep, record.text)
+                self.irrelevant_tools = None
                 self.plan_seen = self.plan if record.text else ""  # A summary includes the plan.
                 if not record.text:
                     self.undo_stack.forget_contexts()
 
             # Settings, the plan, and damage.
             case records.SettingsChanged():
+                if record.settings.cwd != self.settings.cwd:
+                    self.irrelevant_tools = None
                 self.settings = record.settings
             case records.PlanWritten():
                 self.plan = record.text

@@ -14,10 +14,12 @@ from protocol.messages.agent import (
     Compact,
     Configure,
     ListModels,
+    ListOfferedTools,
     LoadTools,
     ReadSettings,
     ReadState,
     ReadStats,
+    RequestTools,
     StopTurn,
     SystemPrompt,
 )
@@ -109,6 +111,21 @@ async def read_skills(context: RequestContext) -> str:
 async def load_skill(context: RequestContext, name: str) -> str:
     """Return a skill's instructions."""
     return await context.ask(LoadSkill(name)) + "\n"
+
+
+async def read_tools(context: RequestContext) -> str:
+    """Return a row for each tool that the agent can call, which says whether its model is shown it."""
+    tools = await context.ask(ListOfferedTools())
+    return "".join(format_row(tool.name, "offered" if shown else "hidden", tool.description) for tool, shown in tools)
+
+
+async def request_tools(context: RequestContext, text: str) -> str:
+    """Have the named tools offered to the model, and confirm each."""
+    names = text.replace(",", " ").split()
+    if not names:
+        raise OllieError("invalid request: it names no tool; write the name of one")
+    tools = await context.ask(RequestTools(names))
+    return "".join(f"{tool.name} can be called now.\n" for tool in tools)
 
 
 async def get_or_set_setting(key: str, context: RequestContext, value: str) -> str:

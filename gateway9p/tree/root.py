@@ -127,6 +127,8 @@ AGENT = Directory("AGENT", "", (
     RdwrFile("block", "a block's id; answers its JSON", chat.read_block, tools=ToolAccess.WRITE),
     RdwrFile("skills", "name, description, with its project's; write a name for that skill's instructions",
              agent.load_skill, read=agent.read_skills, tools=ToolAccess.WRITE),
+    RdwrFile("tools", "name, offered or hidden, description; write names to have the model offered those",
+             agent.request_tools, read=agent.read_tools, tools=ToolAccess.WRITE_OWN),
     Directory("peer", "the agents that it can message", (
         Collection("NAME", "write only: a message, which starts a turn there",
                    RdwrFile("NAME", "", peers.send_message, write_only=True, tools=ToolAccess.WRITE_OWN),

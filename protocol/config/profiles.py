@@ -10,6 +10,9 @@ from protocol.system import paths
 
 Positive = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 
+LOADER_TOOL = "tool_load"
+"""The tool with which a model asks for others. A profile that keeps any on demand has it without naming it."""
+
 
 class Profile(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
     """The contents of one profile. docs/configuration.md describes each key."""
@@ -17,6 +20,8 @@ class Profile(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields
     description: str = ""
     prompt: list[str] | str = "default.md"
     auto_load: list[str] = []
+    on_demand: list[str] = []
+    small_window_tools: list[str] | None = None
     backend: str = ""
     model: str = ""
     temperature: Annotated[float, msgspec.Meta(ge=0, le=2)] | None = None

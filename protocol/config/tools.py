@@ -25,6 +25,15 @@ class Requirements(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     nenv: OneOrMany | dict[str, str] = []
 
 
+class OfferConditions(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """A tool's `offerWhen`: what it needs to be worth showing to a model. It can be called either way."""
+
+    data_file: str = ""
+    """This file in Ollie's data directory is not empty."""
+    language_server: bool = False
+    """A language server is installed for one of the project's files."""
+
+
 class ResidentSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A tool's resident: a process that outlasts its calls. Tools that name the same command share it."""
 
@@ -56,6 +65,7 @@ class ToolMeta(msgspec.Struct, frozen=True, rename="camel"):
     grants: dict[Literal["ro", "rox", "rw", "rwx"], list[str]] = {}
     """Paths that this tool may reach besides those in sandbox.yaml."""
     resident: ResidentSpec | None = None
+    offer_when: OfferConditions = OfferConditions()
     when: Requirements = Requirements()
     variants: list["ToolMeta"] = []
 

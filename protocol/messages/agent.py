@@ -225,6 +225,16 @@ class LoadTools(Request[list[Tool]]):
     unload: list[str] = []
 
 
+class ListOfferedTools(Request[list[tuple[Tool, bool]]]):
+    """List the tools that the agent can call, each with whether its model is shown it."""
+
+
+class RequestTools(Request[list[Tool]]):
+    """Show the model tools that the agent can call already, and return them. This gives it no new right."""
+
+    names: list[str]
+
+
 class ListModels(Request[list[tuple[str, str, int | None]]]):
     """List each model's name, backend and context window. The models actor answers this too, for all backends."""
 

@@ -28,6 +28,8 @@ class Tool(msgspec.Struct, frozen=True):
     sudo: bool = False
     local: bool = False
     """It runs on the owner's machine, even in a remote session."""
+    is_relevant: bool = True
+    """Its `offerWhen` holds, so it has something to work on."""
 
 
 class ToolList(msgspec.Struct):

@@ -52,6 +52,7 @@ TOOLS = {
     "web_fetch": "web_fetch",
     "skill_list": "skills:list_all",
     "skill_load": "skills:load",
+    "tool_load": "tool_load",
 }
 # The tools, and the programs that the tool host runs for itself.
 _PROGRAMS = {**TOOLS, "snapshot": "snapshot.steps"}

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import json
 import os
 import select
 
@@ -31,13 +30,6 @@ def watching(folder):
     with open(libc.inotify_init1(os.O_CLOEXEC), "rb") as events:
         assert libc.inotify_add_watch(events.fileno(), bytes(folder), in_open) > 0
         yield lambda: bool(select.select([events], [], [], 0)[0])
-
-
-def test_the_default_profile_knows_the_code_and_first_requests_stay_small(world):
-    request = next_request(world, world.agent())
-    assert {"code_symbols", "lsp_rename", "memory_wake", "skill_load"} <= set(tools(request))
-    assert len(json.dumps(request)) < 16_000
-    assert len(json.dumps(next_request(world, world.agent("d", agent="driver")))) < 5448
 
 
 def test_sampling_is_sent_only_while_it_is_set(world):

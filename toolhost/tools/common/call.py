@@ -100,9 +100,9 @@ def wrap_os_error(action: str, error: OSError) -> ToolError:
     return ToolError(f"cannot {action}: {cause}; {remedy}")
 
 
-def which(program: str) -> str | None:
+def which(program: str, search_path: str = "") -> str | None:
     """Find a program on PATH. Unlike `shutil.which`, this imports nothing and ignores relative entries."""
-    for folder in os.environ.get("PATH", os.defpath).split(":"):
+    for folder in (search_path or os.environ.get("PATH", os.defpath)).split(":"):
         path = f"{folder}/{program}"
         if folder.startswith("/") and os.access(path, os.X_OK) and not os.path.isdir(path):
             return path

@@ -64,10 +64,10 @@ class LspServerConfig(msgspec.Struct, frozen=True, dict=True):
         """Return the file's language id, or "" if this server does not serve it."""
         return next((language for suffix, language in self.languages.items() if path.endswith(suffix)), "")
 
-    def is_installed(self) -> bool:
-        """Return whether the server's program can be found."""
+    def is_installed(self, search_path: str = "") -> bool:
+        """Return whether the server's program can be found, by default on this process's PATH."""
         program = self.argv[0]
-        return os.access(program, os.X_OK) if "/" in program else bool(which(program))
+        return os.access(program, os.X_OK) if "/" in program else bool(which(program, search_path))
 
 
 def load_server_configs(directories: list[str]) -> list[LspServerConfig]:
