@@ -31,6 +31,8 @@ from toolhost.runner import ExecContext, Runner
 log = logging.getLogger(__name__)
 
 _MAX_RESIDENTS = 16
+_EXIT_SECONDS = 3
+"""How long an idle resident has to exit by itself, once its standard input is closed."""
 _LOGGED_OUTPUT_BYTES = 2000
 _SESSION_PREFIX = "kept"
 """Starts the made-up session id under which a resident runs. No real session's id starts so."""
@@ -203,10 +205,8 @@ class ResidentPool:
         resident = self._residents.pop(key)
         if resident.idle_timer:
             resident.idle_timer.cancel()
-        execution = resident.process.execution if resident.process else None
-        resident.stop()
         self._runner.forget_session(resident.session)
-        self._bus.spawn(_delete_tmp_after(execution, resident.session))
+        self._bus.spawn(_retire(resident))
 
     def _start_process(self, resident: _Resident, program: ResolvedTool, context: ExecContext) -> None:
         resident.stop()
@@ -251,9 +251,12 @@ def owns_tmp(directory: str) -> bool:
     return os.path.basename(directory).startswith(_SESSION_PREFIX)
 
 
-async def _delete_tmp_after(execution: Execution | None, session: str) -> None:
-    """Delete a resident's TMPDIR, once its processes can no longer write there."""
-    if execution:
+async def _retire(resident: _Resident) -> None:
+    """Let a resident exit, or else end it. Delete its TMPDIR once its processes can no longer write there."""
+    if process := resident.process:
+        process.stdin.close()
+        timer = asyncio.get_running_loop().call_later(_EXIT_SECONDS, process.execution.stop)
         with contextlib.suppress(OllieError):  # The task that started the execution logs this.
-            await execution.wait()
-    await asyncio.to_thread(scratch.delete, session)
+            await process.execution.wait()
+        timer.cancel()
+    await asyncio.to_thread(scratch.delete, resident.session)

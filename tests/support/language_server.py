@@ -1,7 +1,7 @@
 """A language server that misbehaves: `python language_server.py DELAY`.
 
 It finds an error in each line that starts with `bad`, and says so DELAY seconds later, with no version. Asked
-to hover, it does what the line says.
+to hover, it does what the line says. It appends the saves, and how it was ended, to the file `heard`.
 """
 
 import json
@@ -10,6 +10,8 @@ import queue
 import sys
 import threading
 import time
+
+CAPABILITIES = {"hoverProvider": True, "textDocumentSync": {"change": 1, "save": {"includeText": True}}}
 
 texts = {}
 unchecked = queue.Queue()
@@ -60,13 +62,18 @@ while header := sys.stdin.buffer.readline():
     sys.stdin.buffer.readline()
     message = json.loads(sys.stdin.buffer.read(int(header.split()[1])))
     method = message["method"]
-    params = message["params"]
+    params = message.get("params", {})
     document = params.get("textDocument", {})
     if method in ("textDocument/didOpen", "textDocument/didChange"):
         texts[document["uri"]] = params.get("contentChanges", [document])[0]["text"]
         unchecked.put((document["uri"], texts[document["uri"]]))
     elif method == "initialize":
-        send(id=message["id"], result={"capabilities": {"hoverProvider": True}})
+        send(id=message["id"], result={"capabilities": CAPABILITIES})
+    elif method in ("textDocument/didSave", "shutdown", "exit"):
+        with open("heard", "a") as log:
+            print(method, *params.get("text", "").split(), file=log)
+        if "id" in message:
+            send(id=message["id"], result=None)
     elif method == "textDocument/hover":
         send(id=message["id"], result=hover(texts[document["uri"]].split("\n")[params["position"]["line"]]))
     elif "id" in message:

@@ -96,6 +96,10 @@ class JsonRpcPeer:
         finally:
             del self._pending[request_id]
 
+    def close_input(self) -> None:
+        """Close the child's standard input, once it has read what was sent."""
+        self._stdin.close()
+
     def close(self, reason: str) -> None:
         """Kill the child's process group, and fail the pending requests. Only the first reason is kept."""
         if self.close_reason:
@@ -115,6 +119,8 @@ class JsonRpcPeer:
 
     def _send(self, **message: object) -> None:
         if not self.close_reason and not self._stdin.is_closing():
+            if message.get("params", ()) is None:  # JSON-RPC lets it be left out, but not be null.
+                del message["params"]
             body = json.dumps({"jsonrpc": "2.0", **message}).encode()
             self._stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
 

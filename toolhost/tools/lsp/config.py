@@ -1,6 +1,7 @@
 """Reads `tools/language-servers.conf`, which says which program serves which files, and what its quirks are."""
 
 import functools
+import json
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from protocol.config import files, ini
+from protocol.text import replace_surrogates
 from toolhost.tools.common.call import ToolError, which
 from toolhost.tools.common.display import quote_path
 
@@ -30,6 +32,7 @@ class LspServerConfig(msgspec.Struct, frozen=True, dict=True):
     counts_mark: bool = False
     counts_bytes: str = ""
     open_mentions: bool = False
+    misses_uses: bool = False
     reopen: bool = False
     indexes_first: bool = False
     indexed_when: str = ""
@@ -43,8 +46,9 @@ class LspServerConfig(msgspec.Struct, frozen=True, dict=True):
 
     @functools.cached_property
     def parsed_settings(self) -> dict[str, Any]:
-        """`settings`, decoded from JSON."""
-        return msgspec.json.decode(self.settings, type=dict)
+        """`settings`, decoded from JSON, with the project's directory for `{CWD}`."""
+        project = json.dumps(replace_surrogates(os.getcwd()))[1:-1]
+        return msgspec.json.decode(self.settings.replace("{CWD}", project), type=dict)
 
     @functools.cached_property
     def languages(self) -> dict[str, str]:

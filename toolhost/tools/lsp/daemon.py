@@ -45,7 +45,7 @@ class ServerSlot:
         self._lock = asyncio.Lock()
         self._workspace: LspWorkspace | None = None
         self._handshake: asyncio.Task[None]
-        self._idle_timer: asyncio.TimerHandle | None = None
+        self._idle_timer: asyncio.Task[None] | None = None
 
     def is_running(self, config: LspServerConfig) -> bool:
         """Return whether the server is alive, and was started with this very config."""
@@ -67,20 +67,27 @@ class ServerSlot:
                 await self._start(config)
                 return await self._run_request(request)
             finally:
-                self._idle_timer = asyncio.get_running_loop().call_later(self._idle_seconds, self.stop)
+                self._idle_timer = asyncio.create_task(self._shut_down_when_idle())
 
-    def stop(self) -> None:
-        """Kill the server, if there is one."""
+    async def close(self) -> None:
+        """Shut the server down, if there is one."""
+        async with self._lock:
+            await self._shut_down()
+
+    async def _shut_down_when_idle(self) -> None:
+        await asyncio.sleep(self._idle_seconds)
+        await self.close()
+
+    async def _shut_down(self) -> None:
+        if self._workspace:
+            await self._workspace.server.shut_down()
+
+    def _kill(self) -> None:
         if self._workspace:
             self._workspace.server.peer.close("was ended")
 
-    async def wait_stopped(self) -> None:
-        """Wait briefly for a killed server to be reaped."""
-        if self._workspace:
-            await self._workspace.server.peer.wait_closed()
-
     async def _start(self, config: LspServerConfig) -> None:
-        self.stop()
+        await self._shut_down()
         workspace = LspWorkspace(config)
         await workspace.server.start()
         self._workspace = workspace
@@ -99,7 +106,7 @@ class ServerSlot:
         except TimeoutError:
             if await workspace.server.is_busy():
                 raise ToolError(f"{config.name} is still reading the project; try again in a while") from None
-            self.stop()
+            self._kill()
             raise ToolError(
                 f"{config.name} did not answer in {config.timeout:g} s, and was ended; try again, "
                 f"or have the user raise its `timeout` in {CONFIG_FILE}"
@@ -111,7 +118,7 @@ class ServerSlot:
         try:
             await asyncio.shield(self._handshake)
         except Exception:
-            self.stop()
+            self._kill()
             raise
 
 
@@ -133,10 +140,8 @@ class LspDaemon:
         return json.dumps(reply).encode() + b"\n"
 
     async def close(self) -> None:
-        """Stop every server."""
-        for slot in self._slots.values():
-            slot.stop()
-            await slot.wait_stopped()
+        """Shut every server down."""
+        await asyncio.gather(*(slot.close() for slot in self._slots.values()))
 
     async def _route(self, request: LspRequest) -> object:
         config = choose_server(load_server_configs(self._config_directories), request.path)
@@ -194,7 +199,7 @@ async def _prepare_query(workspace: LspWorkspace, request: LspRequest) -> LspQue
     await workspace.server.wait_until(lambda: not workspace.server.loading)
     await workspace.sync_outdated(except_path=request.path)
     if request.tool != _EDITED:
-        await workspace.send_text(request.path, query.source.text)
+        await workspace.send_text(request.path, query.source.text, is_saved=True)
     return query
 
 
@@ -207,6 +212,7 @@ async def _serve() -> None:
     def accept_call() -> None:
         data, fds, _, _ = socket.recv_fds(host_socket, bufsize=1, maxfds=1)
         if not data:
+            asyncio.get_running_loop().remove_reader(0)
             host_closed.set()
         for fd in fds:
             call = asyncio.create_task(_serve_call(daemon, fd))

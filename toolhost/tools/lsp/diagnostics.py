@@ -61,7 +61,7 @@ async def check_edit(query: LspQuery) -> str:
     lacks_baseline = baseline is None and bool(old_text)
 
     others = [other for other in workspace.documents.values() if other.path != source.path and other.ever_checked]
-    document = await workspace.send_text(source.path, source.text)
+    document = await workspace.send_text(source.path, source.text, is_saved=True)
     other_files_check = asyncio.create_task(_check_other_files(query, others[-_MAX_OTHER_FILES:]))
     try:
         diagnostics = await workspace.wait_for_diagnostics(document)

@@ -11,6 +11,7 @@ from toolhost.tools.common.call import ToolError
 from toolhost.tools.common.display import quote_path
 from toolhost.tools.common.jsonrpc import PeerResponseError
 from toolhost.tools.common.search.tree import in_repository
+from toolhost.tools.lsp import python_uses
 from toolhost.tools.lsp.navigation import group_locations
 from toolhost.tools.lsp.query import MAX_MENTIONS, ItemsByFile, LspQuery
 from toolhost.tools.lsp.source import LspSource, Position, TextSplice, has_utf8_bom, is_below, to_path
@@ -41,6 +42,9 @@ async def plan_rename(query: LspQuery) -> tuple[list[RenamedFile], str]:
         edits = await _request_edits_at_declaration(query, declarations) or edits
     if query.workspace.config.language_of(query.source.path) == "python":
         _check_python_rename(query, declarations, edits)
+        if query.word and not _adds_import_alias(query.word, edits):
+            places = [python_uses.Place(path, *start) for path, start in declarations.items() if start]
+            edits = await python_uses.complete_edits(query, places, edits)
 
     files = _convert_edits(query, edits)
     if not files:

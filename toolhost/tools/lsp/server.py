@@ -22,6 +22,7 @@ _CLIENT_CAPABILITIES = {
         "didChangeWatchedFiles": {"dynamicRegistration": True},
     },
     "textDocument": {
+        "synchronization": {"didSave": True},
         "hover": {"contentFormat": ["markdown", "plaintext"]},
         "documentSymbol": {"hierarchicalDocumentSymbolSupport": True},
         "publishDiagnostics": {"versionSupport": True, "relatedInformation": True},
@@ -43,6 +44,7 @@ _SERVER_CANCELLED = -32802
 _RETRY_SECONDS = 0.05
 _FIRST_INDEX_SECONDS = 5
 _HUNG_SECONDS = 5
+_SHUTDOWN_SECONDS = 2
 
 
 class LanguageServer:
@@ -97,6 +99,30 @@ class LanguageServer:
         if config.indexes_first:
             await self.wait_for_index(_FIRST_INDEX_SECONDS)
             await self.wait_until(lambda: not self.progress_tokens)
+
+    async def shut_down(self) -> None:
+        """Let the server save its index and exit, and kill it if it takes too long."""
+        try:
+            with contextlib.suppress(TimeoutError, PeerClosedError, PeerResponseError):
+                async with asyncio.timeout(_SHUTDOWN_SECONDS):
+                    await self.peer.request("shutdown", None)
+                    self.peer.notify("exit", None)
+                    self.peer.close_input()  # Some servers wait for that too.
+                    await self.wait_until(lambda: self.peer.close_reason)
+        finally:
+            self.peer.close("was ended")
+        await self.peer.wait_closed()
+
+    def notify_saved(self, path: str, text: str) -> None:
+        """Say that the text which was last sent has been saved, if the server has asked to be told."""
+        sync = self._capabilities.get("textDocumentSync")
+        save = sync.get("save") if isinstance(sync, dict) else None
+        if save in (None, False):
+            return
+        params: dict[str, object] = {"textDocument": {"uri": to_uri(path)}}
+        if isinstance(save, dict) and save.get("includeText"):
+            params["text"] = text
+        self.peer.notify("textDocument/didSave", params)
 
     def supports(self, feature: str) -> bool:
         """Return whether the server answers `textDocument/FEATURE`."""

@@ -176,6 +176,15 @@ class LspSource:
                 splices.append(TextSplice(start, end, new))
         return splices
 
+    def text_after(self, splices: list[TextSplice]) -> str:
+        """Return the file's own text as it would be after these splices."""
+        pieces = []
+        position = 0
+        for start, end, replacement in splices:
+            pieces += [self._original[position:start], replacement]
+            position = end
+        return "".join([*pieces, self._original[position:]])
+
     @functools.cached_property
     def _line_ending(self) -> str:
         return self._format.line_ending(self._original)

@@ -84,7 +84,8 @@ class LspWorkspace:
             batch = paths[start : start + BATCH_SIZE]
             texts = {path: _read_text(path) for path in batch}
             for path, text in texts.items():
-                await self.send_text(path, text or "")  # Emptying a deleted file takes it out of the index too.
+                # Emptying a deleted file takes it out of the index too.
+                await self.send_text(path, text or "", is_saved=text is not None)
 
             if self.config.open_mentions and self.server.supports("documentSymbol"):
                 for path in batch:
@@ -96,8 +97,11 @@ class LspWorkspace:
                     self._close(path)
                     self._ever_opened.discard(path)
 
-    async def send_text(self, path: str, text: str) -> OpenDocument:
-        """Open or update a document with this text, unless the server has it already."""
+    async def send_text(self, path: str, text: str, is_saved: bool = False) -> OpenDocument:
+        """Open or update a document with this text, unless the server has it already.
+
+        `is_saved` says that the text is what the disk has now. Some servers check a file only when it is saved.
+        """
         document = self.documents.get(path)
         if document and not document.needs_reopen and document.text == text:
             self._mark_used(document)
@@ -117,6 +121,8 @@ class LspWorkspace:
         else:
             item = identity | {"languageId": self.config.language_of(path), "text": content}
             self.server.peer.notify("textDocument/didOpen", {"textDocument": item})
+        if is_saved and (path in self.changed or (document and document.text != text)):
+            self.server.notify_saved(path, content)
 
         document = document or OpenDocument(path, self.config.settle)
         document.record_sent(text, version)

@@ -50,7 +50,7 @@ def test_one_server_stays_warm_comes_back_and_dies_with_the_tool_host(scripted):
         host.close()
 
 
-def test_an_idle_server_exits(world):
+def test_an_idle_server_is_shut_down(world):
     script = world.put(world.project / "s.py", (Path(__file__).parents[3] / "support/language_server.py").read_text())
     command = f"{sys.executable} -IS {script} 0"
     world.put(world.config / "tools/language-servers.conf", f"[s]\ncommand = {command}\nfiles = .x\n")
@@ -61,6 +61,18 @@ def test_an_idle_server_exits(world):
     assert pid.strip().isdigit()
     until(lambda: not alive(pid) and not world.processes("lsp.daemon"))
     until(lambda: not list(world.home.glob(".cache/ollie/tmp/kept*")))
+    assert (world.project / "heard").read_text() == "shutdown\nexit\n"
+
+
+def test_a_server_hears_of_each_save_and_of_no_other_text(host, scripted):
+    instruct = scripted(host)
+    host.put("a.x", "one\n")
+    instruct()
+    edit(host, "one", "two")
+    host.put("a.x", "three\n")
+    for _ in range(2):
+        host.call("lsp_hover", {"path": "a.x", "line": 1, "column": 1})
+    assert (host.project / "heard").read_text() == "textDocument/didSave two\ntextDocument/didSave three\n"
 
 
 def test_a_server_has_no_right_that_the_call_lacks(host, scripted):

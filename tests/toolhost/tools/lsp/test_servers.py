@@ -173,6 +173,36 @@ def test_python_renames_that_would_break_the_code_are_refused(own_host):
     assert main.read_text() == "from bare.hop import skip\nlen(skip)\n"
 
 
+def test_a_python_rename_reaches_every_use_or_changes_nothing(own_host):
+    host = own_host
+    host.environment["PATH"] += ":" + os.path.dirname(need("pylsp", "pylsp"))
+    files = {
+        "pyproject.toml": "",
+        "src/pkg/__init__.py": "",
+        "src/pkg/utils.py": "def hop(far):\n    return far\n",
+        "src/pkg/sibling.py": "from .utils import hop\r\nprint('é', hop(far=1))\r\n",
+        "tests/test_it.py": "import pkg.utils as u\nu.hop(1)\n",
+        # jedi stops searching after 30 files.
+        **{f"src/pkg/m{n}.py": "from pkg.utils import hop\n" for n in range(31)},
+    }
+    paths = {host.put(name, text): text for name, text in files.items()}
+    unrelated = host.put("other.py", own := "def hop(far): pass\nhop(far=1)  # utils.hop\n")
+    at = {"path": "src/pkg/utils.py", "line": 1, "column": 5}
+
+    blind = host.put("blind.py", "from elsewhere.utils import hop\n")
+    for start in (at, {"path": "blind.py", "line": 1, "column": 29}):
+        refused = host.call("lsp_rename", start | {"new_name": "go"}).text
+        assert "nothing was renamed" in refused and "blind.py:1:29" in refused
+    assert all(path.read_bytes().decode() == text for path, text in paths.items())
+
+    blind.unlink()
+    assert "Renamed in 34 files" in use(host, "lsp_rename", **at, new_name="go")
+    assert "Renamed in 2 files" in use(host, "lsp_rename", **at | {"column": 8}, new_name="near")
+    for path, text in paths.items():
+        assert path.read_bytes().decode() == text.replace("hop", "go").replace("far", "near")
+    assert unrelated.read_text() == own
+
+
 def test_undo_takes_back_a_rename_and_clangd_leaves_nothing_for_git(world):
     world.env["PATH"] += ":" + os.path.dirname(need("clangd", "clangd"))
     world.put(world.project / "include/a.h", "int hop(void);\n")
