@@ -146,7 +146,8 @@ class HttpModelClient(abc.ABC):
             return False
         if fitter.learn_from_error(error, request.sampling):
             return True
-        if error.status in (400, 422) and self._downgrade(error.detail, request):
+        is_about_form = error.status in (400, 422) or error.code is ErrorCode.TEMPLATE
+        if is_about_form and self._downgrade(error.detail, request):
             return True
         hidden = content_filter.hide_rejected(error, request.history)
         if hidden:

@@ -45,6 +45,10 @@ class ErrorCode(enum.Enum):
     """The server is busy, or failed in a way that waiting may fix."""
     REFUSED = enum.auto()
     """The provider's content policy forbids the request or its reply."""
+    TEMPLATE = enum.auto()
+    """The model's chat template refuses the form of the conversation."""
+    UNEXPLAINED = enum.auto()
+    """The request was refused, in words that are not known here."""
     OTHER = enum.auto()
 
 
@@ -99,11 +103,29 @@ _KNOWN_ERRORS = {
     r"requires more system memory": Diagnosis(ErrorKind.PERMANENT, "set a smaller context, or use a smaller model"),
     r"model_not_(found|supported)|\bmodel\b.{0,200}\b(not found|not exist)|not a valid model"
     r"|(unknown|invalid|no such) model|not_found_error model:|models/\S+ is not found": _UNKNOWN_MODEL,
+    r"roles? .{0,40}alternat|alternat.{0,40}(role|user|assistant)|(consecutive|successive) \W?(user|assistant)"
+    r"|unexpected role|tool call ids? .{0,60}length (of )?9": Diagnosis(
+        ErrorKind.PERMANENT, "give the server a chat template that takes tools' results", ErrorCode.TEMPLATE
+    ),
     # The model wrote a bad call, and may write a good one next time.
     r"tool_use_failed|error parsing tool call": Diagnosis(ErrorKind.TRANSIENT, "try again, or use another model"),
 }
 """Patterns in providers' error texts, in order of precedence. They outrank the HTTP status, which servers choose
 carelessly."""
+
+_INPUT = (
+    r"(context|input|prompt|sequence|messages?|conversation)[ _-](window|length|size|limit|tokens?)"
+    r"|token[ _](limit|count)|\bprompt\b|(input|total) tokens"
+)
+_EXCESS = r"exceed|overflow|too[ _](long|large|big|many)|(longer|larger|greater) than|range of|out of range|is full"
+_OVERFLOW_TEXT = re.compile(rf"({_INPUT}).{{0,60}}({_EXCESS})|({_EXCESS}).{{0,60}}({_INPUT})", re.IGNORECASE)
+"""An overflow in words that are not listed above: the input and an excess, in either order."""
+_OTHER_LIMIT_TEXT = re.compile(
+    r"\bper[ _-]?(sec|min|hour|day|month)|\btp[md]\b|rate.?limit|throttl|quota|budget|daily|image"
+    r"|max_\w*tokens|output|completion",
+    re.IGNORECASE,
+)
+_OVERFLOW_STATUSES = (0, 400, 422, 500)
 
 
 class ProviderError(Exception):
@@ -200,9 +222,9 @@ def aborted(reason: str) -> ProviderError:
     return transient(f"the server gave up on the answer ({reason})")
 
 
-def stopped(reason: str) -> ProviderError:
-    """Return the error for a reply that the provider stopped, diagnosed from the provider's finish reason."""
-    return ProviderError(f"the answer was stopped ({reason})")
+def overflowed(reason: str) -> ProviderError:
+    """Return the error for a reply that ended because the model's window was full."""
+    return ProviderError.diagnosed(f"the answer was stopped ({reason})", _TOO_LONG)
 
 
 def blocked(reason: str, usage: Usage) -> ProviderError:
@@ -252,6 +274,8 @@ def _diagnose(status: int, error_text: str, headers: Mapping[str, str]) -> Diagn
     for pattern, diagnosis in _KNOWN_ERRORS.items():
         if re.search(pattern, error_text, re.IGNORECASE | re.DOTALL):
             return diagnosis
+    if status in _OVERFLOW_STATUSES and _OVERFLOW_TEXT.search(error_text) and not _OTHER_LIMIT_TEXT.search(error_text):
+        return _TOO_LONG
 
     diagnosis = _diagnose_status(status, error_text)
     advised_kind = _SHOULD_RETRY.get(headers.get("x-should-retry", ""))
@@ -273,7 +297,7 @@ def _diagnose_status(status: int, error_text: str) -> Diagnosis:
         return Diagnosis(ErrorKind.PERMANENT, "put the proxy's user and password in its URL")
     if status in (404, 405) or 300 <= status < 400:
         return BAD_URL
-    return Diagnosis(ErrorKind.PERMANENT, "check the backend's model and the profile's settings")
+    return Diagnosis(ErrorKind.PERMANENT, "check the backend's model and the profile's settings", ErrorCode.UNEXPLAINED)
 
 
 def _says_busy(status: int, error_text: str) -> bool:

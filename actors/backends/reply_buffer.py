@@ -8,34 +8,29 @@ from typing import Literal
 
 from actors.backends.http import sse
 from actors.backends.lenient_json import fix_surrogates
+from actors.backends.reasoning_tags import ReasoningSplitter, split_at_closing_tag
 from actors.backends.types import Listener
-
-_THINK_OPEN = "<think>"
-_THINK_CLOSE = "</think>"
-_MAX_HELD_CHARACTERS = 100
-"""How much leading whitespace is held back in case a <think> tag follows."""
 
 
 class ReplyBuffer:
     """The text and reasoning of one reply, with a limit on the reply's size.
 
-    Some servers leave reasoning at the start of the text, in <think> tags. It is moved to the reasoning here.
+    Some servers leave reasoning at the start of the text, in tags such as <think>. It is moved to the reasoning here.
     """
 
     def __init__(self, listener: Listener) -> None:
         self._text = _TextChannel("assistant", listener)
         self._reasoning = _TextChannel("reasoning", listener)
-        self._state: Literal["start", "in_think", "after_think", "text"] = "start"
-        self._held = ""
-        """Text that may be the start of a tag, held back until the next piece."""
+        self._splitter = ReasoningSplitter()
         self.size = 0
 
     def add_text(self, piece: str) -> None:
         """Append a piece of the reply's text."""
         self.add_size(len(piece))
-        if self._state != "text":
-            piece = self._extract_thinking(piece)
-        self._text.add(piece)
+        reasoning, text = self._splitter.feed(piece)
+        if reasoning:
+            self._reasoning.add(reasoning)
+        self._text.add(text)
 
     def add_reasoning(self, piece: str) -> None:
         """Append a piece of the reply's reasoning."""
@@ -49,48 +44,20 @@ class ReplyBuffer:
             raise sse.oversized()
 
     def end(self) -> tuple[str, str]:
-        """Flush what was held back, and return the whole text and the whole reasoning."""
-        channel = self._reasoning if self._state == "in_think" else self._text
-        channel.add(self._held)
-        return self._text.end(), self._reasoning.end()
+        """Flush what was held back, and return the whole text and the whole reasoning.
 
-    def _extract_thinking(self, piece: str) -> str:
-        """Move what is inside a leading <think> tag to the reasoning, and return what is left as text."""
-        piece = self._held + piece
-        self._held = ""
+        Reasoning that lacks its opening tag cannot be told from text as it arrives, so the listener has had it as text.
+        """
+        held_reasoning, held_text = self._splitter.end()
+        self._reasoning.add(held_reasoning)
+        self._text.add(held_text)
+        text = self._text.end()
+        reasoning = self._reasoning.end()
 
-        if self._state == "start":
-            stripped = piece.lstrip()
-            if stripped.startswith(_THINK_OPEN):
-                self._state = "in_think"
-                piece = stripped.removeprefix(_THINK_OPEN)
-            elif _THINK_OPEN.startswith(stripped) and len(piece) < _MAX_HELD_CHARACTERS:
-                self._held = piece
-                return ""
-
-        if self._state == "in_think":
-            thinking, closing_tag, piece = piece.partition(_THINK_CLOSE)
-            if not closing_tag:
-                self._reasoning.add(self._hold_partial_closing_tag(thinking))
-                return ""
-            self._reasoning.add(thinking)
-            self._state = "after_think"
-
-        if self._state == "after_think":
-            piece = piece.lstrip()
-            if not piece:
-                return ""
-
-        self._state = "text"
-        return piece
-
-    def _hold_partial_closing_tag(self, thinking: str) -> str:
-        """Hold back an ending that may be the start of </think>, and return the rest."""
-        before, bracket, after = thinking.rpartition("<")
-        if bracket and _THINK_CLOSE.startswith(bracket + after):
-            self._held = bracket + after
-            return before
-        return thinking
+        unopened, rest = split_at_closing_tag(text)
+        if reasoning.strip() and unopened.strip():  # The reasoning has ended already, so this tag is in the answer.
+            return text, reasoning
+        return rest, reasoning + unopened
 
 
 class _TextChannel:

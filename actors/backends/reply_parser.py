@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from actors.backends import errors
+from actors.backends import errors, finish_reasons
 from actors.backends.http.sse import PLAIN_BODY, SseEvent, SseSplitter
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates
 from actors.backends.part_order import ModelIdentity, PartOrder
@@ -69,6 +69,13 @@ class SseReplyParser(abc.ABC):
             usage=self._usage,
             cut_off=self._cut_off,
         )
+
+    def _apply_finish_reason(self, reason: str) -> None:
+        """Note whether the reply was refused or cut off. Raise ProviderError if the server failed."""
+        finish_reasons.raise_if_failed(reason)
+        if finish_reasons.is_refusal(reason):
+            self._refusal = reason
+        self._cut_off |= finish_reasons.is_cut_off(reason)
 
     @abc.abstractmethod
     def _on_event(self, event: SseEvent, is_last: bool = False) -> None:

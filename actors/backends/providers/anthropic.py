@@ -375,12 +375,10 @@ class AnthropicParser(OrderedReplyParser):
         )
 
     def _on_stop_reason(self, reason: str, details: Json) -> None:
-        self._cut_off = reason == "max_tokens"
         if reason == "refusal":
             words = [str(details[field]) for field in ("category", "explanation") if details.get(field)]
             raise errors.blocked(": ".join(words) or reason, self._usage)
-        if reason in ("model_context_window_exceeded", "schema_enforcement_failed"):
-            raise errors.stopped(reason)
+        self._apply_finish_reason(reason)
 
 
 class AnthropicClient(HttpModelClient):

@@ -104,6 +104,7 @@ class CopilotClient(HttpModelClient):
     def _forget_downgrades(self, model: str) -> None:
         self._anthropic.forget_downgrades(model)
         self._responses.forget_downgrades(model)
+        self._chat.forget_downgrades()
 
     async def _get_api_path(self, model: str) -> ApiPath:
         """Return the API for a model. One that is not listed gets Chat Completions."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from actors.backends import errors, lenient_json
+from actors.backends import errors, finish_reasons, lenient_json
 from actors.backends.auth import ApiKey
 from actors.backends.client import HttpModelClient
 from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup
@@ -189,13 +189,15 @@ class OllamaParser:
 
         text, reasoning = self._buffer.end()
         last = self._last_chunk
+        reason = last.done_reason or ""
+        finish_reasons.raise_if_failed(reason)
         return Reply(
             text=text,
             reasoning=reasoning,
             calls=tuple(self._calls),
             provider_state=self._authorship if self._has_thinking else None,
             usage=Usage(input_tokens=token_count(last.prompt_eval_count), output_tokens=token_count(last.eval_count)),
-            cut_off=last.done_reason == "length",
+            cut_off=finish_reasons.is_cut_off(reason),
         )
 
     def _on_chunk(self, chunk: _OllamaChunk, line: bytes) -> None:

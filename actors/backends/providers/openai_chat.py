@@ -6,6 +6,7 @@ Its reply parser is in `openai_chat_parser`, and its list of models in `openai_m
 import functools
 import hashlib
 import re
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -45,7 +46,9 @@ from protocol.bus import Bus
 from protocol.config.backends import Backend
 
 _WANTS_RESPONSES = re.compile(r"/responses\b|\bresponses (api|endpoint)", re.IGNORECASE)
-_STRICT_ID_LENGTH = 9
+_SHORT_ID_LENGTH = 9
+_FILLER_REPLY = AssistantMessage("I have the results.")
+_FILLER_PROMPT = UserMessage("Go on.")
 
 
 class ChatDialect(NamedTuple):
@@ -59,8 +62,12 @@ class ChatDialect(NamedTuple):
     """The name prefixes of the models that cache only up to a marker."""
     requires_call_signature: bool = False
     """The first call of a message is rejected without a signature."""
-    strict: bool = False
-    """A call's id must be nine letters or digits, and a user message may not directly follow a tool result."""
+    short_call_ids: bool = False
+    """A call's id must be nine letters or digits."""
+    alternates_roles: bool = False
+    """Prompts and answers must take turns. Tool calls and their results count as neither."""
+    reports_usage: bool = True
+    """It can be asked for the usage of a stream."""
 
 
 _DIALECTS = {
@@ -69,9 +76,21 @@ _DIALECTS = {
     "deepseek": ChatDialect(echo_reasoning="always"),
     "groq": ChatDialect(max_tokens_field="max_completion_tokens", echo_reasoning="never"),
     "gemini": ChatDialect(requires_call_signature=True),
-    "mistral": ChatDialect(echo_reasoning="never", strict=True),
+    "mistral": ChatDialect(echo_reasoning="never", short_call_ids=True, alternates_roles=True),
     "copilot": ChatDialect(max_tokens_field="max_completion_tokens", echo_reasoning="never"),
 }
+
+_REASONING_FIELD = r"\breasoning(_content|_details|_text)?\b"
+_UNKNOWN_FIELD = r"extra (inputs|fields)|additional propert|(unknown|unrecognized|unexpected) (field|key|prop)"
+_REQUIRED = r"(missing|required|must be (passed|sent|provided|included))"
+_DIALECT_FIXES: dict[str, dict[str, Any]] = {
+    r"stream_options": {"reports_usage": False},
+    r"alternat|consecutive|successive|\broles\b|(unexpected|after) role": {"alternates_roles": True},
+    r"tool.call.ids?\b.{0,80}\b9\b": {"short_call_ids": True},
+    rf"{_REASONING_FIELD}.{{0,60}}{_REQUIRED}|{_REQUIRED}.{{0,20}}{_REASONING_FIELD}": {"echo_reasoning": "always"},
+    rf"{_REASONING_FIELD}|{_UNKNOWN_FIELD}": {"echo_reasoning": "never"},
+}
+"""Patterns in a server's errors, each with the change of dialect that may satisfy it."""
 
 
 class ChatProviderState(msgspec.Struct, omit_defaults=True):
@@ -93,9 +112,10 @@ class ChatRequestBuilder:
 
     def __init__(self, backend: Backend) -> None:
         self._backend_name = backend.name
-        self._dialect = _DIALECTS.get(backend.provider, ChatDialect())
+        self._usual_dialect = _DIALECTS.get(backend.provider, ChatDialect())
+        self._dialect = self._usual_dialect
         self._history_for = functools.lru_cache(CACHED_MODELS)(self._new_history)
-        self._asks_for_usage = True
+        self._applied_fixes: set[str] = set()
 
     def build_body(self, request: ModelRequest) -> bytes:
         """Return the body of a request."""
@@ -104,7 +124,7 @@ class ChatRequestBuilder:
         fields = omit_unset(
             model=request.model,
             stream=True,
-            stream_options={"include_usage": True} if self._asks_for_usage else None,
+            stream_options={"include_usage": True} if dialect.reports_usage else None,
             tools=[function_tool(tool) for tool in request.tools],
             temperature=sampling.temperature,
             top_p=sampling.top_p,
@@ -126,11 +146,28 @@ class ChatRequestBuilder:
         return encoded_history.build_body(fields, older, first=system, last=last)
 
     def downgrade(self, error_detail: str, request: ModelRequest) -> bool:
-        """Stop asking for usage if the server's error rejects that. Return whether anything changed."""
-        if not (self._asks_for_usage and "stream_options" in error_detail):
-            return False
-        self._asks_for_usage = False
-        return True
+        """Adopt the dialect that the server's error asks for. Return whether that changes the request."""
+        for pattern, changes in _DIALECT_FIXES.items():
+            if pattern in self._applied_fixes or not re.search(pattern, error_detail, re.IGNORECASE):
+                continue
+            old_dialect = self._dialect
+            old_body = self.build_body(request)
+            self._set_dialect(old_dialect._replace(**changes))
+            if self.build_body(request) != old_body:
+                self._applied_fixes.add(pattern)
+                return True
+            self._set_dialect(old_dialect)
+        return False
+
+    def forget_downgrades(self) -> None:
+        """Go back to the provider's usual dialect."""
+        if self._applied_fixes:
+            self._applied_fixes.clear()
+            self._set_dialect(self._usual_dialect)
+
+    def _set_dialect(self, dialect: ChatDialect) -> None:
+        self._dialect = dialect
+        self._history_for.cache_clear()
 
     def _needs_cache_markers(self, model: str) -> bool:
         return model.startswith(self._dialect.cache_marker_models)
@@ -139,10 +176,10 @@ class ChatRequestBuilder:
         return EncodedHistory(functools.partial(self._translate_group, model))
 
     def _translate_group(self, model: str, group: MessageGroup) -> list[Json]:
-        messages = [self._translate_message(model, message) for message in detach_result_images(group)]
-        result_count = sum(message["role"] == "tool" for message in messages)
-        if self._dialect.strict and 0 < result_count < len(messages):
-            messages.insert(result_count, {"role": "assistant", "content": "I have the results."})
+        sent = detach_result_images(group)
+        if self._dialect.alternates_roles:
+            sent = _alternate_roles(sent)
+        messages = [self._translate_message(model, message) for message in sent]
         if self._needs_cache_markers(model) and not isinstance(group[0], AssistantMessage):
             return [_with_content_parts(message) for message in messages]
         return messages
@@ -196,9 +233,28 @@ class ChatRequestBuilder:
 
     def _call_id(self, call: ToolCall) -> str:
         """Return a call's id, or a hash of it if the provider would reject the id."""
-        if not self._dialect.strict or (len(call.id) == _STRICT_ID_LENGTH and call.id.isalnum()):
+        if not self._dialect.short_call_ids or (len(call.id) == _SHORT_ID_LENGTH and call.id.isalnum()):
             return call.id
-        return hashlib.sha256(call.id.encode()).hexdigest()[:_STRICT_ID_LENGTH]
+        return hashlib.sha256(call.id.encode()).hexdigest()[:_SHORT_ID_LENGTH]
+
+
+def _alternate_roles(group: Sequence[Message]) -> list[Message]:
+    """Return a group in which no prompt follows a prompt or a result, and no reply follows a reply.
+
+    A stop, a failure, a compaction and a notice from Ollie each leave a prompt without an answer before the next.
+    """
+    messages: list[Message] = []
+    for message in group:
+        match messages[-1:], message:
+            case [UserMessage() as previous], UserMessage():
+                messages[-1] = UserMessage(f"{previous.text}\n\n{message.text}", previous.images + message.images)
+            case [ToolMessage()], UserMessage():
+                messages += [_FILLER_REPLY, message]
+            case [AssistantMessage()], AssistantMessage():
+                messages += [_FILLER_PROMPT, message]
+            case _:
+                messages.append(message)
+    return messages
 
 
 def _with_content_parts(message: Json) -> Json:
@@ -277,6 +333,7 @@ class ChatClient(HttpModelClient):
         return builder.downgrade(error_detail, request)
 
     def _forget_downgrades(self, model: str) -> None:
+        self._builder.forget_downgrades()
         self._responses_models.discard(model)
         self._responses_builder.forget_downgrades(model)
 

@@ -4,21 +4,19 @@ It is apart from `openai_chat` because so many servers copy this API, each with 
 missing or null, and some come in several types.
 """
 
-import io
 from typing import Any
 
 from msgspec import Struct
 
 from actors.backends import errors, lenient_json
+from actors.backends.argument_buffer import ArgumentBuffer
 from actors.backends.http.sse import PLAIN_BODY, SseEvent
 from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
 from actors.backends.reply_parser import SseReplyParser, make_tool_call
-from actors.backends.request import Json, omit_unset
+from actors.backends.request import Json, omit_unset, parse_arguments
 from actors.backends.types import Listener, ProviderState, ToolCall, Usage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
-_FAILURE_REASONS = ("error", "insufficient_system_resource", "aborted", "abort")
-_CUT_OFF_REASONS = ("length", "model_length")
 _BYTES_PER_CALL = 1024
 """What each call adds to the reply's size, so that the number of calls is bounded too."""
 _MAX_COST = 1e9
@@ -66,6 +64,8 @@ class _ChatChoice(Struct):
     delta: _ChatDelta | None = None
     message: _ChatDelta | None = None
     finish_reason: str | None = None
+    native_finish_reason: Any = None
+    """OpenRouter's copy of the provider's own word, which may name a failure that `finish_reason` hides."""
     error: Any = None
 
 
@@ -104,7 +104,6 @@ class _ChatChunk(Struct):
 
 
 _decode_chunk = LenientDecoder(_ChatChunk)
-_decode_object = LenientDecoder(dict)
 
 
 class _ChatPendingCall:
@@ -113,8 +112,14 @@ class _ChatPendingCall:
     def __init__(self) -> None:
         self.id = ""
         self.name = ""
-        self.arguments = io.StringIO()
+        self.arguments = ArgumentBuffer()
         self.extra_content: Any = None
+        self.previous: _ChatPendingCall | None = None
+        """The call that this one followed with no index or id of its own."""
+
+    def build(self) -> ToolCall:
+        """Return the call as it stands."""
+        return make_tool_call(self.id, self.name, self.arguments.text())
 
 
 class ChatParser(SseReplyParser):
@@ -178,18 +183,10 @@ class ChatParser(SseReplyParser):
         elif choice.message and not self._started:
             self._on_delta(choice.message, is_whole_message=True)
             self.reply_complete = True
-        if choice.finish_reason:
-            self._on_finish_reason(choice.finish_reason)
-
-    def _on_finish_reason(self, reason: str) -> None:
-        if reason in _FAILURE_REASONS:
-            raise errors.aborted(reason)
-        if reason in ("content_filter", "refusal", "sensitive"):
-            self._refusal = reason
-        if reason == "model_context_window_exceeded":
-            raise errors.stopped(reason)
-        self._cut_off = reason in _CUT_OFF_REASONS
-        self.reply_complete = True
+        for reason in (choice.finish_reason, choice.native_finish_reason):
+            if reason and isinstance(reason, str):
+                self._apply_finish_reason(reason)
+                self.reply_complete = True
 
     def _on_delta(self, delta: _ChatDelta, is_whole_message: bool = False) -> None:
         self._started = True
@@ -245,7 +242,9 @@ class ChatParser(SseReplyParser):
         if call and fragment.id and call.id and str(fragment.id) != call.id:
             call = self._calls_by_id.get(str(fragment.id))
         elif call and not fragment.id and _starts_another_call(call, fragment.function):
-            call = None
+            previous = call
+            call = self._new_call()
+            call.previous = previous
 
         if call is None:
             call = self._new_call()
@@ -270,15 +269,24 @@ class ChatParser(SseReplyParser):
         if function := fragment.function:
             call.name = call.name or function.name or ""
             arguments = "" if function.arguments is None else lenient_json.as_text(function.arguments)
-            self._buffer.add_size(len(arguments) + len(function.name or ""))
-            call.arguments.write(arguments)
+            self._buffer.add_size(call.arguments.add(arguments) + len(function.name or ""))
 
     def _build_calls(self) -> tuple[ToolCall, ...]:
-        return tuple(make_tool_call(call.id, call.name, call.arguments.getvalue()) for call in self._calls)
+        return tuple(call.build() for call in self._distinct_calls())
+
+    def _distinct_calls(self) -> list[_ChatPendingCall]:
+        """Return the calls, less any that the server sent a second time, under the same id or under none."""
+        calls = []
+        first_by_id: dict[str, _ChatPendingCall] = {}
+        for call in self._calls:
+            original = first_by_id.setdefault(call.id, call) if call.id else call.previous
+            if original is None or original is call or not _is_same_call(original.build(), call.build()):
+                calls.append(call)
+        return calls
 
     def _build_provider_state(self) -> ProviderState | None:
         """Return the state in the stored form of `openai_chat.ChatProviderState`, or None if it would be empty."""
-        extras = [call.extra_content for call in self._calls]
+        extras = [call.extra_content for call in self._distinct_calls()]
         stored = omit_unset(
             field=self._reasoning_field,
             details=[_join_reasoning_block(pieces) for pieces in self._reasoning_blocks],
@@ -302,7 +310,12 @@ def _starts_another_call(call: _ChatPendingCall, function: _ChatFunction | None)
     opens_arguments = not isinstance(function.arguments, str) or function.arguments.startswith("{")
     if not (function.arguments and opens_arguments):
         return False
-    return _decode_object(call.arguments.getvalue().encode(errors="replace")) is not None
+    has_placeholder = call.id and "{}" in (call.arguments.text(), function.arguments)
+    return call.arguments.is_complete and not has_placeholder
+
+
+def _is_same_call(first: ToolCall, second: ToolCall) -> bool:
+    return first.name == second.name and parse_arguments(first) == parse_arguments(second)
 
 
 def _join_reasoning_block(pieces: list[Json]) -> Json:

@@ -58,6 +58,38 @@ def test_one_line_gives_the_cause_and_the_remedy(server, status, body, kind, mes
     assert len(server.asked) == 1
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "invalid params, context window exceeds limit (2013)",
+        "Your request exceeded model token limit: 262144",
+        "Range of input length should be [1, 30720]",
+        "Input length 17000 exceeds the maximum allowed input length of 15000 tokens.",
+        "Prompt exceeds max length",
+        "Context Window exceeded",
+        "Context size has been exceeded.",
+        "Too many input tokens",
+    ],
+)
+def test_an_overflow_is_known_by_its_parts(message):
+    assert {errors.from_body(message.encode(), status).kind for status in (0, 400, 500)} == {OVERFLOW}
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (500, "context deadline exceeded"),
+        (429, "Token limit exceeded"),
+        (0, "Input tokens per minute exceeded"),
+        (400, "max_tokens exceeds the model's token limit"),
+        (400, "Invalid 'tools[0].description': string too long"),
+        (400, "temperature is out of range"),
+    ],
+)
+def test_other_limits_are_no_overflow(status, message):
+    assert errors.from_body(message.encode(), status).kind is not OVERFLOW
+
+
 def test_an_unknown_model_gets_the_nearest_names_first(server):
     server.on("/completions", whole(error_body("The model `m` does not exist"), 404))
     server.on("/models", whole({"data": [{"id": f"other-{n}"} for n in range(20)] + [{"id": "m1"}]}))

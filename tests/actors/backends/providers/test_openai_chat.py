@@ -9,7 +9,9 @@ from actors.backends.providers.openai_chat import ChatRequestBuilder
 from actors.backends.providers.openai_chat_parser import ChatParser
 from actors.backends.types import (
     AssistantMessage,
+    ModelError,
     ModelRequest,
+    ProviderState,
     Sampling,
     ToolCall,
     ToolMessage,
@@ -19,7 +21,8 @@ from protocol.config.backends import Backend
 from protocol.messages.toolhost import Tool
 from support.apis import APIS
 from support.conversations import CACHE_MARKER, history, query, sent
-from support.replies import DONE, RecordingListener, delta
+from support.replies import DONE, OK, RecordingListener, ask, delta
+from support.scripted_http import whole
 
 CALL = ToolCall("c1", "shell", '{"cmd":"ls"}')
 HISTORY = (UserMessage("list"), AssistantMessage("", (CALL,)), ToolMessage(CALL, "a\udcffb"))
@@ -129,6 +132,59 @@ def test_mistral_gets_short_ids_and_no_prompt_straight_after_a_result(server):
     assert [message["role"] for message in messages[3:7]] == ["tool", "tool", "assistant", "user"]
     assert ids == [message["tool_call_id"] for message in messages[3:5]]
     assert all(len(id) == 9 and id.isalnum() for id in ids)
+
+
+THOUGHT = AssistantMessage("", (CALL,), "hm", ProviderState("test", "m", '{"field":"reasoning_content"}'))
+STOPPED = (UserMessage("a"), UserMessage("b"), THOUGHT, ToolMessage(CALL, "x"), UserMessage("c"), UserMessage("d"))
+
+
+def messages_after(server, status, error, history=STOPPED):
+    server.on("/completions", whole({"error": {"message": error}}, status), OK)
+    assert ask(server.url, ModelRequest("m", "", history)).text == "ok"
+    return server.asked[-1].json["messages"]
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (500, "After the optional system message, conversation roles must alternate user/assistant/user/assistant/..."),
+        (200, "Error rendering prompt with jinja template: Conversation roles must alternate"),
+        (400, "deepseek-reasoner does not support successive user or assistant messages"),
+        (400, "Unexpected role 'user' after role 'tool'"),
+    ],
+)
+def test_roles_alternate_once_a_template_demands_it(server, status, error):
+    shown = [(message["role"], message["content"]) for message in messages_after(server, status, error)]
+    assert [role for role, _ in shown] == ["user", "assistant", "tool", "assistant", "user"]
+    assert (shown[0][1], shown[-1][1]) == ("a\n\nb", "c\n\nd")
+
+
+def test_call_ids_are_shortened_once_a_template_demands_it(server):
+    messages = messages_after(server, 500, "Tool call IDs should be alphanumeric strings with length 9!")
+    assert len(messages[3]["tool_call_id"]) == 9
+
+
+@pytest.mark.parametrize(
+    "error", ["messages.2.assistant.reasoning_content: property is unsupported", "Extra inputs are not permitted"]
+)
+def test_reasoning_that_is_refused_is_left_out(server, error):
+    assert "reasoning_content" not in messages_after(server, 400, error)[2]
+
+
+def test_reasoning_that_is_demanded_is_sent(server):
+    error = "The `reasoning_content` in the thinking mode must be passed back to the API."
+    assert messages_after(server, 400, error, HISTORY)[1]["reasoning_content"] == ""
+
+
+@pytest.mark.parametrize(
+    ("history", "error", "requests"),
+    [(HISTORY, "roles must alternate", 1), (STOPPED, "roles must alternate", 2), (HISTORY, "reasoning is missing", 3)],
+)
+def test_a_refusal_that_no_dialect_satisfies_is_reported(server, history, error, requests):
+    server.on("/completions", whole({"error": {"message": error}}, 400))
+    with pytest.raises(ModelError, match=error):
+        ask(server.url, ModelRequest("m", "", history))
+    assert len(server.asked) == requests
 
 
 def test_gemini_by_chat_gets_a_placeholder_for_a_missing_signature(server):

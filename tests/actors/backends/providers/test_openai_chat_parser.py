@@ -97,14 +97,28 @@ def test_noise_gives_an_error_or_a_reply_that_can_be_stored(pieces, kind):
         (saying("use <think> tags"), "use <think> tags"),
         (saying("<th", "ing>"), "<thing>"),
         (saying(" ", "<"), " <"),
+        (saying("[", "1]"), "[1]"),
     ],
 )
 def test_text(body, text):
     assert parse(body).text == text
 
 
-def test_inline_thinking_is_reasoning_wherever_it_is_cut():
-    said = "\n<think>is 1 < 2?</think>\n\nYes </think>"
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [
+        ("<think>", "</think>"),
+        ("<think></think>\n<Thinking>", "</Thinking>"),
+        ("<reasoning>", "</reasoning>"),
+        ("<seed:think>", "</seed:think>"),
+        ("[THINK]", "[/THINK]"),
+        ("◁think▷", "◁/think▷"),
+        ("<|START_THINKING|>", "<|END_THINKING|>"),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ],
+)
+def test_inline_thinking_is_reasoning_wherever_it_is_cut(opening, closing):
+    said = f"\n{opening}is 1 < 2?{closing}\n\nYes </think>"
     for at in range(len(said)):
         listener = RecordingListener()
         reply = parse(saying(said[:at], said[at:]), listener=listener)
@@ -112,8 +126,49 @@ def test_inline_thinking_is_reasoning_wherever_it_is_cut():
         assert (listener.of("reasoning"), listener.of("assistant")) == (reply.reasoning, reply.text)
 
 
-def test_mistral_has_its_own_word_for_an_answer_that_was_cut_off():
-    assert parse(delta(content="half"), delta("model_length"), DONE).cut_off
+@pytest.mark.parametrize(
+    ("said", "reasoning", "text"),
+    [
+        ("Hm, `x` is 2.\n</think>\n\n4", "Hm, `x` is 2.\n", "4"),
+        ("So four.</think>4", "So four.", "4"),
+        ('I say "4"[/THINK]4', 'I say "4"', "4"),
+        ("So four. </thinking> 4", "So four. ", "4"),
+        ("</think>\n4", "", "4"),
+        ("Hm.\n</think>", "Hm.\n", ""),
+    ],
+)
+def test_reasoning_may_lack_its_opening_tag(said, reasoning, text):
+    reply = parse(saying(*said))
+    assert (reply.reasoning, reply.text) == (reasoning, text)
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "It ends at </think> and the answer follows.",
+        "It ends at `</think>`.",
+        'Split at "</think>".',
+        "The closing tag (</think>) is kept.",
+        "Write this:\n</think>\nThat ends it.",
+        "See\n```\nHm.\n</think>\n```\nabove.",
+        "<case>\n<reasoning lang='en'>Because.</reasoning>\n</case>",
+    ],
+)
+def test_an_answer_may_mention_a_closing_tag(said):
+    assert parse(saying(said)).text == said
+
+
+@pytest.mark.parametrize(
+    "reason", ["length", "model_length", "MAX_TOKENS", "max_output_tokens", "token_limit_exceeded"]
+)
+def test_words_for_an_answer_that_was_cut_off(reason):
+    assert parse(delta(content="half"), delta(reason), END).cut_off
+
+
+@pytest.mark.parametrize("reason", ["end", "eos_token", "STOP", "end_turn", "stop_sequence", "tool_use", "default"])
+def test_words_for_a_normal_end(reason):
+    reply = parse(delta(content="whole"), delta(reason))
+    assert (reply.text, reply.cut_off) == ("whole", False)
 
 
 def test_reasoning_in_two_fields_counts_once():
@@ -165,6 +220,51 @@ def test_calls(fragments, calls):
     assert list(parse(*fragments, END).calls) == calls
 
 
+WHOLE = '{"x": "a b", "y": 1}'
+
+
+@pytest.mark.parametrize("repeated", [{}, {"name": "f"}, {"name": "f", "id": "a"}], ids=str)
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [WHOLE, WHOLE],
+        [WHOLE[:9], WHOLE[9:], WHOLE],
+        [WHOLE[:9], WHOLE[9:], WHOLE[:4], WHOLE[4:]],
+        [WHOLE, '{"y":1,"x":"a b"}'],
+        [WHOLE + "\n" + WHOLE],
+        [WHOLE[:end] for end in range(len(WHOLE) + 1)],
+        ["{}", WHOLE[:3], WHOLE],
+        [WHOLE, "{}"],
+    ],
+    ids=["twice", "pieces, whole", "pieces twice", "reordered", "one piece", "cumulative", "placeholder", "empty last"],
+)
+def test_arguments_that_are_sent_again_count_once(pieces, repeated):
+    later = (fragment(arguments=piece, index=0, **repeated) for piece in pieces[1:])
+    (call,) = parse(fragment("f", pieces[0], index=0, id="a"), *later, END).calls
+    assert json.loads(call.arguments) == json.loads(WHOLE)
+
+
+@pytest.mark.parametrize(
+    "pieces", [['{"x":', '{"x":1}', "}"], ['{"x":"a', "{}", 'b"}'], ['{"x":1}', '{"x":2}'], ['{"x":1}', '{"y":']]
+)
+def test_arguments_that_only_resemble_a_repeat_stay_as_they_came(pieces):
+    (call,) = parse(*(fragment("f", piece, index=0, id="a") for piece in pieces), END).calls
+    assert call.arguments == "".join(pieces)
+
+
+def test_cumulative_arguments_count_once_towards_the_size_limit(monkeypatch):
+    monkeypatch.setattr(sse, "MAX_BYTES", 10_000)
+    whole = json.dumps({"x": "a" * 2000})
+    pieces = (fragment(None, whole[:end], index=0) for end in range(1, len(whole) + 9, 9))
+    assert parse(fragment("f", index=0), *pieces, END).calls[0].arguments == whole
+
+
+def test_a_call_is_made_twice_only_under_two_ids():
+    first = fragment("f", "{}", index=0, id="a")
+    assert len(parse(first, fragment("f", "{}", index=1, id="a"), END).calls) == 1
+    assert len(parse(first, fragment("f", "{}", index=0, id="b"), END).calls) == 2
+
+
 @pytest.mark.parametrize(
     ("chunk", "usage"),
     [
@@ -192,6 +292,9 @@ def test_the_last_usage_counts(chunk, usage):
         (b'{"error": {"message": "fell over"}}\n' + DONE, ErrorKind.TRANSIENT),
         (delta("error") + DONE, ErrorKind.TRANSIENT),
         (delta("insufficient_system_resource") + DONE, ErrorKind.TRANSIENT),
+        *((delta(word) + DONE, ErrorKind.TRANSIENT) for word in ("error_finish", "NetworkError", "FAILED", "timeout")),
+        (event({"choices": [{"finish_reason": "stop", "native_finish_reason": "network_error"}]}), ErrorKind.TRANSIENT),
+        (delta("sensitive") + DONE, ErrorKind.PERMANENT),
         (delta("content_filter") + DONE, ErrorKind.PERMANENT),
         (delta("model_context_window_exceeded") + DONE, ErrorKind.OVERFLOW),
     ],
