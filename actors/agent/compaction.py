@@ -9,7 +9,7 @@ import contextlib
 import functools
 import sys
 
-from actors.agent import summary
+from actors.agent import summary, written_calls
 from actors.agent.blocks import new_block, plan_blocks
 from actors.agent.model import ModelCaller
 from actors.agent.store import AgentStore
@@ -216,6 +216,6 @@ class Compactor:
 
         reply = await self._model.request_reply(config, request, max_retries, stream=False)
         await self._store.write_retrying(records.UsageRecorded(config.backend.name, model, reply.usage))
-        if not reply.text.strip():
+        if not reply.text.strip() or written_calls.judge(reply.text, config.tools) is written_calls.Verdict.YES:
             raise OllieError(f"{model} answered with a tool call")
         return reply.text

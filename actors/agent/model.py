@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from actors.agent import overflow
 from actors.agent.blocks import PartialBlocks, new_block
 from actors.agent.outages import OutageTracker
 from actors.agent.store import AgentStore
@@ -58,24 +59,14 @@ class ModelCaller:
         With `stream`, clients see the text as it arrives. The text of a failed attempt is dropped. An outage that
         the turn can wait out is raised at once.
         """
-        error_budget = RetryBudget(max_retries)
-        empty_budget = RetryBudget(min(max_retries, MAX_EMPTY_RETRIES))
-        prices.prefetch_rates(config.backend, request.model)
-        while True:
-            try:
-                reply = await self._attempt(config, request, stream)
-            except ModelError as error:
-                if error.kind is ErrorKind.TRANSIENT and error.outage is not Outage.UNREACHABLE:
-                    known_servers.remember(config.backend.url)
-                if config.must_wait_after(error):
-                    raise
-                await self._wait_to_retry(error, error_budget, stream)
-                continue
-            if reply.text.strip() or reply.calls:
-                return reply
-
-            await self._store.write_retrying(records.UsageRecorded(config.backend.name, request.model, reply.usage))
-            await self._wait_to_retry(errors.empty_reply(request.model, reply, "raise maxTokens"), empty_budget, stream)
+        try:
+            return await self._request_retrying(config, request, max_retries, stream)
+        except ModelError as error:
+            probe = None if config.must_wait_after(error) else overflow.build_probe(error, request)
+            if probe and await self._is_accepted(config, probe):
+                text = f"{error}. A shorter request is accepted, so the conversation seems too long for the model"
+                raise ModelError(text, ErrorKind.OVERFLOW) from None
+            raise
 
     async def save_reply(self, config: TurnConfig, reply: Reply, compacted_meanwhile: bool, hold_calls: bool) -> None:
         """Journal a turn's reply. With `hold_calls`, its tool calls are recorded as not yet sent to any tool host."""
@@ -104,6 +95,38 @@ class ModelCaller:
             await self._store.write_note("info", f"The price of {config.model} is unknown, so maxCost cannot limit it.")
         if reply.cut_off and not reply.calls:
             await self._store.write_note("info", "The answer was cut off at the model's output limit; raise maxTokens.")
+
+    async def _request_retrying(
+        self, config: TurnConfig, request: ModelRequest, max_retries: int, stream: bool
+    ) -> Reply:
+        """Send the request until a reply comes that is not empty, or a budget of retries is used up."""
+        error_budget = RetryBudget(max_retries)
+        empty_budget = RetryBudget(min(max_retries, MAX_EMPTY_RETRIES))
+        prices.prefetch_rates(config.backend, request.model)
+        while True:
+            try:
+                reply = await self._attempt(config, request, stream)
+            except ModelError as error:
+                if error.kind is ErrorKind.TRANSIENT and error.outage is not Outage.UNREACHABLE:
+                    known_servers.remember(config.backend.url)
+                if config.must_wait_after(error):
+                    raise
+                await self._wait_to_retry(error, error_budget, stream)
+                continue
+            if reply.text.strip() or reply.calls:
+                return reply
+
+            await self._store.write_retrying(records.UsageRecorded(config.backend.name, request.model, reply.usage))
+            await self._wait_to_retry(errors.empty_reply(request.model, reply, "raise maxTokens"), empty_budget, stream)
+
+    async def _is_accepted(self, config: TurnConfig, request: ModelRequest) -> bool:
+        """Send a request only to see whether the server takes it. The reply is dropped."""
+        try:
+            reply = await self._attempt(config, request, stream=False)
+        except ModelError:
+            return False
+        await self._store.write_retrying(records.UsageRecorded(config.backend.name, request.model, reply.usage))
+        return True
 
     async def _attempt(self, config: TurnConfig, request: ModelRequest, stream: bool) -> Reply:
         """Send the request once, and add the reply's usage, with its cost, to the usage log."""

@@ -40,8 +40,6 @@ class ReasoningSplitter:
 
     def feed(self, piece: str) -> tuple[str, str]:
         """Return the reasoning and the text that a piece adds."""
-        if self._state == "text":
-            return "", piece
         rest = self._held + piece
         self._held = ""
         reasoning = []

@@ -22,6 +22,7 @@ class WindowedModel:
         self.window = self.summary_window = window
         self.summary, self.text_chars = SUMMARY, text_chars
         self.requests, self.summaries, self.refused = [], [], 0
+        self.too_long = TOO_LONG
         self.rounds = iter(range(rounds))
         world.backend(**{"context": window} | backend)
         schema = {"properties": {"n": {}}}
@@ -34,7 +35,7 @@ class WindowedModel:
         working = bool(exchange.body.get("tools"))
         if exchange.size // 4 > (self.window if working else self.summary_window):
             self.refused += 1
-            return TOO_LONG
+            return self.too_long
         (self.requests if working else self.summaries).append(exchange.body)
         if not working:
             return self.summary
@@ -86,6 +87,30 @@ def test_the_window_is_learned_from_the_providers_error(world, told):
     model = WindowedModel(world, 8000, rounds=40, context=told)
     assert world.ask(model.agent, TASK) == "all done"
     assert 1 <= model.refused <= 3 and TASK in model.shown()
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_an_overflow_is_found_in_words_that_say_nothing_of_it(world, status):
+    world.limits(retries=0)
+    model = WindowedModel(world, 8000, rounds=12, context=10**6)
+    model.too_long = refuse(status, "Fehler 1261")
+    assert world.ask(model.agent, TASK) == "all done" and model.refused
+    assert notes(world, model.agent, ("Shortened", "Compacted"))
+
+
+def test_an_error_that_a_shorter_request_gets_too_costs_no_context(world):
+    agent = world.agent()
+    prompt = world.model.script(call("shell", cmd="seq 3000"), refuse(400, "Fehler 1210"))
+    with pytest.raises(OllieError, match=r"Fehler 1210; check the backend's model and the profile's settings$"):
+        world.ask(agent, prompt)
+    assert world.model.count(prompt) == 3 and not notes(world, agent, ("Shortened", "Compacted"))
+
+
+def test_a_call_written_as_text_is_no_summary(world):
+    model = WindowedModel(world, 8000, rounds=20)
+    model.summary = '<tool_call>{"name": "look", "arguments": {"n": 1}}</tool_call>'
+    assert world.ask(model.agent, TASK) == "all done"
+    assert notes(world, model.agent, "The model wrote no summary") and "tool_call" not in model.shown()
 
 
 def test_one_result_larger_than_the_window_is_cut(world):
