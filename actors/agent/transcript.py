@@ -144,6 +144,7 @@ class TranscriptReader:
         elif isinstance(last_record, records.TurnEnded) and last_record.blocks:
             outcome.error = last_record.blocks[-1].content
             outcome.misconfigured = last_record.misconfigured
+            outcome.refused = last_record.refused
         elif isinstance(last_record, records.PromptWithdrawn):
             outcome.error = "the prompt was taken back before its turn"
         else:

@@ -14,6 +14,7 @@ from actors.agent.tool_calls import ToolCallRunner
 from actors.agent.turn import TurnLoop
 from actors.agent.turn_config import TurnConfigLoader
 from actors.agent.waits import TurnWaiter
+from actors.backends.types import ModelError
 from actors.journal import records
 from actors.journal.state import TurnState
 from protocol.bus import Bus
@@ -25,6 +26,12 @@ log = logging.getLogger(__name__)
 
 MAX_CRASHES = 8
 """A turn fails once the agent has died this often at the same point of it."""
+
+_REFUSED_REMEDY = "This turn has left the model's context. If the next is refused too, `/clear` drops the rest."
+_REFUSED_NOTE = (
+    "The provider refused a request here, so it and your work on it were removed from this conversation. "
+    "Files that you changed for it are still changed. Do not go on with it."
+)
 
 
 class TurnWorker:
@@ -140,6 +147,8 @@ class TurnWorker:
 
         if turn.stopping:
             await self._end_turn(turn, "stopped", reason="stopped")
+        elif isinstance(error, ModelError) and error.refused:
+            await self._end_turn(turn, "failed", reason=f"{error}. {_REFUSED_REMEDY}", refused=True)
         elif isinstance(error, OllieError):
             await self._end_turn(turn, "failed", reason=str(error), misconfigured=isinstance(error, ConfigError))
         elif error:
@@ -175,7 +184,9 @@ class TurnWorker:
 
         await self._waiter.run(turn, run_loop)
 
-    async def _end_turn(self, turn: TurnState, status: Status, reason: str = "", misconfigured: bool = False) -> None:
+    async def _end_turn(
+        self, turn: TurnState, status: Status, reason: str = "", misconfigured: bool = False, refused: bool = False
+    ) -> None:
         await self._tool_calls.stop_open_calls()
         await self._waiter.set_listing(None)
         if status == "stopped":
@@ -183,13 +194,20 @@ class TurnWorker:
         self._partials.clear()
 
         blocks = []
+        if refused and turn.steps:
+            blocks.append(new_block(self._state, "context", _REFUSED_NOTE))
         if reason:
             blocks.append(new_block(self._state, "error" if status == "failed" else "info", reason))
         checkpoint = None
         if turn.steps:
             checkpoint = await self._tool_calls.finish_checkpoint(wait_for_host=not turn.stopping)
         record = records.TurnEnded(
-            prompt=turn.prompt.id, status=status, misconfigured=misconfigured, checkpoint=checkpoint, blocks=blocks
+            prompt=turn.prompt.id,
+            status=status,
+            misconfigured=misconfigured,
+            refused=refused,
+            checkpoint=checkpoint,
+            blocks=blocks,
         )
         await self._store.write_retrying(record, sync=True)
 

@@ -209,11 +209,13 @@ class TurnResumed(Record, tag="resumed"):
 
 
 class TurnEnded(Record, tag="ended"):
-    """The turn is over. The block, if any, says why it failed or stopped."""
+    """The turn is over. The last block, if any, says why it failed or stopped."""
 
     prompt: str
     status: Status
     misconfigured: bool = False
+    refused: bool = False
+    """The provider refused the turn, which leaves the context. A `context` block, if any, takes its place."""
     checkpoint: Checkpoint | None = None
     """Where the turn's changes to files are kept. None if it made none."""
 

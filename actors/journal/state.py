@@ -333,8 +333,18 @@ class AgentState:
                 cached_context=self.turn.context_before,
             )
             self.undo_stack.push(point)
+            if record.refused:
+                self._remove_from_context(self.turn, record.blocks)
         self._close_turn(offset)
         self._finish_prompt(record.prompt, offset, record.status)
+
+    def _remove_from_context(self, turn: TurnState, blocks: list[Block]) -> None:
+        """Return the context to where it was before a turn, and add any note for the model among `blocks`."""
+        before = turn.context_before
+        self.context.close_calls()
+        self.context.replace_all(before.messages[: before.length])
+        self.plan_seen = ""
+        self._add_user_message([block for block in blocks if block.role == "context"])
 
     def _close_turn(self, offset: int) -> None:
         """Close the running turn, if any. Its status is inferred, in case its `TurnEnded` record is damaged."""

@@ -8,7 +8,7 @@ import contextlib
 import json
 import threading
 from collections.abc import Callable
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from gateway9p.client.ninep import DisconnectedError, NinePClient
 from gateway9p.client.refs import AgentRef
@@ -51,6 +51,8 @@ class OutcomeDict(TypedDict):
     error: str
     misconfigured: bool
     """Whether the error lies in the user's configuration."""
+    refused: NotRequired[bool]
+    """Whether the provider refused the turn. A service that still runs an earlier release does not say."""
     input_tokens: int
     output_tokens: int
     cost: float | None

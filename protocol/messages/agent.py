@@ -36,6 +36,8 @@ class Outcome(msgspec.Struct):
     error: str = ""
     misconfigured: bool = False
     """The error lies in the user's configuration, which gives a command another exit code."""
+    refused: bool = False
+    """The provider refused the turn under its content policy, so the model will not see it again."""
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None

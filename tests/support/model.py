@@ -116,8 +116,8 @@ class Exchange(BaseHTTPRequestHandler):
     def delta(self, *deltas):
         self._send(b"".join(_event({"choices": [{"delta": delta}]}) for delta in deltas))
 
-    def finish_with(self, delta, reason):
-        usage = {"prompt_tokens": self.size // 4, "completion_tokens": 5}
+    def finish_with(self, delta, reason, prompt_tokens=None):
+        usage = {"prompt_tokens": prompt_tokens or self.size // 4, "completion_tokens": 5}
         last = _event({"choices": [{"delta": delta, "finish_reason": reason}], "usage": usage})
         self._send(last + b"data: [DONE]\n\n", end=b"0\r\n\r\n")
 

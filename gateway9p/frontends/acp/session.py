@@ -108,6 +108,9 @@ class AcpSession:
         self._send_changed_state()
         if was_cancelled:
             return "cancelled"
+        if outcome.get("refused"):
+            self.updates.send_notice("error", outcome["error"])  # A stop reason has no room for the category.
+            return "refusal"
         return _stop_reason(outcome, was_cut_off)
 
     def _resume_if_paused(self, tree: NinePClient) -> None:

@@ -257,3 +257,14 @@ def test_two_thousand_rounds_take_no_more_memory_than_two_hundred(world):
     assert world.journal(model.agent).stat().st_size > 11 << 20
     print(f"KiB in all actors, by round: {resident}")
     assert resident[1999] - resident[200] < 4 << 10
+
+
+@pytest.mark.parametrize(("context", "is_compacted"), [(None, True), (1_000_000, False)])
+def test_an_unknown_window_is_compacted_before_openais_higher_rate(world, context, is_compacted):
+    world.backend(context=context)
+    agent = world.agent()
+    world.ask(agent, "words " * 40_000)
+    world.ask(agent, world.model.script(lambda exchange: exchange.finish_with({"content": "ok"}, "stop", 250_000)))
+    assert not notes(world, agent, "Compacted")
+    world.ask(agent, "go on")
+    assert bool(notes(world, agent, "Compacted")) == is_compacted

@@ -51,3 +51,22 @@ def test_what_is_no_image_is_refused_before_the_service_starts(world):
         done = world.ollie("run", "--image", name, "look")
         assert done.returncode == 2 and words in done.stderr and done.stderr.count("\n") == 1
     assert not world.processes()
+
+
+def test_a_limit_in_bytes_costs_old_images_and_is_not_taken_for_the_window(world):
+    def limit_bytes(exchange):
+        if exchange.size > 500_000:
+            return lambda exchange: exchange.refuse(413, "Request exceeds the maximum size")
+        return lambda exchange: exchange.finish_with({"content": "ok"}, "stop", prompt_tokens=9000)
+
+    world.backend(context=1_000_000)
+    world.model.brain = limit_bytes
+    agent = world.agent()
+    world.put(world.project / "shot.png", PNG)
+    for count in (3, 1):
+        done = world.ollie("run", "--session", "s", *["--image", "shot.png"] * count, prompt := world.model.script())
+    assert done.stdout == "ok\n" and len(shown(world.model.request(prompt))) == 2
+
+    for _ in range(3):
+        world.ask(agent, "words " * 5000)
+    assert not [text for text in world.texts(agent, "info") if text.startswith(("Compacted", "Shortened"))]

@@ -111,6 +111,9 @@ def test_attachments_settings_commands_and_failures(world):
         assert editor.ask(session, world.model.script(shell("true"), shell(":"))) == "max_turn_requests"
         code, message = expect_error(editor, "set_session_mode", session_id=session, mode_id="tesre")
         assert code == -32602 and "terse" in message
+        refused = world.model.script(lambda exchange: exchange.finish_with({}, "content_filter"))
+        assert editor.ask(session, refused) == "refusal"
+        assert "content_filter" in str(editor.updates(session, "notice"))
         failing = [schema.TextContentBlock(text=world.model.script(refuse(400, "not today")))]
         code, message = expect_error(editor, "prompt", session_id=session, prompt=failing)
         assert code == -32603 and "not today" in message
