@@ -10,11 +10,13 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from actors.agent.blocks import new_block
 from actors.agent.store import AgentStore
+from actors.agent.tool_offer import ToolOffer
 from actors.agent.turn_config import TurnConfig, TurnConfigLoader
 from actors.backends.types import AssistantMessage, Message, UserMessage
 from actors.journal import records
@@ -24,6 +26,7 @@ from actors.skills import matching
 from protocol.blocks import Block
 from protocol.bus import Bus, handles
 from protocol.config import embedding
+from protocol.config.profiles import LOADER_TOOL
 from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.messages import EMBEDDING, TOOLHOST, host_address
 from protocol.messages.instructions import ListSkills, LoadSkill, ReadSkill, Rules, ScoreSimilarity, Skill
@@ -44,6 +47,13 @@ _NO_RULES = "<rules>\nThe earlier rules no longer apply.\n</rules>"
 _RULES_CUT_NOTE = "\n[Cut to fit your context. Read the file for the rest.]"
 
 
+class _Scores(NamedTuple):
+    """Each text's similarity to a prompt, and the margin that a tool hint needs with that way of scoring."""
+
+    values: list[float]
+    hint_margin: float
+
+
 class InstructionInjector:
     """Adds instructions to an agent's context, and answers requests for its skills."""
 
@@ -54,7 +64,7 @@ class InstructionInjector:
         self._config_loader = config_loader
 
     async def add_to_prompt(self, config: TurnConfig, usable_window: int, model_window: int | None) -> None:
-        """Put changed rules, matching skills and tool hints in front of the turn's prompt.
+        """Put changed rules, matching skills and a tool hint in front of the turn's prompt.
 
         The record is written even if there is nothing to add, so that this is done only once in a turn.
         """
@@ -121,12 +131,12 @@ class InstructionInjector:
         query = matching.prompt_excerpt(prompt.text)
         embedding_config = await self._load_embedding_config()
         skills = [skill for skill in config.instructions.effective_skills() if not skill.error]
-        tools = config.offer.offered
+        tools = [tool for tool in (*config.offer.offered, *config.offer.on_demand) if tool.name != LOADER_TOOL]
         scores = await self._score(
             embedding_config, query, [*map(matching.describe, skills), *map(matching.describe, tools)]
         )
-        skill_scores = scores[: len(skills)]
-        tool_scores = scores[len(skills) :]
+        skill_scores = scores.values[: len(skills)]
+        tool_scores = scores.values[len(skills) :]
 
         parts = []
         chars_left = max_chars
@@ -137,8 +147,9 @@ class InstructionInjector:
                     part = text if len(text) <= chars_left else _format_skill_stub(skill)
                     parts.append(part)
                     chars_left -= len(part)
-        parts.append(_format_tool_hint(matching.select_tool_hints(tools, tool_scores, embedding_config.threshold)))
-        return [part for part in parts if part and not self._is_in_context(part)]
+        if tool := matching.select_tool_hint(tools, tool_scores, embedding_config.threshold + scores.hint_margin):
+            parts.append(_format_tool_hint(tool, config.offer))
+        return [part for part in parts if not self._is_in_context(part)]
 
     async def _load_embedding_config(self) -> embedding.EmbeddingConfig:
         try:
@@ -147,18 +158,20 @@ class InstructionInjector:
             await self._config_loader.warn_once(f"Skills are matched with the default settings: {error}")
             return embedding.EmbeddingConfig()
 
-    async def _score(self, config: embedding.EmbeddingConfig, query: str, texts: list[str]) -> list[float]:
+    async def _score(self, config: embedding.EmbeddingConfig, query: str, texts: list[str]) -> _Scores:
         """Score each text's similarity to the query: with the embedding model if there is one, else by keywords."""
         folder = config.folder
         # The default model is optional. One that the owner named is tried even if missing, so that they get a warning.
         if folder and (config.model != embedding.MODEL or os.path.isdir(folder)):
             try:
                 async with asyncio.timeout(_EMBEDDING_TIMEOUT_SECONDS):
-                    return await self._bus.ask(EMBEDDING, ScoreSimilarity(folder, query, texts), EnvelopeKind.ASK_ONCE)
+                    request = ScoreSimilarity(folder, query, texts)
+                    cosines = await self._bus.ask(EMBEDDING, request, EnvelopeKind.ASK_ONCE)
+                return _Scores(cosines, matching.HINT_MARGIN_BY_MEANING)
             except (OllieError, TimeoutError) as error:
                 cause = str(error) or f"the model did not answer within {_EMBEDDING_TIMEOUT_SECONDS} s"
                 await self._config_loader.warn_once(f"Skills are matched by keywords for now: {cause}")
-        return matching.score_by_keywords(query, texts)
+        return _Scores(matching.score_by_keywords(query, texts), matching.HINT_MARGIN_BY_KEYWORDS)
 
     async def _read_skill(self, skill: Skill, remote: str, yolo: bool, environment: dict[str, str]) -> str:
         """Fetch a skill from the tool host of the machine that has it, and format it for the model."""
@@ -232,8 +245,9 @@ def _format_skill_stub(skill: Skill) -> str:
     return f"<skill name={_quote(skill.name)}>\nToo long to include; skill_load gives it. {description}\n</skill>"
 
 
-def _format_tool_hint(tools: Sequence[Tool]) -> str:
-    return f"Tools that may help here: {', '.join(tool.name for tool in tools)}." if tools else ""
+def _format_tool_hint(tool: Tool, offer: ToolOffer) -> str:
+    how_to_get = f", which {LOADER_TOOL} gives you" if tool in offer.on_demand else ""
+    return f"A tool that may help here: {tool.name}{how_to_get}."
 
 
 def _escape_end_tag(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Chooses the skills and the tools that a prompt calls for.
+"""Chooses the skills and the tool that a prompt calls for.
 
 The choice is made from a score for each one's similarity to the prompt. The embedding actor gives those scores when
 its model is installed. Otherwise they come from keywords, by the function at the end of this module.
@@ -17,9 +17,14 @@ from protocol.messages.toolhost import Tool
 T = TypeVar("T")
 
 MAX_SKILLS = 3
-MAX_TOOL_HINTS = 5
 MAX_PROMPT_CHARS = 1000
 """How much of a prompt is compared. The request comes first, and the rest of a long prompt is a log or a diff."""
+
+# How far above the skills' threshold a tool must score to be hinted at. The model knows its tools already, so a missing
+# hint costs little and a wrong one misleads. tests/bench/tool_hints.py measures them.
+HINT_MARGIN_BY_MEANING = 0.2
+HINT_MARGIN_BY_KEYWORDS = 0.04
+"""Enough that one word of a tool's name, such as `rename`, does not earn a hint."""
 
 _GREETING = re.compile(r"^\W*(?:(?:hey|hi|hello|thanks|ok)\W+ollie\b\W*|ollie[,:!]\s*)|, ollie\b(?=[.,!?]|$)", re.I)
 _SKILL_MENTION = re.compile(r"\$([\w-]+)|\b(?=([\w-]+)[`'\"]? skill\b)|\bskill:? [`'\"]?([\w-]+)")
@@ -80,9 +85,9 @@ def select_skills(prompt: str, known: Sequence[Skill], scores: Sequence[float], 
     return _rank(known, adjusted, threshold)[:MAX_SKILLS]
 
 
-def select_tool_hints(tools: Sequence[Tool], scores: Sequence[float], threshold: float) -> list[Tool]:
-    """Return the tools to point out to the model, best first."""
-    return _rank(tools, scores, threshold)[:MAX_TOOL_HINTS]
+def select_tool_hint(tools: Sequence[Tool], scores: Sequence[float], threshold: float) -> Tool | None:
+    """Return the tool to point out to the model: the best one, if it reaches the threshold."""
+    return next(iter(_rank(tools, scores, threshold)), None)
 
 
 def _rank(items: Sequence[T], scores: Sequence[float], threshold: float) -> list[T]:

@@ -1,12 +1,14 @@
 """Which tools the model is shown, how it gets the others, and what that costs in the first request."""
 
 import json
+import re
 
 import pytest
 
 from protocol.config import profiles
 from protocol.errors import OllieError
 from support.model import call, shell
+from support.sshd import Sshd
 from support.turns import next_request
 
 MAX_FIRST_REQUEST_BYTES = 11_125
@@ -142,3 +144,31 @@ def test_a_profile_chooses_what_is_on_demand(world):
 
     next_request(world, typo := world.agent("t", agent="typo"))
     assert "there is no shel.meta" in " ".join(world.texts(typo, "info"))
+
+
+def test_a_hint_names_one_likely_tool_and_says_how_to_get_it(world):
+    def hint(prompt):
+        world.write(f"{agent}/ctl", "clear\n")
+        sent.clear()
+        world.ask(agent, prompt)
+        return "".join(re.findall("may help here: (.*)", sent[0].messages[-1]["content"]))
+
+    install_language_server(world)
+    world.put(world.project / "a.x", "")
+    agent = world.agent()
+    sent = []
+    world.model.brain = sent.append
+    assert hint("Give me an overview of this codebase") == "codebase_overview."
+    assert hint("Use a tree-sitter query to find every bare except") == "code_query, which tool_load gives you."
+    assert hint("Add a changelog entry: we rename --out to --output") == ""
+
+
+def test_a_remote_project_is_judged_by_its_own_machine_and_memory_by_this_one(world):
+    sshd = Sshd(world)
+    world.put(world.config / "tools/language-servers.conf", "[x]\ncommand = x-server\nfiles = .x\n")
+    world.put(sshd.home / ".profile", "PATH=$HOME/kit:$PATH\n")
+    world.put(sshd.home / "kit/x-server", "#!/bin/sh\n", 0o755)
+    world.put(sshd.project / "a.x", "")
+    remember(world)
+    world.ask(sshd.agent(), prompt := world.model.script(call("tool_load", name="lsp_symbols")))
+    assert {"lsp_hover", "lsp_symbols", "memory_wake"} <= offered(world.model.request(prompt)).keys()
