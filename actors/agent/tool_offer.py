@@ -46,7 +46,7 @@ def choose_offer(
     loader = tools.get(LOADER_TOOL)
     if loader and deferred:
         names = " ".join(tool.name for tool in deferred)
-        offered.append(replace(loader, description=f"{loader.description} {names}"))
+        offered.append(replace(loader, description=f"{loader.description} There are: {names}"))
 
     offered_names = {tool.name for tool in offered}
     offered += [tools[name] for name in settings.requested_tools if name in tools and name not in offered_names]

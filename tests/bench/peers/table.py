@@ -24,7 +24,7 @@ ROWS = [
     Row("Memory for each of 8 jobs", "eight jobs", "MiB", 1),
     Row("100 live agents", "agents", "MiB", 1000, ""),
     Row("First request, `driver` profile", "driver", "bytes", 1),
-    Row("First request, `default` profile", "default", "bytes", 16_000, ""),
+    Row("First request, `default` profile", "default", "bytes", 11_125, ""),
     Row("20,000 deltas, to a reader of `chat`", "deltas", "ms", 1000, ""),
     Row("200,000 deltas", "more deltas", "ms", 12, "deltas"),
 ]
