@@ -11,6 +11,7 @@ import msgspec
 
 from actors.agent import overflow
 from actors.agent.blocks import PartialBlocks, new_block
+from actors.agent.cost_guard import CostGuard
 from actors.agent.outages import OutageTracker
 from actors.agent.store import AgentStore
 from actors.agent.turn_config import TurnConfig
@@ -50,6 +51,7 @@ class ModelCaller:
         self._state = store.state
         self._partials = partials
         self._outages = outages
+        self.cost_guard = CostGuard(store)
 
     async def request_reply(
         self, config: TurnConfig, request: ModelRequest, max_retries: int, stream: bool = True
@@ -59,6 +61,7 @@ class ModelCaller:
         With `stream`, clients see the text as it arrives. The text of a failed attempt is dropped. An outage that
         the turn can wait out is raised at once.
         """
+        self.cost_guard.check(config, request.model)
         try:
             return await self._request_retrying(config, request, max_retries, stream)
         except ModelError as error:
@@ -90,9 +93,7 @@ class ModelCaller:
         if self._outages.record_answer():
             await self._store.write_note("info", f"The backend {config.backend.name} answers, and takes over.")
 
-        is_first_unpriced = reply.usage.cost is None and self._state.totals.unpriced == 1
-        if is_first_unpriced and config.profile.max_cost is not None:
-            await self._store.write_note("info", f"The price of {config.model} is unknown, so maxCost cannot limit it.")
+        await self.cost_guard.warn(config)
         if reply.cut_off and not reply.calls:
             await self._store.write_note("info", "The answer was cut off at the model's output limit; raise maxTokens.")
 
@@ -144,6 +145,7 @@ class ModelCaller:
         """Add a request's usage to the usage log, and return it with its cost."""
         usage = await prices.with_cost(usage, config.backend, model)
         usage_log.append(self._store.session_id, config.backend.name, model, usage)
+        self.cost_guard.record(config.backend, model, usage)
         return usage
 
     async def _wait_to_retry(self, error: ModelError, budget: RetryBudget, stream: bool) -> None:

@@ -99,11 +99,11 @@ class Subagents:
         return await asyncio.shield(self._tasks[request.id].task)
 
     @handles
-    async def report_usage(self, request: ReportUsage) -> None:
-        """Note a sub-agent's totals, and raise OllieError if the shared budget is spent."""
+    async def report_usage(self, request: ReportUsage) -> bool:
+        """Note a sub-agent's totals, and answer as `check_budget` does."""
         if request.child in self._state.subagents:
             self._running_totals[request.child] = request.totals + Totals(agents=1)
-        await self.check_budget(request.spawning)
+        return await self.check_budget(request.spawning)
 
     @handles
     async def show_forwarded_block(self, request: ForwardBlock) -> None:
@@ -140,15 +140,19 @@ class Subagents:
         replies = "\n\n".join(outcome.reply or f"It failed: {outcome.error}" for outcome in outcomes)
         return f"{_RECOVERED_NOTE}\n\n{cut_middle(strip_ansi(replies), _MAX_RECOVERED_CHARS)}"
 
-    async def check_budget(self, spawning: bool = False) -> None:
-        """Raise OllieError if the shared budget allows no further step or, with `spawning`, no further sub-agent."""
+    async def check_budget(self, spawning: bool = False) -> bool:
+        """Raise OllieError if the shared budget allows no further step or, with `spawning`, no further sub-agent.
+
+        Return whether the budget has a `maxCost`.
+        """
         parent_id = self._state.settings.parent
         running = sum(self._running_totals.values(), Totals())
         if parent_id:
             report = ReportUsage(self._store.agent_id, self._state.totals + running, spawning)
-            await self._bus.ask(agent_address(self._store.session_id, parent_id), report)
-        elif self._running_totals:
+            return await self._bus.ask(agent_address(self._store.session_id, parent_id), report)
+        if self._running_totals:
             self._enforce_budget(running, spawning)
+        return effective_profile(self._state.settings).max_cost is not None
 
     def _enforce_budget(self, running: Totals, spawning: bool) -> None:
         """Check a top-level agent's limits, given what its running descendants have used."""

@@ -85,6 +85,7 @@ class TurnLoop:
             if self._config_loader.is_outdated(config):
                 config = await self._config_loader.load()
             _check_limits(self._state, turn, config.profile, self._bus.limits)
+            self._model.cost_guard.check(config, config.model)  # Before a compaction, which would only outline.
             if not turn.has_instructions:
                 usable_window = await self._compactor.usable_window(config)
                 await self._instructions.add_to_prompt(config, usable_window, self._compactor.model_window)
@@ -98,7 +99,7 @@ class TurnLoop:
         await self._phase.enter(phase)
         await self._installation.wait()
         if phase == "thinking" and self._state.settings.parent:
-            await self._subagents.check_budget()
+            self._model.cost_guard.job_has_limit = await self._subagents.check_budget()
 
     async def _run_calls(self, turn: TurnState, config: TurnConfig, previous_epoch: str | None) -> None:
         if turn.epoch is None:

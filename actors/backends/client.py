@@ -66,12 +66,18 @@ class HttpModelClient(abc.ABC):
     async def default_model(self) -> str:
         """Return the configured model, or else choose one from the server's list."""
         if not self._default_model:
-            self._default_model = choose_default(self._backend, await self.models())
+            models = await self.models()
+            if self._ollama_compat:
+                models = await self._ollama_compat.mark_remote(models)
+            self._default_model = choose_default(self._backend, models)
         return self._default_model
 
     async def window(self, model: str) -> int | None:
         """Return the configured context window, or else the one that the server reports."""
-        return self._backend.context or (await self._get_model_info(model)).window
+        window = self._backend.context or (await self._get_model_info(model)).window
+        if not window and self._ollama_compat:
+            return await self._ollama_compat.remote_window(model)
+        return window
 
     async def close(self) -> None:
         """Close the connections to the server."""

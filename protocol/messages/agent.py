@@ -341,8 +341,11 @@ class RunSubagent(Request[Outcome]):
     """Start it with a copy of the parent's context."""
 
 
-class ReportUsage(Request[None]):
-    """Tell a parent what a sub-agent has used, before each of its steps. It fails once the tree's budget is spent."""
+class ReportUsage(Request[bool]):
+    """Tell a parent what a sub-agent has used, before each of its steps. It fails once the tree's budget is spent.
+
+    The answer is whether that budget has a `maxCost`.
+    """
 
     child: str
     totals: Totals

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.backends.auth import ApiKey, has_key
 from actors.backends.client import HttpModelClient
@@ -40,6 +41,18 @@ class _CopilotModel(Struct):
     capabilities: _CopilotCapabilities | None = None
     supported_endpoints: list[Any] | None = None
     policy: Json | None = None
+    model_picker_enabled: bool | None = None
+
+    @property
+    def state(self) -> object:
+        """`enabled`, `disabled`, or `unconfigured` until the account has accepted the model's terms."""
+        return (self.policy or {}).get("state") or "enabled"
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether an agent can use it as the account stands."""
+        supports = (self.capabilities and self.capabilities.supports) or {}
+        return self.state == "enabled" and supports.get("tool_calls") is not False
 
 
 class _CopilotModelList(Struct):
@@ -67,12 +80,15 @@ class CopilotClient(HttpModelClient):
     async def models(self) -> list[ModelInfo]:
         """Return the chat models that the account may use, and record each one's API and limits."""
         listing = await self._endpoint.fetch("models", _decode_model_list)
+        # A hidden model is old or internal. Some accounts have no others, though.
+        has_shown_model = any(model.is_ready and model.model_picker_enabled for model in listing.data)
         models = []
         for model in listing.data:
             capabilities = model.capabilities or _CopilotCapabilities()
-            is_disabled = (model.policy or {}).get("state") == "disabled"
-            if capabilities.type in ("chat", None) and not is_disabled:
-                models.append(self._register_model(model, capabilities))
+            if capabilities.type in ("chat", None) and model.state != "disabled":
+                is_hidden = has_shown_model and model.model_picker_enabled is False
+                info = self._register_model(model, capabilities)
+                models.append(replace(info, by_name_only=is_hidden or not model.is_ready))
         return models
 
     async def _send(self, request: ModelRequest, listener: Listener) -> Reply:

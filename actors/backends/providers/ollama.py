@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.backends import errors, finish_reasons, lenient_json
 from actors.backends.auth import ApiKey
@@ -13,9 +14,9 @@ from actors.backends.history import CACHED_MODELS, EncodedHistory, MessageGroup
 from actors.backends.http.endpoint import Endpoint
 from actors.backends.http.session import HttpSession
 from actors.backends.http.sse import LineSplitter
-from actors.backends.lenient_json import LenientDecoder, fix_surrogates, token_count
+from actors.backends.lenient_json import LenientDecoder, token_count
 from actors.backends.model_choice import choose_default
-from actors.backends.ollama_compat import fetch_model_details
+from actors.backends.ollama_compat import fetch_model_details, is_remote, list_models
 from actors.backends.reply_buffer import ReplyBuffer
 from actors.backends.reply_parser import make_tool_call
 from actors.backends.request import Json, detach_result_images, function_tool, omit_unset, parse_arguments, to_base64
@@ -80,20 +81,7 @@ class _OllamaChunk(Struct):
     error: Any = None
 
 
-class _OllamaModel(Struct):
-    """An entry of the list of models."""
-
-    name: str
-
-
-class _OllamaModelList(Struct):
-    """The response of /api/tags, with the newest model first."""
-
-    models: list[_OllamaModel] | None = None
-
-
 _decode_chunk = LenientDecoder(_OllamaChunk)
-_decode_model_list = LenientDecoder(_OllamaModelList)
 
 
 class OllamaRequestBuilder:
@@ -227,13 +215,11 @@ class OllamaClient(HttpModelClient):
 
     async def models(self) -> list[ModelInfo]:
         """Return the installed models. The list has only names, so the rest is known only for models in use."""
-        listing = await self._endpoint.fetch("api/tags", _decode_model_list)
-        return [
-            self._model_info.get(model.name) or ModelInfo(fix_surrogates(model.name)) for model in listing.models or ()
-        ]
+        models = await list_models(self._endpoint)
+        return [replace(self._model_info.get(model.name, model), by_name_only=model.by_name_only) for model in models]
 
     async def default_model(self) -> str:
-        """Return the configured model, or else the newest that can call tools."""
+        """Return the configured model, or else the newest local one that can call tools."""
         if not self._default_model:
             models = await self.models()
             with_tools = await self._endpoint.best_effort(lambda: self._find_first_with_tools(models))
@@ -251,23 +237,26 @@ class OllamaClient(HttpModelClient):
 
     async def _find_first_with_tools(self, models: list[ModelInfo]) -> ModelInfo | None:
         for model in models:
+            if model.by_name_only:
+                continue
             details = await fetch_model_details(self._endpoint, model.name)
             if "tools" in (details.capabilities or ()):
                 return model
         return None
 
     async def _fetch_model_info(self, name: str) -> ModelInfo:
-        """Describe a model. Its window is the larger of ours and its own `num_ctx`, up to what it was trained for."""
+        """Describe a model. Its window is the larger of ours and its own `num_ctx`, up to what it was trained for.
+
+        A remote model takes none of this machine's memory, so it has its whole window.
+        """
         details = await fetch_model_details(self._endpoint, name)
+        if details.trained_window and is_remote(name, details.remote_host):
+            return ModelInfo(name, details.trained_window, details.takes_images)
+
         window = DEFAULT_WINDOW
         if own_setting := re.search(r"(?m)^num_ctx\s+(\d{1,9})", details.parameters or ""):
             window = max(window, int(own_setting[1]))
-
-        metadata = details.model_info or {}
-        architecture = metadata.get("general.architecture")
-        if trained_window := token_count(metadata.get(f"{architecture}.context_length")):
-            window = min(window, trained_window)
-        return ModelInfo(name, window, details.takes_images)
+        return ModelInfo(name, min(window, details.trained_window or window), details.takes_images)
 
 
 def connect(backend: Backend, env: dict[str, str], bus: Bus) -> OllamaClient:

@@ -12,7 +12,9 @@ from actors.backends.types import Usage
 from actors.usage import prices
 from protocol.config.backends import Backend
 from protocol.errors import OllieError
-from support.model import shell
+from support.model import call, shell
+from support.replies import OK
+from support.scripted_http import ScriptedServer
 
 
 @pytest.mark.parametrize(
@@ -96,3 +98,34 @@ def test_cost_adds_up_is_never_a_false_zero_and_limits_a_turn(world):
     assert world.rdwr("metrics", f"by=day since={datetime.now(UTC).year + 2}-01-01").count("\n") == 0
     assert world.ollie("usage", "--by", "model").stdout.splitlines()[-1].endswith(" + unknown")
     assert world.ollie("usage", "--since", "yesterday").returncode == 2
+
+
+def test_a_cost_limit_stops_a_billed_model_that_has_no_price_and_holds_once_it_has(world):
+    agent = world.agent(model="claude-unheard-of-9", maxCost=1)
+    with pytest.raises(OllieError, match=r"price of claude-unheard-of-9 is unknown; set price_input .* \[mock\]"):
+        world.results(agent, shell("true"), shell("touch second"))
+    assert world.pairs(f"{agent}/stats")["requests"] == "1"
+
+    world.backend(price_input=0, price_output=120_000)  # The scripted model counts 5 tokens for each reply.
+    with pytest.raises(OllieError, match=r"spent \$1.2000, which reaches maxCost"):
+        world.results(agent, shell("echo 1"), shell("echo 2"), shell("touch second"))
+    assert not (world.project / "second").exists()
+
+
+def test_a_cost_limit_stops_a_billed_model_whose_server_counts_no_tokens(world):
+    with ScriptedServer() as server:
+        server.on("", OK)
+        world.backend(url=server.url, price_input=1, price_output=1)
+        agent = world.agent()
+        world.ask(agent, "with no limit")
+        world.write(f"{agent}/cfg", "maxCost=1")
+        with pytest.raises(OllieError, match="maxCost cannot hold, since the server does not count the tokens of m"):
+            world.ask(agent, "with one")
+
+
+def test_a_cost_limit_stops_a_sub_agent_whose_model_has_no_price(world):
+    world.profile("boss", "subagent_spawn", model="gpt-4o", maxCost=1, spawn=["helper"])
+    world.profile("helper", "shell", model="claude-unheard-of-9")
+    task = world.model.script(shell("true"), shell("touch second"))
+    (result,) = world.results(world.agent(agent="boss"), call("subagent_spawn", prompt=task, agent="helper"))
+    assert "maxCost cannot hold" in result and not (world.project / "second").exists()
