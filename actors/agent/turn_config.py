@@ -15,7 +15,7 @@ from actors.journal import records
 from actors.journal.settings import Settings, effective_profile
 from protocol.bus import Bus
 from protocol.config import backends as backends_conf
-from protocol.config import profiles
+from protocol.config import profiles, providers
 from protocol.config.backends import Backend
 from protocol.config.profiles import Profile
 from protocol.errors import MissingKeyError, OllieError
@@ -110,6 +110,8 @@ class TurnConfigLoader:
         profile = effective_profile(settings)
         primary = await self.choose_backend(profile, session)
         backend = self._choose_for_turn(primary, session) if for_turn else primary
+        if warning := providers.warning_for(backend.api):
+            await self.warn_once(warning)
         client = self.get_client(backend, session)
         model = profile.model if backend is primary else ""  # The profile's model belongs to the primary.
         model = model or await client.default_model()

@@ -8,7 +8,7 @@ import pytest
 from support import accounts
 from support.accounts import SECRET
 from support.apis import APIS, Answer
-from support.scripted_http import whole
+from support.scripted_http import hang, whole
 
 COPILOT = APIS["copilot-chat"]
 
@@ -65,3 +65,15 @@ def test_a_stored_sign_in_is_replaced_only_when_it_is_refused_and_another_works(
     for exit_code in (0, 1, 2):  # It works; GitHub is down; both sign-ins are refused.
         assert world.ollie("login").returncode == exit_code and stored.read_text() == "old-token"
     assert world.ollie("login").returncode == 0 and "gh auth token" in stored.read_text()
+
+
+def test_kiros_terms_are_told_at_the_login_and_before_the_first_request(world, server):
+    world.put(world.config / "backends.conf", f"[kiro]\nurl = {server.url}\n")
+    accounts.kiro_cli(world.home)
+    terms = "Kiro's terms exclude outside clients"
+    assert world.ollie("login", "kiro").stdout.startswith(terms)
+
+    server.on("", hang)
+    agent = world.agent()
+    world.write(f"{agent}/prompt", "hello")
+    assert server.hanging.wait(30) and terms in world.texts(agent, "info")[0]
