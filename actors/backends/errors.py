@@ -234,6 +234,13 @@ def blocked(reason: str, usage: Usage) -> ProviderError:
     return error
 
 
+def describe_refusal(details: object) -> str:
+    """Return the category and the explanation in the details of a refusal by Claude, or "" if it has neither."""
+    if not isinstance(details, dict):
+        return ""
+    return ": ".join(str(details[field]) for field in ("category", "explanation") if details.get(field))
+
+
 def not_a_reply(body: bytes) -> ProviderError:
     """Return the error for a successful response that is not from a model server, such as a sign-in page."""
     return ProviderError.diagnosed(f"this is not a model's answer: {_readable_text(body)}", BAD_URL)

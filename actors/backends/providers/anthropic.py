@@ -376,8 +376,7 @@ class AnthropicParser(OrderedReplyParser):
 
     def _on_stop_reason(self, reason: str, details: Json) -> None:
         if reason == "refusal":
-            words = [str(details[field]) for field in ("category", "explanation") if details.get(field)]
-            raise errors.blocked(": ".join(words) or reason, self._usage)
+            raise errors.blocked(errors.describe_refusal(details) or reason, self._usage)
         self._apply_finish_reason(reason)
 
 

@@ -69,6 +69,7 @@ class _KiroEvent(Struct, rename="camel"):
     stop: bool | None = None
     token_usage: Json | None = None
     stop_reason: str | None = None
+    stop_details: Json | None = None
     message: str | None = None
     reason: str | None = None
 
@@ -217,6 +218,7 @@ class KiroParser:
         self._calls: dict[str, _KiroPendingCall] = {}
         self._usage = Usage()
         self._cut_off = False
+        self._refusal = ""
 
     @property
     def reply_size(self) -> int:
@@ -232,6 +234,8 @@ class KiroParser:
 
     def end(self) -> Reply:
         """Return the reply, or raise ProviderError if the response ended inside a frame or a tool call."""
+        if self._refusal:
+            raise errors.blocked(self._refusal, self._usage)
         self._frames.end()
         if not (self._cut_off or all(call.is_complete for call in self._calls.values())):
             raise errors.transient("the stream ended in the middle of a call")
@@ -264,6 +268,8 @@ class KiroParser:
     def _on_metadata(self, event: _KiroEvent) -> None:
         if event.stop_reason == "MAX_TOKENS":
             self._cut_off = True
+        elif event.stop_reason == "CONTENT_FILTERED":
+            self._refusal = errors.describe_refusal((event.stop_details or {}).get("refusal")) or event.stop_reason
         if usage := event.token_usage:
             cache_read = token_count(usage.get("cacheReadInputTokens"))
             cache_write = token_count(usage.get("cacheWriteInputTokens"))

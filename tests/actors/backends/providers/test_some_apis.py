@@ -53,6 +53,7 @@ def test_an_answer_that_the_provider_stopped(form, event, kind):
 
 
 _RATINGS = [{"category": "HARM_CATEGORY_HARASSMENT"}, {"category": "HARM_CATEGORY_DANGEROUS_CONTENT", "blocked": True}]
+_KIRO_STOP = {"stopReason": "CONTENT_FILTERED", "stopDetails": {"refusal": {"category": "CYBER"}}}
 _GEMINI_USAGE = {"usageMetadata": {"promptTokenCount": 100}}
 
 
@@ -78,6 +79,11 @@ _GEMINI_USAGE = {"usageMetadata": {"promptTokenCount": 100}}
             "SAFETY: HARM_CATEGORY_DANGEROUS_CONTENT",
         ),
         ("gemini", apis.sse({"candidates": [{"finishReason": "SPII"}]} | _GEMINI_USAGE), "SPII"),
+        (
+            "kiro",
+            apis.kiro(Answer("So")) + apis.frame(_KIRO_STOP, message_type="event", event_type="metadataEvent"),
+            "CYBER",
+        ),
     ],
 )
 def test_a_refusal_has_its_category_and_its_usage(server, name, stream, reason):
