@@ -240,7 +240,7 @@ class Endpoint:
         """Return the error to show: one line with the backend, the cause and the remedy, and without any secret."""
         remedy = self._choose_remedy(error)
         redacted = self._credentials.redact(fix_surrogates(error.message))
-        may_lack_header = error.status in (400, 401, 403, 422) and error.code in (ErrorCode.OTHER, ErrorCode.BAD_KEY)
+        may_lack_header = error.code in (ErrorCode.UNEXPLAINED, ErrorCode.BAD_KEY)
         if may_lack_header and (name := find_missing(self._backend, redacted)):
             remedy = f"set `header.{name} = VALUE`, or `header_env.{name} = VARIABLE`, in {backends.path()}"
         detail = text.truncate_line(redacted, _MAX_DETAIL_CHARACTERS).rstrip(".")
