@@ -68,7 +68,7 @@ class ToolHost:
         """By agent, then by call id."""
         self._project_instructions = ProjectInstructions()
         self.runner = Runner()
-        self.processes = ProcessTable(bus)
+        self.processes = ProcessTable(bus, self._find_caller)
         self.snapshots = SnapshotManager(bus, self.runner)
         self._space = SpaceKeeper(bus, keeps_reserve)
         self._services = CallServices(
@@ -205,10 +205,12 @@ class ToolHost:
             if agent in ancestors:
                 break
             ancestors.add(agent)
-            parent = self._held.get(agent, {}).get(call_id) or self.processes.get(agent, call_id)
-            if parent:
-                caller = parent.caller
+            caller = self._find_caller(agent, call_id) or caller
         return ancestors
+
+    def _find_caller(self, agent: str, call_id: str) -> Caller | None:
+        call = self._held.get(agent, {}).get(call_id) or self.processes.get(agent, call_id)
+        return call.caller if call else None
 
     def _answer_without_running(self, request: RunTool, result: ToolResult) -> HeldCall:
         future = asyncio.get_running_loop().create_future()

@@ -14,13 +14,14 @@ from protocol.text import truncate_line
 from toolhost import arguments, registry, results, sudo
 from toolhost.launcher.client import Execution, ForkError, NotStartedError
 from toolhost.locks import LockRequest, LockTable
-from toolhost.output import OutputBuffer
+from toolhost.output import OutputBuffer, OutputPipe
 from toolhost.procs import MAX_RUNNING, HostedProcess, ProcessTable
 from toolhost.residents import ResidentConnection, ResidentPool
 from toolhost.runner import ExecContext, Runner
 from toolhost.snapshot_owners import SnapshotOwners
 from toolhost.snapshots import SnapshotManager
 from toolhost.space import SpaceKeeper
+from toolhost.terminal import Terminal
 from toolhost.tree_relay import TreeRelay
 
 _NOT_STARTED = "stopped: this call was cancelled before it began, and nothing ran."
@@ -58,6 +59,10 @@ class Call:
                 f"{request.name} has become a sudo tool during this turn; it needs a new turn, and approval"
             )
 
+        self._has_terminal = meta.terminal and self._arguments.values.get("tty") is True
+        if self._has_terminal and not self._arguments.background:
+            raise OllieError("`tty` needs `background`; set both, and then type into it with the `process` tool")
+
         self._is_confined = not caller.yolo and request.approved is None
         self._caller = caller
         self._caller_without_approval = caller
@@ -69,6 +74,7 @@ class Call:
             self._timeout = meta.timeout or services.bus.limits.tool_seconds
 
         self._execution: Execution | None = None
+        self._terminal: Terminal | None = None
         self._resident: ResidentConnection | None = None
         """Held here only until the process has started. From then on it is released when the process ends."""
         self._release_scratch: Callable[[], None] | None = None
@@ -170,15 +176,24 @@ class Call:
         if not processes.has_room(self._caller.agent):
             return ToolResult(f"{MAX_RUNNING} background processes are running already; end one first", is_error=True)
 
-        process = HostedProcess(id=self._id, command=self._describe_command(), caller=self._caller, tmp=context.tmp)
+        process = HostedProcess(
+            id=self._id,
+            command=self._describe_command(),
+            caller=self._caller,
+            tmp=context.tmp,
+            has_terminal=self._has_terminal,
+        )
         process.execution, exit_status = self._start_process(context, process.append_output)
+        process.terminal = self._terminal
         processes.add(process, exit_status, lambda status: self._build_result(process.output, status, context).text)
         self._services.snapshots.track_background(self._caller, self.lock, process.ended)
 
+        operations = "read, wait, kill, or write with `data`" if self._has_terminal else "read, wait or kill"
+        files = "in,out,wait,ctl" if self._has_terminal else "out,wait,ctl"
         directory = f"session/$OLLIE_SESSION_ID/agent/$OLLIE_UNAME/proc/{self._id}"
         return ToolResult(
-            f"id={self._id}\nYou will be prompted when it ends. Its output so far: "
-            f"`timeout 1 ollie-9p read {directory}/out`. To end it: `echo term | ollie-9p write {directory}/ctl`.",
+            f"id={self._id}\nYou will be prompted when it ends. Until then, call `process` with this id and the op "
+            f"{operations}. Without that tool, use `ollie-9p` on {directory}/{{{files}}}.",
             proc=process.info,
         )
 
@@ -200,8 +215,15 @@ class Call:
         if self._resident:
             inherit.append(self._resident.tool_end)
             self._resident_execution = self._resident.execution
+        runner = self._services.runner
+        stdin = self._arguments.encode()
+        pipe: OutputPipe | Terminal
         try:
-            execution, pipe = self._services.runner.start(tool, context, self._arguments.encode(), on_output, inherit)
+            if self._has_terminal:
+                execution, pipe = runner.start_on_terminal(tool, context, stdin, on_output, inherit)
+                self._terminal = pipe
+            else:
+                execution, pipe = runner.start(tool, context, stdin, on_output, inherit)
         except (OSError, ForkError):
             relay.close()
             raise
@@ -234,7 +256,7 @@ class Call:
         if not self._timeout:
             return None
         note = f"[timed out after {self._timeout:g} s; pass a larger `timeout` if it needs longer]"
-        return asyncio.get_running_loop().call_later(self._timeout, self.stop, note)
+        return asyncio.get_running_loop().call_later(self._timeout + self._tool.meta.timeout_grace, self.stop, note)
 
     def _note_tree_use(self) -> None:
         """Record that the call has used the file tree, through which it may now be waiting for a sub-agent."""

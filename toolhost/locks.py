@@ -46,6 +46,8 @@ class LockRequest:
             return same_batch and self._reads_edit_of(other)
         if other.scope == "read":
             return same_batch and other._reads_edit_of(self)
+        if "ordered" in (self.scope, other.scope):
+            return same_batch
         return overlap(self.path, other.path) or (same_batch and "global" in (self.scope, other.scope))
 
     def _writes_grant_of(self, other: "LockRequest") -> bool:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 
 from protocol.text import decode_utf8, strip_ansi
+from toolhost import screen
 from toolhost.launcher.syscalls import OwnedFd
 
 MAX_RESULT_BYTES = 32 << 10
@@ -56,8 +57,9 @@ class OutputPipe:
 class OutputBuffer:
     """Keeps the head and the tail of some output in memory, and copies long output to a spill file in `tmp`."""
 
-    def __init__(self, tmp: str) -> None:
+    def __init__(self, tmp: str, from_terminal: bool = False) -> None:
         self._tmp = tmp
+        self._clean = _render_screen if from_terminal else _sanitize
         self._head = b""
         self._tail = b""
         self._size = 0
@@ -104,11 +106,11 @@ class OutputBuffer:
             room -= len(footer) + len(b"\n")
 
         if self._is_all_in_memory():
-            body = _sanitize(self._head + self._tail)
+            body = self._clean(self._head + self._tail)
             if len(body) > room:
                 body = self._join_ends(body, body, room)
         else:
-            body = self._join_ends(_sanitize(self._head), _sanitize(self._tail), room)
+            body = self._join_ends(self._clean(self._head), self._clean(self._tail), room)
 
         if footer and body and not body.endswith(b"\n"):
             body += b"\n"
@@ -158,6 +160,10 @@ def _sanitize(data: bytes) -> bytes:
         # A progress line is rewritten after a lone CR. Just dropping the CR would run its numbers together.
         text = re.sub(_CARRIAGE_RETURNS_IN_LINE, "\n", text)
     return strip_ansi(text).encode()
+
+
+def _render_screen(data: bytes) -> bytes:
+    return screen.render(decode_utf8(data)).encode()
 
 
 def _keep_start(text: bytes, size: int) -> bytes:

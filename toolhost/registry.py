@@ -51,6 +51,7 @@ class ResolvedTool(NamedTuple):
             prompt=self.meta.prompt,
             sudo=self.meta.sudo,
             local=self.meta.local,
+            terminal=self.meta.terminal,
             is_relevant=is_relevant,
         )
 

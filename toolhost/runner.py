@@ -24,6 +24,7 @@ from toolhost.registry import ResolvedTool
 from toolhost.sandbox.cache import Sandbox, SandboxCache
 from toolhost.sandbox.grants import SandboxSpec
 from toolhost.scratch import ScratchDirs
+from toolhost.terminal import Terminal
 
 _DEFAULT_ENVIRONMENT = {"LANG": "C.UTF-8", "PATH": "/usr/local/bin:/usr/bin:/bin"}
 _PREFORK_SECONDS = 60
@@ -101,10 +102,36 @@ class Runner:
         inherit: Sequence[OwnedFd] = (),
     ) -> tuple[Execution, OutputPipe]:
         """Start a process, whose output goes to `on_output` as it comes. Close the pipe once the execution ends."""
-        stdin_fd = syscalls.create_memfd(stdin) if isinstance(stdin, bytes) else stdin
-        execution = self._prefork.take(context)
         pipe = OutputPipe(on_output)
-        program = Program(argv=tool.argv, shipped_tool=tool.shipped_tool, cwd=context.cwd)
+        return self._start(tool, context, stdin, pipe, inherit), pipe
+
+    def start_on_terminal(
+        self,
+        tool: ResolvedTool,
+        context: ExecContext,
+        stdin: bytes,
+        on_output: Callable[[bytes], None],
+        inherit: Sequence[OwnedFd],
+    ) -> tuple[Execution, Terminal]:
+        """Do as `start` does, with a new terminal in place of the pipe."""
+        sandbox = context.sandbox
+        terminal = Terminal(on_output, sandbox.devpts if sandbox else None)
+        if sandbox and not sandbox.devpts:
+            sandbox.allow_terminal(terminal.write_end)
+            self._prefork.discard()  # That process has entered the sandbox already.
+        return self._start(tool, context, stdin, terminal, inherit), terminal
+
+    def _start(
+        self,
+        tool: ResolvedTool,
+        context: ExecContext,
+        stdin: bytes | OwnedFd,
+        output: OutputPipe | Terminal,
+        inherit: Sequence[OwnedFd],
+    ) -> Execution:
+        program = Program(
+            argv=tool.argv, shipped_tool=tool.shipped_tool, cwd=context.cwd, has_terminal=isinstance(output, Terminal)
+        )
         watch_request = WatchRequest(
             memory=context.limits.memory,
             processes=context.limits.processes,
@@ -113,13 +140,15 @@ class Runner:
             started_ns=linux.coarse_time_ns(),
         )
         try:
-            execution.run(program, [stdin_fd, pipe.write_end, *inherit])
-        except OSError:
-            pipe.close()
+            stdin_fd = syscalls.create_memfd(stdin) if isinstance(stdin, bytes) else stdin
+            execution = self._prefork.take(context)
+            execution.run(program, [stdin_fd, output.write_end, *inherit])
+        except (OSError, OllieError):
+            output.close()
             raise
         execution.watch(watch_request)
         self._prefork.refill(context)
-        return execution, pipe
+        return execution
 
     async def run_to_completion(
         self,

@@ -147,6 +147,7 @@ async def main(bus: Bus) -> None:
         approvals,
         subagents,
         instructions,
+        background,
         waiter,
         SettingsHandler(bus, store, config_loader),
         TranscriptReader(store, partials, changes),

@@ -28,6 +28,7 @@ from protocol.text import escape_controls, truncate_line
 
 _RUN_OPTIONS = ("bypass", "background", "timeout")
 """The arguments that say how a call is run, which any tool takes. `describe_call` must show the effect of each."""
+_UNSET = (None, False, "false", "False")
 
 
 class _Decision(NamedTuple):
@@ -62,7 +63,7 @@ class Approvals:
         if call_id in self._state.approvals and self._state.approvals[call_id].answer:
             return
         tool = config.tools[call.name]
-        decision = await self._decide_without_owner(_format_command(call, tool.sudo), config, tool.sudo)
+        decision = await self._decide_without_owner(call, tool, config)
 
         if call_id not in self._state.approvals:
             cwd = config.caller.workspace.cwd
@@ -131,11 +132,12 @@ class Approvals:
             return True
         return False
 
-    async def _decide_without_owner(self, command: str, config: TurnConfig, sudo: bool) -> _Decision | None:
+    async def _decide_without_owner(self, call: ToolCall, tool: Tool, config: TurnConfig) -> _Decision | None:
         """Return the answer that the agent's rights or a policy dictate, or None if the owner must be asked."""
         if config.caller.read_only:
             return _Decision(approved=False, reason="this agent is read-only")
 
+        command = _format_command(call, tool)
         session_policy = await self._bus.ask(session_address(self._store.session_id), ReadPolicy())
         try:
             match = bypass.decide(command, bypass.load(), bypass.parse("the session's policy", session_policy))
@@ -144,7 +146,8 @@ class Approvals:
             match = None
         if match:
             allowed, pattern = match
-            if not (allowed and sudo):  # A policy can deny sudo, but only the owner can allow it.
+            # Only the owner can allow sudo, or a terminal, through which the model could run more than the command.
+            if not (allowed and (tool.sudo or _wants_terminal(call, tool))):
                 return _Decision(allowed, f"by the policy `{pattern}`")
 
         if self._state.turn and self._state.turn.unattended:
@@ -191,7 +194,7 @@ def describe_call(call: ToolCall, tool: Tool, remote: str) -> str:
     push them out of sight. The options are read as leniently as the tool host reads them, or so as to overstate them.
     """
     arguments = msgspec.json.decode(call.arguments)
-    in_background = arguments.get("background") not in (None, False, "false", "False")
+    in_background = arguments.get("background") not in _UNSET
     timeout = arguments.get("timeout")
 
     terms = []
@@ -199,13 +202,19 @@ def describe_call(call: ToolCall, tool: Tool, remote: str) -> str:
         terms.append(f"on this machine, not on {remote}")
     if in_background:
         terms.append("in the background")
+    if _wants_terminal(call, tool):
+        terms.append("taking whatever the model types")
     if _sets_timeout(timeout):
         terms.append(f"with a timeout of {truncate_line(str(timeout), 30)} s")
     elif in_background:
         terms.append("with no timeout")
 
-    command = _format_command(call, tool.sudo)
+    command = _format_command(call, tool)
     return escape_controls(f"[{', '.join(terms)}] {command}" if terms else command)
+
+
+def _wants_terminal(call: ToolCall, tool: Tool) -> bool:
+    return tool.terminal and msgspec.json.decode(call.arguments).get("tty") not in _UNSET
 
 
 def _sets_timeout(value: object) -> bool:
@@ -216,14 +225,15 @@ def _sets_timeout(value: object) -> bool:
         return False
 
 
-def _format_command(call: ToolCall, sudo: bool) -> str:
+def _format_command(call: ToolCall, tool: Tool) -> str:
     """Return what policies match: a shell call's command line, or else the tool's name and its arguments as JSON."""
-    arguments = {name: value for name, value in msgspec.json.decode(call.arguments).items() if name not in _RUN_OPTIONS}
-    is_plain_shell = call.name == "shell" and not sudo and list(arguments) == ["cmd"]
+    options = (*_RUN_OPTIONS, "tty") if tool.terminal else _RUN_OPTIONS
+    arguments = {name: value for name, value in msgspec.json.decode(call.arguments).items() if name not in options}
+    is_plain_shell = call.name == "shell" and not tool.sudo and list(arguments) == ["cmd"]
     if is_plain_shell and isinstance(arguments["cmd"], str):
         return arguments["cmd"] or "''"
     command = f"{call.name} {json.dumps(arguments, ensure_ascii=False)}"
-    return f"sudo {command}" if sudo else command
+    return f"sudo {command}" if tool.sudo else command
 
 
 def _answer_word(approved: bool) -> str:

@@ -1,9 +1,11 @@
 """Tells the model when one of its background processes ends, by queueing a prompt with the process's output.
 
-A process that a restart took starts no turn in a conversation that has ended. The model is told at the next prompt.
+An end that the model has learnt of by polling the process queues none. A process that a restart took starts no turn
+in a conversation that has ended. The model is told at the next prompt.
 """
 
 import asyncio
+import collections
 from typing import Never
 
 from actors.agent.blocks import new_block
@@ -12,9 +14,9 @@ from actors.agent.store import AgentStore
 from actors.agent.subagents import Subagents
 from actors.journal import records
 from actors.journal.state import PROC_SENDER
-from protocol.bus import Bus
+from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError
-from protocol.messages.toolhost import AwaitProc, ProcInfo
+from protocol.messages.toolhost import AwaitProc, PollProc, ProcInfo
 from protocol.text import escape_xml, truncate_line
 
 _TAG = "system-proc-interrupt"
@@ -49,6 +51,8 @@ class BackgroundWatcher:
         self._context_lock = context_lock
         self._host = host
         self._watched: set[str] = set()
+        self._polls = collections.Counter[str]()
+        """How many polls are waiting for each process."""
 
     async def run(self) -> Never:
         """Start a task for each background process, as it appears in the state."""
@@ -57,6 +61,26 @@ class BackgroundWatcher:
                 self._watched.add(proc_id)
                 self._bus.spawn(self._watch(proc_id, self._state.procs[proc_id].command))
             await self._changes.wait_changed()
+
+    @handles
+    async def poll(self, request: PollProc) -> tuple[ProcInfo, str]:
+        """Pass a poll on to the tool host. If its answer shows the model how the process ended, drop the prompt."""
+        polled = collections.Counter([request.id])
+        self._polls += polled
+        try:
+            proc, output = await self._bus.ask(self._host, request)
+            if proc.status in ("exited", "killed"):
+                await self._drop_report(request.id, request.request)
+            return proc, output
+        finally:
+            self._polls -= polled
+            self._changes.notify()
+
+    async def _drop_report(self, proc_id: str, request_id: str) -> None:
+        if _prompt_id(proc_id) in self._state.queue:
+            self._store.write(records.PromptWithdrawn(_prompt_id(proc_id), request_id))
+        elif proc_id in self._state.procs:
+            await self._store.write_retrying(records.ProcDismissed(proc_id))
 
     async def _watch(self, proc_id: str, command: str) -> None:
         proc, output = await self._wait_for_exit(proc_id, command)
@@ -70,11 +94,13 @@ class BackgroundWatcher:
         start_tag = f'<{_TAG} id="{proc_id}" cmd="{escape_xml(command)}" status="{proc.status}" exit="{exit_code}">'
         body = (replies or output).rstrip("\n").replace(f"</{_TAG}", f"&lt;/{_TAG}")  # It must not close the tag.
         report = f"{start_tag}\n{body}\n</{_TAG}>"
+        while self._polls[proc_id]:
+            await self._changes.wait_changed()
         if proc.status == "dismissed":
             await self._store.write_retrying(records.ProcDismissed(proc_id))
         elif proc.status == "interrupted" and not replies:
             await self._report_loss(proc_id, command, report)
-        else:
+        elif proc_id in self._state.procs:  # Otherwise a poll has told the model.
             await self._queue_report(proc_id, report)
 
         self._watched.discard(proc_id)
@@ -82,7 +108,7 @@ class BackgroundWatcher:
 
     async def _queue_report(self, proc_id: str, report: str) -> None:
         prompt = records.PromptQueued(
-            prompt=f"proc-{proc_id}",
+            prompt=_prompt_id(proc_id),
             text=report,
             unattended=self._state.is_unattended(proc_id),
             sender=PROC_SENDER + proc_id,
@@ -110,3 +136,7 @@ class BackgroundWatcher:
                 return ProcInfo(id=proc_id, command=command, started=0, status="interrupted"), _LOST_OUTPUT
             except OllieError:  # Its tool host cannot be reached just now.
                 await asyncio.sleep(_RECONNECT_SECONDS)
+
+
+def _prompt_id(proc_id: str) -> str:
+    return f"proc-{proc_id}"

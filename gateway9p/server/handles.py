@@ -9,7 +9,16 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from gateway9p.tree.common import start_detached, wait_detached
-from gateway9p.tree.nodes import MAX_WRITE_BYTES, Chunks, CtlFile, PlainFile, RdwrFile, RequestContext, StreamFile
+from gateway9p.tree.nodes import (
+    MAX_WRITE_BYTES,
+    Chunks,
+    CtlFile,
+    InputFile,
+    PlainFile,
+    RdwrFile,
+    RequestContext,
+    StreamFile,
+)
 from protocol.errors import OllieError
 
 _REWIND_BYTES = 256 << 10
@@ -310,6 +319,24 @@ class StreamHandle(FileHandle):
 
     async def _open_stream(self, request: str) -> Chunks:
         return self._node.follow(self._context, request, self._position)
+
+
+class InputHandle(FileHandle):
+    """An open `InputFile`."""
+
+    def __init__(self, node: InputFile, context: RequestContext) -> None:
+        super().__init__(context)
+        self._node = node
+
+    async def write(self, offset: int, data: bytes) -> None:
+        """Pass `data` on. After a failure, refuse the rest, which would arrive with a piece missing."""
+        if self._poisoned:
+            raise OllieError(_POISONED)
+        try:
+            await self._node.write(self._context, data)
+        except OllieError:
+            self.poison()
+            raise
 
 
 class DirectoryHandle(FileHandle):

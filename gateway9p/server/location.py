@@ -7,12 +7,21 @@ from dataclasses import dataclass
 
 from gateway9p import codec
 from gateway9p.codec import Qid, Stat
-from gateway9p.server.handles import CtlHandle, DirectoryHandle, FileHandle, PlainHandle, RdwrHandle, StreamHandle
+from gateway9p.server.handles import (
+    CtlHandle,
+    DirectoryHandle,
+    FileHandle,
+    InputHandle,
+    PlainHandle,
+    RdwrHandle,
+    StreamHandle,
+)
 from gateway9p.tree.nodes import (
     FILE_NOT_FOUND,
     Collection,
     CtlFile,
     Directory,
+    InputFile,
     Node,
     PlainFile,
     RdwrFile,
@@ -157,7 +166,7 @@ class Location:
                 return codec.DMDIR | _READ | _EXECUTE
             case PlainFile(write=None) | StreamFile(writable=False):
                 return _READ
-            case RdwrFile(write_only=True):
+            case RdwrFile(write_only=True) | InputFile():
                 return _WRITE
         return _READ | _WRITE
 
@@ -172,6 +181,8 @@ class Location:
                 return RdwrHandle(node, self.context)
             case CtlFile():
                 return CtlHandle(node, self.context)
+            case InputFile():
+                return InputHandle(node, self.context)
             case StreamFile():
                 position = await node.position(self.context) if node.position else 0
                 return StreamHandle(node, self.context, position)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gateway9p.tree.nodes import Collection, CtlFile, Directory, Node, PlainFile, RdwrFile, StreamFile
+from gateway9p.tree.nodes import Collection, CtlFile, Directory, InputFile, Node, PlainFile, RdwrFile, StreamFile
 
 _LEGEND = """\
 read     gives the whole value and never blocks
@@ -11,6 +11,7 @@ doc      also takes a write, which has its effect when the file is closed
 rdwr     write a request, then read the answer from the same fid
 ctl      each written line is a command, run as it arrives; read the answers from the same fid
 stream   a read waits for more
+input    write only; each write is passed on as it arrives
 """
 _INDENT = "  "
 
@@ -49,5 +50,7 @@ def _describe(declared: Node, indent: str) -> Iterator[_HelpRow]:
             yield _HelpRow(name, "doc" if node.write else "read", declared.help)
         case RdwrFile():
             yield _HelpRow(name, "rdwr", declared.help)
+        case InputFile():
+            yield _HelpRow(name, "input", declared.help)
         case StreamFile():
             yield _HelpRow(name, "read" if node.seekable else "stream", declared.help)

@@ -135,6 +135,13 @@ class StreamFile(Node):
     """`follow` always gives the same content from its start, so a client can read at any offset."""
 
 
+@dataclass(frozen=True, eq=False)
+class InputFile(Node):
+    """A write-only file that passes on each write as it arrives, byte for byte."""
+
+    write: Callable[[RequestContext, bytes], Awaitable[object]]
+
+
 @dataclass(frozen=True)
 class CtlVerb:
     """A command of a `CtlFile`."""

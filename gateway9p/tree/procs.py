@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from gateway9p.tree import session
+from gateway9p.tree.common import new_request_id
 from gateway9p.tree.nodes import FILE_NOT_FOUND, Chunks, Members, RequestContext
 from protocol import keyvalue
 from protocol.errors import NotFound, OllieError
 from protocol.messages import Request, host_address
-from protocol.messages.toolhost import AwaitProc, DismissProc, ListProcs, ProcInfo, ReadProc, SignalProc
+from protocol.messages.toolhost import AwaitProc, DismissProc, ListProcs, ProcInfo, ReadProc, SignalProc, WriteProc
 from protocol.text import truncate_line
 
 R = TypeVar("R")
@@ -40,6 +41,18 @@ async def follow_output(context: RequestContext, *_: object) -> Chunks:
         if not data:
             return
         yield data
+
+
+async def write_input(context: RequestContext, data: bytes, request_id: str = "") -> None:
+    """Type into the process's terminal."""
+    request = WriteProc(
+        agent=context.agent,
+        id=context.member,
+        request=request_id or new_request_id(),
+        data=data,
+        call=context.caller.call if context.caller else "",
+    )
+    await _ask_host(context, request)
 
 
 async def wait_for_exit(context: RequestContext) -> str:

@@ -5,13 +5,14 @@ The table reads from the leaves up: a process, an agent, a session, and then the
 
 from functools import partial
 
-from gateway9p.tree import agent, bypass, chat, models, new_agent, peers, procs, prompts, service, session
+from gateway9p.tree import agent, bypass, chat, models, new_agent, peers, process, procs, prompts, service, session
 from gateway9p.tree.help import render_help
 from gateway9p.tree.nodes import (
     Collection,
     CtlFile,
     CtlVerb,
     Directory,
+    InputFile,
     Node,
     PlainFile,
     RdwrFile,
@@ -61,6 +62,8 @@ def _common_files(name_of: ReadHandler, rename: WriteHandler, plan_access: ToolA
 # fmt: off
 PROC = Directory("ID", "", (
     StreamFile("out", "its output, of which the last MiB is kept; ends when it does", procs.follow_output),
+    InputFile("in", "what is typed into its terminal, if it was started with tty", procs.write_input,
+              tools=ToolAccess.WRITE_OWN),
     PlainFile("wait", "blocks until it ends, then gives the exit code", procs.wait_for_exit),
     PlainFile("stat", "key=value: id, status, exit, started, cmd", procs.read_stat),
     CtlFile("ctl", "", (
@@ -129,6 +132,8 @@ AGENT = Directory("AGENT", "", (
              agent.load_skill, read=agent.read_skills, tools=ToolAccess.WRITE),
     RdwrFile("tools", "name, offered or hidden, description; write names to have the model offered those",
              agent.request_tools, read=agent.read_tools, tools=ToolAccess.WRITE_OWN),
+    RdwrFile("process", "JSON {id, op: read|wait|write|kill, data, timeout}; answers what is new to the model",
+             process.submit, tools=ToolAccess.WRITE_OWN),
     Directory("peer", "the agents that it can message", (
         Collection("NAME", "write only: a message, which starts a turn there",
                    RdwrFile("NAME", "", peers.send_message, write_only=True, tools=ToolAccess.WRITE_OWN),

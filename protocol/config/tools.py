@@ -53,12 +53,16 @@ class ToolMeta(msgspec.Struct, frozen=True, rename="camel"):
     output_format: str = "text"
     raw_output: bool | None = None
     """What `cmd` prints is always text, and never a result envelope. `toolhost.registry` works out the default."""
-    scope: Literal["read", "write", "global"] = "global"
+    scope: Literal["read", "ordered", "write", "global"] = "global"
     """Decides which other calls a call of this tool waits for."""
     cmd: str = ""
     """A shell command. Without one, the executable that has the tool's name runs."""
     timeout: Annotated[float, msgspec.Meta(ge=0, le=1e7)] = 0
     """In seconds. With 0, `tool_seconds` applies."""
+    timeout_grace: Annotated[float, msgspec.Meta(ge=0, le=1e7)] = 0
+    """Seconds past the timeout before a call is stopped, for a tool that keeps to its timeout by itself."""
+    terminal: bool = False
+    """A background call with the argument `tty` gets a terminal for its output."""
     sudo: bool = False
     local: bool = False
     """The tool runs on the owner's machine, even in a remote session."""

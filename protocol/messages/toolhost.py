@@ -28,6 +28,8 @@ class Tool(msgspec.Struct, frozen=True):
     sudo: bool = False
     local: bool = False
     """It runs on the owner's machine, even in a remote session."""
+    terminal: bool = False
+    """A call with `tty` gets a terminal."""
     is_relevant: bool = True
     """Its `offerWhen` holds, so it has something to work on."""
 
@@ -185,6 +187,33 @@ class AwaitProc(Request[tuple[ProcInfo, str]]):
 
     agent: str
     id: str
+
+
+class PollProc(Request[tuple[ProcInfo, str]]):
+    """Wait for a process, and return it with the output that its model has not been shown.
+
+    Send it to the agent, which passes it on, and so knows whether the model has seen the process end.
+    """
+
+    agent: str
+    id: str
+    request: str
+    """A repeat with the same value gets the same output again."""
+    until: Literal["answer", "ended", "killed"]
+    """Wait until it has printed something, until it has ended, or until this request has ended it."""
+    timeout: float
+
+
+class WriteProc(Request[None]):
+    """Type into a background process's terminal."""
+
+    agent: str
+    id: str
+    request: str
+    """A repeat with the same value types nothing."""
+    data: bytes
+    call: str
+    """The agent's call that types, or "" for the owner."""
 
 
 class SignalProc(Request[None]):

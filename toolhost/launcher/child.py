@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import sys
+import termios
 from collections.abc import Callable
 from typing import NamedTuple, Never
 
@@ -52,7 +53,8 @@ def run_execution(context: ForkContext, request: LauncherMessage, cgroup: Execut
 
             if request.kind == messages.BUILD:
                 namespaces = namespace.build(MountLayout._make(fields), ruleset=request.fds[1])
-                messages.send(context.host_socket, messages.BUILT, marker, fds=namespaces)
+                devpts = syscalls.open_path("/dev/pts")
+                messages.send(context.host_socket, messages.BUILT, marker, fds=[devpts, *namespaces])
                 os._exit(0)
 
             confinement = Confinement._make(fields)
@@ -124,6 +126,8 @@ def _wait_for_program(confinement: Confinement, run_socket: OwnedFd) -> tuple[Pr
         description, stdin, output, *inherited = messages.receive(connection).fds
     program = Program._make(messages.unpack(description))
     os.chdir(program.cwd)
+    if program.has_terminal:
+        fcntl.ioctl(output.fd, termios.TIOCSCTTY, 0)
 
     # Copy the descriptors to numbers above their final ones, so that installing one cannot overwrite another.
     streams = [stdin, output, output, *inherited]

@@ -56,6 +56,8 @@ class Execution:
         self.marker = marker
         self.namespaces: list[OwnedFd] = []
         """The result of an execution that `Launcher.build_namespaces` started."""
+        self.devpts: OwnedFd | None = None
+        """The /dev/pts of those namespaces."""
         self.limit_met = ""
         """The name of the limit for which it was killed, or which it met before it failed."""
         self.had_leftovers = False
@@ -322,7 +324,8 @@ class Launcher:
             return
         # After BUILT or FAILED the process has yet to exit, so its marker stays in use until ENDED.
         if report.kind == messages.BUILT:
-            execution.namespaces = report.fds
+            execution.devpts = report.fds[0] if report.fds else None
+            execution.namespaces = report.fds[1:]
             execution._end()
         elif report.kind == messages.FAILED:
             execution._end(error=ExecutionSetupError(report.value))

@@ -35,7 +35,7 @@ STOP = "stop"
 READY = "ready"
 """The launcher has started, or answers a PING."""
 BUILT = "built"
-"""Carries the descriptors of the new namespaces."""
+"""Carries the descriptors of the new /dev/pts, and then of the new namespaces."""
 FAILED = "failed"
 """The execution's process could not set itself up, and nothing ran. The value is the error."""
 FORK_FAILED = "fork failed"
@@ -89,6 +89,8 @@ class Program(NamedTuple):
     shipped_tool: str
     """The name of a shipped tool to call in the fork itself, in place of executing `argv`. It may be empty."""
     cwd: str
+    has_terminal: bool = False
+    """Its output is a terminal, which is to be its controlling one."""
 
 
 class MountLayout(NamedTuple):

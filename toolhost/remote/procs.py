@@ -9,7 +9,16 @@ import msgspec
 from protocol.bus import Bus, handles
 from protocol.errors import OllieError
 from protocol.messages import TOOLHOST, Request
-from protocol.messages.toolhost import AwaitProc, DismissProc, ListProcs, ProcInfo, ReadProc, SignalProc
+from protocol.messages.toolhost import (
+    AwaitProc,
+    DismissProc,
+    ListProcs,
+    PollProc,
+    ProcInfo,
+    ReadProc,
+    SignalProc,
+    WriteProc,
+)
 from protocol.system import disk, paths
 from toolhost.remote.client import RemoteClient, sanitize_text
 from toolhost.remote.relay import AgentKey
@@ -67,6 +76,17 @@ class RemoteProcs:
         """Wait for a process to end, even through an outage."""
         proc, output = await self._ask_host_of(request.agent, request.id, request, persistent=True)
         return proc, sanitize_text(output)
+
+    @handles
+    async def poll_proc(self, request: PollProc) -> tuple[ProcInfo, str]:
+        """Wait for a process, even through an outage, and return its new output."""
+        proc, output = await self._ask_host_of(request.agent, request.id, request, persistent=True)
+        return proc, sanitize_text(output)
+
+    @handles
+    async def write_proc(self, request: WriteProc) -> None:
+        """Type into a process. This waits out an outage too: if it failed, the input might still arrive."""
+        await self._ask_host_of(request.agent, request.id, request, persistent=True)
 
     @handles
     async def signal_proc(self, request: SignalProc) -> None:

@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 _MAX_SANDBOXES = 128
 _DESCRIPTOR_SHARE = 4
 """The cache may hold one in this many of the process's descriptors. The rest are for the calls that run."""
-_OWN_DESCRIPTORS = 4
-"""What a sandbox holds besides its files: a ruleset and up to three namespaces."""
+_OWN_DESCRIPTORS = 5
+"""What a sandbox holds besides its files: a ruleset, and perhaps three namespaces and their /dev/pts."""
 _RESERVED_DESCRIPTORS = 96
 """No sandbox is built with fewer than this free, so that the calls that run can finish."""
 _IDLE_SECONDS = 120
@@ -74,6 +74,19 @@ class Sandbox:
     def namespaces(self) -> list[OwnedFd]:
         """The namespaces to join, once `build_execution` has ended."""
         return self.build_execution.namespaces if self.build_execution else []
+
+    @property
+    def devpts(self) -> OwnedFd | None:
+        """The sandbox's own /dev/pts, if it has namespaces."""
+        return self.build_execution.devpts if self.build_execution else None
+
+    def allow_terminal(self, terminal: OwnedFd) -> None:
+        """Let the processes that enter from now on open one terminal by name, as they do for /dev/stderr.
+
+        The rule is for that inode, so it does not pass to a later terminal with the same number.
+        """
+        rights = landlock_rules.RIGHTS["terminal"] & landlock_rules.supported_rights(landlock_rules.abi_version())
+        syscalls.add_landlock_path_rule(self.ruleset, terminal, rights)
 
     def matches(self, plan: SandboxPlan, view: FsView) -> bool:
         """Return whether this sandbox enforces `plan` on the very files that `view` sees."""

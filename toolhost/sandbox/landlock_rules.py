@@ -52,6 +52,7 @@ RIGHTS = {
     "rw": _READ_WRITE,
     "rwx": _READ_WRITE | _EXECUTE,
     "unix": _RESOLVE_UNIX,
+    "terminal": _READ_WRITE & _VALID_ON_FILES,
     "list": int(FSAccess.READ_DIR),
     # This does not allow listing, so a tool can open only the files whose names it knows.
     "semaphores": int(

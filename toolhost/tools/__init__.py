@@ -49,6 +49,7 @@ TOOLS = {
     "memory_recall": "memory:recall",
     "memory_zoom": "memory:zoom",
     "memory_nap": "memory:nap",
+    "process": "process",
     "web_fetch": "web_fetch",
     "skill_list": "skills:list_all",
     "skill_load": "skills:load",
@@ -57,7 +58,7 @@ TOOLS = {
 # The tools, and the programs that the tool host runs for itself.
 _PROGRAMS = {**TOOLS, "snapshot": "snapshot.steps"}
 
-_HOST_ARGUMENTS = ("timeout", "background", "bypass")  # The tool host handles these, so the help leaves them out.
+_HOST_ARGUMENTS = ("timeout", "background", "tty", "bypass")  # The help leaves out what the tool host handles.
 _HELP = """\
 usage: ollie-tool NAME < ARGUMENTS
 

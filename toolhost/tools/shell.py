@@ -8,16 +8,19 @@ from toolhost.tools.common.call import Arguments, which, wrap_os_error
 
 _MAX_ARGUMENT_BYTES = 128 * 1024 - 1  # The kernel's MAX_ARG_STRLEN, less the NUL.
 # Runs a command that is too long to be an argument. It is one line, so that errors keep their line numbers.
-_RUN_FROM_STDIN = b'eval "exec </dev/null; $(command -p cat)"'
+_RUN_FROM_STDIN = b'eval "exec %s; $(command -p cat)"'
 
 
 def run(arguments: Arguments) -> str:
     """Replace this process with the shell, so that the tool host times, signals and reaps the shell itself."""
     command = arguments.nonempty_text("cmd").encode()
+    has_terminal = arguments.flag("tty") and os.isatty(1)
     if len(command) > _MAX_ARGUMENT_BYTES:
         stdin = linux.memfd_create("command")
         os.pwrite(stdin, command, 0)
-        command = _RUN_FROM_STDIN
+        command = _RUN_FROM_STDIN % (b"<&1" if has_terminal else b"</dev/null")
+    elif has_terminal:
+        stdin = 1
     else:
         stdin = os.open(os.devnull, os.O_RDONLY)
     os.dup2(stdin, 0)

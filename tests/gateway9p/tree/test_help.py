@@ -10,7 +10,7 @@ from gateway9p.tree.help import render_help
 from gateway9p.tree.root import ROOT
 
 DOCS = Path(__file__).parents[3] / "docs"
-KINDS = ("read", "doc", "rdwr", "ctl", "stream")
+KINDS = ("read", "doc", "rdwr", "ctl", "stream", "input")
 
 
 def declared():

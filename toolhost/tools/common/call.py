@@ -81,6 +81,13 @@ class Arguments:
             raise ToolError(f"the argument `{name}` must be a whole number")
         return int(value)
 
+    def number(self, name: str) -> float | None:
+        """Return an optional number."""
+        value = self._values.get(name)
+        if isinstance(value, bool) or not isinstance(value, int | float | None):
+            raise ToolError(f"the argument `{name}` must be a number")
+        return value
+
     def flag(self, name: str, default: bool = False) -> bool:
         """Return a boolean argument. Null is false, whatever the default."""
         value = self._values.get(name, default)
