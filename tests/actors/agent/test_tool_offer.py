@@ -32,9 +32,9 @@ def remember(world):
 def first_request(world, *options):
     """The first request of a run, and its size as it was sent."""
     sent = []
-    world.model.brain = sent.append
+    world.model.brain = lambda exchange: sent.append((exchange.body, exchange.size))
     assert world.ollie("run", "-n", *options, "Fix the failing test.").returncode == 0
-    return sent[0].body, sent[0].size
+    return sent[0]
 
 
 def test_first_requests_stay_small_with_everything_on_offer(world):
@@ -69,7 +69,7 @@ def test_the_default_profile_is_told_to_plan_and_delegate_and_can(world):
     system = request["messages"][0]["content"]
     assert "client_9p" in system and "subagent_spawn" in system
     with_timeout = {name for name, tool in offered(request).items() if "timeout" in tool["parameters"]["properties"]}
-    assert with_timeout - {"process"} == {"shell", "web_fetch"}
+    assert with_timeout == {"shell", "process", "web_fetch"}
 
     (path,) = [word for word in offered(request)["client_9p"]["description"].split() if word.endswith("/plan")]
     plan = call("client_9p", op="write", path=path, data="- [ ] look\n", timeout=60)
