@@ -196,6 +196,8 @@ class OneShotRequests:
                     continue
 
                 await _log_usage(reply.usage, backend, model)
+                if reply.cut_off and reply.text.strip() and not allow_empty:
+                    raise OllieError(f"the answer was cut off at the output limit of {model}; ask for less")
                 if reply.text.strip() or (allow_empty and not reply.cut_off):
                     return _OneShotAnswer(reply.text, backend.name, model)
                 empty_replies += 1

@@ -17,6 +17,7 @@ from actors.usage import log as usage_log
 from protocol.config import providers, sandbox
 from protocol.config.backends import Backend
 from support.snapshots import Project
+from support.turns import next_request
 from toolhost.tools import memory
 from toolhost.tools.common.call import Arguments
 
@@ -69,9 +70,8 @@ def test_a_team_with_a_fork_and_a_turn_to_undo(world, stored):
     assert world.blocks(lead) == world.blocks("session/team/agent/twin") and "damaged" not in world.read(f"{lead}/log")
     world.rdwr(f"{lead}/ctl", "undo")
     assert edited.read_text() == "one\n"
-    world.model.brain = lambda exchange: json.dumps(exchange.messages)
     for agent in (lead, "session/team/agent/twin"):
-        shown = world.ask(agent, "go on")
+        shown = json.dumps(next_request(world, agent)["messages"])
         assert all(part in shown for part in ("Indent with tabs", "from the child", "image/png", "proc-interrupt"))
 
 

@@ -23,7 +23,15 @@ from protocol.bus import Bus, handles
 from protocol.config.tools import ToolMeta
 from protocol.errors import OllieError
 from protocol.messages.toolhost import Caller
-from protocol.messages.undo import ApplyCheckpoint, Checkpoint, FinishCheckpoint, RecoverFiles
+from protocol.messages.undo import (
+    MAX_CHANGED_PATHS,
+    ApplyCheckpoint,
+    Checkpoint,
+    FileChanges,
+    FinishCheckpoint,
+    FinishedCheckpoint,
+    RecoverFiles,
+)
 from protocol.system import paths
 from protocol.text import decode_utf8, replace_surrogates, truncate_line
 from protocol.workspace import Workspace
@@ -112,7 +120,7 @@ class SnapshotManager:
         return self._store_locks.setdefault(store, asyncio.Lock())
 
     @handles
-    async def finish_checkpoint(self, request: FinishCheckpoint) -> Checkpoint | None:
+    async def finish_checkpoint(self, request: FinishCheckpoint) -> FinishedCheckpoint | None:
         """Take a turn's last snapshot. Return its checkpoint, or None if the turn changed nothing."""
         # The agent's directory may have changed since the turn wrote, so look for the key in every project.
         checkpoints = {checkpoint for checkpoint in self._open if checkpoint.key == request.checkpoint.key}
@@ -122,7 +130,9 @@ class SnapshotManager:
             if finished := await self._take_last_snapshot(request.session, checkpoint):
                 changed.append(finished)
         if len(changed) > 1:
-            return replace(changed[0], error="it wrote in more than one working directory")
+            return FinishedCheckpoint(
+                replace(changed[0].checkpoint, error="it wrote in more than one working directory")
+            )
         return changed[0] if changed else None
 
     @handles
@@ -188,12 +198,12 @@ class SnapshotManager:
             except OllieError as error:
                 log.warning("cannot add %s to a snapshot, so undo will not restore it: %s", path, error)
 
-    async def _take_last_snapshot(self, session: str, checkpoint: Checkpoint) -> Checkpoint | None:
+    async def _take_last_snapshot(self, session: str, checkpoint: Checkpoint) -> FinishedCheckpoint | None:
         """Close a checkpoint. Return it, with an error if it cannot be undone, or None if nothing was changed."""
         state = self._close(checkpoint)  # There is none if the turn began under an earlier tool host.
         was_logged = bool(state and state.write_log)
         if state and state.first_snapshot.done() and isinstance(outcome := state.first_snapshot.result(), OllieError):
-            return replace(checkpoint, error=str(outcome))
+            return FinishedCheckpoint(replace(checkpoint, error=str(outcome)))
 
         try:
             with open(_marker_path(checkpoint), "rb") as marker:
@@ -202,12 +212,16 @@ class SnapshotManager:
             if not was_logged:  # No call has written, perhaps because the turn was stopped during its snapshot.
                 return None
         try:
-            has_changes = await self._run_step(session, checkpoint, "end", interrupted=not was_logged)
+            changes = await self._run_step(session, checkpoint, "end", interrupted=not was_logged)
         except OllieError as error:
-            return replace(checkpoint, error=str(error))
+            return FinishedCheckpoint(replace(checkpoint, error=str(error)))
         with contextlib.suppress(OSError):
             os.unlink(_log_path(checkpoint))
-        return checkpoint if has_changes else None
+        if not changes:
+            return None
+        files, has_others = changes
+        listed = tuple(map(replace_surrogates, files[:MAX_CHANGED_PATHS]))
+        return FinishedCheckpoint(checkpoint, FileChanges(listed, incomplete=has_others or len(files) > len(listed)))
 
     def _close(self, checkpoint: Checkpoint) -> _OpenCheckpoint | None:
         """Stop tracking a turn, and return what was known of it."""

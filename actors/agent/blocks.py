@@ -103,10 +103,10 @@ class PartialBlocks:
         self._changes.notify()
 
     def final_block(self, role: str, content: str) -> Block:
-        """Return the finished block for a role. It takes the partial block's id, so that clients can match the two."""
+        """Return the finished block for a role. It takes the id of a partial block that it extends."""
         block = new_block(self._state, role, content)
         partial = self._partials.get(role)
-        if partial and not self._state.has_block(partial.block.id):
+        if partial and content.startswith(self.text(role)) and not self._state.has_block(partial.block.id):
             block.id = partial.block.id
         return block
 

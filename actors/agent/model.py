@@ -28,6 +28,13 @@ MAX_EMPTY_RETRIES = 2
 MALFORMED_KEY = "invalid_arguments"
 """Providers refuse a history with broken JSON in it, so broken arguments are stored as a string under this key."""
 
+_FLAW_NOTICES: dict[records.ReplyFlaw, tuple[str, str]] = {
+    "cut_off": ("info", "The answer was cut off at the model's output limit, which maxTokens sets."),
+    "written_call": ("retry", "The model wrote a tool call as text, so nothing was run."),
+    "possible_call": ("retry", "The reply has a tool call as text, which was not run."),
+}
+"""The role and the text of the block that tells the owner of each flaw."""
+
 _MAX_MALFORMED_CHARS = 200
 _MAX_TOOL_NAME_CHARS = 64
 _PORTABLE_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -71,11 +78,20 @@ class ModelCaller:
                 raise ModelError(text, ErrorKind.OVERFLOW) from None
             raise
 
-    async def save_reply(self, config: TurnConfig, reply: Reply, compacted_meanwhile: bool, hold_calls: bool) -> None:
+    async def save_reply(
+        self,
+        config: TurnConfig,
+        reply: Reply,
+        flaw: records.ReplyFlaw | None,
+        *,
+        compacted_meanwhile: bool,
+        hold_calls: bool,
+    ) -> None:
         """Journal a turn's reply. With `hold_calls`, its tool calls are recorded as not yet sent to any tool host."""
         texts = {"reasoning": reply.reasoning, "assistant": reply.text}
         text_blocks = [self._partials.final_block(role, text) for role, text in texts.items() if text.strip()]
         call_blocks, call_ids = self._normalize_calls(reply)
+        notices = [new_block(self._state, *_FLAW_NOTICES[flaw])] if flaw else []
         record = records.ModelReplied(
             backend=config.backend.name,
             model=config.model,
@@ -84,7 +100,8 @@ class ModelCaller:
             call_ids=call_ids,
             epoch=None if hold_calls else config.epoch,
             compacted_meanwhile=compacted_meanwhile,
-            blocks=text_blocks + call_blocks,
+            flaw=flaw,
+            blocks=text_blocks + call_blocks + notices,
         )
         # A call must be on disk before it can have an effect.
         await self._store.write_retrying(record, sync=bool(reply.calls))
@@ -94,8 +111,6 @@ class ModelCaller:
             await self._store.write_note("info", f"The backend {config.backend.name} answers, and takes over.")
 
         await self.cost_guard.warn(config)
-        if reply.cut_off and not reply.calls:
-            await self._store.write_note("info", "The answer was cut off at the model's output limit; raise maxTokens.")
 
     async def _request_retrying(
         self, config: TurnConfig, request: ModelRequest, max_retries: int, stream: bool

@@ -17,7 +17,7 @@ from actors.journal import records
 from protocol.bus import Bus
 from protocol.errors import ActorDied, ConfigError, OllieError, did_you_mean
 from protocol.messages.toolhost import INTERRUPTED, ReleaseCalls, RunTool, StopTools, ToolResult
-from protocol.messages.undo import Checkpoint, FinishCheckpoint
+from protocol.messages.undo import Checkpoint, FileChanges, FinishCheckpoint
 from protocol.text import truncate_line
 from protocol.wire import EnvelopeKind
 
@@ -57,12 +57,15 @@ class ToolCallRunner:
         self._subagents = subagents
         self._lock_waits = lock_waits
         self._host = host
+        self._takes_snapshots = False
+        """Whether this process has run calls whose changes are recorded. Those of an ephemeral session are not."""
 
     async def run_open_calls(self, config: TurnConfig, previous_epoch: str | None) -> None:
         """Send the open calls in order, without waiting for results, and journal the results in the same order.
 
         `previous_epoch` identifies the tool host that an earlier process of this agent may have sent the calls to.
         """
+        self._takes_snapshots = bool(config.caller.checkpoint)
         calls = dict(self._state.context.open_calls)
         for call_id, call in calls.items():
             if not _reject_if_invalid(call, config) and needs_approval(call, config):
@@ -97,18 +100,22 @@ class ToolCallRunner:
         for call_id in list(self._state.context.open_calls):
             await self._save_result(call_id, results.get(call_id, no_result))
 
-    async def finish_checkpoint(self, wait_for_host: bool) -> Checkpoint | None:
-        """Have the tool host record the turn's changes for undo. Return None if this turn has none of its own."""
+    async def finish_checkpoint(self, wait_for_host: bool) -> tuple[Checkpoint | None, FileChanges]:
+        """Have the tool host record the turn's changes for undo. Return their checkpoint, if any, and their files."""
         settings = self._state.settings
         if settings.parent:
-            return None  # A sub-agent's changes are part of its parent's checkpoint.
+            return None, FileChanges(incomplete=True)  # A sub-agent's changes are part of its parent's checkpoint.
 
         checkpoint = Checkpoint(checkpoint_key(self._store), settings.cwd)
         request = FinishCheckpoint(self._store.session_id, checkpoint, wait_for_host)
         try:
-            return await asyncio.wait_for(self._bus.ask(self._host, request), _HOST_TIMEOUT_SECONDS)
+            finished = await asyncio.wait_for(self._bus.ask(self._host, request), _HOST_TIMEOUT_SECONDS)
         except (OllieError, TimeoutError) as error:
-            return msgspec.structs.replace(checkpoint, error=str(error) or "its tool host did not answer in time")
+            cause = str(error) or "its tool host did not answer in time"
+            return msgspec.structs.replace(checkpoint, error=cause), FileChanges(incomplete=True)
+        if finished:
+            return finished.checkpoint, finished.changes
+        return None, FileChanges(incomplete=not self._takes_snapshots)
 
     def release_results(self) -> None:
         """Tell the tool host that the results are safely journalled, so it need not keep them."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 
+from actors.agent.answers import read_answer
 from actors.agent.blocks import WAIT_BLOCK_NAME, PartialBlocks
 from actors.agent.events import ChangeNotifier
 from actors.agent.store import AgentStore
@@ -13,7 +14,8 @@ from protocol import blocks
 from protocol.blocks import Block
 from protocol.bus import handles
 from protocol.errors import NotFound, OllieError
-from protocol.messages.agent import AwaitTurn, ChatPage, Outcome, ReadBlock, ReadChat, ReadLog, ReadQueue
+from protocol.messages.agent import AwaitTurn, ChatPage, Outcome, ReadBlock, ReadChat, ReadLog, ReadOutcomes, ReadQueue
+from protocol.messages.undo import FileChanges
 from protocol.text import strip_ansi, truncate_line
 
 _PAGE_BYTES = 256 << 10
@@ -41,6 +43,16 @@ class TranscriptReader:
         while not (outcome := self._read_outcome(prompt)):
             await self._changes.wait_changed()
         return outcome
+
+    @handles
+    async def read_outcomes(self, request: ReadOutcomes) -> list[Outcome]:
+        """List how each prompt has ended."""
+        outcomes = []
+        for prompt in list(self._state.prompts.values()):
+            if outcome := self._read_outcome(prompt):
+                outcomes.append(outcome)
+            await asyncio.sleep(0)  # Each is read from the disk, and a running turn must not wait for all.
+        return outcomes
 
     @handles
     async def read_queue(self, request: ReadQueue) -> list[tuple[str, bool, str, str]]:
@@ -135,12 +147,19 @@ class TranscriptReader:
             input_tokens=prompt.totals.input_tokens,
             output_tokens=prompt.totals.output_tokens,
             cost=prompt.totals.cost,
+            tools=prompt.totals.tools,
         )
 
         last_record = self._journal.read_record(prompt.end_offset)
+        if outcome.tools:
+            changes = (
+                last_record.changes if isinstance(last_record, records.TurnEnded) else FileChanges(incomplete=True)
+            )
+            outcome.changed = list(changes.paths)
+            outcome.changed_incomplete = changes.incomplete
+
         if prompt.status == "done":
-            reply_blocks = self._read_blocks(prompt.reply_offset) if prompt.reply_offset else []
-            outcome.reply = "".join(block.content for block in reply_blocks if block.role == "assistant")
+            outcome.reply = read_answer(self._store, prompt)
         elif isinstance(last_record, records.TurnEnded) and last_record.blocks:
             outcome.error = last_record.blocks[-1].content
             outcome.misconfigured = last_record.misconfigured

@@ -1,10 +1,11 @@
-"""The turn loop: ask the model, run the tool calls in its reply, and repeat until it replies without any.
+"""The turn loop: ask the model, run the tool calls in its reply, and repeat until it answers.
 
 Each step is chosen from the journalled state alone, so a restarted agent goes on from wherever its journal ends.
 """
 
 import contextlib
 
+from actors.agent.answers import AnswerChecker
 from actors.agent.blocks import new_block
 from actors.agent.compaction import Compactor
 from actors.agent.installation import InstallationGuard
@@ -59,6 +60,7 @@ class TurnLoop:
         self._instructions = instructions
         self._compactor = compactor
         self._model = model
+        self._answers = AnswerChecker(store)
         self._tool_calls = tool_calls
         self._subagents = subagents
 
@@ -80,6 +82,8 @@ class TurnLoop:
                 await self._run_calls(turn, config, previous_epoch)
             if turn.answered and not self._steering_prompts():
                 return
+            if turn.needs_follow_up:
+                await self._answers.follow_up(turn, config)
 
             await self.enter_phase("thinking")
             if self._config_loader.is_outdated(config):
@@ -91,7 +95,7 @@ class TurnLoop:
                 await self._instructions.add_to_prompt(config, usable_window, self._compactor.model_window)
             # This comes after the checks, so that a steering prompt which cannot be answered stays queued.
             await self._add_steering_prompts()
-            await self._ask_model(config)
+            await self._ask_model(turn, config)
             previous_epoch = None
 
     async def enter_phase(self, phase: Phase) -> None:
@@ -110,7 +114,7 @@ class TurnLoop:
             warning = new_block(self._state, "stalled", _STALE_WARNING)
             await self._store.write_retrying(records.ModelNotified(blocks=[warning]))
 
-    async def _ask_model(self, config: TurnConfig) -> None:
+    async def _ask_model(self, turn: TurnState, config: TurnConfig) -> None:
         """Get the model's next reply and journal it. If the context is too long for it, compact and ask again."""
         await self._compactor.compact_if_full(config)
         while True:
@@ -126,8 +130,9 @@ class TurnLoop:
                     raise
 
         compacted_meanwhile = request.history is not self._state.context.messages
+        reply, flaw = self._answers.check(turn, config, reply)
         await self._model.save_reply(
-            config, reply, compacted_meanwhile=compacted_meanwhile, hold_calls=self._phase.session_paused
+            config, reply, flaw, compacted_meanwhile=compacted_meanwhile, hold_calls=self._phase.session_paused
         )
 
     def _build_request(self, config: TurnConfig) -> ModelRequest:

@@ -20,6 +20,7 @@ from actors.journal.state import TurnState
 from protocol.bus import Bus
 from protocol.errors import ConfigError, OllieError
 from protocol.messages.agent import Status
+from protocol.messages.undo import FileChanges
 from protocol.system.disk import DiskError
 
 log = logging.getLogger(__name__)
@@ -199,14 +200,16 @@ class TurnWorker:
         if reason:
             blocks.append(new_block(self._state, "error" if status == "failed" else "info", reason))
         checkpoint = None
+        changes = FileChanges()
         if turn.steps:
-            checkpoint = await self._tool_calls.finish_checkpoint(wait_for_host=not turn.stopping)
+            checkpoint, changes = await self._tool_calls.finish_checkpoint(wait_for_host=not turn.stopping)
         record = records.TurnEnded(
             prompt=turn.prompt.id,
             status=status,
             misconfigured=misconfigured,
             refused=refused,
             checkpoint=checkpoint,
+            changes=changes,
             blocks=blocks,
         )
         await self._store.write_retrying(record, sync=True)

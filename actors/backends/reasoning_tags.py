@@ -20,6 +20,7 @@ _LEADING_TAGS = (*_TAGS, *_ANSWER_HEADERS)
 _LONGEST_TAG = max(map(len, _LEADING_TAGS))
 _MAX_HELD_CHARACTERS = 100
 """How much leading whitespace is held back in case a tag follows."""
+_MAX_LEADING_TAGS = 10
 
 _CLOSING_PATTERNS = {tag: re.compile(re.escape(tag), re.IGNORECASE | re.ASCII) for tag in _TAGS.values()}
 _OPENING_BY_CLOSING = {closing: opening for opening, closing in _TAGS.items() if closing != "<|end|>"}
@@ -35,6 +36,7 @@ class ReasoningSplitter:
     def __init__(self) -> None:
         self._state: Literal["start", "reasoning", "after_tag", "text"] = "start"
         self._closing_tag = ""
+        self._tags_left = _MAX_LEADING_TAGS
         self._held = ""
         """Text that may be the start of a tag, held back until the next piece."""
 
@@ -59,7 +61,9 @@ class ReasoningSplitter:
         """Consume a tag at the start of the text if there is one, and return what follows."""
         stripped = text.lstrip()
         start = stripped[:_LONGEST_TAG].lower()
-        if tag := next(filter(start.startswith, _LEADING_TAGS), ""):
+        tag = next(filter(start.startswith, _LEADING_TAGS), "")
+        if tag and self._tags_left:
+            self._tags_left -= 1
             self._closing_tag = _TAGS.get(tag, "")
             self._state = "reasoning" if self._closing_tag else "after_tag"
             return stripped[len(tag) :]

@@ -7,6 +7,8 @@ Three fields recur. `prompt` is the id of a prompt, and `call` the id of a tool 
 bus request that caused the record, kept so that a request which is delivered twice takes effect once.
 """
 
+from typing import Literal
+
 import msgspec
 
 from actors.backends.types import Message, ProviderState, Usage
@@ -14,7 +16,11 @@ from actors.journal.settings import Settings
 from protocol.blocks import Block
 from protocol.images import ImageData
 from protocol.messages.agent import Binding, Outcome, Status, Totals, Wait
-from protocol.messages.undo import Checkpoint
+from protocol.messages.undo import Checkpoint, FileChanges
+
+ReplyFlaw = Literal["cut_off", "written_call", "possible_call"]
+"""Why a reply without tool calls is no answer: it reached the output limit, or has a call as text, which with
+`possible_call` it may only be quoting."""
 
 
 class Record(msgspec.Struct, tag_field="type", omit_defaults=True, kw_only=True):
@@ -113,7 +119,7 @@ class TurnSteered(Record, tag="steered"):
 
 
 class ModelReplied(Record, tag="replied"):
-    """A whole message from the model. The blocks are its reasoning, its text and its tool calls."""
+    """A whole message from the model. The blocks are its reasoning, its text, and its tool calls or a notice."""
 
     backend: str = ""
     model: str = ""
@@ -125,6 +131,7 @@ class ModelReplied(Record, tag="replied"):
     """The epoch of the tool host that the calls go to. None if a pause holds them back until `CallsSent`."""
     compacted_meanwhile: bool = msgspec.field(default=False, name="overtaken")
     """The context was compacted while the model wrote, so `usage` no longer measures it."""
+    flaw: ReplyFlaw | None = None
 
 
 class CallsSent(Record, tag="sent"):
@@ -195,7 +202,7 @@ class NoteAdded(Record, tag="noted"):
 
 
 class ModelNotified(Record, tag="nudged"):
-    """A message to the model from Ollie itself: new rules, the plan, or a warning that it is repeating itself."""
+    """A message to the model from Ollie itself: new rules, the plan, or what is wrong with its last replies."""
 
 
 class StopRequested(Record, tag="stopping"):
@@ -218,6 +225,7 @@ class TurnEnded(Record, tag="ended"):
     """The provider refused the turn, which leaves the context. A `context` block, if any, takes its place."""
     checkpoint: Checkpoint | None = None
     """Where the turn's changes to files are kept. None if it made none."""
+    changes: FileChanges = FileChanges(incomplete=True)
 
 
 class ContextRewound(Record, tag="rewound"):

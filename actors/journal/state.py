@@ -20,6 +20,8 @@ from protocol.messages.agent import Binding, Status, Totals, Wait
 
 PROC_SENDER = "proc/"
 """With a background process's id after it, the sender of the prompt that reports the end of that process."""
+FOLLOW_UP_BLOCK_NAME = "follow-up"
+"""The name of the block that tells the model why its last reply is no answer."""
 
 
 @dataclass(slots=True)
@@ -32,8 +34,8 @@ class PromptState:
     """Kept only while the prompt is queued."""
     queued_offset: int | None = None
     start_offset: int | None = None
-    reply_offset: int | None = None
-    """That of the model's latest reply."""
+    reply_offsets: tuple[int, ...] = ()
+    """That of the model's latest reply, after those of any cut-off replies that it continues."""
     end_offset: int | None = None
     status: Status | None = None
     totals: Totals = field(default_factory=Totals)
@@ -59,11 +61,25 @@ class TurnState:
     """How many replies have had tool calls."""
     has_instructions: bool = False
     answered: bool = False
-    """The last message is a reply with no tool calls."""
+    """The last message is a reply with no tool calls and no flaw."""
+    flaws: list[records.ReplyFlaw] = field(default_factory=list)
+    """Those of the latest replies, since the last one that had none."""
+    needs_follow_up: bool = False
+    """The model has not yet been told of its last reply's flaw."""
     stopping: bool = False
     crashes: int = 0
     """How often the agent has died since the last reply or tool result."""
     loop_detector: LoopDetector = field(default_factory=LoopDetector)
+
+    @property
+    def is_continuing(self) -> bool:
+        """Whether the next reply continues one that was cut off."""
+        return self.flaws[-1:] == ["cut_off"]
+
+    @property
+    def may_confirm(self) -> bool:
+        """Whether the next reply may say that the last one only quoted a call."""
+        return self.flaws[-1:] == ["possible_call"]
 
 
 @dataclass(slots=True)
@@ -218,6 +234,8 @@ class AgentState:
             case records.TurnSteered():
                 self._finish_prompt(record.prompt, offset, "done")
                 self._add_user_message(record.blocks)
+                if self.turn:
+                    self.turn.flaws = []
             case records.PromptWithdrawn():
                 self._finish_prompt(record.prompt, offset, "stopped")
                 self.handled_requests[record.request] = record.prompt
@@ -361,6 +379,8 @@ class AgentState:
             self.plan_seen = self.plan
         if self.turn:
             self.turn.answered = False
+            if any(block.name == FOLLOW_UP_BLOCK_NAME for block in blocks):
+                self.turn.needs_follow_up = False
 
     def _add_reply(self, offset: int, record: records.ModelReplied) -> None:
         if not self.turn and self.queue:
@@ -388,11 +408,14 @@ class AgentState:
         if record.model:  # The partial text of a stopped turn has no model and no usage.
             self._add_totals(usage_log.request_totals(record.usage, steps))
         if turn := self.turn:
-            turn.prompt.reply_offset = offset
+            continued = turn.prompt.reply_offsets if turn.is_continuing else ()
+            turn.prompt.reply_offsets = (*continued, offset)
+            turn.flaws = [*turn.flaws, record.flaw] if record.flaw else []
+            turn.needs_follow_up = bool(record.flaw)
             turn.epoch = record.epoch
             turn.steps += steps
             turn.has_instructions = True
-            turn.answered = not calls
+            turn.answered = not (calls or record.flaw)
             turn.wait = None
             turn.outage = None
             turn.crashes = 0
@@ -408,6 +431,10 @@ class AgentState:
             return
 
         self.context.add_result(block.call, block.content, bool(block.is_error), record.images)
+        approval = self.approvals.get(block.call)
+        was_denied = approval and not (approval.answer and approval.answer.approved)
+        if not (record.rejected or was_denied):
+            self._add_totals(Totals(tools=1))
         if self.turn:
             self.turn.crashes = 0
             self.turn.loop_detector.add_result(call, block.content, record.rejected)

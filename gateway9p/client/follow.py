@@ -57,14 +57,12 @@ class OutcomeDict(TypedDict):
     output_tokens: int
     cost: float | None
     """In dollars, or None if the price is unknown."""
-
-
-def is_cut_off_notice(block: BlockDict) -> bool:
-    """Return whether a block is the notice that the answer reached the model's output limit.
-
-    A block has no code, so, as with an error, its fixed leading phrase serves as one.
-    """
-    return block["role"] == "info" and block["content"].startswith("The answer was cut off")
+    tools: NotRequired[int]
+    """How many tool calls ran. An earlier release gives neither this nor the next two."""
+    changed: NotRequired[list[str]]
+    """The files that the turn is known to have changed."""
+    changed_incomplete: NotRequired[bool]
+    """Whether it may have changed others."""
 
 
 class StreamFollower:

@@ -56,8 +56,17 @@ class StepLimitError(OllieError):
     """A turn failed because it used all the tool rounds that its profile allows."""
 
 
+class OutputLimitError(OllieError):
+    """The model's answer did not fit in its output limit."""
+
+
 _NOT_FOUND = "file not found"
-_ERROR_TYPES = {_NOT_FOUND: NotFound, "cannot write ": StorageError, "the turn reached maxSteps": StepLimitError}
+_ERROR_TYPES = {
+    _NOT_FOUND: NotFound,
+    "cannot write ": StorageError,
+    "the turn reached maxSteps": StepLimitError,
+    "the answer was cut off": OutputLimitError,
+}
 """The exception type for each leading phrase that docs/tree.md fixes."""
 _REPLY_ERRORS = (OllieError, NoSuchPathError, *_ERROR_TYPES.values())
 """Every type that `parse_error` returns."""

@@ -1,4 +1,4 @@
-"""The files that show an agent's conversation: `chat`, `chat.raw`, `log`, `log.raw` and `block`.
+"""The files that show an agent's conversation: `chat`, `chat.raw`, `log`, `log.raw`, `block` and `outcomes`.
 
 Each reader fetches pages from the agent at its own pace, so a slow one holds up neither the agent nor other readers.
 """
@@ -12,7 +12,7 @@ from gateway9p.tree.nodes import Chunks, RequestContext
 from protocol import blocks, keyvalue
 from protocol.blocks import Block
 from protocol.errors import NotFound, OllieError
-from protocol.messages.agent import ChatPage, ReadBlock, ReadChat, ReadLog
+from protocol.messages.agent import ChatPage, ReadBlock, ReadChat, ReadLog, ReadOutcomes
 from protocol.text import strip_ansi
 from protocol.wire import EnvelopeKind
 
@@ -114,6 +114,11 @@ async def read_finished_blocks(context: RequestContext, *_: object) -> Chunks:
         if not page.more:
             return
         cursor = page.cursor
+
+
+async def read_outcomes(context: RequestContext) -> str:
+    """Return the outcome of each finished prompt as a JSON line."""
+    return _encode_json_lines(await context.ask(ReadOutcomes())).decode()
 
 
 async def read_block(context: RequestContext, block_id: str) -> str:

@@ -127,6 +127,7 @@ AGENT = Directory("AGENT", "", (
                chat.follow_raw, writable=True, tools=ToolAccess.WRITE),
     PlainFile("log", "the last 64 KiB of rendered text", chat.read_log, read_versioned=chat.read_versioned_log),
     StreamFile("log.raw", "every finished block as a JSON line", chat.read_finished_blocks, seekable=True),
+    PlainFile("outcomes", "how each prompt ended, as a JSON line", chat.read_outcomes),
     RdwrFile("block", "a block's id; answers its JSON", chat.read_block, tools=ToolAccess.WRITE),
     RdwrFile("skills", "name, description, with its project's; write a name for that skill's instructions",
              agent.load_skill, read=agent.read_skills, tools=ToolAccess.WRITE),

@@ -42,6 +42,12 @@ class Outcome(msgspec.Struct):
     output_tokens: int = 0
     cost: float | None = None
     """In dollars, or None if it is not known."""
+    tools: int = 0
+    """How many tool calls ran, with those of sub-agents."""
+    changed: list[str] = []
+    """The files that the turn is known to have changed, as paths from its working directory."""
+    changed_incomplete: bool = False
+    """It may have changed others too."""
 
 
 class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -89,6 +95,8 @@ class Totals(msgspec.Struct, omit_defaults=True):
     steps: int = 0
     agents: int = 0
     """The number of sub-agents that were started."""
+    tools: int = 0
+    """The number of tool calls that ran."""
 
     def __add__(self, other: "Totals") -> "Totals":
         sums = map(operator.add, msgspec.structs.astuple(self), msgspec.structs.astuple(other))
@@ -132,6 +140,10 @@ class QueuePrompt(Request[None]):
     images: list[ImageData] = []
     binding: Binding | None = None
     """That of its caller's environment, if one came with it."""
+
+
+class ReadOutcomes(Request[list[Outcome]]):
+    """List the outcome of every prompt that has one, oldest first."""
 
 
 class RebindTurn(Request[bool]):

@@ -6,6 +6,8 @@ import msgspec
 
 from protocol.messages import Request
 
+MAX_CHANGED_PATHS = 10_000
+
 
 class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
     """A reference to one turn's changes to files, which a tool host keeps. It is stored in journals."""
@@ -18,7 +20,23 @@ class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
     """Why the changes could not be recorded."""
 
 
-class FinishCheckpoint(Request[Checkpoint | None]):
+class FileChanges(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The files that a turn is known to have changed. It is stored in journals."""
+
+    paths: tuple[str, ...] = ()
+    """From the root of the workspace, in order, and at most MAX_CHANGED_PATHS."""
+    incomplete: bool = False
+    """It may have changed others too."""
+
+
+class FinishedCheckpoint(msgspec.Struct, frozen=True):
+    """The checkpoint of a turn that has ended, and the files in it."""
+
+    checkpoint: Checkpoint
+    changes: FileChanges = FileChanges(incomplete=True)
+
+
+class FinishCheckpoint(Request[FinishedCheckpoint | None]):
     """To a tool host: a turn's tools have ended, so record their changes. The answer is None if there are none."""
 
     session: str

@@ -29,7 +29,14 @@ from protocol.messages.toolhost import (
     ToolList,
     ToolResult,
 )
-from protocol.messages.undo import ApplyCheckpoint, Checkpoint, DropSnapshots, FinishCheckpoint, RecoverFiles
+from protocol.messages.undo import (
+    MAX_CHANGED_PATHS,
+    ApplyCheckpoint,
+    DropSnapshots,
+    FinishCheckpoint,
+    FinishedCheckpoint,
+    RecoverFiles,
+)
 from protocol.system import paths
 from protocol.text import strip_ansi
 from protocol.wire import EnvelopeKind
@@ -41,6 +48,7 @@ from toolhost.remote.transports.ssh import SshTarget
 
 R = TypeVar("R")
 
+_MAX_PATH_CHARACTERS = 4096
 _MAX_ERROR_CHARACTERS = 2000
 # How long a request that ends calls waits for the remote machine.
 _STOP_SECONDS = 8
@@ -170,15 +178,19 @@ class LinkActor:
         await self._client.ask(request)
 
     @handles
-    async def finish_checkpoint(self, request: FinishCheckpoint) -> Checkpoint | None:
-        """Finish a turn's checkpoint on the remote machine. Only `yolo` and `error` are taken from its answer."""
+    async def finish_checkpoint(self, request: FinishCheckpoint) -> FinishedCheckpoint | None:
+        """Finish a turn's checkpoint on the remote machine. The answer cannot change its key or its root."""
         if not (self._client.connection or request.wait_for_host):
             raise OllieError(f"{self._host} was out of reach")
         finished = await self._client.ask(request, persistent=request.wait_for_host)
         if finished is None:
             return None
-        error = sanitize_text(finished.error, _MAX_ERROR_CHARACTERS)
-        return replace(request.checkpoint, yolo=finished.yolo, error=error)
+        error = sanitize_text(finished.checkpoint.error, _MAX_ERROR_CHARACTERS)
+        checkpoint = replace(request.checkpoint, yolo=finished.checkpoint.yolo, error=error)
+        changed = tuple(
+            sanitize_text(path, _MAX_PATH_CHARACTERS) for path in finished.changes.paths[:MAX_CHANGED_PATHS]
+        )
+        return FinishedCheckpoint(checkpoint, replace(finished.changes, paths=changed))
 
     @handles
     async def apply_checkpoint(self, request: ApplyCheckpoint) -> str:

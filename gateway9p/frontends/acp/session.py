@@ -7,8 +7,8 @@ from functools import partial
 
 from gateway9p.client import connect, help_file
 from gateway9p.client.conversation import TurnRequest
-from gateway9p.client.follow import BlockDict, OutcomeDict, is_cut_off_notice
-from gateway9p.client.ninep import NinePClient, StepLimitError, parse_error
+from gateway9p.client.follow import BlockDict, OutcomeDict
+from gateway9p.client.ninep import NinePClient, OutputLimitError, StepLimitError, parse_error
 from gateway9p.client.refs import AgentRef
 from gateway9p.frontends.acp import render
 from gateway9p.frontends.acp.rpc import INTERNAL_ERROR, AcpError, Json, start_thread
@@ -94,7 +94,7 @@ class AcpSession:
         start_thread(self._stop_on_cancel, cancelled, finished, turn.id)
         try:
             connect.call_now(self._resume_if_paused)
-            outcome, was_cut_off = connect.call_now(partial(self._follow_turn, turn))
+            outcome = connect.call_now(partial(self._follow_turn, turn))
         except NotFound:
             raise NotFound("this conversation has been deleted; begin a new one") from None
         except OllieError:
@@ -111,14 +111,14 @@ class AcpSession:
         if outcome.get("refused"):
             self.updates.send_notice("error", outcome["error"])  # A stop reason has no room for the category.
             return "refusal"
-        return _stop_reason(outcome, was_cut_off)
+        return _stop_reason(outcome)
 
     def _resume_if_paused(self, tree: NinePClient) -> None:
         if self.agent.read_value(tree, "state") == "paused":
             self.agent.session_ref.control(tree, "resume")
 
-    def _follow_turn(self, turn: TurnRequest, tree: NinePClient) -> tuple[OutcomeDict, bool]:
-        """Return the turn's outcome, and whether its reply was cut off.
+    def _follow_turn(self, turn: TurnRequest, tree: NinePClient) -> OutcomeDict:
+        """Return the turn's outcome.
 
         The `UpdateSender` sends the blocks, and must have sent the last one before the response goes out.
         """
@@ -130,10 +130,9 @@ class AcpSession:
                 last_block = block
 
         outcome = turn.run(tree, self.agent, remember)
-        if last_block is None:
-            return outcome, False
-        self.updates.wait_until_sent(last_block["id"])
-        return outcome, is_cut_off_notice(last_block)
+        if last_block is not None:
+            self.updates.wait_until_sent(last_block["id"])
+        return outcome
 
     def _stop_on_cancel(self, cancelled: threading.Event, finished: threading.Event, prompt_id: str) -> None:
         cancelled.wait()
@@ -168,12 +167,15 @@ class AcpSession:
             self.updates.send("usage_update", used=int(stats["ctxsz"]), size=int(stats["window"]), cost=cost)
 
 
-def _stop_reason(outcome: OutcomeDict, was_cut_off: bool) -> str:
+def _stop_reason(outcome: OutcomeDict) -> str:
     """Return ACP's stop reason for an outcome, or raise `AcpError` for a failure that has none."""
     if outcome["status"] == "stopped":
         return "cancelled"
     if outcome["status"] == "done":
-        return "max_tokens" if was_cut_off else "end_turn"
-    if isinstance(parse_error(outcome["error"]), StepLimitError):
+        return "end_turn"
+    error = parse_error(outcome["error"])
+    if isinstance(error, OutputLimitError):
+        return "max_tokens"
+    if isinstance(error, StepLimitError):
         return "max_turn_requests"
     raise AcpError(outcome["error"], INTERNAL_ERROR)

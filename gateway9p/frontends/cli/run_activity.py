@@ -5,7 +5,7 @@ import sys
 import time
 
 from gateway9p.client.formatting import DIFF_LINES, STOPPED_NOTICE, summarize_arguments
-from protocol.text import strip_ansi, truncate_line
+from protocol.text import pluralize, strip_ansi, truncate_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ _ERASE_LINE = "\r\x1b[K"
 _WRAP_OFF = "\x1b[?7l"
 _WRAP_ON = "\x1b[?7h"
 
+_CUT_OFF_NOTICE = "The answer was cut off"
+"""A block has no code, so this leading phrase, which docs/tree.md fixes, serves as one."""
 _MAX_OUTPUT_LINES = 6
 _MAX_LINE_WIDTH = 200
 _LOGGED_STATUS_SECONDS = 10
@@ -77,15 +79,17 @@ class ActivityPrinter:
         elif role == "error" and prefix:  # A lone agent's error is reported with the outcome.
             self.print_line(prefix + text, RED)
         elif role in ("info", "retry", "stalled") and text != STOPPED_NOTICE:
+            if role == "retry" or text.startswith(_CUT_OFF_NOTICE):  # The turn goes on.
+                self._flush_held_reply()
             self.print_line(text, DIM if role == "info" else YELLOW)
 
     def show_outcome(self, outcome: "OutcomeDict", seconds: float) -> None:
-        """Print the closing line, with the tokens, the cost and the time."""
+        """Print the closing line, with what was done, the tokens, the cost and the time."""
         if outcome["status"] != "done":
             self._flush_held_reply()
         cost = f", ${outcome['cost']:.4f}" if outcome.get("cost") else ""
         tokens = f"{outcome['input_tokens']:,} tokens in, {outcome['output_tokens']:,} out"
-        self.print_line(f"{outcome['status']}: {tokens}{cost}, {seconds:.1f} s", DIM)
+        self.print_line(f"{outcome['status']}: {_describe_work(outcome)}{tokens}{cost}, {seconds:.1f} s", DIM)
 
     def show_stopped(self) -> None:
         """Print the closing line after Ctrl-C."""
@@ -167,6 +171,21 @@ class ActivityPrinter:
             if len(line) > _MAX_LINE_WIDTH:
                 line = line[:_MAX_LINE_WIDTH] + "…"
             self.print_line(f"    {line}", style)
+
+
+def _describe_work(outcome: "OutcomeDict") -> str:
+    """Return the start of the closing line: how many tools ran, and how many files changed."""
+    if "tools" not in outcome:
+        return ""
+    if not outcome["tools"]:
+        return "no tool ran, no file changed; "
+
+    count = len(outcome["changed"])
+    if outcome["changed_incomplete"]:
+        files = f"at least {pluralize(count, 'file')} changed" if count else "files may have changed"
+    else:
+        files = f"{pluralize(count, 'file')} changed" if count else "no file changed"
+    return f"{pluralize(outcome['tools'], 'tool')} ran, {files}; "
 
 
 def _elide(lines: list[str], head: int, tail: int) -> list[str]:

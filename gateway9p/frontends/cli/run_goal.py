@@ -89,12 +89,17 @@ def _collect_outcome(
     Every stored block is delivered again, in case the threads have not forwarded it yet.
     """
     blocks = []
+    outcomes: list[OutcomeDict] = []
+    answers = {}
     input_tokens = 0
     output_tokens = 0
     for agent in team:
         with contextlib.suppress(NotFound):
             lines = tree.read(f"{agent.ref.path}log.raw").split("\n")[:-1]
             blocks += [_parse_block(line, agent) for line in lines]
+            own_outcomes = [json.loads(line) for line in tree.read(f"{agent.ref.path}outcomes").split("\n")[:-1]]
+            outcomes += own_outcomes
+            answers[agent.name] = own_outcomes[-1]["reply"] if own_outcomes else ""
             stats = agent.ref.read_pairs(tree, "stats")
             input_tokens += int(stats["input_tokens"])
             output_tokens += int(stats["output_tokens"])
@@ -102,14 +107,20 @@ def _collect_outcome(
     blocks.sort(key=lambda block: block["time"])
     for block in blocks:
         on_block(block)
+    said = [block for block in blocks if block["role"] == "assistant"]
+    # An answer that was cut off and continued is whole only in its outcome.
+    reply = (answers.get(said[-1]["agent"]) or said[-1]["content"]) if said else ""
     return {
         "status": "done" if status == "complete" else "failed",
-        "reply": next((block["content"] for block in reversed(blocks) if block["role"] == "assistant"), ""),
+        "reply": reply,
         "error": status,
         "misconfigured": False,
         "input_tokens": input_tokens,
         "output_tokens": output_tokens,
         "cost": None,
+        "tools": sum(outcome["tools"] for outcome in outcomes),
+        "changed": sorted({path for outcome in outcomes for path in outcome["changed"]}),
+        "changed_incomplete": any(outcome["changed_incomplete"] for outcome in outcomes),
     }
 
 

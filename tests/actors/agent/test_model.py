@@ -108,8 +108,6 @@ def test_the_output_limit_is_named(world):
     with pytest.raises(OllieError, match="maxTokens"):
         world.ask(agent, prompt := world.model.script(ending("length", reasoning_content="hmm")))
     assert world.model.count(prompt) == 1
-    assert world.ask(agent, world.model.script(ending("length", content="As far as"))) == "As far as"
-    assert "maxTokens" in world.texts(agent, "info")[-1]
 
 
 def test_a_wrong_call_runs_nothing_and_the_model_is_told_why(world):
@@ -165,3 +163,22 @@ def test_what_is_not_text_is_replaced_wherever_it_enters(world):
     shown = json.dumps(next_request(world, agent)["messages"], ensure_ascii=False)
     for text in ("sys?tem", "pl?an", "i?j", "a?b", "bad?name", "c?d", "e?f", "g?h"):
         assert text.replace("?", "\ufffd") in shown
+
+
+def test_a_template_that_wants_alternating_roles_survives_a_failure_a_compaction_and_a_restart(world):
+    def template(exchange):
+        spoken = [m["role"] for m in exchange.messages[1:] if m["role"] != "tool" and not m.get("tool_calls")]
+        if spoken != ["user", "assistant"] * (len(spoken) // 2) + ["user"]:
+            return refuse(500, "Jinja Exception: Conversation roles must alternate user/assistant/user/assistant/...")
+        return None
+
+    world.model.brain = template
+    agent = world.agent()
+    for steps in ([refuse(401, "no")], [shell("seq 3000"), refuse(401, "no")]):
+        with pytest.raises(OllieError, match="401"):
+            world.ask(agent, world.model.script(*steps))
+    assert world.ask(agent, world.model.script("one")) == "one"
+    world.rdwr(f"{agent}/ctl", "compact")
+    world.restart()
+    assert world.ask(agent, world.model.script("two")) == "two"
+    assert any(text.startswith("Compacted") for text in world.texts(agent, "info")) and not world.texts(agent, "retry")

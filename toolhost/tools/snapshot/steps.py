@@ -54,7 +54,9 @@ def _run_step(store: SnapshotStore, arguments: Arguments) -> object:
         _keep(store, checkpoint, [path])
         return None
     if step == "end":
-        return _end(store, checkpoint, was_interrupted=arguments.flag("interrupted"))
+        if checkpoint.is_open:
+            _end(store, checkpoint, was_interrupted=arguments.flag("interrupted"))
+        return _list_changed_files(checkpoint) if checkpoint.is_worth_keeping else None
     if step == "diff":
         return patch.format_patch(store, checkpoint.changes)
     if step == "undo":
@@ -121,11 +123,8 @@ def _keep(store: SnapshotStore, checkpoint: StoredCheckpoint, paths: Iterable[st
     store.update_checkpoint(checkpoint)
 
 
-def _end(store: SnapshotStore, checkpoint: StoredCheckpoint, was_interrupted: bool) -> bool:
-    """Close a checkpoint, and return whether undo has anything to do or to report."""
-    if not checkpoint.is_open:
-        return checkpoint.is_worth_keeping
-
+def _end(store: SnapshotStore, checkpoint: StoredCheckpoint, was_interrupted: bool) -> None:
+    """Close a checkpoint, keeping the changes that are the turn's own apart from the rest."""
     checkpoint.was_interrupted |= was_interrupted
     log = periods.read_log(store.folder, checkpoint.key)
     named = {path for period in log for path in period.own} - {periods.EVERYWHERE}
@@ -142,7 +141,15 @@ def _end(store: SnapshotStore, checkpoint: StoredCheckpoint, was_interrupted: bo
 
     checkpoint.close()
     store.update_checkpoint(checkpoint)
-    return checkpoint.is_worth_keeping
+
+
+def _list_changed_files(checkpoint: StoredCheckpoint) -> tuple[list[str], bool]:
+    """Return the files that a turn is known to have changed, and whether it may have changed others."""
+    others = set(checkpoint.changed_by_others)
+    changes = checkpoint.changes | {path: change for path, change in checkpoint.doubtful.items() if path not in others}
+    files = [path for path, change in changes.items() if any(entry and not is_folder(entry) for entry in change)]
+    has_others = checkpoint.caveat or others or not changes.keys() >= set(checkpoint.lost)
+    return sorted(files), bool(has_others)
 
 
 def _collect_changes(store: SnapshotStore, checkpoint: StoredCheckpoint, named: set[str]) -> list[str]:

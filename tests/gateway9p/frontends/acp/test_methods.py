@@ -104,7 +104,7 @@ def test_attachments_settings_commands_and_failures(world):
         assert editor.ask(session, "/" + (literal := f"/model {world.model.script('Text.')}")) == "end_turn"
         assert world.model.request(literal)["messages"][-1]["content"].endswith(literal)
 
-        cut_off = world.model.script(lambda exchange: exchange.finish_with({"content": "So"}, "length"))
+        cut_off = world.model.script(*[lambda exchange: exchange.finish_with({"content": "So"}, "length")] * 4)
         assert editor.ask(session, cut_off) == "max_tokens"
         editor.do("set_session_mode", session_id=session, mode_id="terse")
         assert editor.updates(session, "current_mode_update")[-1]["currentModeId"] == "terse"

@@ -30,7 +30,9 @@ def test_stdout_is_the_answer_alone(shared):
     assert (done.returncode, done.stdout) == (0, "The answer.\n")
     assert "Let me look.\n● shell seq 100\n" in done.stderr and "94 more lines" in done.stderr
     assert "The answer." not in done.stderr and "\x1b" not in done.stderr
-    assert re.fullmatch(r"done: [\d,]+ tokens in, 10 out, [\d.]+ s", done.stderr.splitlines()[-1])
+    assert re.fullmatch(
+        r"done: 1 tool ran, no file changed; [\d,]+ tokens in, 10 out, [\d.]+ s", done.stderr.splitlines()[-1]
+    )
 
 
 def test_json_gives_each_finished_block_once(shared):
