@@ -38,10 +38,10 @@ from protocol.workspace import Workspace
 from toolhost import git_mirror
 from toolhost.folder_watcher import FolderWatcher
 from toolhost.locks import LockRequest
-from toolhost.paths import beneath, within_any
+from toolhost.paths import beneath, within, within_any
 from toolhost.registry import ResolvedTool
 from toolhost.runner import Runner
-from toolhost.tools.snapshot import periods
+from toolhost.tools.snapshot import objects, periods
 from toolhost.write_log import WriteLog, Writer, WriterTable
 
 log = logging.getLogger(__name__)
@@ -241,7 +241,7 @@ class SnapshotManager:
                 store = os.path.realpath(paths.make_private_dir(store))
                 if step == "begin":
                     await asyncio.to_thread(git_mirror.update, checkpoint.root, store)
-                meta = ToolMeta(grants={"rw": [store]})
+                meta = ToolMeta(grants={"rw": [store, *_outside_git_dirs(store, checkpoint.root, step)]})
                 program = ResolvedTool(name="snapshot", meta=meta, argv=[], shipped_tool="snapshot")
                 caller = Caller(session=session, agent="", workspace=Workspace.at(checkpoint.root), environment={})
                 stdin = json.dumps({"store": store, "key": checkpoint.key, "step": step, **arguments}).encode()
@@ -270,6 +270,16 @@ def _describe_writer(caller: Caller, lock: LockRequest, is_background: bool) -> 
 def store_path(root: str) -> str:
     """Return the directory that holds a project's snapshots."""
     return paths.state("undo", hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
+
+
+def _outside_git_dirs(store: str, root: str, step: str) -> list[str]:
+    """Return the git directories outside a project in which a step may have to restore history.
+
+    The turn's tools could write them, but the sandbox no longer grants one that has stopped looking like a repository.
+    """
+    if step not in ("undo", "recover"):
+        return []
+    return [mirror.git_dir for mirror in objects.list_mirrors(store) if not within(mirror.git_dir, root)]
 
 
 def _log_path(checkpoint: Checkpoint) -> str:

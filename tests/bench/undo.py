@@ -1,5 +1,9 @@
-"""What snapshots add to a turn that writes, in a repository of 20,000 files: python tests/bench/undo.py"""
+"""What snapshots add to a turn that writes, in a repository of 20,000 files and in one of 500 MB.
 
+Run it as python tests/bench/undo.py
+"""
+
+import os
 import statistics
 import subprocess
 import sys
@@ -19,7 +23,20 @@ def turn(world, agent, command):
     return milliseconds(world.ask, agent, world.model.script(shell(command)))
 
 
-def main():
+def large_files():
+    world = World()
+    try:
+        for number in range(500):
+            (world.project / f"{number}.bin").write_bytes(os.urandom(1 << 20))
+        subprocess.run("git init -q; git -c core.compression=0 add .; sync", shell=True, cwd=world.project, check=True)
+        print(f"in 500 MB, a first turn takes {turn(world, world.agent(), 'ls'):.0f} ms")
+        files = [path.stat() for path in world.home.glob(".local/state/ollie/undo/**/*")]
+        print(f"its snapshot takes {sum(file.st_size for file in files if file.st_nlink == 1) / 1e6:.1f} MB")
+    finally:
+        world.close()
+
+
+def many_files():
     world = World()
     try:
         subprocess.run(["git", "init", "-q", world.project], check=True)
@@ -42,4 +59,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    many_files()
+    large_files()

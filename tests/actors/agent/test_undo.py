@@ -158,6 +158,16 @@ def test_history_and_secrets_come_back_from_the_sandbox(world, user_namespaces):
     assert subprocess.check_output([*git, "status", "--short"]) == b""
 
 
+def test_the_repository_of_a_linked_work_tree_comes_back(world):
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@b"]
+    for words in ("init -q main", "-C main commit -q --allow-empty -m unpushed", "-C main worktree add -q ../linked"):
+        subprocess.run([*git, *words.split()], cwd=world.project, check=True)
+    agent = world.agent(cwd=str(world.project / "linked"))
+    world.results(agent, shell("cd ../main/.git; rm -rf HEAD objects refs worktrees/linked/HEAD"))
+    assert "Put back the history in ../main/.git" in world.rdwr(f"{agent}/ctl", "undo")
+    assert subprocess.check_output([*git, "log", "--format=%s"], cwd=world.project / "linked") == b"unpushed\n"
+
+
 def test_a_turn_is_undone_where_it_wrote_although_it_ended_elsewhere(world):
     agent, held = world.agent(), Held("done")
     turn = meanwhile(world.ask, agent, world.model.script(shell("mkdir sub; echo x >made"), held))

@@ -157,6 +157,9 @@ def _holds_refs(name: str) -> bool:
 def _list_state_files(git_dir: str) -> Iterator[str]:
     yield from (name for name in _FILES if os.path.isfile(f"{git_dir}/{name}"))
     yield from (name for name in os.listdir(git_dir) if name.startswith("sharedindex."))
+    with contextlib.suppress(OSError):
+        for worktree in os.listdir(f"{git_dir}/worktrees"):
+            yield from (f"worktrees/{worktree}/{name}" for name in ("HEAD", "index"))
     for top in _FOLDERS:
         for folder, _, names in os.walk(f"{git_dir}/{top}"):
             prefix = folder.removeprefix(f"{git_dir}/")

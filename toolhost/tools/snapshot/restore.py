@@ -37,7 +37,6 @@ def undo(store: SnapshotStore, checkpoint: StoredCheckpoint, skip_conflicts: boo
     """
     changes = checkpoint.changes | checkpoint.doubtful if with_doubtful else checkpoint.changes
     lost = set(checkpoint.lost)
-    # A file that was lost by being cut short stays too, or undo would have nothing to put in its place.
     reverse = {path: (new, old) for path, (old, new) in changes.items() if path not in lost}
     lines = _restore(store, reverse, "undo", skip_conflicts)
     if checkpoint.undid_doubtful != with_doubtful:

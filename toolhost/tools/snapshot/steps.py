@@ -22,7 +22,7 @@ from toolhost.tools.snapshot import history, last_copies, patch, periods, recove
 from toolhost.tools.snapshot.attribution import Attribution
 from toolhost.tools.snapshot.entries import DIGEST, is_folder, is_saved, list_parents, unsaved_entry
 from toolhost.tools.snapshot.scan import ProjectScan, ProjectTooLargeError, postpone_scans
-from toolhost.tools.snapshot.store import SnapshotStore, StoredCheckpoint, database_path
+from toolhost.tools.snapshot.store import OVERWRITTEN, SnapshotStore, StoredCheckpoint, database_path
 
 
 def run(arguments: Arguments) -> str:
@@ -175,7 +175,7 @@ def _collect_changes(store: SnapshotStore, checkpoint: StoredCheckpoint, named: 
         if not os.path.lexists(path):
             checkpoint.add_change(path, old, None)
         elif path in present and present[path][DIGEST] != old[DIGEST] and not is_folder(old):
-            store.keep_files({path: old}, reason="overwritten")
+            store.keep_files({path: old}, reason=OVERWRITTEN)
 
     known = {*checkpoint.spare, *map(os.path.relpath, checkpoint.repositories)}
     gone = [path for path in skipped - still_skipped - known if not os.path.lexists(path)]

@@ -37,6 +37,17 @@ _MIN_BLOB_BYTES = 1024
 """A smaller content is copied even if git has it."""
 _PRUNE_EVERY = 10
 
+OVERWRITTEN = "overwritten"
+"""The reason of a kept version of an ignored file. A log or a database gets one in every turn, so few are kept."""
+_MAX_OVERWRITTEN_VERSIONS = 10
+_DELETE_OLD_OVERWRITTEN = """
+DELETE FROM kept WHERE number IN (
+    SELECT number
+    FROM (SELECT number, row_number() OVER (PARTITION BY path ORDER BY number DESC) AS age FROM kept WHERE reason = ?)
+    WHERE age > ?
+)
+"""
+
 _SCHEMA = """
 PRAGMA temp_store = MEMORY;
 BEGIN IMMEDIATE;
@@ -396,8 +407,9 @@ class SnapshotStore:
             if key not in kept_keys:
                 self._db.execute("DELETE FROM turns WHERE key = ?", (key,))
 
-        # Kept versions go only by age. Each may be the last copy of somebody's work.
+        # What undo has removed goes only by age. It may be the last copy of somebody's work.
         self._db.execute("DELETE FROM kept WHERE time <= ?", (kept_since,))
+        self._db.execute(_DELETE_OLD_OVERWRITTEN, (OVERWRITTEN, _MAX_OVERWRITTEN_VERSIONS))
         for (encoded,) in self._db.execute("SELECT entries FROM folders UNION ALL SELECT entries FROM kept"):
             used_digests.update([entry[DIGEST] for entry in marshal.loads(encoded).values()])
         for table in ("contents", "blobs"):

@@ -128,3 +128,11 @@ def test_an_overwritten_ignored_file_is_left_but_can_be_recovered(project):
     assert project.step("undo", project.turn("echo oops >.env; rm staged")) == "Put back 1 file: staged."
     project.step("recover", "", path=".env")
     assert Path(".env").read_text() == "KEY\n"
+
+
+def test_a_file_that_every_turn_overwrites_keeps_only_its_last_versions(project, monkeypatch):
+    monkeypatch.setattr(store, "_PRUNE_EVERY", 1)
+    monkeypatch.setattr(store, "_MAX_OVERWRITTEN_VERSIONS", 2)
+    for command in ("echo 1 >local/keys/k", "echo 1 >.env", "echo 2 >.env", "echo 3 >.env", "true"):
+        project.turn(command)
+    assert [row.split("\t")[0] for row in project.step("recover", "").splitlines()] == [".env", ".env", "local/keys/k"]
