@@ -5,10 +5,12 @@ A restore that fails is rolled back, and one that is killed can be finished by r
 
 import contextlib
 import errno
+import hashlib
 import os
 import signal
 import sqlite3
 import stat
+from pathlib import Path
 from typing import NamedTuple
 
 from protocol.text import pluralize
@@ -20,6 +22,8 @@ from toolhost.tools.snapshot.entries import DIGEST, MODE, Change, Entry, file_ty
 from toolhost.tools.snapshot.store import SnapshotStore, StoredCheckpoint
 
 _MAX_LISTED_PATHS = 20
+_POSTPONED_SUFFIX = "postponed"
+"""An empty file `KEY.VERB.postponed`, which takes no room, says that what a restore removed is not yet listed."""
 
 
 class _RestoreStep(NamedTuple):
@@ -35,13 +39,15 @@ def undo(store: SnapshotStore, checkpoint: StoredCheckpoint, skip_conflicts: boo
 
     A file that has changed since is a conflict. Then nothing is restored, unless `skip_conflicts` is set.
     """
-    changes = checkpoint.changes | checkpoint.doubtful if with_doubtful else checkpoint.changes
-    lost = set(checkpoint.lost)
-    reverse = {path: (new, old) for path, (old, new) in changes.items() if path not in lost}
-    lines = _restore(store, reverse, "undo", skip_conflicts)
     if checkpoint.undid_doubtful != with_doubtful:
         checkpoint.undid_doubtful = with_doubtful
         store.update_checkpoint(checkpoint)
+        store.commit()
+
+    changes = checkpoint.undone_changes
+    lost = set(checkpoint.lost)
+    restorable = {path: change for path, change in changes.items() if path not in lost}
+    lines = _restore(store, checkpoint.key, _reverse(restorable), "undo", skip_conflicts)
 
     lines += _restore_history(store, checkpoint)
     left_alone = {
@@ -62,13 +68,30 @@ def undo(store: SnapshotStore, checkpoint: StoredCheckpoint, skip_conflicts: boo
 
 def redo(store: SnapshotStore, checkpoint: StoredCheckpoint, skip_conflicts: bool) -> str:
     """Make the changes again that the last undo took back, and return a report for the owner."""
-    changes = checkpoint.changes | checkpoint.doubtful if checkpoint.undid_doubtful else checkpoint.changes
     lost = set(checkpoint.lost)
-    restorable = {path: change for path, change in changes.items() if path not in lost}
-    return "\n".join(_restore(store, restorable, "redo", skip_conflicts))
+    restorable = {path: change for path, change in checkpoint.undone_changes.items() if path not in lost}
+    return "\n".join(_restore(store, checkpoint.key, restorable, "redo", skip_conflicts))
 
 
-def _restore(store: SnapshotStore, changes: dict[str, Change], verb: str, skip_conflicts: bool) -> list[str]:
+def keep_postponed(store: SnapshotStore) -> bool:
+    """List for `recover` what restores removed while the disk was full. Return False if there is still no room."""
+    for marker in Path(store.folder).glob(f"*.{_POSTPONED_SUFFIX}"):
+        key, _, verb = marker.stem.rpartition(".")
+        if checkpoint := store.find_checkpoint(key):
+            changes = checkpoint.undone_changes
+            candidates = find_removed(_reverse(changes) if verb == "undo" else changes)
+            removed = {path: old for path, old in candidates.items() if is_saved(old) and store.capture(path) != old}
+            if not _try_to_keep(store, removed, verb):
+                return False
+        marker.unlink()
+    return True
+
+
+def _reverse(changes: dict[str, Change]) -> dict[str, Change]:
+    return {path: (new, old) for path, (old, new) in changes.items()}
+
+
+def _restore(store: SnapshotStore, key: str, changes: dict[str, Change], verb: str, skip_conflicts: bool) -> list[str]:
     """Make changes on disk, keeping what they remove, and return the lines of a report."""
     unsaved = sorted(path for path, (old, new) in changes.items() if not is_saved(old) or not is_saved(new))
     to_apply, conflicts = _compare_with_disk(store, changes, sorted(changes.keys() - unsaved))
@@ -77,8 +100,10 @@ def _restore(store: SnapshotStore, changes: dict[str, Change], verb: str, skip_c
 
     removed = find_removed(to_apply)
     is_kept = _try_to_keep(store, removed, verb)
+    if not is_kept:
+        _postpone_keeping(store, key, verb)
     apply_changes(store, to_apply)
-    is_kept = is_kept or _try_to_keep(store, removed, verb)  # The restore may have made room.
+    is_kept = is_kept or keep_postponed(store)  # The restore may have made room.
 
     lines = []
     files = [path for path, change in to_apply.items() if any(entry and not is_folder(entry) for entry in change)]
@@ -87,9 +112,15 @@ def _restore(store: SnapshotStore, changes: dict[str, Change], verb: str, skip_c
     left_alone = {"changed since": conflicts, "too large or not readable": unsaved}
     lines += [f"Left alone, as {reason}: {list_paths(paths)}." for reason, paths in left_alone.items() if paths]
     if not is_kept:
-        reverse = "redo" if verb == "undo" else "undo"
-        lines.append(f"The disk is full, so only `{reverse}` can bring back what this removed, and `recover` cannot.")
+        lines.append("The disk is full, so `recover` lists what this removed only when there is room again.")
     return lines
+
+
+def _postpone_keeping(store: SnapshotStore, key: str, verb: str) -> None:
+    try:
+        Path(store.folder, f"{key}.{verb}.{_POSTPONED_SUFFIX}").touch(0o600)
+    except OSError as error:
+        raise wrap_os_error(f"keep what {verb} would remove", error) from None
 
 
 def _restore_history(store: SnapshotStore, checkpoint: StoredCheckpoint) -> list[str]:
@@ -230,16 +261,41 @@ def _plan_steps(changes: dict[str, Change]) -> list[_RestoreStep]:
 
 
 def _apply_steps(store: SnapshotStore, steps: list[_RestoreStep]) -> None:
-    """Apply all the steps. If one fails, reverse those before it."""
+    """Apply all the steps. If one fails, or finds that its file has just changed, reverse those before it."""
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # A stop must not leave the project half restored.
     for index, step in enumerate(steps):
         try:
-            _apply_step(store, step)
+            if _apply_unless_changed(store, step):
+                continue
+            failure = ToolError(f"{quote_path(step.path)} changed since")
         except OSError as error:
-            for done in reversed(steps[:index]):
-                with contextlib.suppress(OSError):
-                    _apply_step(store, _RestoreStep(done.path, old=done.new, new=done.old))
-            raise wrap_os_error(f"put {quote_path(step.path)} back", error) from None
+            failure = wrap_os_error(f"put {quote_path(step.path)} back", error)
+        for done in reversed(steps[:index]):
+            with contextlib.suppress(OSError):
+                _apply_unless_changed(store, _RestoreStep(done.path, old=done.new, new=done.old))
+        raise failure
+
+
+def _apply_unless_changed(store: SnapshotStore, step: _RestoreStep) -> bool:
+    """Apply a step. If somebody has written its file since the step was planned, leave that and return False."""
+    is_about_folder = is_folder(step.old) or is_folder(step.new)
+    if not is_about_folder and store.capture(step.path) != step.old:
+        return False
+    if not step.old or file_type(step.old) != stat.S_IFREG:
+        _apply_step(store, step)
+        return True
+
+    # Replacing a file takes a sync, which is long enough for a write to slip in. The open file still shows it.
+    with open(step.path, "rb") as replaced:
+        _apply_step(store, step)
+        if os.fstat(replaced.fileno()).st_nlink:
+            return True
+        data = replaced.read()
+    if hashlib.sha256(data).digest() == step.old[DIGEST]:
+        return True
+    _create_private(step.path, data)
+    os.chmod(step.path, stat.S_IMODE(step.old[MODE]))
+    return False
 
 
 def _apply_step(store: SnapshotStore, step: _RestoreStep) -> None:
@@ -265,13 +321,18 @@ def _write_entry(store: SnapshotStore, path: str, old: Entry | None, new: Entry)
     elif stat.S_ISDIR(mode):
         os.makedirs(path, exist_ok=True)
     elif not old or (old[DIGEST] != digest and not os.access(path, os.W_OK)):
-        umask = os.umask(0o077)  # The file may be a secret, and gets its own mode only below.
-        try:
-            save.create(path, store.read_content(digest))
-        finally:
-            os.umask(umask)
+        _create_private(path, store.read_content(digest))
     elif old[DIGEST] != digest:
         with open(path, "r+b", buffering=0) as file:
             save.overwrite(path, file.fileno(), store.read_content(digest))
     if os.lstat(path).st_mode != mode:
         os.chmod(path, stat.S_IMODE(mode))
+
+
+def _create_private(path: str, data: bytes) -> None:
+    """Create a file that only its owner can read. It may be a secret, and gets its own mode afterwards."""
+    umask = os.umask(0o077)
+    try:
+        save.create(path, data)
+    finally:
+        os.umask(umask)

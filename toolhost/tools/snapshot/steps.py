@@ -45,6 +45,7 @@ def _run_step(store: SnapshotStore, arguments: Arguments) -> object:
     if step == "begin":
         return _begin(store, key, kept_since=arguments.integer("kept_since", 0))
     if step == "recover":
+        restore.keep_postponed(store)
         return recover.recover(store, path) if path else recover.list_kept(store)
 
     checkpoint = store.find_checkpoint(key)
@@ -86,7 +87,8 @@ def _begin(store: SnapshotStore, key: str, kept_since: int) -> tuple[list[str], 
 
 
 def _take_first_snapshot(store: SnapshotStore, key: str, kept_since: int) -> StoredCheckpoint:
-    store.prune_if_due(kept_since)
+    if restore.keep_postponed(store):  # Until then, a checkpoint has the only copy.
+        store.prune_if_due(kept_since)
     try:
         skipped = ProjectScan(store, drop_newly_ignored=True).run(must_fit=True)
         checkpoint = StoredCheckpoint(key, skipped)

@@ -140,6 +140,11 @@ class StoredCheckpoint:
         """Whether undo would have anything to do, or to report."""
         return any((self.changes, self.changed_by_others, self.last_copies, self.lost, self.lost_history, self.caveat))
 
+    @property
+    def undone_changes(self) -> dict[str, Change]:
+        """The changes that the last undo set out to take back."""
+        return self.changes | self.doubtful if self.undid_doubtful else self.changes
+
     def add_change(self, path: str, old: Entry | None, new: Entry | None) -> None:
         """Merge a change with any earlier one to the same path. Two that cancel out leave none."""
         original, _ = self.changes.pop(path, (old, None))

@@ -64,13 +64,37 @@ def test_the_users_changes_stay_and_a_conflict_changes_nothing(project):
     assert left == {"a": b"mine\n", "d/b": b"between\n", "new/mine": b"mine\n", "link": "a"}
 
 
+@pytest.mark.parametrize("moment", ["keep_files", "read_content"])
+def test_what_the_user_saves_while_undo_runs_is_a_conflict(project, monkeypatch, moment):
+    key = project.turn("echo x >a; echo x >added")
+    method = getattr(store.SnapshotStore, moment)
+
+    def save_first(*arguments):
+        monkeypatch.setattr(store.SnapshotStore, moment, method)
+        project.sh("echo mine >>a")
+        return method(*arguments)
+
+    monkeypatch.setattr(store.SnapshotStore, moment, save_first)
+    with pytest.raises(ToolError, match=r"^a changed since"):
+        project.step("undo", key)
+    assert Path("a").read_text() == "x\nmine\n"
+    assert Path("added").read_text() == "x\n"
+
+
 def test_going_back_needs_no_room_for_the_store(project, monkeypatch):
     key = project.turn("echo x >a; rm d/b; for n in $(seq 200); do echo $n >a-rather-long-name-$n; done")
     monkeypatch.setattr(store, "_SCHEMA", "PRAGMA max_page_count = 1;" + store._SCHEMA)  # It cannot grow.
     assert "+x" in project.step("diff", key)
     report = project.step("undo", key)
-    assert "202 files" in report and "only `redo` can bring back" in report
+    assert "202 files" in report and "only when there is room again" in report
     assert Path("a").read_text() == "a\n"
+
+    monkeypatch.setattr(store, "_SCHEMA", store._SCHEMA.partition(";")[2])
+    monkeypatch.setattr(store, "MAX_CHECKPOINTS", 0)
+    monkeypatch.setattr(store, "_PRUNE_EVERY", 1)
+    project.turn("true")
+    assert "201 files" in project.step("recover", "", path=".")
+    assert Path("a").read_text() == "x\n"
 
 
 def test_what_undo_and_redo_remove_outlasts_its_turn_and_is_recovered(project, monkeypatch):
