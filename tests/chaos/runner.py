@@ -9,8 +9,10 @@ import threading
 import time
 from collections import Counter
 
-from chaos.faults import RESULT_HOLDERS
+from chaos.faults import FREEZE, KILL, RESULT_HOLDERS, Scene
 from chaos.jobs import EFFECT_TOOL
+from chaos.surroundings import FlakyServer, Typist
+from chaos.undo_user import UndoUser
 from chaos.users import LOCAL_USERS, REMOTE_USERS, TIMEOUT
 from support.census import census
 from support.sshd import HOST
@@ -20,15 +22,17 @@ from support.world import eventually, meanwhile
 class ChaosRunner:
     """One chaos run: a world, its users, and a table of faults."""
 
-    def __init__(self, world, seed, faults, sshd=None):
-        """With an `sshd`, the sessions are remote."""
+    def __init__(self, world, seed, faults, sshd=None, disk=None):
+        """With an `sshd`, the sessions are remote. With a `disk`, one more user undoes turns while a person types."""
         self._world = world
         self._rng = random.Random(seed)
         self._faults = faults
         self._sshd = sshd
+        self._disk = disk
+        self._server = FlakyServer(world.model)
 
         # Local actors fall asleep during the run, too. A remote tool host must outlast its link's restart.
-        world.limits(idle_seconds=300 if sshd else 2)
+        world.limits(idle_seconds=300 if sshd else 2, freeze_seconds=4)
         world.tool("effect", **EFFECT_TOOL)
         world.profile("chaos", "effect", "subagent_spawn")
         self._effects_file = world.put((sshd or world).project / "effects", "")
@@ -40,24 +44,34 @@ class ChaosRunner:
             user_class(world, random.Random(f"{seed} {number}"), session, f"agent{number}")
             for number, (user_class, session) in enumerate(users)
         ]
+        self._typist = None
+        self._undo_user = None
+        if disk:
+            self._typist = Typist(world.put(world.root / "notes" / Typist.SHARED_FILE, "").parent)
+            self._undo_user = UndoUser(world, random.Random(f"{seed} undo"), self._typist)
+            self._users.append(self._undo_user)
 
         self._user_futures = []
         self._start_command = None
         self._processes_seen = set()
         self._loss_times = []
         self._kills_by_role = Counter()
-        self._faults_landed = 0
+        self._faults_by_kind = Counter()
+        self._frozen = set()
 
-    def run(self, kills):
-        """Inject faults until they have killed this many processes. Check the outcome, and return its figures."""
+    def run(self, count):
+        """Inject faults until this many have taken effect. Check the outcome, and return its figures."""
         started_at = time.monotonic()
         stop = threading.Event()
         self._user_futures = [meanwhile(user.work, stop) for user in self._users]
-        while self._kills_by_role.total() < kills:
-            for _ in range(self._rng.randint(1, 3)):
-                time.sleep(self._rng.uniform(0, 0.4))
+        # Whatever else the table holds, a burst has about two kills and lasts about 0.4 s.
+        kill_share = sum(f.weight for f in self._faults if f.kind == KILL) / sum(f.weight for f in self._faults)
+        while self._faults_by_kind.total() < count:
+            for _ in range(self._rng.randint(1, round(3 / kill_share))):
+                time.sleep(self._rng.uniform(0, 0.4 * kill_share))
                 self._inject_fault()
             self._wait_for_progress()
+        eventually(lambda: self._poll_processes() and not self._frozen, TIMEOUT)
         stop.set()
         for future in self._user_futures:
             future.result(TIMEOUT)
@@ -67,26 +81,32 @@ class ChaosRunner:
         """Return the live processes. If nothing is left that could restart the service, start it as a user would."""
         processes = census(self._world)
         self._processes_seen.update(processes)
-        is_down = not any(process.role in ("supervisord", "supervisor") for process in processes)
+        if any(process.role in RESULT_HOLDERS for process in self._frozen):
+            self._loss_times.append(time.time())
+        self._frozen = {process for process in self._frozen if process.stopped}
+        guardians = {process for process in processes if process.role in ("supervisord", "supervisor")}
         is_starting = self._start_command and self._start_command.poll() is None
-        if is_down and not is_starting:
-            self._start_command = self._world.spawn("ollie", "start")
+        if guardians <= self._frozen and not is_starting:
+            self._start_command = self._world.spawn("ollie", "restart" if guardians else "start")
         return processes
 
     def _inject_fault(self):
-        (fault,) = self._rng.choices(list(self._faults), self._faults.values())
+        (fault,) = self._rng.choices(self._faults, [fault.weight for fault in self._faults])
         # The fault has a generator of its own, because the number of its draws depends on what is running.
         fault_rng = random.Random(self._rng.random())
-        processes = self._poll_processes()
+        scene = Scene(self._poll_processes(), self._server, self._disk, self._typist)
         started_at = time.time()
-        roles_hit = [process.role for process in fault(fault_rng, processes)]
+        hit = fault.inject(fault_rng, scene)
+        if hit:
+            self._faults_by_kind[fault.kind] += 1
 
-        if RESULT_HOLDERS.intersection(roles_hit):
-            self._loss_times += [started_at, time.time()]
-        self._kills_by_role.update(role for role in roles_hit if role != "tool")
-        if roles_hit:
-            self._faults_landed += 1
-        self._poll_processes()
+        if fault.kind == FREEZE:
+            self._frozen.update(hit)
+        if fault.kind == KILL:
+            self._kills_by_role.update(process.role for process in hit if process.role != "tool")
+            if any(process.role in RESULT_HOLDERS for process in hit):
+                self._loss_times += [started_at, time.time()]
+            self._poll_processes()
 
     def _wait_for_progress(self):
         """Wait until every user's agent has taken a step. One that dies eight times at one point gives its turn up."""
@@ -111,15 +131,19 @@ class ChaosRunner:
         assert not [row for row in agent_rows if row[3]], "a sub-agent is left"
         self._check_for_orphans()
         self._check_clean_stop()
+        undo_figures = self._undo_user.figures() if self._undo_user else {}
         return {
-            "kills": self._kills_by_role.total(),
+            "faults": self._faults_by_kind.total(),
+            "by kind": dict(self._faults_by_kind.most_common()),
+            "processes killed": self._kills_by_role.total(),
             "by role": dict(self._kills_by_role.most_common()),
-            "strikes": self._faults_landed,
+            "refused requests": self._server.refused,
             "prompts": sum(block["role"] == "user" for block in blocks),
             "blocks": len(blocks),
             "calls": len(results),
             "sub-agents": sum(block.get("name") == "subagent_spawn" and "call" in block for block in blocks),
             "interrupted": sum(text.startswith("interrupted") for text in results),
+            **undo_figures,
         }
 
     def _check_for_orphans(self):

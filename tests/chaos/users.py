@@ -12,6 +12,11 @@ from support.world import eventually, meanwhile
 TIMEOUT = 90
 
 
+def connect(world):
+    """Return a connection to the tree, as a context manager. Wait for a service that is restarting."""
+    return contextlib.closing(eventually(lambda: NinePClient(world.address), TIMEOUT))
+
+
 class User:
     """Sends jobs to one agent, and reads its chat meanwhile. A subclass's `send` says how a prompt is sent."""
 
@@ -40,13 +45,10 @@ class User:
         self.jobs.append(self.job_class(self.world.model, self.rng, self.reached_steps))
         return self.jobs[-1]
 
-    def connect(self):
-        return contextlib.closing(eventually(lambda: NinePClient(self.world.address), TIMEOUT))
-
     def _follow_chat(self):
         """Collect the agent's blocks until the last answer. After a lost connection, go on from the last block."""
         while True:
-            with contextlib.suppress(DisconnectedError), self.connect() as tree:
+            with contextlib.suppress(DisconnectedError), connect(self.world) as tree:
                 chat = tree.open(f"{self.agent}/chat.raw", ORDWR)
                 if self._streamed_blocks:
                     chat.write(f"since={self._streamed_blocks[-1]['id']}".encode())
@@ -79,7 +81,7 @@ class PromptFileUser(User):
     """Writes to `prompt`, and stays two prompts ahead of the agent."""
 
     def send(self, job):
-        with contextlib.suppress(DisconnectedError), self.connect() as tree:
+        with contextlib.suppress(DisconnectedError), connect(self.world) as tree:
             with tree.open(f"{self.agent}/prompt", OWRITE) as file:
                 file.write(job.prompt.encode())
             job.acknowledged = True
@@ -93,7 +95,7 @@ class TurnFileUser(User):
 
     def send(self, job):
         while not job.acknowledged:
-            with contextlib.suppress(DisconnectedError), self.connect() as tree:
+            with contextlib.suppress(DisconnectedError), connect(self.world) as tree:
                 output = tree.rdwr(f"{self.agent}/turn", json.dumps({"id": job.name}) + f"\n{job.prompt}")
                 assert json.loads(output.splitlines()[-1])["reply"] == job.answer, output
                 job.acknowledged = True

@@ -37,6 +37,12 @@ class Process(NamedTuple):
             return fields[_STATE] != "Z" and int(fields[_START_TIME]) == self.start_time
         return False
 
+    @property
+    def stopped(self):
+        with contextlib.suppress(OSError):
+            return self.alive and _read_stat(self.pid)[_STATE] == "T"
+        return False
+
     def send(self, number=signal.SIGKILL):
         """Send a signal, and return whether the process was still there to get it."""
         with contextlib.suppress(ProcessLookupError), open(linux.pidfd_open(self.pid)) as pidfd:
