@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import os
 import resource
 import signal
+from collections import ChainMap
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -87,7 +89,8 @@ class Supervisor:
             self._environments.pop(request.name, None)
             return
         # Every `ollie run` stores one, mostly the same as the last. Equal values share one string, to save memory.
-        previous = next(reversed(self._environments.values()))
+        # The last two count, because a session stores its earlier keys in between.
+        previous = ChainMap(*itertools.islice(reversed(self._environments.values()), 2))
         self._environments[request.name] = {
             name: previous[name] if previous.get(name) == value else value
             for name, value in request.environment.items()
