@@ -6,6 +6,7 @@ hits none, whether it took effect.
 
 import signal
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ ALL_ROLES = RESULT_HOLDERS | OTHER_ROLES
 KILL = "kill"
 FREEZE = "freeze"
 """SIGSTOP for good. The service has to notice it."""
+FREEZE_SECONDS = 4
 
 
 class Scene(NamedTuple):
@@ -29,6 +31,8 @@ class Scene(NamedTuple):
     server: FlakyServer
     disk: SmallDisk | None
     typist: Typist | None
+    loss_times: list[float]
+    """The moments at which a tool call's result may have been lost."""
 
 
 class Fault(NamedTuple):
@@ -70,20 +74,28 @@ def freeze_one_of(roles):
     return lambda rng, scene: _signal(_draw(rng, scene.processes, roles, 1), signal.SIGSTOP)
 
 
-def _pause(processes, seconds):
+def _pause(scene, processes, seconds):
+    started_at = time.time()
     stopped = _signal(processes, signal.SIGSTOP)
-    threading.Timer(seconds, _signal, [stopped, signal.SIGCONT]).start()
+
+    def resume():
+        _signal(stopped, signal.SIGCONT)
+        # On a busy machine this timer can be so late that the pause has become a freeze.
+        if any(process.role in RESULT_HOLDERS for process in stopped):
+            scene.loss_times.extend(range(int(started_at) + FREEZE_SECONDS - 1, int(time.time()) + 1))
+
+    threading.Timer(seconds, resume).start()
     return stopped
 
 
 def pause_one(rng, scene):
     """Stop a process for a moment, as a busy machine does. This must not pass for a freeze."""
-    return _pause(_draw(rng, scene.processes, ALL_ROLES, 1), rng.uniform(0.01, 0.3))
+    return _pause(scene, _draw(rng, scene.processes, ALL_ROLES, 1), rng.uniform(0.01, 0.3))
 
 
 def pause_everything(rng, scene):
     """Stop all processes together for a while, as a laptop that is suspended does."""
-    return _pause(scene.processes, rng.uniform(0.1, 2))
+    return _pause(scene, scene.processes, rng.uniform(0.1, 2))
 
 
 def start_outage(rng, scene):

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter
 
-from chaos.faults import FREEZE, KILL, RESULT_HOLDERS, Scene
+from chaos.faults import FREEZE, FREEZE_SECONDS, KILL, RESULT_HOLDERS, Scene
 from chaos.jobs import EFFECT_TOOL
 from chaos.surroundings import FlakyServer, Typist
 from chaos.undo_user import UndoUser
@@ -32,7 +32,7 @@ class ChaosRunner:
         self._server = FlakyServer(world.model)
 
         # Local actors fall asleep during the run, too. A remote tool host must outlast its link's restart.
-        world.limits(idle_seconds=300 if sshd else 2, freeze_seconds=4)
+        world.limits(idle_seconds=300 if sshd else 2, freeze_seconds=FREEZE_SECONDS)
         world.tool("effect", **EFFECT_TOOL)
         world.profile("chaos", "effect", "subagent_spawn")
         self._effects_file = world.put((sshd or world).project / "effects", "")
@@ -94,7 +94,7 @@ class ChaosRunner:
         (fault,) = self._rng.choices(self._faults, [fault.weight for fault in self._faults])
         # The fault has a generator of its own, because the number of its draws depends on what is running.
         fault_rng = random.Random(self._rng.random())
-        scene = Scene(self._poll_processes(), self._server, self._disk, self._typist)
+        scene = Scene(self._poll_processes(), self._server, self._disk, self._typist, self._loss_times)
         started_at = time.time()
         hit = fault.inject(fault_rng, scene)
         if hit:
