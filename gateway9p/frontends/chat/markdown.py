@@ -1,5 +1,6 @@
 """Renders Markdown as styled lines, while it is still streaming in."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from markdown_it import MarkdownIt
@@ -23,8 +24,13 @@ from gateway9p.frontends.chat.lines import (
     wrap,
 )
 
-# HTML is off, because `Vec<T>` is text. References are off, because they would change lines that are already printed.
-_PARSER = MarkdownIt("js-default").disable("reference")
+# HTML and entities are off, because `Vec<T>` and `&amp;` are text. References are off, because they would change lines
+# that are already printed. Without `text_join`, a backslash escape stays a token of its own.
+_PARSER = MarkdownIt("js-default").disable(["reference", "entity", "text_join"])
+_ESCAPED_MARKUP = "*_`|[]<>#~"
+"""A backslash before any other character is shown, since it is more likely part of a pattern or a path."""
+_STARS_IN_CODE = re.compile(r"[0-9A-Za-z_]\*.*|/\*+[/.].*|.\*\.\w.*|.\*\*/.*/", re.DOTALL)
+"""Emphasis that is really a product or a glob. The pattern takes the character before it, its stars and its text."""
 _INLINE_STYLES = {"strong": BOLD, "em": "italic", "s": "strike", "code_inline": CYAN, "link": "underline"}
 _LIST_TYPES = ("bullet_list", "ordered_list")
 _MAX_NESTING = 60
@@ -143,18 +149,37 @@ def _render_list(list_node: Node, items: list[Node], width: int) -> list[Line]:
 
 
 def _render_inline(node: Node, style: str = "") -> Iterator[Span]:
+    if node.type in ("em", "strong") and _is_code(node):
+        yield style, node.markup
+        for child in node.children:
+            yield from _render_inline(child, style)
+        yield style, node.markup
+        return
+
     if node.type in _INLINE_STYLES:
         style += " " + _INLINE_STYLES[node.type]
     if node.type in ("softbreak", "hardbreak"):
         yield "", "\n"
     elif node.type in ("text", "code_inline"):
-        yield style, sanitize(node.content)  # A second time, because an entity can spell a control character.
+        yield style, sanitize(node.content)  # A second time, because a link's `%1B` is decoded.
+    elif node.type == "text_special":
+        yield style, node.content if node.content in _ESCAPED_MARKUP else node.markup
 
     inner = [span for child in node.children for span in _render_inline(child, style)]
     yield from inner
     target = node.attrs.get("href") or node.attrs.get("src")
     if target and target != plain_text(inner):
         yield DIM, f" ({target})"
+
+
+def _is_code(emphasis: Node) -> bool:
+    """Return whether what Markdown takes for emphasis is to be shown as written, like `__init__.py` or `2*x*y`."""
+    if emphasis.markup.startswith("_"):
+        return True
+    previous = emphasis.previous_sibling
+    before = previous.content[-1:] if previous and previous.type == "text" else ""
+    text = "".join(child.content for child in emphasis.walk() if child.type == "text")
+    return bool(_STARS_IN_CODE.fullmatch((before or " ") + emphasis.markup + text))
 
 
 def _render_table(rows: list[list[Node]], width: int) -> list[Line]:

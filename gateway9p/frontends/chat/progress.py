@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from gateway9p.client import process_end
 from gateway9p.frontends.chat.current_agent import CurrentAgent
 from gateway9p.frontends.chat.lines import CYAN, DIM, YELLOW, Line, clip
 from gateway9p.frontends.chat.outbox import Outbox
@@ -92,6 +93,9 @@ class ProgressPanel:
     def _render_queue(self) -> list[Line]:
         lines = []
         for prompt in self._current.agent.queue:
+            if prompt.sender.startswith(process_end.SENDER_PREFIX):
+                lines.append([(DIM, "  queued: the end of a background process")])
+                continue
             label = "steering" if prompt.steers else prompt.sender or "queued"
             lines.append(_render_waiting_prompt(label, prompt.preview))
         lines += [_render_waiting_prompt("sending", text) for text in self._outbox.unsent]

@@ -100,7 +100,10 @@ class ChatScreen(Application[None]):
         """Give the terminal to a program until it ends, and return its exit status."""
         self._redraw()  # Lines that wait for the next frame belong above the program's output.
         async with in_terminal():
-            return await aio.run_in_thread(lambda: subprocess.call(argv))
+            status = await aio.run_in_thread(lambda: subprocess.call(argv))
+            # The next frame erases the cursor's row. A row's worth of spaces wraps only if the program left text there.
+            self._frame_output.write_raw(" " * _terminal_size().columns + "\r")
+            return status
 
     def stop(self, error: OllieError | None = None) -> None:
         """Make `run_async` return, or raise `error`. Do nothing if it has been stopped already."""

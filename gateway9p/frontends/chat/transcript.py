@@ -4,24 +4,28 @@ import re
 from collections import Counter, deque
 from typing import TYPE_CHECKING, NamedTuple
 
+from gateway9p.client import process_end
 from gateway9p.client.follow import BlockDict
-from gateway9p.client.formatting import DIFF_LINES, STOPPED_NOTICE, summarize_arguments
-from gateway9p.frontends.chat.highlight import highlight_diff
+from gateway9p.client.formatting import STOPPED_NOTICE, summarize_arguments
+from gateway9p.frontends.chat.calls import (
+    CallTitle,
+    render_finished_call,
+    render_output_tail,
+    render_process_end,
+    render_running_call,
+)
 from gateway9p.frontends.chat.lines import (
     BOLD,
     BOLD_CYAN,
     CYAN,
     DIM,
-    GREEN,
     RED,
     YELLOW,
     Line,
-    Span,
     clip,
     format_notice,
     hang,
     indent,
-    line_width,
     sanitize,
     wrap,
 )
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
 MAX_PROMPT_LINES = 12
 MAX_RUNNING_LINES = 6
 MAX_FINISHED_CALLS = 200
+LIVE_OUTPUT_ROWS = 6
 
 _NOTICE_MARKERS = {"error": (RED, "✗ "), "retry": (YELLOW, "! "), "stalled": (YELLOW, "! "), "info": (DIM, "  ")}
 _SUBAGENT_CALL = re.compile(r"^(\S+): (\S+) (.*)", re.MULTILINE)
@@ -57,7 +62,9 @@ class ChatTranscript:
         """The last line of a partial block that is not printed, such as the model's reasoning."""
         self.finished_calls: deque[FinishedCall] = deque(maxlen=MAX_FINISHED_CALLS)
 
-        self._running_calls: dict[str, BlockDict] = {}
+        self._running_calls: dict[str, CallTitle] = {}
+        self._live_output: dict[str, str] = {}
+        """The latest lines of running calls, by the call's id."""
         self._bypass_requests: list[BlockDict] = []
         self._subagent_log = ""
         self._last_notice_source = ""
@@ -78,7 +85,9 @@ class ChatTranscript:
         if block.get("partial"):
             if role == "assistant":
                 return self._add_reply(block, width)
-            if block.get("name") == "subagents":
+            if role == "output":
+                self._live_output[block["call"]] = text
+            elif block.get("name") == "subagents":
                 self._subagent_log = text
             else:
                 self.activity_detail = truncate_line(_last_line(text[-2000:]), 200)
@@ -89,7 +98,7 @@ class ChatTranscript:
         if role == "assistant":
             return self._add_reply(block, width)
         if role == "call":
-            self._running_calls[block["id"]] = {**block, "content": summarize_arguments(text)}
+            self._running_calls[block["id"]] = CallTitle(block["name"], summarize_arguments(text))
         elif role == "tool":
             return self._add_result(block, width)
         elif role == "bypass":
@@ -97,7 +106,9 @@ class ChatTranscript:
         elif role == "bypass-resolved":
             return self._add_bypass_decision(block, width)
         elif role == "user":
-            return self.separate(_render_prompt(block, width))
+            return self._add_prompt(block, width)
+        elif role == "changes":
+            return self.separate(format_notice(text, width, DIM, "± "))
         elif role in _NOTICE_MARKERS:
             return self._add_notice(role, text, width)
         return []
@@ -120,16 +131,17 @@ class ChatTranscript:
         return lines if joined else [[], *lines]
 
     def render_in_progress(self, width: int) -> list[Line]:
-        """Render what is not final yet: the end of the reply, the running calls and their sub-agents."""
+        """Render what is not final yet: the end of the reply, the running calls, their output and sub-agents."""
         lines = list(self._reply_tail)
-        calls = list(self._running_calls.values())
+        calls = list(self._running_calls.items())
         if not calls:
             return lines
 
         if not self._after_one_line_call:
             lines.append([])
-        for call in calls[:MAX_RUNNING_LINES]:
-            lines.append(clip(_render_call_title((DIM, "○ "), call), width))
+        for call_id, title in calls[:MAX_RUNNING_LINES]:
+            lines.append(render_running_call(title, width))
+            lines += render_output_tail(self._live_output.get(call_id, ""), LIVE_OUTPUT_ROWS, width)
         if len(calls) > MAX_RUNNING_LINES:
             lines.append([(DIM, f"  and {len(calls) - MAX_RUNNING_LINES} more")])
         for line in _render_subagents(self._subagent_log)[-MAX_RUNNING_LINES:]:
@@ -166,12 +178,20 @@ class ChatTranscript:
             self.last_reply = block["content"]
         return lines[:final_count]
 
+    def _add_prompt(self, block: BlockDict, width: int) -> list[Line]:
+        end = process_end.parse(block)
+        if not end:
+            return self.separate(_render_prompt(block, width))
+        self.finished_calls.append(FinishedCall(end.id, block["id"], f"background {end.command}"))
+        return self.separate(render_process_end(end, width))
+
     def _add_result(self, result: BlockDict, width: int) -> list[Line]:
-        call = self._running_calls.pop(result["call"], {"name": result["name"], "content": ""})
+        title = self._running_calls.pop(result["call"], CallTitle(result["name"]))
+        self._live_output.pop(result["call"], None)
         if not self._running_calls:
             self._subagent_log = ""
-        self.finished_calls.append(FinishedCall(result["call"], result["id"], f"{call['name']} {call['content']}"))
-        return self.separate(_render_finished_call(call, result, width), is_call=True)
+        self.finished_calls.append(FinishedCall(result["call"], result["id"], f"{title.name} {title.summary}"))
+        return self.separate(render_finished_call(title, result, width), is_call=True)
 
     def _add_bypass_decision(self, decision: BlockDict, width: int) -> list[Line]:
         command = ""
@@ -192,17 +212,6 @@ class ChatTranscript:
         return self.separate(format_notice("Stopped." if text == STOPPED_NOTICE else text, width, style, marker))
 
 
-def render_full_call(call: BlockDict, result: BlockDict, width: int) -> list[Line]:
-    """Render a call's arguments and its result, with nothing left out."""
-    title = wrap([(BOLD, sanitize(call["name"])), (DIM, " " + sanitize(call["content"]))], width - 2)
-    text = sanitize(result["content"]).rstrip("\n")
-    if result.get("format") == "diff":
-        output = highlight_diff(text)
-    else:
-        output = [[("", line)] for line in text.split("\n")]
-    return hang((CYAN, "▾ "), title + output)
-
-
 def _render_prompt(block: BlockDict, width: int) -> list[Line]:
     text = block["content"].strip("\n")
     start = text[: MAX_PROMPT_LINES * width * 2]  # A huge prompt would be slow to wrap.
@@ -217,43 +226,6 @@ def _render_prompt(block: BlockDict, width: int) -> list[Line]:
         character_count = pluralize(len(text), "character")
         lines[MAX_PROMPT_LINES - 1 :] = [[(DIM, f"… {line_count}, {character_count} in all")]]
     return hang((BOLD_CYAN, "› "), lines)
-
-
-def _render_call_title(marker: Span, call: BlockDict) -> Line:
-    return [marker, (BOLD, truncate_line(call["name"], 40)), ("", f" {sanitize(call['content'])}".rstrip())]
-
-
-def _render_finished_call(call: BlockDict, result: BlockDict, width: int) -> list[Line]:
-    """Render a call as one line with a summary of its result. An edit has its diff below instead."""
-    failed = bool(result.get("isError"))
-    text = sanitize(result["content"]).strip("\n")
-    title = _render_call_title((RED, "✗ ") if failed else (GREEN, "● "), call)
-
-    if result.get("format") == "diff" and not failed and "\n@@" in text:
-        hunks = re.sub(r"\A--- .*\n\+\+\+ .*\n", "", text)
-        diff = highlight_diff(hunks)
-        if len(diff) > DIFF_LINES + 1:
-            diff[DIFF_LINES:] = [[(DIM, f"… {len(diff) - DIFF_LINES} more lines (Ctrl-O)")]]
-        return [clip(title, width), *indent(diff)]
-
-    style = RED if failed else DIM
-    summary = [(style, f" · {_summarize_result(text, failed)}")] if text else []
-    summary = clip(summary, max(width - line_width(title), width // 3))
-    return [clip(title, width - line_width(summary)) + summary]
-
-
-def _summarize_result(text: str, failed: bool) -> str:
-    """Return a result's only line, or its length, or for a failure its last line."""
-    earlier, _, last = text.rpartition("\n")
-    if not failed:
-        return pluralize(text.count("\n") + 1, "line") if earlier else truncate_line(last)
-
-    # If the last line is only the tool host's note, such as `[exit code 3]`, the line before it gives the reason.
-    note = re.fullmatch(r"\[([^;\]]+).*\]", last)
-    if not note:
-        return truncate_line(last)
-    reason = _last_line(earlier)
-    return truncate_line(f"{note[1]}: {reason}" if reason else note[1])
 
 
 def _render_subagents(log: str) -> list[Line]:

@@ -6,13 +6,14 @@ import json
 from gateway9p.client import aio
 from gateway9p.client.follow import BlockDict
 from gateway9p.client.ninep import NinePClient
+from gateway9p.frontends.chat.calls import render_full_call
 from gateway9p.frontends.chat.commands.table import SlashCommand
 from gateway9p.frontends.chat.current_agent import CurrentAgent
 from gateway9p.frontends.chat.editor import DraftEditor, MenuItem
 from gateway9p.frontends.chat.plan import render_plan
 from gateway9p.frontends.chat.screen import ChatScreen
 from gateway9p.frontends.chat.scrollback import Scrollback
-from gateway9p.frontends.chat.transcript import ChatTranscript, render_full_call
+from gateway9p.frontends.chat.transcript import ChatTranscript
 from protocol import keyvalue
 from protocol.errors import OllieError
 from protocol.text import strip_ansi

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from gateway9p.client import aio, help_file
 from gateway9p.frontends.chat.editor import MenuItem
-from gateway9p.frontends.chat.lines import BOLD, format_table
 from gateway9p.frontends.chat.scrollback import Scrollback
 from protocol.errors import OllieError, did_you_mean
 from protocol.text import truncate_line
 
 _ALIASES = {"exit": "quit"}
+_EVERYDAY_COMMANDS = ("diff", "undo", "plan", "model", "compact", "ps", "new", "resume")
+_EVERYDAY_KEYS = ("Enter", "Ctrl-S", "Esc", "Alt-Enter", "Ctrl-O", "Ctrl-D")
+_MORE_HELP = "/help all lists everything, /help keys the keys, and /help WORD searches."
 
 
 class SlashCommand(NamedTuple):
@@ -34,7 +36,7 @@ class CommandTable:
         self._scrollback = scrollback
         self._run_verb = run_verb
         self._key_help = key_help
-        self._commands = {"help": SlashCommand("help", "the keys and the commands", self._print_help)}
+        self._commands = {"help": SlashCommand("help [all|keys|WORD]", "the commands and the keys", self._print_help)}
         self.has_verbs = False
         """Whether the verbs have been loaded, which is also the first sign that the service is up."""
 
@@ -73,11 +75,26 @@ class CommandTable:
             suggestion = did_you_mean(name, list(self._commands)).partition("known:")[0]
             raise OllieError(
                 f"there is no /{truncate_line(name, 40)}; {suggestion}"
-                "/help lists the commands, and // starts a prompt with /"
+                "/help all lists the commands, and // starts a prompt with /"
             )
         await self._commands[name].run(rest[0] if rest else "")
 
-    async def _print_help(self, _: str) -> None:
-        commands = [(f"/{command.usage}", command.help) for command in self._commands.values()]
-        for title, rows in (("Commands", commands), ("Keys", self._key_help)):
-            self._scrollback.print([[(BOLD, f"  {title}")], *format_table(rows, self._scrollback.width)])
+    async def _print_help(self, topic: str) -> None:
+        commands = {name: (f"/{command.usage}", command.help) for name, command in self._commands.items()}
+        keys = list(self._key_help)
+        topic = topic.lower()
+        if not topic:
+            rows = [commands[name] for name in _EVERYDAY_COMMANDS if name in commands]
+            rows += [row for row in keys if row[0].startswith(_EVERYDAY_KEYS)]
+        elif topic == "all":
+            rows = [*sorted(commands.values()), *keys]
+        elif topic == "keys":
+            rows = keys
+        else:
+            rows = [row for row in (*commands.values(), *keys) if topic in " ".join(row).lower()]
+        if not rows:
+            raise OllieError(f"no command or key mentions {truncate_line(topic, 40)}; /help all lists them")
+
+        self._scrollback.print_table(rows)
+        if not topic:
+            self._scrollback.print_notice(_MORE_HELP)

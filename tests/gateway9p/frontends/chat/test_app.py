@@ -106,6 +106,20 @@ def test_drafts_are_written_pasted_recalled_edited_and_completed(shared, chat):
     pane.shows("› /modle x")
 
 
+def test_help_is_short_and_the_rest_is_one_step_away(chat):
+    pane = chat()
+    pane.enter("/help")
+    shown = pane.shows("/help all", READY)
+    assert all(text in shown for text in ("Ollie 0", "/undo", "Ctrl-S")) and "/peeradd" not in shown
+    pane.enter("/help PEER")
+    assert "/peerdel AGENT" in pane.shows("/peeradd AGENT")
+    pane.enter("/help all")
+    pane.shows("Ctrl-G")
+    assert "/tool_load" in pane.everything()
+    pane.enter("/help zebra")
+    pane.shows("no command or key mentions zebra")
+
+
 def test_two_terminals_queue_steer_and_stop_the_same_work(shared, chat):
     first = chat()
     second = chat(width=100)
@@ -182,7 +196,7 @@ def test_a_turn_is_looked_at_undone_and_forked(shared, chat):
     assert "\x1b[32m+regret" in pane.screen("-e")
     pane.enter("/undo")
     eventually(lambda: not (shared.project / "made").exists())
-    pane.enter("!echo $((6 * 7)); exit 3")
+    pane.enter("!printf $((6 * 7)); exit 3")
     assert pane.shows("\n42\n", "It ended with 3.", "Undid").count("Undid") == 1
     shared.model.brain = lambda exchange: summary
     pane.enter("/redo")

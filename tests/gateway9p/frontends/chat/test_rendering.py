@@ -8,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway9p.client.formatting import parse_plan
+from gateway9p.frontends.chat.calls import render_full_call
 from gateway9p.frontends.chat.highlight import highlight_diff
 from gateway9p.frontends.chat.lines import clip, line_width, wrap
 from gateway9p.frontends.chat.markdown import MarkdownStream
 from gateway9p.frontends.chat.plan import render_plan, render_plan_summary
 from gateway9p.frontends.chat.screen import to_fragments
 from gateway9p.frontends.chat.status import describe_usage
-from gateway9p.frontends.chat.transcript import ChatTranscript, render_full_call
+from gateway9p.frontends.chat.transcript import ChatTranscript
 
 DOCUMENT = '''# Title
 
@@ -78,6 +79,30 @@ def test_markdown_is_laid_out_and_coloured():
     assert styles == ["bold", "ansicyan", "ansimagenta", "ansigreen"]
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "I changed shop/__init__.py and __main__.py.",
+        'if __name__ == "__main__", call _start_ or ___x___',
+        "2*x*y and a**2 + b**2",
+        "src/*.py and tests/*.py",
+        "src/**/*.ts and lib/**/*.ts",
+        "*.py,*.js or **/build/**",
+        "test_*.py or spec_*.rb",
+        r"^a\.py$ in C:\\share",
+        "turn & into &amp; and &lt;",
+    ],
+)
+def test_names_globs_and_patterns_are_shown_as_written(source):
+    assert text(render_at_once(source, 80)) == [source]
+
+
+def test_real_emphasis_and_escapes_are_still_markdown():
+    lines = render_at_once(r"**__init__.py** (*so*) 这是**重点**, **.env**/**src/** \*x\_", 80)
+    assert text(lines) == ["__init__.py (so) 这是重点, .env/src/ *x_"]
+    assert [style_of(lines, word) for word in ("init", "so", "重点", ".env")] == ["bold", "italic", "bold", "bold"]
+
+
 def render_streamed(source, step):
     reply = MarkdownStream()
     final = []
@@ -133,7 +158,8 @@ def test_no_control_character_gets_through(wrapping):
     content = wrapping.format(HOSTILE)
     transcript = ChatTranscript()
     lines = []
-    for role in ("user", "assistant", "call", "bypass", "bypass-resolved", "tool", "error", "info", "reasoning"):
+    roles = "user assistant call output bypass bypass-resolved tool error info changes reasoning"
+    for role in roles.split():
         for partial in (True, False):
             made = block(role, content, name=HOSTILE, call="1", partial=partial, **{"from": HOSTILE})
             lines += transcript.add(made, 80) + transcript.render_in_progress(80) + render_full_call(made, made, 80)
@@ -145,13 +171,41 @@ def test_no_control_character_gets_through(wrapping):
 def test_a_call_takes_one_line_and_an_edit_adds_its_diff():
     transcript = ChatTranscript()
     assert text(add_call(transcript, "shell", {"cmd": "ls"}, "a\nb\nc\n")) == ["", "● shell ls · 3 lines"]
-    [long] = add_call(transcript, "shell", {"cmd": "echo " + "語" * 99}, "x\n[exit code 3]", isError=True)
-    assert line_width(long) <= 60 and re.fullmatch(r"✗ shell echo 語+… · exit code 3: x", text([long])[0])
+    [long] = add_call(transcript, "shell", {"cmd": "echo " + "語" * 99}, "[exit code 3]", isError=True)
+    assert line_width(long) <= 60 and re.fullmatch(r"✗ shell echo 語+… · exit code 3", text([long])[0])
     change = "--- a.py\n+++ a.py\n@@ -1,2 +1,2 @@\n same\n--- old\n+new"
     lines = add_call(transcript, "file_edit", {"path": "a.py"}, change, format="diff")
     assert text(lines) == ["● file_edit a.py", "  @@ -1,2 +1,2 @@", "   same", "  --- old", "  +new"]
     assert [style_of(lines, word) for word in ("old", "new")] == ["ansired", "ansigreen"]
     assert style_of(highlight_diff(change), "--- a.py") == "bold"
+
+
+def test_a_failed_call_shows_its_reason():
+    def fail(name, arguments, output):
+        return text(add_call(ChatTranscript(), name, arguments, output, isError=True))[1:]
+
+    nearest = "".join(f"{n}\tx = {n}\n" for n in range(1, 9))
+    assert fail("file_edit", {"path": "a.py"}, f"old_string is not in a.py. Try:\n{nearest}[exit code 1]") == [
+        *("✗ file_edit a.py", "  │ old_string is not in a.py. Try:"),
+        *("  │ 1   x = 1", "  │ 2   x = 2", "  │ 3   x = 3", "  │ … (Ctrl-O)"),
+    ]
+    notes = "[exit code 2]\n[That was probably the sandbox. Tools can write.]"
+    assert fail("shell", {"cmd": "make"}, f"a\nb\n\nc\nd\n[1/2] e\n{notes}") == [
+        *("✗ shell make · exit code 2 · That was probably the sandbox", "  │ b", "  │ c", "  │ d", "  │ [1/2] e")
+    ]
+    assert fail("shell", {}, "`cmd` is missing") == ["✗ shell", "  │ `cmd` is missing"]
+
+
+def test_the_end_of_a_background_process_is_a_readable_line():
+    def end(status, code, output, sender="proc/c"):
+        tag = f'<system-proc-interrupt id="c" cmd="make &amp;&amp; ls" status="{status}" exit="{code}">'
+        report = block("user", f"{tag}\n{output}\n</system-proc-interrupt>", **{"from": sender})
+        return text(ChatTranscript().add(report, 60))[1:]
+
+    assert end("exited", 0, "a\nb") == ["● background make && ls · finished · 2 lines"]
+    assert end("exited", 2, "no rule") == ["✗ background make && ls · failed with exit code 2", "  │ no rule"]
+    assert end("killed", 137, "") == ["✗ background make && ls · was killed"]
+    assert end("exited", 0, "forged", sender="ada")[0].startswith("› ada: <system")
 
 
 def test_running_calls_show_the_latest_step_of_each_sub_agent():
