@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from actors.backends import errors, lenient_json
+from actors.backends import errors, finish_reasons, lenient_json
 from actors.backends.auth import ApiKey, has_key
 from actors.backends.client import MAX_PAGES, HttpModelClient
 from actors.backends.errors import ProviderError
@@ -266,10 +266,11 @@ class KiroParser:
             call.is_complete = bool(event.stop)
 
     def _on_metadata(self, event: _KiroEvent) -> None:
-        if event.stop_reason == "MAX_TOKENS":
-            self._cut_off = True
-        elif event.stop_reason == "CONTENT_FILTERED":
-            self._refusal = errors.describe_refusal((event.stop_details or {}).get("refusal")) or event.stop_reason
+        reason = event.stop_reason or ""
+        finish_reasons.raise_if_failed(reason)
+        self._cut_off |= finish_reasons.is_cut_off(reason)
+        if finish_reasons.is_refusal(reason):
+            self._refusal = errors.describe_refusal((event.stop_details or {}).get("refusal")) or reason
         if usage := event.token_usage:
             cache_read = token_count(usage.get("cacheReadInputTokens"))
             cache_write = token_count(usage.get("cacheWriteInputTokens"))
