@@ -3,7 +3,7 @@ BIN = .venv/bin
 READY = .venv/.ready
 OLDEST = .venv/oldest
 
-.PHONY: demo test test-live lint bench scale chaos fuzz oldest lock
+.PHONY: demo test test-live lint bench eval scale chaos fuzz oldest lock
 
 demo: $(READY)
 	$(BIN)/python -I deploy/demo.py
@@ -25,6 +25,10 @@ lint: $(READY)
 # Ollie beside other agents. `BENCH="round -p ollie pi"` takes a part, and `BENCH=--help` lists them.
 bench: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m bench.peers $(BENCH)
+
+# How many small tasks your model solves. It spends your tokens. `EVAL=--help` lists the options.
+eval: $(READY)
+	PYTHONPATH=tests $(BIN)/python -m evals $(EVAL)
 
 # Ollie at ten times the usual size. `SCALE="journal sessions=10000"` takes parts, at any size.
 scale: $(READY)
