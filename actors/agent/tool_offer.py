@@ -1,9 +1,11 @@
 """Chooses which of an agent's tools its model is shown. This module does no I/O.
 
 Every loaded tool can be called. But each one that is offered lengthens every request, so some are left out: those that
-have nothing to work on, and those that the profile keeps on demand. The model asks for these with `tool_load`.
+have nothing to work on, those that are meant for other models, and those that the profile keeps on demand. The model
+asks for these last with `tool_load`.
 """
 
+import fnmatch
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -27,7 +29,13 @@ class ToolOffer(NamedTuple):
 
 
 def choose_offer(
-    tools: dict[str, Tool], profile: Profile, settings: Settings, *, irrelevant: Collection[str], window: int | None
+    tools: dict[str, Tool],
+    profile: Profile,
+    settings: Settings,
+    *,
+    irrelevant: Collection[str],
+    model: str,
+    window: int | None,
 ) -> ToolOffer:
     """Return the offer of the loaded `tools`. One that the owner has loaded by name is always offered.
 
@@ -40,7 +48,7 @@ def choose_offer(
             continue
         if settings.tools.get(name):
             offered.append(tool)
-        elif name not in irrelevant:
+        elif name not in irrelevant and _suits_model(name, profile, model):
             (deferred if _is_deferred(name, profile, window) else offered).append(tool)
 
     loader = tools.get(LOADER_TOOL)
@@ -52,6 +60,11 @@ def choose_offer(
     offered += [tools[name] for name in settings.requested_tools if name in tools and name not in offered_names]
     on_demand = [tool for tool in deferred if loader and tool.name not in settings.requested_tools]
     return ToolOffer(offered, on_demand)
+
+
+def _suits_model(name: str, profile: Profile, model: str) -> bool:
+    patterns = [pattern for pattern, tools in profile.model_tools.items() if name in tools]
+    return not patterns or any(fnmatch.fnmatchcase(model.lower(), pattern.lower()) for pattern in patterns)
 
 
 def _is_deferred(name: str, profile: Profile, window: int | None) -> bool:

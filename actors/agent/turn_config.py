@@ -122,7 +122,7 @@ class TurnConfigLoader:
         tools = select_tools(profile, tool_list)
         irrelevant_tools = self._find_irrelevant_tools(tool_list)
         window = backend.context or await client.window(model)
-        offer = choose_offer(tools, profile, settings, irrelevant=irrelevant_tools, window=window)
+        offer = choose_offer(tools, profile, settings, irrelevant=irrelevant_tools, model=model, window=window)
         caller = Caller(
             session=self._store.session_id,
             agent=self._store.agent_id,
@@ -158,15 +158,17 @@ class TurnConfigLoader:
         tool_list = await self.fetch_tools(session, with_instructions=True)
         settings = self._state.settings
         profile = effective_profile(settings)
+        model = profile.model
         window = None
         with contextlib.suppress(OllieError):
             backend = await self.choose_backend(profile, session)
             client = self.get_client(backend, session)
-            window = backend.context or await client.window(profile.model or await client.default_model())
+            model = model or await client.default_model()
+            window = backend.context or await client.window(model)
 
         tools = select_tools(profile, tool_list)
         irrelevant_tools = self._find_irrelevant_tools(tool_list)
-        return tools, choose_offer(tools, profile, settings, irrelevant=irrelevant_tools, window=window)
+        return tools, choose_offer(tools, profile, settings, irrelevant=irrelevant_tools, model=model, window=window)
 
     def is_outdated(self, config: TurnConfig) -> bool:
         """Return whether a turn must load its configuration again. If the primary is due, it gets the next request."""

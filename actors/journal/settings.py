@@ -53,6 +53,7 @@ def effective_profile(settings: Settings) -> Profile:
         values.setdefault("model", "")  # The profile's model belongs to the profile's backend.
 
     names = [*profile.auto_load, *profile.on_demand]
+    names += [name for tools in profile.model_tools.values() for name in tools]
     if profile.on_demand or profile.small_window_tools is not None:
         names.append(profiles.LOADER_TOOL)
     tools = dict.fromkeys(names, True) | settings.tools

@@ -22,6 +22,7 @@ class Profile(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields
     auto_load: list[str] = []
     on_demand: list[str] = []
     small_window_tools: list[str] | None = None
+    model_tools: dict[str, list[str]] = {}
     backend: str = ""
     model: str = ""
     temperature: Annotated[float, msgspec.Meta(ge=0, le=2)] | None = None

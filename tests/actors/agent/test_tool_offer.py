@@ -128,6 +128,14 @@ def test_a_small_model_loads_the_rest_and_nothing_more(world):
         world.rdwr(f"{agent}/tools", " ,\n")
 
 
+def test_a_profile_has_tools_for_some_models(world):
+    world.profile("kit", "shell", modelTools={"*gpt-*": ["file_glob"], "o3": ["file_glob", "file_grep"]})
+    agent = world.agent(agent="kit")
+    for model, extra in {"m": [], "openai/GPT-5": ["file_glob"], "o3": ["file_glob", "file_grep"], "o3x": []}.items():
+        world.write(f"{agent}/cfg", f"model={model}\n")
+        assert list(offered(next_request(world, agent))) == ["shell", *extra]
+
+
 def test_a_profile_chooses_what_is_on_demand(world):
     world.backend(context=16_000)
     world.profile("plain", "shell", "file_read")
