@@ -31,6 +31,7 @@ from protocol.system import paths, reinstallation
 from protocol.text import replace_surrogates, strip_ansi
 from toolhost import installation, registry, scratch
 from toolhost.call import Call, CallServices
+from toolhost.file_versions import SeenFilesTable
 from toolhost.instructions.sources import OWNER_READER, ProjectInstructions, load_owner_instructions
 from toolhost.locks import LockTable
 from toolhost.procs import ProcessTable
@@ -77,6 +78,7 @@ class ToolHost:
             locks=LockTable(),
             processes=self.processes,
             residents=ResidentPool(bus, self.runner),
+            seen_files=SeenFilesTable(),
             snapshots=self.snapshots,
             snapshot_owners=SnapshotOwners(self.snapshots),
             space=self._space,
@@ -162,7 +164,9 @@ class ToolHost:
     async def release_calls(self, request: ReleaseCalls) -> None:
         """Stop and forget an agent's calls, and also its background processes if the agent is gone."""
         await _stop_calls(self._held.pop(request.agent, {}).values())
+        self._services.seen_files.unload(request.agent)
         if request.gone:
+            self._services.seen_files.delete(agent=request.agent)
             await self.processes.remove_all(agent=request.agent)
 
     @handles
@@ -175,6 +179,7 @@ class ToolHost:
         await _stop_calls(session_calls)
         await self.processes.remove_all(session=request.session)
         self.runner.forget_session(request.session)
+        self._services.seen_files.delete(session=request.session)
         self._space.forget_session(request.session)
         await asyncio.to_thread(scratch.delete, request.session)
 

@@ -3,8 +3,10 @@
 import contextlib
 import json
 import math
+import re
 from typing import Any, NamedTuple
 
+from protocol.config.tools import PathArgument
 from protocol.errors import OllieError
 from protocol.text import replace_surrogates, truncate_line
 
@@ -24,12 +26,30 @@ _MAX_COERCED_CHARS = 1 << 16
 _MAX_QUOTED_CHARS = 60
 
 
+class NamedPath(NamedTuple):
+    """A path as a call gives it, with the `use` that its tool declares."""
+
+    path: str
+    use: str
+
+
 class CheckedArguments(NamedTuple):
     """A call's arguments: the values for the tool, and those for the tool host."""
 
     values: dict[str, Any]
     timeout: float | None
     background: bool = False
+
+    def find_paths(self, declared: list[PathArgument]) -> list[NamedPath]:
+        """Return the paths that the call names."""
+        named = []
+        for argument in declared:
+            value = self.values.get(argument.name)
+            if not isinstance(value, str) or "\0" in value:
+                continue
+            found = map(str.strip, re.findall(argument.pattern, value)) if argument.pattern else [value]
+            named += [NamedPath(replace_surrogates(path), argument.use) for path in found]
+        return named
 
     def encode(self) -> bytes:
         """Return the line of JSON that the tool gets on its standard input."""

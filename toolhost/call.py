@@ -12,6 +12,7 @@ from protocol.messages.toolhost import INTERRUPTED, RunTool, ToolResult
 from protocol.system import reinstallation
 from protocol.text import truncate_line
 from toolhost import arguments, registry, results, sudo
+from toolhost.file_versions import SeenFilesTable, VersionCheck
 from toolhost.launcher.client import Execution, ForkError, NotStartedError
 from toolhost.locks import LockRequest, LockTable
 from toolhost.output import OutputBuffer, OutputPipe
@@ -37,6 +38,7 @@ class CallServices(NamedTuple):
     locks: LockTable
     processes: ProcessTable
     residents: ResidentPool
+    seen_files: SeenFilesTable
     snapshots: SnapshotManager
     snapshot_owners: SnapshotOwners
     space: SpaceKeeper
@@ -50,10 +52,11 @@ class Call:
         caller = request.caller
         self.name = request.name
         self._id = request.id
+        self._batch = request.batch
         self._services = services
         self._tool = registry.find(request.name, caller.environment)
         meta = self._tool.meta
-        self._arguments = arguments.check(request.arguments, meta.args)
+        self._arguments = arguments.check(request.arguments, meta.args, refuse_unknown=self._tool.is_shipped)
         if meta.sudo and request.approved is None:
             raise OllieError(
                 f"{request.name} has become a sudo tool during this turn; it needs a new turn, and approval"
@@ -86,10 +89,11 @@ class Call:
         self._stopped = asyncio.get_running_loop().create_future()
         """Cancelled by `stop`, which ends the wait for a snapshot or a reinstallation."""
 
+        self._named_paths = self._arguments.find_paths(meta.path_arguments)
         self.lock = LockRequest(
             scope=meta.scope,
             cwd=caller.workspace.cwd,
-            path=self._arguments.values.get("path"),
+            paths=[named.path for named in self._named_paths],
             batch=(caller.agent, request.batch),
             grants=meta.parse_grants(),
             ancestors=ancestors,
@@ -160,11 +164,17 @@ class Call:
         # An approval is for one call, so a resident, which outlasts the call, gets nothing from it.
         self._resident = await self._services.residents.connect(self._caller_without_approval, self._tool)
 
+        seen = self._services.seen_files.get(self._caller)
+        versions = VersionCheck(seen, self._batch, self._caller.workspace.cwd, self._named_paths)
+        if outdated := await versions.find_outdated(self.lock, self._arguments.values):
+            return ToolResult(results.describe_outdated(outdated), is_error=True)
         if self._stop_note:
             return ToolResult(_NOT_STARTED, is_error=True)
         if self._arguments.background:
             return self._run_in_background(context)
-        return await self._run_in_foreground(context)
+        result = await self._run_in_foreground(context)
+        await versions.record(succeeded=not result.is_error)
+        return result
 
     async def _run_in_foreground(self, context: ExecContext) -> ToolResult:
         output = OutputBuffer(context.tmp)
@@ -286,7 +296,8 @@ class Call:
         if context.sandbox and (failed or self._tool.meta.scope == "global"):
             is_online = context.sandbox.network_mode == "open"
             if results.looks_like_denial(content.output.render(), failed, is_online):
-                notes.append(results.explain_denial(self._caller.read_only, is_online))
+                takes_bypass = "bypass" in self._tool.meta.args.get("properties", {})
+                notes.append(results.explain_denial(self._caller.read_only, is_online, takes_bypass))
 
         return ToolResult(
             text=content.output.render("\n".join(notes)),

@@ -1,11 +1,9 @@
 """Decides which tool calls may run side by side, across all the agents on this host."""
 
 import asyncio
-import os
 from collections.abc import Collection, Sequence
-from typing import Any
 
-from toolhost.paths import overlap
+from toolhost.paths import overlap, resolve
 
 
 class LockRequest:
@@ -15,12 +13,12 @@ class LockRequest:
         self,
         scope: str,
         cwd: str,
-        path: Any,
+        paths: Sequence[str],
         batch: object,
         grants: Sequence[tuple[str, object]] = (),
         ancestors: Collection[str] = (),
     ) -> None:
-        """`scope` and `grants` are the tool's. `path` is the call's argument of that name, whatever the model sent."""
+        """`scope` and `grants` are the tool's. `paths` are those that the call names."""
         self.batch = batch
         """Equal for the calls of one model reply."""
         self.ancestors = ancestors
@@ -29,8 +27,8 @@ class LockRequest:
         """The call's agent, once the call has used the file tree. From then on it may be waiting for a sub-agent."""
         self.granted = asyncio.Event()
 
-        self.has_path = isinstance(path, str) and "\0" not in path and scope != "global"
-        self.path = os.path.realpath(os.path.join(cwd, os.path.expanduser(path))) if self.has_path else cwd
+        self.has_path = bool(paths) and scope != "global"
+        self.paths = [resolve(cwd, path) for path in paths] if self.has_path else [cwd]
         self.is_edit = scope == "write"
         # An edit that does not say where could write anywhere.
         self.scope = "global" if self.is_edit and not self.has_path else scope
@@ -48,14 +46,17 @@ class LockRequest:
             return same_batch and other._reads_edit_of(self)
         if "ordered" in (self.scope, other.scope):
             return same_batch
-        return overlap(self.path, other.path) or (same_batch and "global" in (self.scope, other.scope))
+        return self._overlaps(other) or (same_batch and "global" in (self.scope, other.scope))
+
+    def _overlaps(self, other: "LockRequest") -> bool:
+        return any(overlap(path, other_path) for path in self.paths for other_path in other.paths)
 
     def _writes_grant_of(self, other: "LockRequest") -> bool:
         return not self._writable_grants.isdisjoint(other._granted_paths)
 
     def _reads_edit_of(self, other: "LockRequest") -> bool:
         """A read waits for no lock, but a reply that both edits a file and reads it means them in that order."""
-        return self.has_path and other.is_edit and overlap(self.path, other.path)
+        return self.has_path and other.is_edit and self._overlaps(other)
 
 
 class LockTable:

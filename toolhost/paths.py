@@ -1,6 +1,12 @@
-"""Comparisons of absolute, normalised paths. None of them touches the disk."""
+"""Resolves a call's paths, and compares absolute, normalised ones without touching the disk."""
 
+import os
 from collections.abc import Iterable
+
+
+def resolve(cwd: str, path: str) -> str:
+    """Return the real path of one that a call names."""
+    return os.path.realpath(os.path.join(cwd, os.path.expanduser(path)))
 
 
 def within(path: str, root: str) -> bool:

@@ -34,6 +34,8 @@ class ResolvedTool(NamedTuple):
     """NAME, if the command is just `ollie-tool NAME`. The launcher's fork then calls that code, without an exec."""
     raw_output: bool = False
     """What the command prints is always text, even if it looks like a result envelope."""
+    is_shipped: bool = False
+    """Both its `.meta` and its program are Ollie's, so its schema has every argument that it reads."""
 
     def describe(self, is_relevant: bool) -> Tool:
         """Return what a model is told about the tool.
@@ -125,7 +127,7 @@ def _load(name: str, path: str, environment: dict[str, str]) -> ResolvedTool:
         tool = from_command(name, meta, meta.cmd)
         if meta.raw_output is None and tool.shipped_tool and not is_shipped:
             return tool._replace(raw_output=_shipped_tool_has_raw_output(tool.shipped_tool))
-        return tool._replace(raw_output=bool(meta.raw_output))
+        return tool._replace(raw_output=bool(meta.raw_output), is_shipped=is_shipped)
 
     program = files.find("tools", name)
     if not program:

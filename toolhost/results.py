@@ -11,7 +11,7 @@ import msgspec
 from protocol import images
 from protocol.config.tool_limits import ToolLimits
 from protocol.images import ImageData
-from protocol.text import decode_utf8
+from protocol.text import decode_utf8, truncate_line
 from toolhost.limits.watchdog import MEMORY, PROCESSES, TMP
 from toolhost.output import OutputBuffer
 
@@ -128,6 +128,14 @@ def explain_refused_fork(limits: ToolLimits) -> str:
     )
 
 
+def describe_outdated(paths: list[str]) -> str:
+    """Return the result of a call that would have replaced files which have changed since the model saw them."""
+    return (
+        f"nothing was changed: {truncate_line(', '.join(paths), 1000)} changed after you last read or wrote it, "
+        "perhaps at the user's hand, and this call would lose that. Read it with file_read, and then keep those changes"
+    )
+
+
 def describe_quarantine(paths: list[str]) -> str:
     """Return the note for files that a call created at forbidden paths."""
     return f"[The sandbox renamed {', '.join(paths)}: tools may not add what makes git run code.]"
@@ -143,11 +151,12 @@ def looks_like_denial(text: str, failed: bool, is_online: bool) -> bool:
     return not is_online and bool(_NETWORK_ERROR.search(text))
 
 
-def explain_denial(read_only: bool, is_online: bool) -> str:
+def explain_denial(read_only: bool, is_online: bool, takes_bypass: bool) -> str:
     """Return the note that tells the model what the sandbox allows, and what to do about it."""
     writable = "only $TMPDIR, as this agent is read-only" if read_only else "the working directory and $TMPDIR"
     network = "" if is_online else "and most or all of the network "
-    bypass = "" if read_only else ", or repeat the call with `bypass` set, which asks the user"
+    call = "repeat the call" if takes_bypass else "use `shell`"
+    bypass = "" if read_only else f", or {call} with `bypass` set, which asks the user"
     return (
         f"[That was probably the sandbox. Tools can write {writable}. /tmp, the rest of the home directory and "
         f"other programs' sockets {network}are closed, and git's "

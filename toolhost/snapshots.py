@@ -95,11 +95,11 @@ class SnapshotManager:
             self._open[checkpoint] = _OpenCheckpoint(self._bus.spawn(self._take_first_snapshot(caller, checkpoint)))
         state = self._open[checkpoint]
 
-        if lock.has_path and beneath(lock.path, checkpoint.root) and "/.git/" not in lock.path:
-            path = lock.path[len(checkpoint.root) + 1 :]
-            if path not in state.edited_paths:
-                state.edited_paths.add(path)
-                return self._bus.spawn(self._add_if_skipped(caller, checkpoint, state, path))
+        named = lock.paths if lock.has_path else []
+        inside = [path for path in named if beneath(path, checkpoint.root) and "/.git/" not in path]
+        if new_paths := {path[len(checkpoint.root) + 1 :] for path in inside} - state.edited_paths:
+            state.edited_paths |= new_paths
+            return self._bus.spawn(self._add_if_skipped(caller, checkpoint, state, new_paths))
         return None if state.first_snapshot.done() else state.first_snapshot
 
     def track_call(self, caller: Caller, lock: LockRequest) -> contextlib.AbstractContextManager[None]:
@@ -155,7 +155,7 @@ class SnapshotManager:
 
     async def _as_writer(self, root: str, step: Awaitable[Any]) -> Any:
         """Run a step that changes the project, so that no running turn takes those changes for its own."""
-        with self._writers.counting(Writer(root)):
+        with self._writers.counting(Writer([root])):
             return await step
 
     async def _take_first_snapshot(self, caller: Caller, checkpoint: Checkpoint) -> list[str] | OllieError:
@@ -187,12 +187,16 @@ class SnapshotManager:
         self._writers.open_log(state.write_log)
         return list(skipped)
 
-    async def _add_if_skipped(self, caller: Caller, checkpoint: Checkpoint, state: _OpenCheckpoint, path: str) -> None:
-        """Add a file that a call is about to write to the first snapshot, if that left it out."""
+    async def _add_if_skipped(
+        self, caller: Caller, checkpoint: Checkpoint, state: _OpenCheckpoint, files: set[str]
+    ) -> None:
+        """Add the files that a call is about to write to the first snapshot, if that left them out."""
         skipped = await asyncio.shield(state.first_snapshot)
         if isinstance(skipped, OllieError):
             return
-        if skipped == ["."] or within_any(path, skipped):
+        for path in sorted(files):
+            if skipped != ["."] and not within_any(path, skipped):
+                continue
             try:
                 await self._run_step(caller.session, replace(checkpoint, yolo=caller.yolo), "keep", path=path)
             except OllieError as error:
@@ -263,8 +267,8 @@ def _can_write(caller: Caller, lock: LockRequest) -> bool:
 
 
 def _describe_writer(caller: Caller, lock: LockRequest, is_background: bool) -> Writer:
-    place = lock.path if lock.has_path else caller.workspace.root
-    return Writer(place=place, key=caller.checkpoint, is_background=is_background)
+    places = lock.paths if lock.has_path else [caller.workspace.root]
+    return Writer(places=places, key=caller.checkpoint, is_background=is_background)
 
 
 def store_path(root: str) -> str:

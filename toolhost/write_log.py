@@ -25,8 +25,8 @@ MAX_WATCHERS = 48
 class Writer:
     """A running call or background process that can write."""
 
-    place: str
-    """The absolute path at or beneath which it writes."""
+    places: list[str]
+    """The absolute paths at or beneath which it writes."""
     key: str = ""
     """The key of its turn's checkpoint, if it has one."""
     is_background: bool = False
@@ -51,13 +51,11 @@ class WriteLog:
         own = set()
         rivals = set()
         for writer in writers:
-            place = self._relative_place(writer)
-            if not place:
-                continue
+            places = set(map(self._relative_place, writer.places)) - {""}
             if writer.key != self._key:
-                rivals.add(place)
+                rivals |= places
             elif not writer.is_background:  # The turn's own background process proves nothing, and casts no doubt.
-                own.add(place)
+                own |= places
 
         if not own and not self._own:
             self._rivals |= rivals
@@ -92,11 +90,11 @@ class WriteLog:
             threading.Thread(target=self.watcher.close, daemon=True).start()
             self.watcher = None
 
-    def _relative_place(self, writer: Writer) -> str:
-        """Return where in the project a writer can write, or "" if nowhere."""
-        if within(self._root, writer.place):
+    def _relative_place(self, place: str) -> str:
+        """Return the part of the project that a writer's place covers, or "" if none."""
+        if within(self._root, place):
             return EVERYWHERE
-        return writer.place[len(self._root) + 1 :] if beneath(writer.place, self._root) else ""
+        return place[len(self._root) + 1 :] if beneath(place, self._root) else ""
 
 
 class WriterTable:

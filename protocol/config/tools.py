@@ -1,5 +1,6 @@
 """Parses `tools/NAME.meta`, the JSON file that says what a tool is and how it runs. docs/tools.md has the keys."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -34,6 +35,16 @@ class OfferConditions(msgspec.Struct, frozen=True, rename="camel", forbid_unknow
     """A language server is installed for one of the project's files."""
 
 
+class PathArgument(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An entry of a tool's `pathArguments`: an argument that names the files which a call works on."""
+
+    name: str
+    pattern: str = ""
+    """A regular expression whose one group finds each path in the argument. Without it, the argument is the path."""
+    use: Literal["", "show", "replace"] = ""
+    """Whether the tool shows the file to the model, or replaces it without regard to what it holds."""
+
+
 class ResidentSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A tool's resident: a process that outlasts its calls. Tools that name the same command share it."""
 
@@ -55,6 +66,7 @@ class ToolMeta(msgspec.Struct, frozen=True, rename="camel"):
     """What `cmd` prints is always text, and never a result envelope. `toolhost.registry` works out the default."""
     scope: Literal["read", "ordered", "write", "global"] = "global"
     """Decides which other calls a call of this tool waits for."""
+    path_arguments: list[PathArgument] = msgspec.field(default_factory=lambda: [PathArgument("path")])
     cmd: str = ""
     """A shell command. Without one, the executable that has the tool's name runs."""
     timeout: Annotated[float, msgspec.Meta(ge=0, le=1e7)] = 0
@@ -114,8 +126,18 @@ def _validate(meta: ToolMeta, path: str, text: str) -> None:
         meta.parse_grants()
     except ValueError as error:
         raise _error_at_key(path, text, "grants", f"is wrong: {error}") from None
+    for argument in meta.path_arguments:
+        if argument.pattern and not _has_one_group(argument.pattern):
+            raise _error_at_key(path, text, "pattern", "must be a regular expression with one group")
     if "\0" in meta.cmd:
         raise _error_at_key(path, text, "cmd", "holds a NUL; remove it")
+
+
+def _has_one_group(pattern: str) -> bool:
+    try:
+        return re.compile(pattern).groups == 1
+    except (re.error, OverflowError, RecursionError):
+        return False
 
 
 def _error_at_key(path: str, text: str, key: str, cause: str) -> ConfigError:

@@ -54,7 +54,7 @@ class Project:
         self.writers = WriterTable()
 
     def call(self, key, path=""):
-        return self.writers.counting(Writer(str(self.root / path), key))
+        return self.writers.counting(Writer([str(self.root / path)], key))
 
     def sh(self, command):
         return subprocess.check_output(["bash", "-ec", command], env=os.environ | AUTHOR, text=True)

@@ -54,6 +54,11 @@ def test_wrong_arguments_are_refused(text, cause):
         arguments.check(text, SCHEMA)
 
 
+@pytest.mark.parametrize("path", ["a\0", 5, None])
+def test_what_cannot_be_a_path_names_none(path):
+    assert arguments.check(json.dumps({"path": path}), {}).find_paths(tools.ToolMeta().path_arguments) == []
+
+
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
 @given(JSON, JSON)
 def test_any_meta_file_and_arguments_are_taken_or_refused(meta, values):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from protocol.messages.toolhost import INTERRUPTED, ForgetSession, ListTools, ReleaseCalls, StopTools
-from support.hosted import alive
+from protocol.messages.toolhost import INTERRUPTED, ForgetSession, ListTools, ReadLockHolder, ReleaseCalls, StopTools
+from support.hosted import alive, until
 from toolhost import scratch
 
 AWAIT_GO = "until [ -e go ]; do sleep 0.01; done"
@@ -132,3 +132,44 @@ def test_a_vanished_or_swapped_directory_is_fatal(host, yolo):
     host.project.symlink_to(host.home)
     result = host.sh("true", yolo=yolo)
     assert result.fatal and "replaced by a link" in result.text
+
+
+def test_only_a_shipped_tool_refuses_an_unknown_argument(host):
+    kept = host.put("notes", "x")
+    result = host.call("shell", {"cmd": "rm notes", "cwd": "scratch", "user": None})
+    assert result.rejected and "unknown argument: cwd. " in result.text and "takes: cmd" in result.text
+    assert kept.exists()
+    assert "missing argument: path; unknown argument: file_path" in host.call("file_read", {"file_path": "x"}).text
+    assert not host.call("file_read", {"path": "notes", "timeout": 30, "bypass": False}).is_error
+
+    host.tool("mine", cmd="ollie-tool shell")
+    assert host.call("mine", {"cmd": "echo ran", "cwd": "scratch"}).text == "ran\n"
+    host.put(host.config / "tools/file_glob", "#!/bin/sh\ncat\n", 0o755)
+    assert '"extra": 1' in host.call("file_glob", {"pattern": "*", "extra": 1}).text
+
+
+def test_a_denied_file_tool_gets_one_remedy_that_the_model_can_follow(host):
+    host.put(host.home / "notes", "x")
+    for name, more in (("file_read", {}), ("file_write", {"content": ""})):
+        cause, _, note = host.call(name, {"path": "~/notes", **more}).text.splitlines()
+        assert cause.startswith("cannot") and ";" not in cause
+        assert "use `shell` with `bypass`" in note and "repeat the call" not in note
+    assert "repeat the call with `bypass`" in host.sh("cat ~/notes").text
+
+
+def test_a_tool_locks_each_path_that_its_pattern_finds(host):
+    paths = [{"name": "files", "pattern": "(\\S+)"}]
+    host.tool("hold", scope="write", pathArguments=paths, cmd="touch began; until test -e go; do sleep 0.01; done")
+    finish = host.send(host.request("hold", {"files": "a b"}, agent="other"))
+    until((host.project / "began").exists)
+    assert not host.call("file_write", {"path": "c", "content": ""}).is_error
+
+    patch = "*** Begin Patch\n*** Update File: c\n*** Move to: b\n*** End Patch"
+    request = host.request("apply_patch", {"patch": patch})
+    moved = host.send(request)
+    assert host.ask(ReadLockHolder(host.agent, request.id)).tool == "hold"
+    host.put("go", "")
+    assert not finish().is_error and not moved().is_error
+
+    host.tool("hold", pathArguments=[{"name": "files", "pattern": "("}], cmd="true")
+    assert "must be a regular expression" in host.call("hold").text

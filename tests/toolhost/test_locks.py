@@ -6,7 +6,7 @@ SCHEMA = {"properties": {"path": {"type": "string"}}}
 
 
 def request(scope, path=None, cwd="/p", batch=None, **grants):
-    return LockRequest(scope, cwd, path, batch or object(), grants.items())
+    return LockRequest(scope, cwd, path.split() if path else [], batch or object(), grants.items())
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,8 @@ def request(scope, path=None, cwd="/p", batch=None, **grants):
         (request("write", "a"), request("write", "b"), False),
         (request("write", "dir"), request("write", "dir/a"), True),
         (request("write"), request("write", "b"), True),
-        (request("write", "a\0"), request("write", 5), True),
+        (request("write", "a b"), request("write", "c b"), True),
+        (request("write", "a b"), request("write", "c d"), False),
         (request("write", "a"), request("read", "a"), False),
         (request("write", "a", batch=1), request("read", "a", batch=1), True),
         (request("read", "a", batch=1), request("write", "a", batch=1), True),

@@ -31,6 +31,7 @@ _PRELOADED = (
 # Maps a tool's name to `MODULE:FUNCTION` in this package, or to `MODULE` if the function is `run`.
 TOOLS = {
     **{name: name for name in _PRELOADED},
+    "apply_patch": "patch.tool",
     "lsp_hover": "lsp.calls:hover",
     "lsp_definition": "lsp.calls:definition",
     "lsp_references": "lsp.calls:references",

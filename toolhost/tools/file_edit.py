@@ -46,6 +46,11 @@ def _read_text(path: str, fd: int) -> tuple[TextFormat, str]:
     data = read_all(fd)
     if data is None:
         raise ToolError(f"{quote_path(path)} is over {MAX_FILE_BYTES >> 20} MiB; edit it with the shell (sed -i)")
+    return decode_for_edit(path, data)
+
+
+def decode_for_edit(path: str, data: bytes) -> tuple[TextFormat, str]:
+    """Return a file's format and text. Raise ToolError if it is binary or damaged."""
     text_format = TextFormat(data)
     if text_format.is_binary:
         raise ToolError(f"{quote_path(path)} is a binary file; change it with a program made for its format")

@@ -13,7 +13,7 @@ from protocol.text import strip_ansi
 
 _TOOLS_BY_KIND = {
     "execute": "shell process",
-    "edit": "file_write file_edit code_rewrite lsp_rename",
+    "edit": "file_write file_edit apply_patch code_rewrite lsp_rename",
     "read": "file_read code_outline codebase_overview lsp_hover lsp_diagnostics skill_load memory_wake memory_zoom",
     "search": "file_grep file_glob code_symbols code_query code_dependencies lsp_definition lsp_references "
     "lsp_symbols lsp_completion skill_list memory_recall",

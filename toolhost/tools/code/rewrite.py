@@ -63,7 +63,7 @@ def run(arguments: Arguments) -> str:
     if len(changes) > 1:
         return report
     ((path, change),) = changes.items()
-    return append_new_errors(report, path, CodeFile(path, change.before).text)
+    return append_new_errors(report, path, CodeFile(path, change.before or b"").text)
 
 
 def _plan_rewrites(search: QuerySearch, capture: str, replacement: str) -> dict[str, _FileRewrite]:

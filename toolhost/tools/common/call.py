@@ -63,12 +63,7 @@ class Arguments:
 
     def path(self, default: str | None = None) -> str:
         """Return the argument `path`, with a leading `~` or `$TMPDIR` expanded."""
-        path = self.nonempty_text("path", default)
-        # Models are told that they may write to $TMPDIR. Unexpanded, it would become a folder in the project.
-        first, slash, rest = path.partition("/")
-        if first in ("$TMPDIR", "${TMPDIR}"):
-            return os.environ.get("TMPDIR", "/tmp") + slash + rest
-        return os.path.expanduser(path) if path.startswith("~") else path
+        return expand_path(self.nonempty_text("path", default))
 
     def integer(self, name: str, default: int | None = None) -> int:
         """Return an integer argument. A whole float, such as 2.0, is accepted."""
@@ -96,11 +91,22 @@ class Arguments:
         return bool(value)
 
 
+def expand_path(path: str) -> str:
+    """Expand a leading `~` or `$TMPDIR`."""
+    # Models are told that they may write to $TMPDIR. Unexpanded, it would become a folder in the project.
+    first, slash, rest = path.partition("/")
+    if first in ("$TMPDIR", "${TMPDIR}"):
+        return os.environ.get("TMPDIR", "/tmp") + slash + rest
+    return os.path.expanduser(path) if path.startswith("~") else path
+
+
 def wrap_os_error(action: str, error: OSError) -> ToolError:
     """Return a ToolError that reads "cannot ACTION: CAUSE; REMEDY"."""
     # The tool host recognises a sandbox denial by the message of EACCES.
     number = errno.EACCES if error.errno == errno.EPERM else error.errno
     cause = os.strerror(number) if number else str(error)
+    if number in (errno.EACCES, errno.EROFS) and "OLLIE_UNAME" in os.environ:
+        return ToolError(f"cannot {action}: {cause}")  # The tool host knows the sandbox, and adds the remedy.
     remedy = _REMEDIES.get(number or 0, "look into it with the shell")
     if number == errno.ENOENT and isinstance(error.filename, str) and (similar := lookalike.find(error.filename)):
         remedy = f"a name that looks the same is there, so use {lookalike.describe(similar)}"

@@ -1,5 +1,6 @@
 """Changes to several files, which are applied to all of them or to none, and reported as one diff."""
 
+import contextlib
 import os
 import resource
 from typing import NamedTuple
@@ -13,11 +14,13 @@ _NAMES_BUDGET = 6000  # Bytes for the names of the files whose diffs are left ou
 
 
 class FileUpdate(NamedTuple):
-    """One file's contents before and after a change, and the diff to show for it."""
+    """One file's contents before and after a change, and the diff to show for it. None means that it is absent."""
 
-    before: bytes
-    after: bytes
+    before: bytes | None
+    after: bytes | None
     diff: str
+    moved_from: str = ""
+    """For a new file, the path of another of the changes, whose owner and mode it takes."""
 
 
 def apply(changes: dict[str, FileUpdate]) -> None:
@@ -25,16 +28,32 @@ def apply(changes: dict[str, FileUpdate]) -> None:
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))  # All the files are open at once.
 
-    writes = []
+    fds = {}
     try:
         for path, change in changes.items():
             subject = quote_path(path)
-            fd = open_regular(path, os.O_RDWR)
-            if read_all(fd) != change.before:
+            if change.before is not None:
+                fds[path] = open_regular(path, os.O_RDWR)
+            is_unchanged = read_all(fds[path]) == change.before if path in fds else not os.path.exists(path)
+            if not is_unchanged:
                 raise ToolError(f"{subject} has just changed; try again")
-            writes.append((path, fd, change.after))
-        subject = "the files"
-        save.overwrite_all(writes)
+
+        # Overwriting comes last, because it is the hardest to take back.
+        with contextlib.ExitStack() as steps:
+            for path, change in changes.items():
+                if change.before is None and change.after is not None:
+                    subject = quote_path(path)
+                    steps.enter_context(save.creating(path, change.after, fds.get(change.moved_from)))
+            writes = []
+            for path, fd in fds.items():
+                subject = quote_path(path)
+                data = changes[path].after
+                if data is None:
+                    steps.enter_context(save.deleting(path))
+                else:
+                    writes.append((path, fd, data))
+            subject = "the files"
+            save.overwrite_all(writes)
     except OSError as error:
         raise wrap_os_error(f"write {subject}", error) from None
 

@@ -28,6 +28,13 @@ _CANNOT_REPLACE = {
 
 def create(path: str, data: bytes) -> None:
     """Create a file and any missing folders above it. If that fails, remove the folders again."""
+    with creating(path, data):
+        pass
+
+
+@contextlib.contextmanager
+def creating(path: str, data: bytes, original_fd: int | None = None) -> Iterator[None]:
+    """Do as `create` does, and take it back if the block raises. The file gets the metadata of `original_fd`."""
     _block_stop_signals()
     path = _resolve_link(path)
     missing = []
@@ -36,16 +43,28 @@ def create(path: str, data: bytes) -> None:
         missing.append(folder)
         folder = os.path.dirname(folder)
 
-    try:
+    with contextlib.ExitStack() as rollback:
+        rollback.callback(_remove_folders, missing)
         if missing:
             os.makedirs(missing[0], exist_ok=True)
-        _write_and_rename(path, data, original_fd=None)
-    except OSError:
-        for folder in missing:
-            # It may never have been made, or another call may have put a file in it.
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)
+        _write_and_rename(path, data, original_fd)
+        rollback.callback(os.unlink, path)
+        yield
+        rollback.pop_all()
+
+
+@contextlib.contextmanager
+def deleting(path: str) -> Iterator[None]:
+    """Delete a file, unless the block raises. Until then it has a hidden name, which shows that it can be deleted."""
+    _block_stop_signals()
+    hidden_path = os.path.join(os.path.dirname(path), _temp_name())
+    os.rename(path, hidden_path)
+    try:
+        yield
+    except BaseException:
+        os.rename(hidden_path, path)
         raise
+    os.unlink(hidden_path)
 
 
 def overwrite(path: str, fd: int, data: bytes) -> None:
@@ -113,6 +132,17 @@ def _block_stop_signals() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
 
 
+def _remove_folders(folders: list[str]) -> None:
+    for folder in folders:
+        # It may never have been made, or another call may have put a file in it.
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
+def _temp_name() -> str:
+    return f".ollie-{os.urandom(6).hex()}"
+
+
 def _resolve_link(path: str) -> str:
     return os.path.realpath(path) if os.path.islink(path) else path
 
@@ -130,7 +160,7 @@ def _write_temp_file(path: str, data: bytes, original_fd: int | None) -> str:
     """Write a hidden file beside `path`, ready to replace it, and return the hidden file's path."""
     folder = os.path.dirname(path)
     folder_fd = os.open(folder or ".", os.O_PATH | os.O_DIRECTORY)
-    name = f".ollie-{os.urandom(6).hex()}"
+    name = _temp_name()
     mode = 0o666 if original_fd is None else 0o600
     try:
         try:

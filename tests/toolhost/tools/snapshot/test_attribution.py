@@ -120,9 +120,9 @@ def test_undo_takes_back_the_turns_work_and_nobody_elses(project, seed):
 def test_an_interrupted_call_and_a_background_process_prove_nothing(project):
     project.begin("k")
     project.shell("k", "echo x >a")
-    project.writers.add(Writer(str(project.root), "k", is_background=True))
+    project.writers.add(Writer([str(project.root)], "k", is_background=True))
     project.sh("echo x >b")
-    project.writers.add(Writer(str(project.root), "k"))
+    project.writers.add(Writer([str(project.root)], "k"))
     next_tick()
     project.sh("echo x >c; rm d/a")
     project.crash()
