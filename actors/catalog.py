@@ -1,4 +1,4 @@
-"""The catalog actor, which creates, names, lists and deletes sessions.
+"""The catalog actor, which creates, names, lists and deletes sessions, and lists them as jobs.
 
 It holds every session's info in memory, so that finding or listing sessions wakes none of them. The disk has
 the last word: a session whose directory someone deletes leaves the index, and one that is put back returns to it.
@@ -12,6 +12,7 @@ import shutil
 import time
 
 from actors import hosts, names
+from actors.jobs.index import JobIndex
 from actors.journal import file as journal_file
 from actors.session import store
 from actors.session.callers import earlier_keys_name
@@ -19,6 +20,7 @@ from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError
 from protocol.messages import SUPERVISOR, agent_address, session_address
 from protocol.messages.agent import SessionChanged
+from protocol.messages.jobs import Job, JobChanged, ListJobs
 from protocol.messages.session import (
     Broadcast,
     ClaimAgent,
@@ -57,6 +59,7 @@ class SessionCatalog:
         self._vanished: dict[str, str] = {}
         """By name, the ids of the sessions that were deleted from outside, until someone asks for that name again."""
         self._naming_lock = asyncio.Lock()
+        self.jobs = JobIndex(bus, self._sessions)
 
     async def load(self) -> None:
         """Index the stored sessions, and finish the removals and resume the work that were interrupted."""
@@ -76,6 +79,7 @@ class SessionCatalog:
             agent_ids = store.unfinished_agents(info.id)
             if agent_ids or store.has_running_goal(info.id):
                 await self._resume(info, agent_ids)
+        self._bus.spawn(self._announce_jobs_after_crash())
 
     @handles
     async def find_session(self, request: FindSession) -> SessionInfo:
@@ -92,12 +96,20 @@ class SessionCatalog:
         return list(self._sessions.values())
 
     @handles
+    async def list_jobs(self, request: ListJobs) -> list[Job]:
+        """Return the job of every session."""
+        self._follow_disk()
+        return await self.jobs.list_jobs()
+
+    @handles
     async def session_changed(self, message: SessionInfoChanged) -> None:
         """Take a session's new info from its actor, unless the session has been killed."""
         info = message.info
         if old := self._sessions.get(info.id):
             info.used = max(info.used, old.used)
             self._index(info)
+            if (info.paused, info.waits) != (old.paused, old.waits):
+                await self.jobs.job_changed(JobChanged(info.id))
 
     @handles
     async def new_session(self, request: NewSession) -> None:
@@ -234,6 +246,14 @@ class SessionCatalog:
         for agent_id in agent_ids:
             self._bus.tell(agent_address(info.id, agent_id), SessionChanged())
 
+    async def _announce_jobs_after_crash(self) -> None:
+        """Publish the state of each job that is awake, since the last process may have died with news of it."""
+        if await self._bus.was_restarted():
+            awake = await self._bus.ask(SUPERVISOR, ListActors("session/"))
+            awake += await self._bus.ask(SUPERVISOR, ListActors("agent/"))
+            for session_id in {actor.address.split("/")[1] for actor in awake}:
+                await self.jobs.job_changed(JobChanged(session_id))
+
     async def _finish_removal(self, session_id: str, remote: str = "") -> None:
         """End the actors and the tools of a session whose directory has been renamed, and delete that directory."""
         directory = store.directory(session_id) + REMOVED_SUFFIX
@@ -261,6 +281,7 @@ class SessionCatalog:
         for agent_id in agent_ids:
             self._session_by_agent.pop(agent_id, None)
             self._bus.publish(f"session.{session_id}.agent.{agent_id}.kill")
+        self.jobs.forget(session_id)
         self._bus.publish(f"session.{session_id}.kill")
 
     async def _remove_when_abandoned(self, session_id: str) -> None:
@@ -287,4 +308,4 @@ async def main(bus: Bus) -> None:
     """Run the catalog actor."""
     catalog = SessionCatalog(bus)
     await catalog.load()
-    await bus.serve(catalog)
+    await bus.serve(catalog, catalog.jobs)

@@ -129,6 +129,7 @@ async def main(bus: Bus) -> None:
         bus, store, events=events, changes=changes, subagents=subagents, context_lock=context_lock, host=host
     )
     bus.spawn(worker.run())
+    bus.spawn(_announce_job_after_crash(bus, events))
     bus.spawn(background.run())
     bus.spawn(_exit_if_journal_is_lost(bus, store, session.remote))
 
@@ -156,6 +157,12 @@ async def main(bus: Bus) -> None:
         busy=lambda: worker.busy or bool(approvals.pending),
         short_lived=lambda: session.has_caller,
     )
+
+
+async def _announce_job_after_crash(bus: Bus, events: AgentEvents) -> None:
+    """Tell the catalog of the job's state, in case the last process died between ending its work and saying so."""
+    if await bus.was_restarted():
+        events.announce_job()
 
 
 async def _exit_if_journal_is_lost(bus: Bus, store: AgentStore, remote: str) -> None:

@@ -13,6 +13,7 @@ from actors.agent.turn_config import TurnConfig
 from actors.agent.written_calls import Verdict
 from actors.backends.types import Reply
 from actors.journal import records
+from actors.journal.answer_text import join_parts, join_replies, last_words
 from actors.journal.records import ReplyFlaw
 from actors.journal.state import FOLLOW_UP_BLOCK_NAME, PromptState, TurnState
 from protocol.errors import OllieError
@@ -22,8 +23,6 @@ MAX_CORRECTIONS = 3
 """How often in a row the model is asked to send a written call properly."""
 
 _QUOTED = "QUOTED"
-_OVERLAP_CHARS = 40
-_MIN_OVERLAP_CHARS = 8
 
 _CORRECTION = (
     "Your last reply has a tool call written as text, so it was not run and nothing has changed. "
@@ -80,7 +79,7 @@ class AnswerChecker:
             )
 
         if turn.flaws[-1] == "cut_off":
-            text = _CONTINUATION + _last_words(read_answer(self._store, turn.prompt))
+            text = _CONTINUATION + last_words(read_answer(self._store, turn.prompt))
         else:
             text = _CORRECTION + _IF_QUOTED if turn.may_confirm else _CORRECTION
         block = new_block(self._state, "context", text, name=FOLLOW_UP_BLOCK_NAME)
@@ -89,28 +88,4 @@ class AnswerChecker:
 
 def read_answer(store: AgentStore, prompt: PromptState) -> str:
     """Return the text of the model's latest reply to a prompt, with the parts before it that it continues."""
-    answer = ""
-    for offset in prompt.reply_offsets:
-        record = store.journal.read_record(offset)
-        blocks = record.blocks if record else []
-        answer = join_parts(answer, "".join(block.content for block in blocks if block.role == "assistant"))
-    return answer
-
-
-def join_parts(start: str, continuation: str) -> str:
-    """Join a text that was cut off to its continuation, without what that repeats."""
-    for repeated in (start.lstrip(), _last_words(start), start.rpartition("\n")[2].lstrip()):
-        words = repeated.rstrip()
-        if len(words) >= min(_MIN_OVERLAP_CHARS, len(start.strip())) > 0 and continuation.lstrip().startswith(words):
-            rest = continuation.lstrip().removeprefix(words)
-            return start.rstrip() + rest
-    return start + continuation
-
-
-def _last_words(text: str) -> str:
-    """Return the end of a text, from the start of a word if one is near."""
-    end = text.rstrip()[-_OVERLAP_CHARS:]
-    if len(end) < _OVERLAP_CHARS:
-        return end.lstrip()
-    whole_words = end.split(maxsplit=1)[-1]
-    return whole_words if len(whole_words) >= _MIN_OVERLAP_CHARS else end.lstrip()
+    return join_replies(map(store.journal.read_record, prompt.reply_offsets))

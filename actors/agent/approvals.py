@@ -71,7 +71,8 @@ class Approvals:
                 cwd = f"{config.remote}:{cwd}"
             description = describe_call(call, tool, config.remote)
             block = new_block(self._state, "bypass", description, name=call.name, call=call_id)
-            await self._store.write_retrying(records.ApprovalRequested(cwd, blocks=[block]), sync=True)
+            record = records.ApprovalRequested(cwd, automatic=decision is not None, blocks=[block])
+            await self._store.write_retrying(record, sync=True)
             self._events.publish("bypass.request", block.id, block.content, escape_controls(cwd))
 
         if decision and not self._state.approvals[call_id].answer:

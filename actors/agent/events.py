@@ -11,8 +11,9 @@ from protocol import wire
 from protocol.blocks import Block
 from protocol.bus import Bus
 from protocol.errors import OllieError
-from protocol.messages import SUPERVISOR, agent_address
+from protocol.messages import CATALOG, SUPERVISOR, agent_address
 from protocol.messages.agent import ForwardBlock
+from protocol.messages.jobs import JobChanged
 from protocol.messages.supervisor import PublishBlock
 
 _FORWARDED_ROLES = ("call", "bypass", "bypass-resolved", "retry")
@@ -61,6 +62,10 @@ class AgentEvents:
             self.publish("queue", str(len(self._state.queue)))
         elif isinstance(record, records.SettingsChanged):
             self.publish("cfg")
+
+    def announce_job(self) -> None:
+        """Have the catalog look at the journal, since the state of the agent's job may have changed."""
+        self._bus.tell(CATALOG, JobChanged(self._session_id))
 
     def forward_to_parent(self, block: Block) -> None:
         """Send a sub-agent's tool calls, approvals and waits to its parent, whose transcript the owner watches."""

@@ -16,6 +16,14 @@ from protocol.system.disk import DiskError
 log = logging.getLogger(__name__)
 
 DISK_RETRY_SECONDS = 0.5
+_JOB_RECORDS = (
+    records.ApprovalRequested,
+    records.ApprovalAnswered,
+    records.WaitStarted,
+    records.WaitEnded,
+    records.SubagentFinished,
+)
+"""The records that can change a job's state while its agent has work."""
 
 
 class AgentStore:
@@ -57,6 +65,7 @@ class AgentStore:
             self._report_damage(unreported)
         if not journal_file.is_finished(self.journal.path):
             self._mark_if_idle()
+            self._events.announce_job()
 
     def write(self, record: records.Record, sync: bool = False) -> None:
         """Append a record, apply it, and announce it. If this raises DiskError, nothing has changed."""
@@ -66,12 +75,15 @@ class AgentStore:
             if not self.journal_lost.done():
                 self.journal_lost.set_result(error)
             raise
+        was_finished = self.state.is_finished
         self.state.apply(offset, record)
 
         for block in record.blocks:
             self._partials.discard(block.role)
         self._events.publish_record(record)
         self._mark_if_idle()
+        if was_finished != self.state.is_finished or isinstance(record, _JOB_RECORDS):
+            self._events.announce_job()
         self._changes.notify()
 
     async def write_retrying(self, record: records.Record, sync: bool = False) -> None:

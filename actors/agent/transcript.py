@@ -9,6 +9,7 @@ from actors.agent.blocks import WAIT_BLOCK_NAME, PartialBlocks
 from actors.agent.events import ChangeNotifier
 from actors.agent.store import AgentStore
 from actors.journal import records
+from actors.journal.progress import LOST_END
 from actors.journal.state import PromptState, block_number
 from protocol import blocks
 from protocol.blocks import Block
@@ -167,7 +168,7 @@ class TranscriptReader:
         elif isinstance(last_record, records.PromptWithdrawn):
             outcome.error = "the prompt was taken back before its turn"
         else:
-            outcome.error = "the end of this turn is lost in a damaged part of the journal"
+            outcome.error = LOST_END
         return outcome
 
     def _read_blocks(self, offset: int) -> list[Block]:

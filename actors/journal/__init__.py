@@ -9,6 +9,8 @@ Each line of the file is one record. The state is a fold over the records, so a 
     undo_stack      The turns that can be undone and redone.
     loop_detector   Notices a model that repeats itself.
     settings        The owner's choices for one agent, on top of its profile.
+    progress        `AgentProgress`, a much smaller fold, from which the catalog lists jobs.
+    answer_text     Joins the parts of an answer that was cut off.
 
 `actors.agent` appends to a journal. The session and the catalog create, list and inspect journals without waking their
 agents, which is why this is a package of its own.

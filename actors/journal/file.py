@@ -4,7 +4,9 @@ import contextlib
 import fcntl
 import itertools
 import os
+import zlib
 from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
@@ -19,6 +21,8 @@ DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 """What decoding damaged JSON can raise."""
 
 _CHUNK_BYTES = 1 << 16
+_BATCH_BYTES = 1 << 18
+_CHECKSUM_BYTES = 512
 _JOURNAL_SUFFIX = ".jsonl"
 _DRAFT_SUFFIX = ".draft"
 
@@ -160,6 +164,62 @@ class JournalFile:
         return True
 
 
+class Position(NamedTuple):
+    """How far a journal has been read, with a checksum of the last bytes by which to notice that it was replaced."""
+
+    offset: int
+    checksum: int
+
+
+START = Position(0, zlib.crc32(b""))
+
+
+class Batch(NamedTuple):
+    """Some of a journal's records, each with its offset. Damaged lines are left out."""
+
+    records: list[tuple[int, Record]]
+    position: Position
+    has_more: bool
+    has_restarted: bool
+    """What had been read is no longer in the file, so these are its first records."""
+
+
+def read_batch(path: str, position: Position) -> Batch:
+    """Read the next records of a journal, without its lock, while its agent may be writing. This may raise OSError."""
+    with open(path, "rb") as file:
+        has_restarted = _read_position(file, position.offset) != position
+        offset = 0 if has_restarted else position.offset
+        file.seek(offset)
+        lines = file.readlines(_BATCH_BYTES)
+        has_more = sum(map(len, lines)) >= _BATCH_BYTES
+
+        found = []
+        for line in lines:
+            if record := parse_record(line):
+                found.append((offset, record))
+            elif not line.endswith(b"\n"):  # It may still be being written.
+                has_more = False
+                break
+            offset += len(line)
+        end = _read_position(file, offset)
+    return Batch(records=found, position=end, has_more=has_more, has_restarted=has_restarted)
+
+
+def _read_position(file: BinaryIO, offset: int) -> Position:
+    length = min(offset, _CHECKSUM_BYTES)
+    return Position(offset, zlib.crc32(os.pread(file.fileno(), length, offset - length)))
+
+
+def read_record_at(path: str, offset: int) -> Record | None:
+    """Return the record at an offset of a journal that is not open, or None if its line is damaged."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return parse_record(file.readline())
+    except OSError as error:
+        raise OllieError(f"cannot read {path}: {error.strerror}") from None
+
+
 def parse_record(line: bytes) -> Record | None:
     """Decode one line, or return None if it is damaged."""
     line = line.lstrip(b"\0")  # A power cut can leave NULs where a write was lost, ahead of a good record.
@@ -192,11 +252,16 @@ def path(session: str, agent: str) -> str:
 
 
 def list_journals(directory: str) -> dict[str, str]:
-    """Return the paths of the journals in a session's directory, by agent id."""
+    """Return the paths of the journals in a session's directory, by agent id, or none if it cannot be read."""
     try:
-        entries = sorted(os.listdir(directory))
+        return find_journals(directory)
     except OSError:
         return {}
+
+
+def find_journals(directory: str) -> dict[str, str]:
+    """Return the paths of the journals in a session's directory, by agent id. This may raise OSError."""
+    entries = sorted(os.listdir(directory))
     agents = [entry.removesuffix(_JOURNAL_SUFFIX) for entry in entries if entry.endswith(_JOURNAL_SUFFIX)]
     return {agent: f"{directory}/{agent}{_JOURNAL_SUFFIX}" for agent in agents if names.ID_PATTERN.fullmatch(agent)}
 

@@ -160,6 +160,8 @@ class ApprovalRequested(Record, tag="asked"):
     """A tool call asks to run outside the sandbox. The block is what the owner is shown."""
 
     cwd: str
+    automatic: bool = False
+    """The owner is not asked, since a policy or the agent's rights decide it."""
 
 
 class ApprovalAnswered(Record, tag="answered"):

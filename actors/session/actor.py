@@ -63,6 +63,7 @@ class SessionActor:
             await self._agents.drop_snapshots(removed)
         if not await self._bus.was_restarted():
             return
+        self._session.announce_job()
         for address in await self._running_agents():
             agent_id = address.rpartition("/")[2]
             if any(agent.id == agent_id for agent in self._session.stored.agents):

@@ -126,11 +126,14 @@ class SessionAgents:
                 agent_ids.append(agent.id)
 
         journal_file.check_file_format(journal_file.path(self._session.id, request.id))
+        had_work = not journal_file.is_finished(journal_file.path(self._session.id, request.id))
         is_subagent = any(agent.id == request.id and agent.parent for agent in self._agents)
         for agent_id in reversed(agent_ids):
             store.remove_journal(self._session.id, agent_id)
         # session.json need not be written: an entry with no journal is dropped at the next load.
         self._session.stored.agents = [agent for agent in self._agents if agent.id not in agent_ids]
+        if had_work:
+            self._session.announce_job()
         await self._bus.shielded(self.finish_removal(agent_ids))
         if not is_subagent:  # A sub-agent's snapshots are its parent's.
             await self._bus.shielded(self.drop_snapshots([request.id]))

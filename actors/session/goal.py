@@ -23,6 +23,7 @@ from protocol.text import truncate_line
 log = logging.getLogger(__name__)
 
 STATUSES = ("running", "complete", "blocked", "error")
+STOPPED_STATUS = "blocked: the owner stopped it"
 MAX_WORKFLOW_KILLS = 10
 _KILLED_EXIT_CODES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 """The second is how a shell exits when the command that it waits for is killed."""
@@ -109,7 +110,7 @@ class GoalRunner:
         """End the goal and its workflow, and stop the top-level agents, which stop their own sub-agents."""
         try:
             if self._is_running:
-                self._finish("blocked: the owner stopped it")
+                self._finish(STOPPED_STATUS)
             if self._task:
                 self._task.cancel()
         finally:  # A full disk is no reason to let the agents run on.
@@ -133,12 +134,14 @@ class GoalRunner:
         self._session.update(goal=replace(self._goal, **fields))
         if self._goal.status != old_status:
             self._session.publish("goal", self._goal.status)
+        if self._goal.status != old_status or "ended" in fields:
+            self._session.announce_job()
         self._changed.set()
         self._changed.clear()
 
     def _finish(self, status: str) -> None:
         options = {name: value for name, value in self._goal.options.items() if name not in _SINGLE_GOAL_OPTIONS}
-        self._update(status=status, options=options)
+        self._update(status=status, options=options, ended=time.time())
 
     def _start(self) -> None:
         if self._task:
@@ -170,7 +173,7 @@ class GoalRunner:
                 return None
             exit_code, last_line = await workflow.run(goal.workflow, cwd, environment)
             if exit_code == 0:
-                self._update(workflow_ended=True)
+                self._update(workflow_ended=True, ended=time.time())
             elif exit_code not in _KILLED_EXIT_CODES:
                 log.warning("the workflow %s ended with %d: %s", goal.workflow, exit_code, last_line)
                 reason = last_line or f"the workflow {goal.workflow} ended with {exit_code}"

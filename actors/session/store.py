@@ -16,12 +16,14 @@ from protocol.bus import Bus
 from protocol.errors import NotFound, OllieError
 from protocol.messages import CATALOG
 from protocol.messages.agent import Binding, Wait
+from protocol.messages.jobs import JobChanged
 from protocol.messages.session import AgentInfo, Goal, SessionInfo, SessionInfoChanged
 from protocol.system import disk, paths, reserve
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+SESSION_FILE = "session.json"
 
 
 class PeerLink(msgspec.Struct):
@@ -126,6 +128,10 @@ class SessionStore:
         self._bus.tell(CATALOG, SessionInfoChanged(self.info))
         self.save_if_possible()
 
+    def announce_job(self) -> None:
+        """Have the catalog look at the session's files, since the state of its job may have changed."""
+        self._bus.tell(CATALOG, JobChanged(self.id))
+
     def publish(self, topic: str, *fields: str) -> None:
         """Publish the event `session.ID.TOPIC`."""
         self._bus.publish(f"session.{self.id}.{topic}", *fields)
@@ -187,6 +193,17 @@ def has_running_goal(session_id: str) -> bool:
     return summary.goal.status == "running"
 
 
+def read_goal(path: str) -> Goal:
+    """Return the goal in a `session.json`, or an empty one if that is damaged. This may raise OSError."""
+    with open(path, "rb") as file:
+        data = file.read()
+    journal_file.check_format(path, data, FORMAT)
+    try:
+        return msgspec.json.decode(data, type=_SessionSummary).goal
+    except journal_file.DECODE_ERRORS:
+        return Goal()
+
+
 def unfinished_agents(session_id: str) -> list[str]:
     """Return the ids of the agents whose journals show work still to do."""
     return [agent_id for agent_id, path in list_journals(session_id).items() if not journal_file.is_idle(path)]
@@ -241,7 +258,7 @@ def _save(stored: StoredSession) -> None:
 
 
 def _file_path(session_id: str) -> str:
-    return os.path.join(directory(session_id), "session.json")
+    return os.path.join(directory(session_id), SESSION_FILE)
 
 
 def _read_file(session_id: str) -> bytes:

@@ -5,7 +5,20 @@ The table reads from the leaves up: a process, an agent, a session, and then the
 
 from functools import partial
 
-from gateway9p.tree import agent, bypass, chat, models, new_agent, peers, process, procs, prompts, service, session
+from gateway9p.tree import (
+    agent,
+    bypass,
+    chat,
+    jobs,
+    models,
+    new_agent,
+    peers,
+    process,
+    procs,
+    prompts,
+    service,
+    session,
+)
 from gateway9p.tree.help import render_help
 from gateway9p.tree.nodes import (
     Collection,
@@ -165,6 +178,8 @@ SESSION = Directory("SESSION", "", (
     )),
     RdwrFile("caller", "a JSON object of variables, to stand in for the service's environment",
              session.set_caller_environment, max_bytes=_MAX_ENVIRONMENT_BYTES, tools=ToolAccess.NONE),
+    PlainFile("job", "its row of /jobs", jobs.read_one),
+    PlainFile("answer", "the whole of its last answer", jobs.read_answer),
     PlainFile("goal", "write one to start the workflow on it", read=session.read_goal, write=session.write_goal),
     PlainFile("goalstatus", "running, complete, blocked or error; the last two may give a reason",
               read=session.read_goal_status, write=session.write_goal_status, tools=ToolAccess.WRITE),
@@ -191,6 +206,8 @@ ROOT = Directory("/", "", (
     PlainFile("skills", "name, description", service.read_skills),
     PlainFile("workflows", "name, description", service.read_workflows),
     PlainFile("actors", "role, id, pid, restarts, an agent's session", service.read_actors, tools=ToolAccess.NONE),
+    PlainFile("jobs", "id, name, state, detail, waits for, remote, cwd, project, branch, cost, updated, files changed,"
+              " perhaps more, background processes", jobs.read_all, tools=ToolAccess.NONE),
     PlainFile("errors", "time, path, cause: the last writes that failed as they were closed",
               service.read_failed_writes, tools=ToolAccess.NONE),
     CtlFile("ctl", "", (

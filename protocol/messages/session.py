@@ -45,6 +45,8 @@ class Goal(msgspec.Struct, omit_defaults=True):
     workflow: str = "conductor"
     options: dict[str, str] = {}
     workflow_ended: bool = False
+    ended: float = 0
+    """When it and its workflow ended, as a Unix time."""
 
 
 # To the catalog

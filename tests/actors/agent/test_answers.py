@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from actors.agent.answers import join_parts
 from actors.journal import file as journal_file
 from actors.journal import records
+from actors.journal.answer_text import join_parts
 from protocol.errors import OllieError
 from support.model import Call, Held, attempts, call, refuse, shell
 from support.turns import WAIT, let_go, until_waiting

@@ -98,7 +98,7 @@ def test_events_start_at_open_and_follow_their_filters(shared, nine):
     shared.write("session/watched/name", "seen")
     shared.write("session/seen/ctl", "pause\nresume\nkill\n")
     seen = [line.replace(s, "S").replace(a, "A") for line in until(everything, f"{s}.kill") if s in line]
-    assert [line for line in seen if ".state" not in line] == [
+    assert [line for line in seen if ".state" not in line and ".job" not in line] == [
         "session.S.new\twatched",
         "session.S.agent.A.new\t",
         "session.S.agent.A.turn\tdone",
