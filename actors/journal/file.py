@@ -21,7 +21,9 @@ DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 """What decoding damaged JSON can raise."""
 
 _CHUNK_BYTES = 1 << 16
-_BATCH_BYTES = 1 << 18
+_BATCH_BYTES = 1 << 20
+_MAX_BATCH_LINE_BYTES = 128 << 20
+"""More than the longest prompt takes, with its images and with every character escaped."""
 _CHECKSUM_BYTES = 512
 _JOURNAL_SUFFIX = ".jsonl"
 _DRAFT_SUFFIX = ".draft"
@@ -190,19 +192,25 @@ def read_batch(path: str, position: Position) -> Batch:
         has_restarted = _read_position(file, position.offset) != position
         offset = 0 if has_restarted else position.offset
         file.seek(offset)
-        lines = file.readlines(_BATCH_BYTES)
-        has_more = sum(map(len, lines)) >= _BATCH_BYTES
-
+        limit = offset + _BATCH_BYTES
         found = []
-        for line in lines:
+        while offset < limit and (line := _read_bounded_line(file)):
             if record := parse_record(line):
                 found.append((offset, record))
-            elif not line.endswith(b"\n"):  # It may still be being written.
-                has_more = False
-                break
             offset += len(line)
         end = _read_position(file, offset)
-    return Batch(records=found, position=end, has_more=has_more, has_restarted=has_restarted)
+    return Batch(records=found, position=end, has_more=offset >= limit, has_restarted=has_restarted)
+
+
+def _read_bounded_line(file: BinaryIO) -> bytes:
+    """Return the next line, or its next piece if it is huge and no record, or nothing if it is still being written."""
+    limit = _BATCH_BYTES
+    line = file.readline(limit)
+    if not line.endswith(b"\n") and b'{"type":' in line:
+        limit = _MAX_BATCH_LINE_BYTES
+        line += file.readline(limit - len(line))
+    is_unfinished = not line.endswith(b"\n") and len(line) < limit
+    return b"" if is_unfinished and not parse_record(line) else line
 
 
 def _read_position(file: BinaryIO, offset: int) -> Position:

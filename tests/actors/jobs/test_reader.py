@@ -61,3 +61,11 @@ def test_a_journal_that_lost_its_end_or_was_replaced_is_read_again(read):
 def test_a_journal_of_many_batches_is_read_whole(read):
     assert read(DATA * 300).known_cost == pytest.approx(read(DATA).known_cost * 300)
     assert read(DATA * 300 + DATA.replace(b"Done.", b"The end.")).answer.line == "The end."
+
+
+def test_a_huge_line_is_read_once_it_is_whole_and_huge_damage_is_passed_over(read):
+    reader = JournalReader()
+    queued = b'{"type":"queued","prompt":"long","text":"%s"}\n' % (b"x" * 3_000_000)
+    damaged = DATA + b"\0" * 3_000_000
+    assert not read(damaged + queued[:-10], reader).has_work
+    assert read(damaged + queued, reader).queue == ["long"]
