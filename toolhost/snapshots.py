@@ -138,7 +138,11 @@ class SnapshotManager:
     @handles
     async def apply_checkpoint(self, request: ApplyCheckpoint) -> str:
         """Run the step that the request names on a finished checkpoint. It completes even if the asker goes away."""
-        arguments = {"partly": request.partly, "doubtful": request.with_doubtful}
+        arguments = {
+            "partly": request.partly,
+            "doubtful": request.with_doubtful,
+            "later_keys": " ".join(request.later_keys),
+        }
         step = self._run_step(request.session, request.checkpoint, request.step, **arguments)
         if request.step != "diff":
             step = self._as_writer(request.checkpoint.root, step)

@@ -3,6 +3,8 @@
 import asyncio
 from typing import Literal
 
+import msgspec
+
 from actors import hosts
 from actors.agent.blocks import new_block
 from actors.agent.store import AgentStore
@@ -15,7 +17,7 @@ from actors.journal.undo_stack import UndoPoint
 from protocol.bus import Bus, handles
 from protocol.errors import OllieError
 from protocol.messages.undo import ApplyCheckpoint, ReadDiff, Recover, RecoverFiles, UndoTurn
-from protocol.text import truncate_line
+from protocol.text import pluralize, truncate_line
 
 _RECORDS_PER_YIELD = 1000
 """A replay of the journal lets other tasks run after this many records."""
@@ -33,20 +35,18 @@ class UndoHandler:
 
     @handles
     async def undo_or_redo(self, request: UndoTurn) -> str:
-        """Undo or redo one turn, and return a description of what was restored."""
+        """Undo or redo one turn with its follow-ups, and return a description of what was restored."""
         # Once the files are being restored the context must follow, even if the request is cancelled.
         return await self._bus.shielded(self._undo_or_redo(request))
 
     @handles
     async def read_diff(self, request: ReadDiff) -> str:
         """Return the changes to files that the next undo would take back."""
-        point = self._state.undo_stack.peek("undo")
-        if not point:
-            return ""
+        turns = self._state.undo_stack.peek("undo")
         try:
-            return await self._apply_checkpoint(point, "diff")
+            return await self._apply_checkpoints(turns, "diff")
         except OllieError as error:
-            raise OllieError(f"cannot show turn {point.turn_number}: {error}") from None
+            raise OllieError(f"cannot show turn {turns[0].turn_number}: {error}") from None
 
     @handles
     async def recover(self, request: Recover) -> str:
@@ -70,57 +70,74 @@ class UndoHandler:
         async with self._worker.between_turns(request.step):
             if request.id in self._state.handled_requests:
                 return self._state.handled_requests[request.id]
-            point = self._state.undo_stack.peek(request.step)
-            if not point:
+            turns = self._state.undo_stack.peek(request.step)
+            if not turns:
                 raise OllieError(f"there is no turn to {request.step}")
 
-            prompt = truncate_line(self._store.read_prompt(point.prompt_id).text, 60)
-            files_report = await self._restore_files(point, request)
+            prompt = truncate_line(self._store.read_prompt(turns[0].prompt_id).text, 60)
+            files_report = await self._restore_files(turns, request)
             verb = "Undid" if request.step == "undo" else "Redid"
-            report = f"{verb} turn {point.turn_number} ({prompt}).\n{files_report}".strip()
+            follow_ups = f" and {pluralize(len(turns) - 1, 'turn')} that followed from it" if turns[1:] else ""
+            report = f"{verb} turn {turns[0].turn_number} ({prompt}){follow_ups}.\n{files_report}".strip()
 
             current = self._state.context.messages
-            restored = await self._context_to_restore(point)
+            restored = await self._context_to_restore(turns if request.step == "undo" else turns[::-1])
             keep = _count_shared_messages(current, restored)
             note = new_block(self._state, "info", report, name=request.step)
             record = records.ContextRewound(
-                step=request.step, request=request.id, keep=keep, messages=restored[keep:], blocks=[note]
+                step=request.step,
+                request=request.id,
+                keep=keep,
+                messages=restored[keep:],
+                turns=len(turns),
+                blocks=[note],
             )
             await self._store.write_retrying(record, sync=True)
             return report
 
-    async def _restore_files(self, point: UndoPoint, request: UndoTurn) -> str:
+    async def _restore_files(self, turns: list[UndoPoint], request: UndoTurn) -> str:
         try:
-            return await self._apply_checkpoint(point, request.step, request.partly, request.with_doubtful)
+            return await self._apply_checkpoints(turns, request.step, request.partly, request.with_doubtful)
         except OllieError as error:
             if request.partly:
                 return f"No file was put back: {error}."
             raise OllieError(
-                f"cannot {request.step} turn {point.turn_number}: {error}; nothing was changed, and "
+                f"cannot {request.step} turn {turns[0].turn_number}: {error}; nothing was changed, and "
                 f"`{request.step} rest` goes ahead with what it can"
             ) from None
 
-    async def _apply_checkpoint(
-        self, point: UndoPoint, step: Literal["undo", "redo", "diff"], partly: bool = False, with_doubtful: bool = False
+    async def _apply_checkpoints(
+        self,
+        turns: list[UndoPoint],
+        step: Literal["undo", "redo", "diff"],
+        partly: bool = False,
+        with_doubtful: bool = False,
     ) -> str:
-        """Have the tool host apply or show a turn's changes, and return its report, or "" if there were none."""
-        if not point.checkpoint:
+        """Have the tool host apply or show turns' changes, and return its report, or "" if there were none."""
+        checkpoints = [point.checkpoint for point in turns if point.checkpoint]
+        recorded = [checkpoint for checkpoint in checkpoints if not checkpoint.error]
+        error = next((checkpoint.error for checkpoint in checkpoints if checkpoint.error), "")
+        if error and not (partly and recorded):
+            raise OllieError(f"its changes were not recorded ({error})")
+        if not recorded:
             return ""
-        if point.checkpoint.error:
-            raise OllieError(f"its changes were not recorded ({point.checkpoint.error})")
+
         session = await self._config_loader.fetch_environment()
         host = await hosts.connect(self._bus, session.remote, session.environment)
         request = ApplyCheckpoint(
             session=self._store.session_id,
-            checkpoint=point.checkpoint,
+            checkpoint=msgspec.structs.replace(recorded[0], yolo=any(checkpoint.yolo for checkpoint in recorded)),
             step=step,
             partly=partly,
             with_doubtful=with_doubtful,
+            later_keys=tuple(checkpoint.key for checkpoint in recorded[1:]),
         )
-        return await self._bus.ask(host, request)
+        report = await self._bus.ask(host, request)
+        return f"{report}\nSome changes were not recorded ({error}), and stay as they are." if error else report
 
-    async def _context_to_restore(self, point: UndoPoint) -> list[Message]:
-        """Return the context that undoing or redoing a turn leads to, replaying the journal if it is not cached."""
+    async def _context_to_restore(self, turns: list[UndoPoint]) -> list[Message]:
+        """Return the context of the first of these turns that has one, replaying the journal if it is not cached."""
+        point = next((point for point in turns if point.context_offset is not None), turns[0])
         if point.context_offset is None:
             return self._state.context.messages
         if point.cached_context:

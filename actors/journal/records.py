@@ -238,6 +238,8 @@ class ContextRewound(Record, tag="rewound"):
     request: str
     keep: int
     messages: list[Message] = []
+    turns: int = 1
+    """How many turns the step took: one, and its follow-ups."""
 
 
 class OutputShortened(Record, tag="shortened"):

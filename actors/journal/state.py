@@ -49,6 +49,8 @@ class TurnState:
     context_before: ContextSnapshot
     yolo: bool = False
     unattended: bool = False
+    sender: str = ""
+    """Who sent its prompt, if not the owner."""
     backend: str = ""
     """The backend that was detected, if none is configured."""
     wait: Wait | None = None
@@ -268,7 +270,8 @@ class AgentState:
             case records.ContextInherited():
                 self.context.replace_all(record.messages)
             case records.ContextRewound(blocks=[block]):
-                self.undo_stack.move(record.step, offset, self.context.snapshot())
+                for _ in range(record.turns):
+                    self.undo_stack.move(record.step, offset, self.context.snapshot())
                 self.context.replace_tail(record.keep, record.messages)
                 self.handled_requests[record.request] = block.content
                 self.plan_seen = ""
@@ -332,13 +335,17 @@ class AgentState:
         prompt = self._dequeue(record.prompt)
         prompt.start_offset = offset
         self.binding = prompt.binding or self.binding
+        sender = next((block.sender for block in record.blocks if block.sender), "")
         self.turn = TurnState(
-            prompt=prompt, context_before=self.context.snapshot(), yolo=record.yolo, unattended=record.unattended
+            prompt=prompt,
+            context_before=self.context.snapshot(),
+            yolo=record.yolo,
+            unattended=record.unattended,
+            sender=sender,
         )
         self.subagent_totals = Totals()
 
-        started_by_proc = any(block.sender.startswith(PROC_SENDER) for block in record.blocks)
-        self.background_turns = self.background_turns + 1 if started_by_proc else 0
+        self.background_turns = self.background_turns + 1 if sender.startswith(PROC_SENDER) else 0
         self._add_user_message(record.blocks, record.images)
 
     def _end_turn(self, offset: int, record: records.TurnEnded) -> None:
@@ -346,11 +353,13 @@ class AgentState:
             point = UndoPoint(
                 turn_number=self.turn_count,
                 prompt_id=record.prompt,
+                root=record.checkpoint.root if record.checkpoint else self.settings.cwd,
                 checkpoint=record.checkpoint,
                 context_offset=self.turn.prompt.start_offset,
                 cached_context=self.turn.context_before,
+                is_owners=not self.turn.sender,
             )
-            self.undo_stack.push(point)
+            self.undo_stack.push(point, is_notice=self.turn.sender.startswith(PROC_SENDER))
             if record.refused:
                 self._remove_from_context(self.turn, record.blocks)
         self._close_turn(offset)

@@ -15,11 +15,17 @@ class UndoPoint:
 
     turn_number: int
     prompt_id: str
+    root: str
+    """The root of the workspace that the turn ran in."""
     checkpoint: Checkpoint | None
     context_offset: int | None
     """Replaying the journal up to this offset gives the context to restore. None leaves the context as it is."""
     cached_context: ContextSnapshot | None
     """The context to restore, for the most recent turns."""
+    is_owners: bool = True
+    """The owner began this turn, or the one that it follows from."""
+    is_follow_up: bool = False
+    """A notice or a message began it, and it is undone with the turn before it."""
 
 
 class UndoStack:
@@ -28,19 +34,33 @@ class UndoStack:
     def __init__(self) -> None:
         self._stacks: dict[str, list[UndoPoint]] = {"undo": [], "redo": []}
 
-    def peek(self, step: str) -> UndoPoint | None:
-        """Return the turn that this step would apply to, if there is one."""
-        stack = self._stacks[step]
-        return stack[-1] if stack else None
+    def peek(self, step: str) -> list[UndoPoint]:
+        """Return the turns that this step would apply to: one and then its follow-ups, or none."""
+        turns: list[UndoPoint] = []
+        for point in reversed(self._stacks[step]):
+            if step == "redo" and turns and not point.is_follow_up:
+                break
+            turns.append(point)
+            if step == "undo" and not point.is_follow_up:
+                break
+        return turns[::-1] if step == "undo" else turns
 
-    def push(self, point: UndoPoint) -> None:
-        """Add a turn that has just ended. After that, nothing can be redone."""
-        self._stacks["undo"].append(point)
+    def push(self, point: UndoPoint, is_notice: bool) -> None:
+        """Add a turn that has just ended. After that, nothing can be redone.
+
+        `is_notice` says that the end of a background process began it. In an agent that only other agents prompt, that
+        is the one kind of follow-up.
+        """
+        stack = self._stacks["undo"]
+        if not point.is_owners and stack and stack[-1].root == point.root:
+            point.is_owners = stack[-1].is_owners
+            point.is_follow_up = point.is_owners or is_notice
+        stack.append(point)
         self._stacks["redo"].clear()
         self._trim_cache()
 
     def move(self, step: str, offset: int, context: ContextSnapshot) -> None:
-        """Move a turn to the other stack. `context` is the one just before the step, which its reverse restores."""
+        """Move one turn to the other stack. `context` is the one just before the step, which its reverse restores."""
         if not self._stacks[step]:
             return
         point = self._stacks[step].pop()

@@ -55,6 +55,8 @@ class ApplyCheckpoint(Request[str]):
     """Skip the files that have changed since, instead of refusing the whole step."""
     with_doubtful: bool = False
     """Also take back the changes that are not known to be the turn's."""
+    later_keys: tuple[str, ...] = ()
+    """The checkpoints, in the same project and oldest first, of turns that followed. They are applied with it."""
 
 
 class DropSnapshots(Request[None]):
@@ -79,7 +81,7 @@ class Recover(Request[str]):
 
 
 class UndoTurn(Request[str]):
-    """To an agent: undo its last turn, or redo the last one that was undone."""
+    """To an agent: undo the owner's last turn with its follow-ups, or redo what was last undone."""
 
     id: str
     step: Literal["undo", "redo"]

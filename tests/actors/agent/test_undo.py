@@ -57,6 +57,43 @@ def test_turns_are_undone_and_redone_with_their_context(world):
     assert "echo again" in world.read(f"{agent}/log")
 
 
+def test_diff_and_undo_take_the_owners_turn_with_what_followed_from_it(world):
+    world.put(world.project / "a", "0\n")
+    agent = world.agent()
+    ctl = f"{agent}/ctl"
+    empty = context(world, agent)
+
+    def turn_with_follow_up(between=lambda: None):
+        waiting = shell("sleep 100", background=True)
+        edits = [call("file_edit", path="a", old_string=old, new_string=new) for old, new in ("01", "12")]
+        created = call("file_write", path="b", content="b\n")
+        world.ask(agent, world.model.script(edits[0], waiting, "started", edits[1], created, "followed"))
+        between()
+        (proc,) = [name for name in world.ls(f"{agent}/proc") if "running" in world.read(f"{agent}/proc/{name}/stat")]
+        world.write(f"{agent}/proc/{proc}/ctl", "kill")
+        eventually(lambda: world.texts(agent)[-1] == "followed" and world.read(f"{agent}/state") == "idle\n")
+
+    turn_with_follow_up()
+    after = context(world, agent)
+    patch = world.rdwr(ctl, "diff")
+    assert "-0\n+2\n" in patch and "+b" in patch
+    assert "and 1 turn that followed from it.\nPut back 2 files" in world.rdwr(ctl, "undo")
+    assert texts(world.project) == {"a": "0\n"}
+    world.restart()
+    world.rdwr(ctl, "redo")
+    assert (texts(world.project), context(world, agent)) == ({"a": "2\n", "b": "b\n"}, after)
+    world.rdwr(ctl, "undo")
+    assert (texts(world.project), context(world, agent)) == ({"a": "0\n"}, empty)
+
+    turn_with_follow_up(between=lambda: world.put(world.project / "a", "1\nmine\n"))
+    assert "+mine" not in world.rdwr(ctl, "diff")
+    with pytest.raises(OllieError, match="a changed since; nothing was changed"):
+        world.rdwr(ctl, "undo")
+    assert "b" in texts(world.project)
+    world.rdwr(ctl, "undo rest")
+    assert texts(world.project) == {"a": "2\nmine\n"}
+
+
 def test_undo_goes_back_further_than_memory_does(world):
     agent = world.agent()
     world.ask(agent, world.model.script("kept"))

@@ -115,10 +115,32 @@ def test_the_context_kept_for_an_undo_or_a_redo_is_the_one_that_the_journal_give
             write(*turn_records(number))
         elif step in ("compact", "clear"):
             write(records.ContextCompacted(1, "a summary") if step == "compact" else records.ContextCompacted())
-        elif point := state.undo_stack.peek(step):
+        elif turns := state.undo_stack.peek(step):
+            (point,) = turns
             expected = state.context.messages if point.context_offset is None else earlier[point.context_offset]
             assert not point.cached_context or point.cached_context.messages[: point.cached_context.length] == expected
             write(records.ContextRewound(step, str(number), 0, expected, blocks=[Block("info", "0", "", 0, 0)]))
+
+
+def test_a_turn_that_the_owner_did_not_begin_is_undone_with_the_one_before_it():
+    def groups(*senders):
+        state = AgentState()
+        for number, sender in enumerate(senders, 1):
+            state.apply(
+                number, records.TurnStarted(str(number), blocks=[Block("user", "0", "x", 0, number, sender=sender)])
+            )
+            state.apply(number, records.TurnEnded(str(number), "done"))
+        found = {"undo": [], "redo": []}
+        for step, steps in found.items():
+            while turns := state.undo_stack.peek(step):
+                steps.append([point.turn_number for point in turns])
+                note = Block("info", "0", "", 0, 0)
+                state.apply(9, records.ContextRewound(step, "", 0, turns=len(turns), blocks=[note]))
+        assert found["undo"] == found["redo"][::-1]
+        return found["redo"]
+
+    assert groups("", "proc/1", "ada", "", "", "proc/2") == [[1, 2, 3], [4], [5, 6]]
+    assert groups("ada", "ada", "proc/1", "ada") == [[1], [2, 3], [4]]
 
 
 def test_only_the_latest_turns_keep_their_context_in_memory():
@@ -127,8 +149,8 @@ def test_only_the_latest_turns_keep_their_context_in_memory():
         for record in turn_records(number):
             state.apply(number, record)
     kept = []
-    while point := state.undo_stack.peek("undo"):
-        kept.append(bool(point.cached_context))
+    while turns := state.undo_stack.peek("undo"):
+        kept.append(bool(turns[0].cached_context))
         state.undo_stack.move("undo", 0, state.context.snapshot())
     assert kept == [True] * MAX_CACHED_CONTEXTS + [False] * 2
 

@@ -16,12 +16,12 @@ _CONTEXT_LINES = 3
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 
-def format_patch(store: SnapshotStore, changes: dict[str, Change]) -> str:
+def format_patch(store: SnapshotStore, changes: list[tuple[str, Change]]) -> str:
     """Return the diffs of all the files and links that fit in the size limit, and a count of those that do not."""
     parts = []
     room = _MAX_PATCH_CHARS
     omitted = 0
-    for path, change in sorted(changes.items()):
+    for path, change in sorted(changes, key=lambda item: item[0]):
         old, new = map(_if_file_or_link, change)
         if not old and not new:
             continue

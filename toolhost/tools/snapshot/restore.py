@@ -19,6 +19,7 @@ from toolhost.tools.common.call import ToolError, wrap_os_error
 from toolhost.tools.common.display import quote_path
 from toolhost.tools.snapshot import history
 from toolhost.tools.snapshot.entries import DIGEST, MODE, Change, Entry, file_type, is_folder, is_saved, list_parents
+from toolhost.tools.snapshot.merge import merge_changes, merge_remarks
 from toolhost.tools.snapshot.store import SnapshotStore, StoredCheckpoint
 
 _MAX_LISTED_PATHS = 20
@@ -34,21 +35,21 @@ class _RestoreStep(NamedTuple):
     new: Entry | None
 
 
-def undo(store: SnapshotStore, checkpoint: StoredCheckpoint, skip_conflicts: bool, with_doubtful: bool) -> str:
-    """Take a checkpoint's changes back, and return a report for the owner.
+def undo(store: SnapshotStore, checkpoints: list[StoredCheckpoint], skip_conflicts: bool, with_doubtful: bool) -> str:
+    """Take back the changes of consecutive turns, which come oldest first, and return a report for the owner.
 
     A file that has changed since is a conflict. Then nothing is restored, unless `skip_conflicts` is set.
     """
-    if checkpoint.undid_doubtful != with_doubtful:
-        checkpoint.undid_doubtful = with_doubtful
-        store.update_checkpoint(checkpoint)
-        store.commit()
+    for checkpoint in checkpoints:
+        if checkpoint.undid_doubtful != with_doubtful:
+            checkpoint.undid_doubtful = with_doubtful
+            store.update_checkpoint(checkpoint)
+            store.commit()
+    lines = _restore(store, checkpoints, "undo", skip_conflicts)
 
-    changes = checkpoint.undone_changes
+    changes = {path for checkpoint in checkpoints for path in checkpoint.undone_changes}
+    checkpoint = merge_remarks(checkpoints)
     lost = set(checkpoint.lost)
-    restorable = {path: change for path, change in changes.items() if path not in lost}
-    lines = _restore(store, checkpoint.key, _reverse(restorable), "undo", skip_conflicts)
-
     lines += _restore_history(store, checkpoint)
     left_alone = {
         "perhaps changed by others during the turn": checkpoint.changed_by_others,
@@ -57,7 +58,7 @@ def undo(store: SnapshotStore, checkpoint: StoredCheckpoint, skip_conflicts: boo
     for reason, paths in left_alone.items():
         if left := _without_parents([path for path in paths if path not in changes and path not in lost]):
             lines.append(f"Left alone, as {reason}: {list_paths(left)}.")
-    if checkpoint.doubtful.keys() - changes.keys() - lost:
+    if checkpoint.doubtful.keys() - changes - lost:
         lines.append("To take those back too, `redo` and then `undo all`.")
     if lost:
         lines.append(f"Cannot bring back, as too large or ignored: {list_paths(checkpoint.lost)}.")
@@ -66,11 +67,9 @@ def undo(store: SnapshotStore, checkpoint: StoredCheckpoint, skip_conflicts: boo
     return "\n".join(lines)
 
 
-def redo(store: SnapshotStore, checkpoint: StoredCheckpoint, skip_conflicts: bool) -> str:
+def redo(store: SnapshotStore, checkpoints: list[StoredCheckpoint], skip_conflicts: bool) -> str:
     """Make the changes again that the last undo took back, and return a report for the owner."""
-    lost = set(checkpoint.lost)
-    restorable = {path: change for path, change in checkpoint.undone_changes.items() if path not in lost}
-    return "\n".join(_restore(store, checkpoint.key, restorable, "redo", skip_conflicts))
+    return "\n".join(_restore(store, checkpoints, "redo", skip_conflicts))
 
 
 def keep_postponed(store: SnapshotStore) -> bool:
@@ -91,17 +90,26 @@ def _reverse(changes: dict[str, Change]) -> dict[str, Change]:
     return {path: (new, old) for path, (old, new) in changes.items()}
 
 
-def _restore(store: SnapshotStore, key: str, changes: dict[str, Change], verb: str, skip_conflicts: bool) -> list[str]:
-    """Make changes on disk, keeping what they remove, and return the lines of a report."""
+def _restore(store: SnapshotStore, checkpoints: list[StoredCheckpoint], verb: str, skip_conflicts: bool) -> list[str]:
+    """Undo or redo changes on disk, keeping what that removes, and return the lines of a report."""
+    merged = merge_changes(checkpoint.undone_changes for checkpoint in checkpoints)
+    lost = {path for checkpoint in checkpoints for path in checkpoint.lost}
+    changes = {path: change for path, change in merged.changes.items() if path not in lost}
+    if verb == "undo":
+        changes = _reverse(changes)
+
     unsaved = sorted(path for path, (old, new) in changes.items() if not is_saved(old) or not is_saved(new))
     to_apply, conflicts = _compare_with_disk(store, changes, sorted(changes.keys() - unsaved))
+    if verb == "undo":
+        conflicts = sorted({*conflicts, *merged.conflicts})
     if conflicts and not skip_conflicts:
         raise ToolError(f"{list_paths(conflicts)} changed since")
 
     removed = find_removed(to_apply)
     is_kept = _try_to_keep(store, removed, verb)
     if not is_kept:
-        _postpone_keeping(store, key, verb)
+        for checkpoint in checkpoints:
+            _postpone_keeping(store, checkpoint.key, verb)
     apply_changes(store, to_apply)
     is_kept = is_kept or keep_postponed(store)  # The restore may have made room.
 

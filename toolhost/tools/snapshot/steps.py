@@ -7,6 +7,7 @@
     undo, redo  put a checkpoint's files back as they were before the turn, or after it
     recover     list what is kept, or put some of it back
 
+`diff`, `undo` and `redo` also take the checkpoints of later turns, and treat them all as one.
 Any step may be repeated, because its asker may have died before the answer.
 """
 
@@ -21,6 +22,7 @@ from toolhost.tools.common.call import Arguments, ToolError
 from toolhost.tools.snapshot import history, last_copies, patch, periods, recover, restore, small_ignored, tracked
 from toolhost.tools.snapshot.attribution import Attribution
 from toolhost.tools.snapshot.entries import DIGEST, is_folder, is_saved, list_parents, unsaved_entry
+from toolhost.tools.snapshot.merge import merge_changes
 from toolhost.tools.snapshot.scan import ProjectScan, ProjectTooLargeError, postpone_scans
 from toolhost.tools.snapshot.store import OVERWRITTEN, SnapshotStore, StoredCheckpoint, database_path
 
@@ -48,9 +50,7 @@ def _run_step(store: SnapshotStore, arguments: Arguments) -> object:
         restore.keep_postponed(store)
         return recover.recover(store, path) if path else recover.list_kept(store)
 
-    checkpoint = store.find_checkpoint(key)
-    if not checkpoint:
-        raise ToolError("its snapshot has been pruned")
+    checkpoint = _get_checkpoint(store, key)
     if step == "keep":
         _keep(store, checkpoint, [path])
         return None
@@ -58,11 +58,30 @@ def _run_step(store: SnapshotStore, arguments: Arguments) -> object:
         if checkpoint.is_open:
             _end(store, checkpoint, was_interrupted=arguments.flag("interrupted"))
         return _list_changed_files(checkpoint) if checkpoint.is_worth_keeping else None
+
+    later_keys = arguments.text("later_keys", "").split()
+    checkpoints = [checkpoint, *(_get_checkpoint(store, later_key) for later_key in later_keys)]
     if step == "diff":
-        return patch.format_patch(store, checkpoint.changes)
+        return _diff(store, checkpoints)
     if step == "undo":
-        return restore.undo(store, checkpoint, arguments.flag("partly"), with_doubtful=arguments.flag("doubtful"))
-    return restore.redo(store, checkpoint, arguments.flag("partly"))
+        return restore.undo(store, checkpoints, arguments.flag("partly"), with_doubtful=arguments.flag("doubtful"))
+    return restore.redo(store, checkpoints, arguments.flag("partly"))
+
+
+def _get_checkpoint(store: SnapshotStore, key: str) -> StoredCheckpoint:
+    checkpoint = store.find_checkpoint(key)
+    if not checkpoint:
+        raise ToolError("its snapshot has been pruned")
+    return checkpoint
+
+
+def _diff(store: SnapshotStore, checkpoints: list[StoredCheckpoint]) -> str:
+    """Return the turns' changes as one patch. A file that someone else changed in between has a diff for each turn."""
+    merged = merge_changes(checkpoint.changes for checkpoint in checkpoints)
+    changes = list(merged.changes.items())
+    for checkpoint in checkpoints:
+        changes += [(path, change) for path, change in checkpoint.changes.items() if path in merged.conflicts]
+    return patch.format_patch(store, changes)
 
 
 def _begin(store: SnapshotStore, key: str, kept_since: int) -> tuple[list[str], list[str]]:
