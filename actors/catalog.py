@@ -130,6 +130,8 @@ class SessionCatalog:
                     "or raise `sessions` in ollie.conf"
                 )
 
+            if not info.name and request.name_from is not None:
+                info.name = names.derive_name(request.name_from, self._id_by_name)
             info.name = info.name or names.default_name(info.id, self._id_by_name)
             names.check_name(info.name, self._id_by_name, info.id)
             if not info.remote:

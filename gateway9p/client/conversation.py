@@ -15,7 +15,7 @@ from gateway9p.client.ninep import DisconnectedError, NinePClient
 from gateway9p.client.refs import AgentRef, SessionRow, caller_environment, list_sessions
 from gateway9p.codec import ORDWR
 from protocol.errors import ConfigError, OllieError, did_you_mean
-from protocol.text import MAX_PROMPT_BYTES
+from protocol.text import MAX_PROMPT_BYTES, truncate_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,13 +36,14 @@ class TurnRequest:
     def __init__(self, prompt: str, **options: object) -> None:
         self.id = new_id()
         self.sent = False
-        """Whether `run` has written the prompt, so that the service may have it."""
+        """Whether the prompt has been written, so that the service may have it."""
         header = json.dumps({"id": self.id, "env": caller_environment(), **options})
         self._request = f"{header}\n{prompt}"
 
     def queue(self, tree: NinePClient, agent: AgentRef) -> None:
         """Queue the prompt, and return as soon as it is on the service's disk."""
         tree.write(f"{agent.path}turn", self._request)
+        self.sent = True
 
     def run(self, tree: NinePClient, agent: AgentRef, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
         """Queue the prompt, pass each block of its turn to `on_block`, and return the outcome.
@@ -65,14 +66,16 @@ class Conversation:
     """The session and the agent that a front end talks to. Nothing is looked up or created until `open`.
 
     `name` is SESSION or SESSION/AGENT, and a session of that name is created if there is none. `latest` chooses the
-    newest session of the directory instead. With neither, the session is new. `remote` is HOST or HOST:DIR.
-    `settings` are keys of the agent's `cfg`, and are applied to an existing agent too.
+    newest session of the directory instead. With neither, the session is new, and is named after the first words of
+    `name_from` if that is given. `remote` is HOST or HOST:DIR. `settings` are keys of the agent's `cfg`, and are
+    applied to an existing agent too.
     """
 
     def __init__(
         self,
         name: str = "",
         *,
+        name_from: str = "",
         latest: bool = False,
         ephemeral: bool = False,
         remote: str = "",
@@ -80,6 +83,7 @@ class Conversation:
         cwd: str = "",
     ) -> None:
         self._session_name, _, self._agent_name = name.partition("/")
+        self._name_from = name_from
         self._latest = latest
         self._ephemeral = ephemeral
         self._settings = dict(settings or {})
@@ -170,6 +174,8 @@ class Conversation:
         line = format_request(
             id=self._new_session_id, name=self._session_name or None, cwd=self._cwd, ephemeral=str(self._ephemeral)
         )
+        if self._name_from.strip():
+            line += " " + format_request(name_from=truncate_line(self._name_from.lstrip()))
         if self._remote:
             ssh_variables = {name: os.environ.get(name) for name in _SSH_VARIABLES}
             line += " " + format_request(remote=self._remote, **ssh_variables)

@@ -237,7 +237,8 @@ ROOT = Directory("/", "", (
         )),
     ), tools=ToolAccess.NONE),
     Directory("session", "", (
-        RdwrFile("new", "name= cwd= yolo= remote=HOST[:DIR] ephemeral= id=, all optional; answers the id",
+        RdwrFile("new", "name= name_from=TEXT cwd= yolo= remote=HOST[:DIR] ephemeral= id=, all optional; answers"
+                 " the id",
                  session.create),
         PlainFile("idx", "id, name, paused, connected, remote, cwd, last use, first prompt, ephemeral, waits for,"
                   " until, why",

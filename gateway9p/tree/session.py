@@ -37,7 +37,7 @@ from protocol.messages.session import (
 from protocol.messages.toolhost import ResolveCwd
 from protocol.text import format_row, truncate_line
 
-_NEW_SESSION_KEYS = ("name", "cwd", "yolo", "remote", "ephemeral", "id", *SSH_VARIABLES)
+_NEW_SESSION_KEYS = ("name", "name_from", "cwd", "yolo", "remote", "ephemeral", "id", *SSH_VARIABLES)
 _REMOTE = re.compile(
     r"""
     (?P<host>
@@ -70,7 +70,7 @@ async def create(context: RequestContext, text: str) -> str:
     else:
         info.cwd = context.resolve_path(pairs.get("cwd", ""))
 
-    await context.bus.ask(CATALOG, NewSession(info))
+    await context.bus.ask(CATALOG, NewSession(info, name_from=pairs.get("name_from")))
     return info.id + "\n"
 
 

@@ -56,6 +56,8 @@ class NewSession(Request[None]):
     """Create a session on disk."""
 
     info: SessionInfo
+    name_from: str | None = None
+    """A text, after whose first words the session is named if `info` has no name."""
 
 
 class FindSession(Request[SessionInfo]):

@@ -69,7 +69,7 @@ def _ctl(args: VerbArgs) -> None:
 
 
 def _prompt(args: VerbArgs) -> None:
-    from gateway9p.frontends.cli import o_panes, run
+    from gateway9p.frontends.cli import o_panes, run_options
 
     tree = NinePClient()
     agent = o_places.resolve_agent(tree, args.place)
@@ -79,7 +79,7 @@ def _prompt(args: VerbArgs) -> None:
         tree.close()
         o_panes.prompt_loop(agent)
     else:
-        o_panes.send_prompt(tree, agent, run.read_stdin(wait=True), wait=args.flag)
+        o_panes.send_prompt(tree, agent, run_options.read_stdin(wait=True), wait=args.flag)
 
 
 def _chat(args: VerbArgs) -> None:

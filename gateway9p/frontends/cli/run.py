@@ -6,7 +6,6 @@ The answer goes to stdout, and `run_activity` shows everything else on stderr.
 
 import json
 import os
-import re
 import select
 import signal
 import sys
@@ -14,15 +13,14 @@ import time
 from argparse import ArgumentParser, Namespace
 
 from gateway9p.client.connect import ServiceConnection
-from gateway9p.client.conversation import Conversation, TurnRequest, check_prompt_size
+from gateway9p.client.conversation import Conversation, TurnRequest
 from gateway9p.client.ninep import DisconnectedError, NinePClient, StorageError, SuspendedError
 from gateway9p.client.refs import WORKING_STATES, BypassRow, format_bypass_answer
 from gateway9p.frontends import console
-from gateway9p.frontends.cli.options import add_conversation_options, finish_options
 from gateway9p.frontends.cli.run_activity import BOLD, RED, YELLOW, ActivityPrinter
-from protocol import encoding
+from gateway9p.frontends.cli.run_options import build_prompt, parse_args
 from protocol.errors import ConfigError, OllieError
-from protocol.text import MAX_PROMPT_BYTES, replace_surrogates, strip_ansi
+from protocol.text import strip_ansi
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,32 +29,25 @@ if TYPE_CHECKING:
     from gateway9p.client.follow import BlockDict, OutcomeDict
     from gateway9p.frontends.cli.run_goal import GoalTask
 
-_EPILOG = """\
-The final answer goes to stdout, and all else to stderr. Piped input is added to the prompt.
-Ctrl-C stops the turn. If the terminal closes, the turn goes on.
-Exit status: 0 done, 1 the turn failed, 2 usage or configuration, 130 interrupted.
-
-examples:
-  ollie run "fix the failing test"
-  git diff | ollie run "review this"
-  ollie run --continue "now add a test for it\""""
-
-_STDIN_TIMEOUT = 3
 _STOP_ATTEMPTS = 20
 _STOP_RETRY_SECONDS = 0.05
 _APPROVAL_POLL_SECONDS = 0.25
 
 
 def run(parser: ArgumentParser, argv: list[str]) -> int:
-    """Run the job, print its answer, and return the exit code."""
-    args = _parse_args(parser, argv)
+    """Run the job, print its answer or, if it is detached, its name, and return the exit code."""
+    args = parse_args(parser, argv)
     started = time.monotonic()
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, signal.default_int_handler)
 
-    job = JobRunner(args, _build_prompt(args))
+    job = JobRunner(args, build_prompt(args))
     try:
-        outcome = job.run()
+        job.open()
+        if args.detach:
+            print(job.detach())
+            return 0
+        outcome = job.follow()
     except KeyboardInterrupt:
         job.stop()
         job.close()
@@ -81,77 +72,6 @@ def run(parser: ArgumentParser, argv: list[str]) -> int:
     return console.EXIT_USAGE if outcome["misconfigured"] else console.EXIT_FAILED
 
 
-def _parse_args(parser: ArgumentParser, argv: list[str]) -> Namespace:
-    parser.usage = "ollie run [options] PROMPT"
-    parser.epilog = _EPILOG
-    session_options = add_conversation_options(parser)
-    add = parser.add_argument
-    add("prompt", nargs="*", metavar="PROMPT", help="taken literally; `-` waits for all of stdin")
-    add("--workflow", metavar="NAME", help="take the prompt as a goal for a team: conductor, consensus or your own")
-    session_options.add_argument("--ephemeral", action="store_true", help="keep nothing of the conversation")
-    add("-n", dest="no_stdin", action="store_true", help="do not read stdin")
-    add("--json", action="store_true", help="print each finished block as a JSON line, in place of the answer")
-    add(
-        "--bypass",
-        choices=("ask", "deny"),
-        help="when a call wants to leave the sandbox (ask on a terminal, else deny)",
-    )
-
-    end_of_options = argv.index("--") if "--" in argv else len(argv)
-    # argparse would read the sentence "-n is wrong" as the option -n with more letters. A leading NUL hides such a
-    # word from it, and is safe to strip later, because no real argument can contain one.
-    masked = ["\0" + word if re.match(r"-[^-]\S*\s", word) else word for word in argv[:end_of_options]]
-    # What is left over is an unknown option, or a word of the prompt that follows an option.
-    args, leftovers = parser.parse_known_args(masked)
-    for word in leftovers:
-        if word.startswith("-") and word != "-" and " " not in word:
-            parser.error(f"unknown option {word}; put -- before a prompt that starts with a dash")
-    if args.image and args.workflow:
-        parser.error("a goal takes no images; name the files in it")
-    finish_options(parser, args)
-    args.prompt = [word.removeprefix("\0") for word in args.prompt] + leftovers + argv[end_of_options + 1 :]
-    return args
-
-
-def _build_prompt(args: Namespace) -> str:
-    """Join the words of the command line and any piped input."""
-    prompt = replace_surrogates(" ".join(word for word in args.prompt if word != "-"))
-    wait = "-" in args.prompt
-    if wait or not (args.no_stdin or os.isatty(0)):
-        parts = (prompt, read_stdin(wait))
-        prompt = "\n\n".join(part for part in parts if part)
-    if not prompt.strip():
-        raise ConfigError('there is no prompt; try: ollie run "fix the failing test"')
-    check_prompt_size(prompt)
-    return prompt
-
-
-def read_stdin(wait: bool) -> str:
-    """Read piped input as text.
-
-    Scripts often leave a pipe open with nothing to send, so without `wait`, a few seconds of silence end the input.
-    """
-    timeout = None if wait else _STDIN_TIMEOUT
-    data = bytearray()
-    while True:
-        try:
-            readable, _, _ = select.select([0], [], [], timeout)
-            if not readable:
-                console.warn(f"stdin was silent for {timeout} s, so it is left; `-` waits for it and -n skips it")
-                break
-            chunk = os.read(0, 1 << 20)
-        except OSError:
-            break  # nohup leaves a stdin that cannot be read.
-        if not chunk:
-            break
-        data += chunk
-        if len(data) > MAX_PROMPT_BYTES:
-            raise ConfigError(
-                f"stdin holds over {MAX_PROMPT_BYTES >> 20} MiB; put it in a file, and name that in the prompt"
-            )
-    return encoding.decode(data)
-
-
 class PromptTask:
     """The requests that an ordinary job makes of the service, for one turn of one agent. Every method is idempotent."""
 
@@ -167,6 +87,10 @@ class PromptTask:
     def open(self, tree: NinePClient) -> None:
         """Find or create the session and the agent."""
         self._conversation.open(tree)
+
+    def send(self, tree: NinePClient) -> None:
+        """Send the prompt, and return once it is on disk."""
+        self._turn.queue(tree, self._conversation.ref)
 
     def follow(self, tree: NinePClient, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
         """Send the prompt, deliver the turn's blocks from its first, and return its outcome."""
@@ -184,13 +108,14 @@ class JobRunner:
         self._args = args
         self._conversation = Conversation(
             args.session or "",
+            name_from=prompt if args.detach else "",
             latest=args.latest,
             ephemeral=args.ephemeral,
             remote=args.remote,
             settings=args.settings,
         )
         self._keyboard = console.open_keyboard()
-        self._bypass = args.bypass or ("deny" if self._keyboard is None else "ask")
+        self._bypass = args.bypass or ("ask" if args.detach or self._keyboard is not None else "deny")
         self._task = self._create_task(prompt)
         self._shown_ids: set[str] = set()
         self.activity = ActivityPrinter()
@@ -203,8 +128,8 @@ class JobRunner:
 
         return GoalTask(self._conversation, prompt, args=self._args, bypass=self._bypass)
 
-    def run(self) -> "OutcomeDict":
-        """Open the conversation, run the task, and return its outcome."""
+    def open(self) -> None:
+        """Find or create the conversation, and resume it if it is paused."""
         try:
             self._connection.call_retrying(self._task.open)
         except SuspendedError:
@@ -220,6 +145,14 @@ class JobRunner:
             self.activity.print_line("The session was paused, and is resumed.")
         elif not self._conversation.created_session and self._connection.call_retrying(self._is_agent_busy):
             self.activity.print_line("The agent is at work on an earlier prompt, so this one waits.")
+
+    def detach(self) -> str:
+        """Hand the task to the service, and return the job's name."""
+        self._connection.call_retrying(self._task.send)
+        return self._connection.call_retrying(self._conversation.ref.session_ref.read_name)
+
+    def follow(self) -> "OutcomeDict":
+        """Run the task, show its blocks, and return its outcome."""
         return self._connection.call_retrying(self._follow)
 
     def stop(self) -> None:

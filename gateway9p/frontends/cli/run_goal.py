@@ -52,14 +52,18 @@ class GoalTask:
             self._earlier_agents = {agent.ref.agent for agent in session.list_all_agents(tree)}
             self._workflow_set = True
 
-    def follow(self, tree: NinePClient, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
-        """Set the goal, deliver the blocks of all the team's agents, and return the outcome once they are idle."""
+    def send(self, tree: NinePClient) -> None:
+        """Set the goal, and return once it is on disk."""
         session = self._conversation.ref
         session.send_environment(tree)
         if not self.sent and session.read_value(tree, "goalstatus") != "running":
             tree.write(f"{session.path}goal", self._goal)
         self.sent = True
 
+    def follow(self, tree: NinePClient, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
+        """Set the goal, deliver the blocks of all the team's agents, and return the outcome once they are idle."""
+        self.send(tree)
+        session = self._conversation.ref
         blocks: queue.SimpleQueue[BlockDict] = queue.SimpleQueue()
         followed_ids = set()
         while True:
