@@ -1,7 +1,9 @@
 """The rows of the `jobs` table. Reading them wakes no session and no agent."""
 
-from gateway9p.client.ninep import NinePClient
+from gateway9p.client.ninep import NinePClient, NinePFile
 from gateway9p.client.refs import AgentRef
+from gateway9p.codec import ORDWR
+from protocol.errors import NotFound, OllieError
 from protocol.text import parse_rows
 
 ENDED_STATES = ("done", "failed", "stopped")
@@ -34,10 +36,42 @@ class JobRow:
 
 def list_jobs(tree: NinePClient) -> list[JobRow]:
     """List every job: those that need the user, then the unfinished, then the rest, each newest first."""
-    return [JobRow(row) for row in parse_rows(tree.read("jobs"))]
+    if not (table := _read_table(tree)):
+        _check_supported(tree)
+    return [JobRow(row) for row in parse_rows(table)]
+
+
+def list_job_states(tree: NinePClient) -> dict[str, str]:
+    """Return each job's state by its id, or none if the service is still that of a release without jobs."""
+    return {row[0]: row[2] for row in parse_rows(_read_table(tree))}
 
 
 def read_job(tree: NinePClient, session: AgentRef) -> JobRow:
     """Return the job of a session, or raise NotFound."""
     (row,) = parse_rows(tree.read(f"{session.session_ref.path}job"))
     return JobRow(row)
+
+
+def open_job_events(tree: NinePClient, *more_filters: str) -> NinePFile:
+    """Open a stream of the events after which a job may stand otherwise. Open it first, and then read the jobs.
+
+    An event that does not start with `session.ID.` means that others may have been lost.
+    """
+    _check_supported(tree)
+    events = tree.open("event", ORDWR)
+    events.write(" ".join(["session.*.job", "session.*.kill", "actor.catalog.restart", *more_filters]).encode())
+    return events
+
+
+def _read_table(tree: NinePClient) -> str:
+    try:
+        return tree.read("jobs")
+    except NotFound:
+        return ""
+
+
+def _check_supported(tree: NinePClient) -> None:
+    try:
+        tree.stat("jobs")
+    except NotFound:
+        raise OllieError("the running service is of an earlier release, with no jobs; run `ollie restart`") from None

@@ -73,5 +73,30 @@ def open_keyboard() -> int | None:
 
 def format_table(rows: list[list[str]]) -> str:
     """Lay out rows of equal length in left-aligned columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    widths = [max(map(text_width, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(pad_text, row, widths)).rstrip() for row in rows)
+
+
+def text_width(text: str) -> int:
+    """Return the terminal columns that a printable text takes. `wcwidth` takes longer to import than a command runs."""
+    if text.isascii():
+        return len(text)
+    from unicodedata import category, east_asian_width
+
+    spacing = [char for char in text if category(char) not in ("Mn", "Me", "Cf")]
+    return len(spacing) + sum(east_asian_width(char) in ("W", "F") for char in spacing)
+
+
+def pad_text(text: str, width: int) -> str:
+    """Add spaces to a text until it takes `width` columns."""
+    return text + " " * (width - text_width(text))
+
+
+def clip_text(text: str, width: int) -> str:
+    """Cut a text that takes more than `width` columns, and end it with an ellipsis."""
+    if text_width(text) <= width:
+        return text
+    start = text[: width - 1]
+    while (excess := text_width(start) + 1 - width) > 0:
+        start = start[: -max(excess // 2, 1)]
+    return start + "…"

@@ -31,6 +31,11 @@ def sessions(world, count):
     yield "wake one, ms", FLAT, median_ms(lambda: world.read(next(asleep)), min(count, 5))
     yield "`ollie run`, ms", FLAT, median_ms(lambda: _run(world), 5)
     yield "`ollie run --continue`, ms", FLAT, median_ms(lambda: _run(world, "--continue"), 5)
+    yield "`ollie jobs` with no cache, ms", LINEAR, median_ms(lambda: _list_jobs(world), 3, lambda: _forget_jobs(world))
+    time.sleep(4)  # Until the catalog has saved its cache.
+    yield "`ollie jobs` after a restart, ms", LINEAR, median_ms(lambda: _list_jobs(world), 5, world.restart)
+    yield "`ollie jobs`, ms", LINEAR, median_ms(lambda: _list_jobs(world), 9)
+    yield "`ollie jobs --json`, ms", LINEAR, median_ms(lambda: _list_jobs(world, "--json"), 9)
     yield "`ollie sessions`, ms", LINEAR, median_ms(lambda: world.ollie("sessions"), 3)
     yield from _at_rest(world, FLAT)
 
@@ -138,6 +143,16 @@ def _raw_chat(world, request):
     chat = world.connect().open(f"{STORED}/chat.raw", ORDWR)
     chat.write(request.encode())
     yield from chat.lines()
+
+
+def _list_jobs(world, *options):
+    assert world.ollie("jobs", *options).stdout.count("Done.") > 1
+
+
+def _forget_jobs(world):
+    world.stop()
+    (world.home / ".cache/ollie/jobs").unlink(missing_ok=True)
+    world.start()
 
 
 def _at_once(action, items):

@@ -128,7 +128,7 @@ def _complete_ollie(argv: list[str], word: str) -> Candidates:
         return {option: action.help or "" for option, action in options.items()}
 
     positionals = [action for action in actions if not action.option_strings]
-    if positionals and len(argv) == 1:
+    if positionals and (len(argv) == 1 or positionals[0].nargs == "+"):
         return _complete_value(positionals[0])
     return {}
 

@@ -1,12 +1,16 @@
 """The subcommands that manage the service: `start`, `stop`, `restart`, `serve` and `status`."""
 
+import contextlib
 import json
 import os
 from argparse import ArgumentParser
+from collections import Counter
 
 from gateway9p.client import connect, launch, ninep
+from gateway9p.client.jobs import list_job_states
 from gateway9p.client.refs import list_sessions
 from gateway9p.frontends import console
+from gateway9p.frontends.cli.jobs_table import format_counts
 from gateway9p.frontends.cli.sessions import print_waits
 from protocol.errors import ConfigError
 from protocol.system import paths, service
@@ -62,11 +66,14 @@ def status(parser: ArgumentParser, argv: list[str]) -> int:
         "events": f"ipc://{_events_socket()}",
     }
     waiting = []
+    job_states: list[str] = []
     try:
         tree = ninep.NinePClient(timeout=_STATUS_TIMEOUT)
         tree.timeout = _STATUS_TIMEOUT
         info |= _describe_service(tree)
         waiting = [session for session in list_sessions(tree) if session.wait_reason]
+        with contextlib.suppress(ninep.NotAnsweringError):  # The first listing of a large store reads all of it.
+            job_states += list_job_states(tree).values()
     except ninep.NotAnsweringError as error:
         info["error"] = str(error)
     except ninep.DisconnectedError:
@@ -78,11 +85,14 @@ def status(parser: ArgumentParser, argv: list[str]) -> int:
                 {"session": session.name, "reason": session.wait_reason, "detail": session.wait_detail}
                 for session in waiting
             ]
+            info["jobs"] = Counter(job_states)
         print(json.dumps(info))
     elif "error" in info:
         print(f"not answering\n{info['error']}")
     elif info["running"]:
         print("up\n" + console.format_table([[key, str(value)] for key, value in info.items() if key != "running"]))
+        if job_states:
+            print(f"\n{format_counts(job_states)}; `ollie jobs` lists them")
         print_waits(waiting)
     else:
         print("down; `ollie start` starts it")

@@ -8,11 +8,12 @@ import os
 import sys
 
 from gateway9p.client import follow, help_file, ninep
+from gateway9p.client.jobs import read_job
 from gateway9p.client.ninep import DisconnectedError, NinePClient
 from gateway9p.client.refs import AgentRef
 from gateway9p.frontends import console
 from gateway9p.frontends.cli import o_approvals
-from protocol.errors import ConfigError, OllieError
+from protocol.errors import ConfigError, NotFound, OllieError
 from protocol.text import replace_surrogates, strip_ansi, truncate_line
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -117,6 +118,8 @@ def format_status(tree: NinePClient, agent: AgentRef) -> str:
         "context": stats["ctxsz"],
         "cost": stats["cost"],
     }
+    with contextlib.suppress(NotFound):  # The service may still be that of a release without jobs.
+        fields["job"] = read_job(tree, agent).state
     if stats["queued"] != "0":
         fields["state"] += f", {stats['queued']} queued"
     if stats["window"].isdigit():

@@ -14,6 +14,8 @@ CommandFunction = Callable[[argparse.ArgumentParser, list[str]], int | None]
 COMMANDS = {
     "chat": ("chat", "talk to an agent in this terminal; `ollie` alone does the same"),
     "run": ("run", "do one job in the current directory"),
+    "jobs": ("jobs", "list the jobs and how each stands, those that need you first"),
+    "wait": ("wait", "wait for jobs to end, and print their answers"),
     "acp": ("acp", "serve an editor over the Agent Client Protocol: Zed, JetBrains, Neovim"),
     "start": ("lifecycle", "start the service, and return when it answers"),
     "stop": ("lifecycle", "stop the service, and return when no process of it is left"),

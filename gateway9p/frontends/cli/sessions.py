@@ -5,13 +5,14 @@ import time
 from argparse import ArgumentParser, ArgumentTypeError
 
 from gateway9p.client import connect, formatting
+from gateway9p.client.jobs import list_job_states
 from gateway9p.client.ninep import NinePClient
 from gateway9p.client.refs import WORKING_STATES, AgentRef, SessionRow, list_awake_sessions, list_sessions
 from gateway9p.frontends import console
 from protocol.errors import NotFound, OllieError
 from protocol.text import pluralize, strip_ansi, truncate_line
 
-_HEADER = ["NAME", "AGE", "PLACE", "FIRST PROMPT"]
+_HEADER = ["NAME", "AGE", "PLACE", "FIRST PROMPT", "STATE"]
 _TITLE_WIDTH = 60
 
 
@@ -27,7 +28,9 @@ def sessions(parser: ArgumentParser, argv: list[str]) -> int:
     if max_age is not None:
         return _prune(tree, [session for session in all_sessions if now - session.last_used >= max_age])
     if all_sessions:
-        print(console.format_table([_HEADER, *(_format_row(session, now) for session in all_sessions)]))
+        states = list_job_states(tree)
+        rows = [[*_format_row(session, now), states.get(session.id, "")] for session in all_sessions]
+        print(console.format_table([_HEADER, *rows]))
         print_waits(all_sessions)
     else:
         console.warn("there are no stored conversations")

@@ -7,6 +7,7 @@ import time
 from gateway9p.client import aio, formatting
 from gateway9p.client.conversation import format_request, new_id
 from gateway9p.client.images import load_image
+from gateway9p.client.jobs import list_job_states
 from gateway9p.client.ninep import NinePClient
 from gateway9p.client.refs import AgentRef, SessionRow
 from gateway9p.frontends.chat.commands.table import SlashCommand
@@ -54,7 +55,8 @@ class ConversationCommands:
             raise OllieError(f"there is no conversation {truncate_line(session, 40)} here; /resume alone lists them")
 
     async def _pick_and_resume(self, sessions: list[SessionRow]) -> None:
-        choices = [_session_item(row) for row in sessions if row.title]
+        states = await aio.call_retrying(list_job_states)
+        choices = [_session_item(row, states.get(row.id, "")) for row in sessions if row.title]
         if not choices:
             raise OllieError("there is no earlier conversation in this directory")
         session = await self._editor.ask("Resume a conversation", choices)
@@ -119,9 +121,10 @@ class ConversationCommands:
         self._scrollback.print_notice(f"{path} goes with the next prompt.")
 
 
-def _session_item(session: SessionRow) -> MenuItem:
+def _session_item(session: SessionRow, state: str) -> MenuItem:
     age = formatting.format_age(time.time() - session.last_used)
-    return MenuItem(session.id, note=f"{age} · {session.name}", label=session.title)
+    note = " · ".join(filter(None, (state, age, session.name)))
+    return MenuItem(session.id, note=note, label=session.title)
 
 
 def _agent_items(tree: NinePClient, session: str) -> list[MenuItem]:

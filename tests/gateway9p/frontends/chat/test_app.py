@@ -253,10 +253,10 @@ def test_work_goes_on_after_leaving_and_through_a_restart(world):
     pane.shows("· Mine/Zone", WORKING)
     pane.press("C-d")
     pane.shows("The work goes on. To come back: ollie --session", "[exit 0]")
-    first.release()
 
     pane = Pane(world, "ollie", "--resume", ITS_KEY="sk-mine")
-    pane.shows(f"▸ {prompt}")
+    pane.shows(f"▸ {prompt}", "working · ")
+    first.release()
     pane.press("Enter")
     pane.shows("finished alone")
     pane.enter(prompt := world.model.script(second := Held("and after it")))

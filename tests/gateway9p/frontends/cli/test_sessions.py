@@ -11,7 +11,8 @@ def test_sessions_are_listed_and_pruned_unless_at_work(world):
     world.write(f"{world.agent(session='busy')}/prompt", world.model.script(held := Held("done")))
     assert held.reached.wait(60)
     _, newest, oldest = (re.split(" {2,}", line) for line in world.ollie("sessions").stdout.splitlines())
-    assert newest[0] == "busy" and [oldest[0], *oldest[2:]] == ["old", str(world.project), "fix the build"]
+    assert (newest[0], newest[-1]) == ("busy", "working")
+    assert [oldest[0], *oldest[2:]] == ["old", str(world.project), "fix the build", "done"]
     assert world.ollie("sessions", "--prune", "30").returncode == 2
     assert world.ollie("sessions", "--prune", "30d").stdout == "deleted 0 sessions\n"
     pruned = world.ollie("sessions", "--prune", "0s")
