@@ -27,6 +27,7 @@ from protocol.messages.undo import (
     MAX_CHANGED_PATHS,
     ApplyCheckpoint,
     Checkpoint,
+    DiffCheckpoints,
     FileChanges,
     FinishCheckpoint,
     FinishedCheckpoint,
@@ -145,8 +146,15 @@ class SnapshotManager:
         }
         step = self._run_step(request.session, request.checkpoint, request.step, **arguments)
         if request.step != "diff":
-            step = self._as_writer(request.checkpoint.root, step)
+            step = self.as_writer(request.checkpoint.root, step)
         return replace_surrogates(await self._bus.shielded(step))
+
+    @handles
+    async def diff_checkpoints(self, request: DiffCheckpoints) -> str:
+        """Return the changes of several turns as one patch."""
+        project = Checkpoint(key="", root=request.root, yolo=request.yolo)
+        turns = {"finished": " ".join(request.finished), "running": " ".join(request.running)}
+        return replace_surrogates(await self._run_step(request.session, project, "series", **turns))
 
     @handles
     async def recover_files(self, request: RecoverFiles) -> str:
@@ -154,10 +162,10 @@ class SnapshotManager:
         project = Checkpoint(key="", root=request.root, yolo=request.yolo)
         step = self._run_step(request.session, project, "recover", path=request.path)
         if request.path:
-            step = self._as_writer(request.root, step)
+            step = self.as_writer(request.root, step)
         return replace_surrogates(await self._bus.shielded(step))
 
-    async def _as_writer(self, root: str, step: Awaitable[Any]) -> Any:
+    async def as_writer(self, root: str, step: Awaitable[Any]) -> Any:
         """Run a step that changes the project, so that no running turn takes those changes for its own."""
         with self._writers.counting(Writer([root])):
             return await step

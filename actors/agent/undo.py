@@ -8,7 +8,7 @@ import msgspec
 from actors import hosts
 from actors.agent.blocks import new_block
 from actors.agent.store import AgentStore
-from actors.agent.turn_config import TurnConfigLoader
+from actors.agent.turn_config import TurnConfigLoader, checkpoint_key
 from actors.agent.worker import TurnWorker
 from actors.backends.types import Message, ToolMessage
 from actors.journal import records
@@ -16,7 +16,16 @@ from actors.journal.state import AgentState
 from actors.journal.undo_stack import UndoPoint
 from protocol.bus import Bus, handles
 from protocol.errors import OllieError
-from protocol.messages.undo import ApplyCheckpoint, ReadDiff, Recover, RecoverFiles, UndoTurn
+from protocol.messages.undo import (
+    ApplyCheckpoint,
+    Checkpoint,
+    ListCheckpoints,
+    ReadDiff,
+    Recover,
+    RecoverFiles,
+    TurnCheckpoints,
+    UndoTurn,
+)
 from protocol.text import pluralize, truncate_line
 
 _RECORDS_PER_YIELD = 1000
@@ -47,6 +56,13 @@ class UndoHandler:
             return await self._apply_checkpoints(turns, "diff")
         except OllieError as error:
             raise OllieError(f"cannot show turn {turns[0].turn_number}: {error}") from None
+
+    @handles
+    async def list_checkpoints(self, request: ListCheckpoints) -> TurnCheckpoints:
+        """Return the checkpoints that hold the agent's changes."""
+        turn = self._state.turn
+        current = Checkpoint(checkpoint_key(self._store), self._state.settings.workspace.root, bool(turn and turn.yolo))
+        return TurnCheckpoints(self._state.undo_stack.list_checkpoints(), [current] if turn and turn.steps else [])
 
     @handles
     async def recover(self, request: Recover) -> str:

@@ -8,6 +8,7 @@ from protocol.config import backends, ini, profiles
 from protocol.config.profiles import Profile
 from protocol.errors import ConfigError, OllieError
 from protocol.messages.agent import SETTINGS
+from protocol.system import worktrees
 from protocol.text import truncate_line
 from protocol.workspace import Workspace
 
@@ -38,11 +39,13 @@ class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
     """For a sub-agent, the parent's tool call that waits for it."""
     checkpoint: str = ""
     """For a sub-agent, the checkpoint key of its top-level ancestor's turn, whose undo covers its changes."""
+    is_apart: bool = False
+    """For a sub-agent, whether it or an ancestor was given a worktree of its own, which no undo covers."""
 
     @property
     def workspace(self) -> Workspace:
-        """The directories in which the agent works."""
-        return Workspace(root=self.project or self.cwd, cwd=self.cwd)
+        """The directories in which the agent works. A job's worktree is all its own, whichever folder it starts in."""
+        return Workspace(root=self.project or worktrees.top_of(self.cwd) or self.cwd, cwd=self.cwd)
 
 
 def effective_profile(settings: Settings) -> Profile:

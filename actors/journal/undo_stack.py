@@ -45,6 +45,10 @@ class UndoStack:
                 break
         return turns[::-1] if step == "undo" else turns
 
+    def list_checkpoints(self) -> list[Checkpoint]:
+        """Return the checkpoints of the turns that are in effect, oldest first."""
+        return [point.checkpoint for point in self._stacks["undo"] if point.checkpoint]
+
     def push(self, point: UndoPoint, is_notice: bool) -> None:
         """Add a turn that has just ended. After that, nothing can be redone.
 

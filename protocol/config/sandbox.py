@@ -20,7 +20,7 @@ from protocol.config import files, tool_limits, yaml_nodes
 from protocol.config.tool_limits import ToolLimits
 from protocol.config.yaml_nodes import YamlNode
 from protocol.errors import ConfigError, OllieError, did_you_mean
-from protocol.system import disk, paths
+from protocol.system import disk, paths, worktrees
 from protocol.text import escape_controls, replace_surrogates
 
 PROJECT_FILE = ".ollie-sandbox.yaml"
@@ -84,10 +84,7 @@ def shipped() -> SandboxPolicy:
 
 def load(directory: str | None = None) -> SandboxPolicy:
     """Return the policy for work in a directory. With no directory, no project's file counts."""
-    policy = shipped()
-    user_file = paths.config("sandbox.yaml")
-    if os.path.lexists(user_file):
-        policy = _widen(policy, files.load(user_file, parse))
+    policy = _load_for_worktree(directory or "") or _load_for_user()
     for path in project_files(directory or ""):
         project_policy = _load_project_file(path)
         merge = _widen if _is_trusted(path, project_policy) else _narrow
@@ -195,6 +192,41 @@ def parse_path_pattern(text: str) -> PathPattern:
         return PathPattern("", rest)
     root = f"{{{name}}}" if name in PLACEHOLDERS else f"${name}"
     return PathPattern(root, rest)
+
+
+def _load_for_user() -> SandboxPolicy:
+    user_file = paths.config("sandbox.yaml")
+    return _widen(shipped(), files.load(user_file, parse)) if os.path.lexists(user_file) else shipped()
+
+
+def _load_for_worktree(directory: str) -> SandboxPolicy | None:
+    """Return the policy of the place that a job's worktree was made from, or None if the directory is in none.
+
+    The project's files need not be committed, and the job can edit its copies of those that are.
+    """
+    top = worktrees.top_of(directory)
+    origin = worktrees.read_origin(os.path.dirname(top)) if top else None
+    if not origin:
+        return None
+    source = origin.spec.parent_root or origin.project + origin.folder
+    return _move_policy(load(source), source, origin.project, top)
+
+
+@functools.lru_cache(64)
+def _move_policy(policy: SandboxPolicy, source: str, project: str, top: str) -> SandboxPolicy:
+    """Return the policy of the directory `source` for a copy of its project at `top`.
+
+    What it denies in the project is denied in the copy too. What the project's own files grant there moves to the copy.
+    """
+
+    def move(pattern: PathPattern, root: str) -> PathPattern | None:
+        path = os.path.normpath(root + pattern.rest) + "/"
+        return PathPattern(top, path[len(project) : -1]) if path.startswith(project + "/") else None
+
+    roots = {"{CWD}": source, "{HOME}": os.path.realpath(paths.home())}
+    denied = [move(pattern, roots.get(pattern.root, pattern.root)) for pattern in policy.deny]
+    grants = [(access, (pattern.root and move(pattern, pattern.root)) or pattern) for access, pattern in policy.grants]
+    return replace(policy, grants=tuple(grants), deny=(*policy.deny, *filter(None, denied)))
 
 
 def _parse_paths(node: YamlNode) -> tuple[PathPattern, ...]:

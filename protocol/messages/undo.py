@@ -59,6 +59,17 @@ class ApplyCheckpoint(Request[str]):
     """The checkpoints, in the same project and oldest first, of turns that followed. They are applied with it."""
 
 
+class DiffCheckpoints(Request[str]):
+    """To a tool host: return the changes of several turns in one project as one patch."""
+
+    session: str
+    root: str
+    yolo: bool
+    finished: list[str]
+    """The keys of their checkpoints."""
+    running: list[str]
+
+
 class DropSnapshots(Request[None]):
     """To a tool host: these agents are gone, so delete the snapshots of each project in which no other has any."""
 
@@ -91,6 +102,18 @@ class UndoTurn(Request[str]):
 
 class ReadDiff(Request[str]):
     """To an agent: return the changes that `undo` would take back."""
+
+
+class TurnCheckpoints(msgspec.Struct):
+    """The answer to ListCheckpoints."""
+
+    finished: list[Checkpoint]
+    running: list[Checkpoint]
+    """That of the running turn, which exists only if the turn has written."""
+
+
+class ListCheckpoints(Request[TurnCheckpoints]):
+    """To an agent: return the checkpoints of its turns that have not been undone."""
 
 
 class Fork(Request[str]):

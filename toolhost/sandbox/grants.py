@@ -14,7 +14,7 @@ from typing import NamedTuple
 from protocol.config import embedding, files, sandbox
 from protocol.config.sandbox import PathPattern, SandboxPolicy
 from protocol.errors import ConfigError, OllieError
-from protocol.system import paths
+from protocol.system import paths, worktrees
 from toolhost import installation
 from toolhost.paths import beneath, overlap, within, within_any
 from toolhost.sandbox import git
@@ -268,6 +268,9 @@ def _add_git(grants: Grants) -> None:
     user_files, user_settings = git.read_user_config(view, grants.is_trusted)
     for path in user_files:
         grants.allow_inferred(path)
+
+    if worktree := worktrees.top_of(root):
+        grants.allow_inferred(worktrees.mirror_of(worktree), "ro")
 
     repository = grants.repository
     if not repository:

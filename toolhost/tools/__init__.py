@@ -57,7 +57,7 @@ TOOLS = {
     "tool_load": "tool_load",
 }
 # The tools, and the programs that the tool host runs for itself.
-_PROGRAMS = {**TOOLS, "snapshot": "snapshot.steps"}
+_PROGRAMS = {**TOOLS, "snapshot": "snapshot.steps", "worktree": "worktree.steps"}
 
 _HOST_ARGUMENTS = ("timeout", "background", "tty", "bypass")  # The help leaves out what the tool host handles.
 _HELP = """\

@@ -4,6 +4,7 @@
     keep        add files that the snapshot left out, before a tool writes them
     end         take another snapshot, and store the turn's share of the difference as its checkpoint
     diff        show a checkpoint as a patch
+    series      show all that is kept of a job's turns as one patch
     undo, redo  put a checkpoint's files back as they were before the turn, or after it
     recover     list what is kept, or put some of it back
 
@@ -19,10 +20,9 @@ from collections.abc import Iterable
 
 from protocol.system.linux import coarse_time_ns
 from toolhost.tools.common.call import Arguments, ToolError
-from toolhost.tools.snapshot import history, last_copies, patch, periods, recover, restore, small_ignored, tracked
+from toolhost.tools.snapshot import history, last_copies, periods, recover, restore, series, small_ignored, tracked
 from toolhost.tools.snapshot.attribution import Attribution
 from toolhost.tools.snapshot.entries import DIGEST, is_folder, is_saved, list_parents, unsaved_entry
-from toolhost.tools.snapshot.merge import merge_changes
 from toolhost.tools.snapshot.scan import ProjectScan, ProjectTooLargeError, postpone_scans
 from toolhost.tools.snapshot.store import OVERWRITTEN, SnapshotStore, StoredCheckpoint, database_path
 
@@ -46,6 +46,8 @@ def _run_step(store: SnapshotStore, arguments: Arguments) -> object:
     path = arguments.text("path", "")
     if step == "begin":
         return _begin(store, key, kept_since=arguments.integer("kept_since", 0))
+    if step == "series":
+        return series.format_job(store, arguments.text("finished").split(), arguments.text("running").split())
     if step == "recover":
         restore.keep_postponed(store)
         return recover.recover(store, path) if path else recover.list_kept(store)
@@ -62,7 +64,7 @@ def _run_step(store: SnapshotStore, arguments: Arguments) -> object:
     later_keys = arguments.text("later_keys", "").split()
     checkpoints = [checkpoint, *(_get_checkpoint(store, later_key) for later_key in later_keys)]
     if step == "diff":
-        return _diff(store, checkpoints)
+        return series.format_changes(store, checkpoints)
     if step == "undo":
         return restore.undo(store, checkpoints, arguments.flag("partly"), with_doubtful=arguments.flag("doubtful"))
     return restore.redo(store, checkpoints, arguments.flag("partly"))
@@ -73,15 +75,6 @@ def _get_checkpoint(store: SnapshotStore, key: str) -> StoredCheckpoint:
     if not checkpoint:
         raise ToolError("its snapshot has been pruned")
     return checkpoint
-
-
-def _diff(store: SnapshotStore, checkpoints: list[StoredCheckpoint]) -> str:
-    """Return the turns' changes as one patch. A file that someone else changed in between has a diff for each turn."""
-    merged = merge_changes(checkpoint.changes for checkpoint in checkpoints)
-    changes = list(merged.changes.items())
-    for checkpoint in checkpoints:
-        changes += [(path, change) for path, change in checkpoint.changes.items() if path in merged.conflicts]
-    return patch.format_patch(store, changes)
 
 
 def _begin(store: SnapshotStore, key: str, kept_since: int) -> tuple[list[str], list[str]]:

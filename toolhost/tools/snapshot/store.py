@@ -362,6 +362,11 @@ class SnapshotStore:
         found = self._select_checkpoints("key = ?", key)
         return found[0] if found else None
 
+    def find_checkpoints(self, keys: set[str]) -> list[StoredCheckpoint]:
+        """Return the checkpoints that there are for some keys, oldest first."""
+        stored_keys = [key for (key,) in self._db.execute("SELECT key FROM turns ORDER BY number") if key in keys]
+        return [checkpoint for key in stored_keys for checkpoint in self._select_checkpoints("key = ?", key)]
+
     def open_checkpoints(self) -> list[StoredCheckpoint]:
         """Return the checkpoints of the turns that have not ended."""
         return self._select_checkpoints("open")
