@@ -40,8 +40,8 @@ def first_request(world, *options):
 def test_first_requests_stay_small_with_everything_on_offer(world):
     install_language_server(world)
     remember(world)
-    for name in ("README.md", "Makefile", "docs/index.md", "src/main.x", "tests/test_main.x"):
-        world.put(world.project / name, "text\n")
+    for number in range(200):  # More than the lists of files and of changes have room for.
+        world.put(world.project / f"m{number}.x", "text\n")
     assert world.command("git", "init", "-q").returncode == 0
 
     for model in ("m", "gpt-5"):
@@ -92,13 +92,13 @@ def test_tools_with_nothing_to_work_on_are_left_out_until_the_context_starts_aga
 
     world.write(f"{agent}/ctl", "clear\n")
     cleared = next_request(world, agent)
-    assert {"lsp_hover", "memory_wake"} <= offered(cleared).keys()
+    assert {"lsp_definition", "memory_wake"} <= offered(cleared).keys()
     assert "memory_wake" in cleared["messages"][0]["content"]
 
     world.put(world.root / "other/notes.txt", "")
     world.write(f"{agent}/ctl", f"cwd {world.root}/other\ntool_load lsp_rename reasoning_think\n")
     elsewhere = offered(next_request(world, agent))
-    assert {"lsp_rename", "reasoning_think"} <= elsewhere.keys() and "lsp_hover" not in elsewhere
+    assert {"lsp_rename", "reasoning_think"} <= elsewhere.keys() and "lsp_definition" not in elsewhere
 
 
 def test_a_small_model_loads_the_rest_and_nothing_more(world):
@@ -179,4 +179,4 @@ def test_a_remote_project_is_judged_by_its_own_machine_and_memory_by_this_one(wo
     world.put(sshd.project / "a.x", "")
     remember(world)
     world.ask(sshd.agent(), prompt := world.model.script(call("tool_load", name="lsp_symbols")))
-    assert {"lsp_hover", "lsp_symbols", "memory_wake"} <= offered(world.model.request(prompt)).keys()
+    assert {"lsp_definition", "lsp_symbols", "memory_wake"} <= offered(world.model.request(prompt)).keys()
