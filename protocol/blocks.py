@@ -20,6 +20,8 @@ class Block(msgspec.Struct, omit_defaults=True, gc=False):
     """The tool's name, for a call or a result."""
     call: str = ""
     """The id of the call block that this block belongs to."""
+    question: str = ""
+    """For an answer, the id of its question's block."""
     format: str = ""
     is_error: bool | None = msgspec.field(default=None, name="isError")
     sender: str = msgspec.field(default="", name="from")

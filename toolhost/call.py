@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from protocol import tool_arguments
 from protocol.bus import Bus
 from protocol.errors import ActorDied, ConfigError, OllieError
 from protocol.messages.toolhost import INTERRUPTED, RunTool, ToolResult
 from protocol.system import reinstallation
 from protocol.text import truncate_line
-from toolhost import arguments, registry, results, sudo
+from toolhost import registry, results, sudo
 from toolhost.file_versions import SeenFilesTable, VersionCheck
 from toolhost.launcher.client import Execution, ForkError, NotStartedError
 from toolhost.locks import LockRequest, LockTable
@@ -56,7 +57,9 @@ class Call:
         self._services = services
         self._tool = registry.find(request.name, caller.environment)
         meta = self._tool.meta
-        self._arguments = arguments.check(request.arguments, meta.args, refuse_unknown=self._tool.is_shipped)
+        if self._tool.asks_owner:
+            raise OllieError(f"{request.name} has become a question to the user during this turn; it needs a new turn")
+        self._arguments = tool_arguments.check(request.arguments, meta.args, refuse_unknown=self._tool.is_shipped)
         if meta.sudo and request.approved is None:
             raise OllieError(
                 f"{request.name} has become a sudo tool during this turn; it needs a new turn, and approval"

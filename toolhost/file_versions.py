@@ -20,7 +20,7 @@ import msgspec
 
 from protocol.messages.toolhost import Caller
 from protocol.system import paths
-from toolhost.arguments import NamedPath
+from protocol.tool_arguments import NamedPath
 from toolhost.locks import LockRequest
 from toolhost.paths import resolve, within_any
 from toolhost.tools.common import lookalike

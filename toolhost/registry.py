@@ -36,6 +36,8 @@ class ResolvedTool(NamedTuple):
     """What the command prints is always text, even if it looks like a result envelope."""
     is_shipped: bool = False
     """Both its `.meta` and its program are Ollie's, so its schema has every argument that it reads."""
+    asks_owner: bool = False
+    """It has no program, and the agent puts its calls to the owner."""
 
     def describe(self, is_relevant: bool) -> Tool:
         """Return what a model is told about the tool.
@@ -43,7 +45,7 @@ class ResolvedTool(NamedTuple):
         Every tool takes `timeout`. A shipped one declares it if a call can take long. Of any other, that is not known.
         """
         properties = {**self.meta.args.get("properties", {})}
-        if not self.shipped_tool:
+        if not (self.shipped_tool or self.asks_owner):
             properties.setdefault("timeout", _TIMEOUT_SCHEMA)
         args: dict[str, Any] = {"type": "object", **self.meta.args, "properties": properties}
         return Tool(
@@ -54,6 +56,7 @@ class ResolvedTool(NamedTuple):
             sudo=self.meta.sudo,
             local=self.meta.local,
             terminal=self.meta.terminal,
+            asks_owner=self.asks_owner,
             is_relevant=is_relevant,
         )
 
@@ -123,6 +126,8 @@ def _load(name: str, path: str, environment: dict[str, str]) -> ResolvedTool:
     owners_program = paths.config("tools", name)
     is_shipped = os.path.dirname(path) != os.path.dirname(owners_program)
     is_overridden = is_shipped and os.access(owners_program, os.X_OK)
+    if meta.asks_owner and not is_overridden:
+        return ResolvedTool(name=name, meta=meta, argv=[], asks_owner=True)
     if meta.cmd and not is_overridden:
         tool = from_command(name, meta, meta.cmd)
         if meta.raw_output is None and tool.shipped_tool and not is_shipped:

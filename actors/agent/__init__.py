@@ -18,6 +18,7 @@ A turn also uses:
     instructions    Rules, skills and tool hints for the model.
     compaction      Keeps the context inside the model's window; `summary` writes the summaries.
     approvals       Asks the owner before a call leaves the sandbox; `notifications` asks on the desktop.
+    questions       Puts the model's questions to the owner.
     subagents       A parent's side of its sub-agents.
     background      Tells the model when a background process ends.
 

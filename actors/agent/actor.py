@@ -17,6 +17,7 @@ from actors.agent.lock_waits import LockWaitReporter
 from actors.agent.model import ModelCaller
 from actors.agent.outages import OutageTracker
 from actors.agent.phase import PhaseTracker
+from actors.agent.questions import Questions
 from actors.agent.store import AgentStore
 from actors.agent.subagents import Subagents
 from actors.agent.tool_calls import ToolCallRunner
@@ -84,6 +85,7 @@ async def main(bus: Bus) -> None:
     model = ModelCaller(store, partials, outages)
     compactor = Compactor(bus, store, model=model, context_lock=context_lock)
     approvals = Approvals(bus, store, events=events, changes=changes)
+    questions = Questions(bus, store, events=events, changes=changes)
     subagents = Subagents(bus, store, partials=partials, events=events, config_loader=config_loader)
     waiter = TurnWaiter(
         bus,
@@ -97,7 +99,9 @@ async def main(bus: Bus) -> None:
         listed=session.waits.get(agent_id),
     )
     lock_waits = LockWaitReporter(bus, store, partials=partials, waiter=waiter, host=host)
-    tool_calls = ToolCallRunner(bus, store, approvals=approvals, subagents=subagents, lock_waits=lock_waits, host=host)
+    tool_calls = ToolCallRunner(
+        bus, store, approvals=approvals, questions=questions, subagents=subagents, lock_waits=lock_waits, host=host
+    )
     turn_loop = TurnLoop(
         bus,
         store,
@@ -146,6 +150,7 @@ async def main(bus: Bus) -> None:
     await bus.serve(
         agent,
         approvals,
+        questions,
         subagents,
         instructions,
         background,

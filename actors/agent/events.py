@@ -16,7 +16,7 @@ from protocol.messages.agent import ForwardBlock
 from protocol.messages.jobs import JobChanged
 from protocol.messages.supervisor import PublishBlock
 
-_FORWARDED_ROLES = ("call", "bypass", "bypass-resolved", "retry")
+_FORWARDED_ROLES = ("call", "bypass", "bypass-resolved", "question", "answer", "retry")
 _MAX_FORWARDED_CALL_CHARS = 2000
 
 
@@ -68,7 +68,7 @@ class AgentEvents:
         self._bus.tell(CATALOG, JobChanged(self._session_id))
 
     def forward_to_parent(self, block: Block) -> None:
-        """Send a sub-agent's tool calls, approvals and waits to its parent, whose transcript the owner watches."""
+        """Send a sub-agent's calls, approvals, questions and waits to its parent, whose transcript the owner sees."""
         parent_id = self._state.settings.parent
         if not parent_id or block.role not in _FORWARDED_ROLES:
             return

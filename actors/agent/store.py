@@ -19,6 +19,8 @@ DISK_RETRY_SECONDS = 0.5
 _JOB_RECORDS = (
     records.ApprovalRequested,
     records.ApprovalAnswered,
+    records.QuestionAsked,
+    records.QuestionAnswered,
     records.WaitStarted,
     records.WaitEnded,
     records.SubagentFinished,

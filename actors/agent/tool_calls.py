@@ -9,6 +9,7 @@ from actors.agent.approvals import Approvals, needs_approval
 from actors.agent.blocks import new_block
 from actors.agent.lock_waits import LockWaitReporter
 from actors.agent.model import MALFORMED_KEY
+from actors.agent.questions import Questions
 from actors.agent.store import AgentStore
 from actors.agent.subagents import Subagents
 from actors.agent.turn_config import TurnConfig, checkpoint_key
@@ -46,6 +47,7 @@ class ToolCallRunner:
         store: AgentStore,
         *,
         approvals: Approvals,
+        questions: Questions,
         subagents: Subagents,
         lock_waits: LockWaitReporter,
         host: str,
@@ -54,6 +56,7 @@ class ToolCallRunner:
         self._store = store
         self._state = store.state
         self._approvals = approvals
+        self._questions = questions
         self._subagents = subagents
         self._lock_waits = lock_waits
         self._host = host
@@ -67,14 +70,12 @@ class ToolCallRunner:
         """
         self._takes_snapshots = bool(config.caller.checkpoint)
         calls = dict(self._state.context.open_calls)
-        for call_id, call in calls.items():
-            if not _reject_if_invalid(call, config) and needs_approval(call, config):
-                await self._approvals.request(call_id, call, config)
+        known_results = {call_id: await self._prepare(call_id, call, config) for call_id, call in calls.items()}
 
         sent: asyncio.Queue[asyncio.Task[ToolResult]] = asyncio.Queue()
         fatal_error = None
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._dispatch(calls, config, previous_epoch, group, sent))
+            group.create_task(self._dispatch(calls, known_results, config, previous_epoch, group, sent))
             for call_id in calls:
                 task = await sent.get()
                 with self._lock_waits.watch(call_id):
@@ -95,7 +96,8 @@ class ToolCallRunner:
 
         stopping = self._bus.spawn(self._stop_tools())  # In a task, since a denial may have to wait for the disk.
         await self._approvals.deny_pending()
-        results = await stopping
+        answers = await self._questions.close()
+        results = (await stopping) | answers
         no_result = ToolResult("interrupted: the turn ended before this call had a result", is_error=True)
         for call_id in list(self._state.context.open_calls):
             await self._save_result(call_id, results.get(call_id, no_result))
@@ -128,20 +130,35 @@ class ToolCallRunner:
             return await asyncio.wait_for(self._bus.ask(self._host, request), _HOST_TIMEOUT_SECONDS)
         return {}
 
+    async def _prepare(self, call_id: str, call: ToolCall, config: TurnConfig) -> ToolResult | None:
+        """Ask the owner for what a call needs of them. Return its result, if that is known without running it."""
+        if rejection := _reject_if_invalid(call, config):
+            return rejection
+        if config.tools[call.name].asks_owner:
+            return await self._questions.ask(call_id, call)
+        if needs_approval(call, config):
+            await self._approvals.request(call_id, call, config)
+        return None
+
     async def _dispatch(
         self,
         calls: dict[str, ToolCall],
+        known_results: dict[str, ToolResult | None],
         config: TurnConfig,
         previous_epoch: str | None,
         group: asyncio.TaskGroup,
         sent: asyncio.Queue[asyncio.Task[ToolResult]],
     ) -> None:
-        """Start a task for each call. One that waits for approval holds up those after it, which may depend on it."""
+        """Start a task for each call. One that waits for the owner holds up those after it, which may depend on it."""
         batch = next(reversed(calls))  # The last call's id, which stays open longest and so survives a restart.
         for call_id, call in calls.items():
-            rejection = _reject_if_invalid(call, config)
+            result = known_results[call_id]
             approved_variables = None
-            if call_id in self._state.approvals:
+            if call_id in self._state.questions:
+                if not self._questions.was_answered_before_restart(call_id):
+                    previous_epoch = None  # No earlier process can have sent any call after this one.
+                result = await self._questions.wait_for_result(call_id, config.environment)
+            elif call_id in self._state.approvals:
                 if not self._approvals.was_answered_before_restart(call_id):
                     previous_epoch = None  # No earlier process can have sent this call, or any after it.
                 answer = await self._approvals.wait_for_answer(call_id, config.environment)
@@ -150,7 +167,7 @@ class ToolCallRunner:
                 }
                 if not answer.approved:
                     text = f"bypass {answer.blocks[0].content}. Nothing was run; do not ask again."
-                    rejection = ToolResult(text, is_error=True)
+                    result = ToolResult(text, is_error=True)
 
             request = RunTool(
                 caller=config.caller,
@@ -161,12 +178,12 @@ class ToolCallRunner:
                 epoch=previous_epoch,
                 approved=approved_variables,
             )
-            sent.put_nowait(group.create_task(self._run_call(request, config, rejection)))
+            sent.put_nowait(group.create_task(self._run_call(request, config, result)))
 
-    async def _run_call(self, request: RunTool, config: TurnConfig, rejection: ToolResult | None) -> ToolResult:
-        """Return a call's result from the tool host, or its rejection if it has one."""
-        if rejection:
-            return rejection
+    async def _run_call(self, request: RunTool, config: TurnConfig, known: ToolResult | None) -> ToolResult:
+        """Return a call's result from the tool host, unless it is known already."""
+        if known:
+            return known
         first_epoch = request.epoch or config.epoch
         while True:
             try:

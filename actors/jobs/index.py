@@ -16,6 +16,7 @@ from protocol import __version__
 from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError
 from protocol.messages.jobs import Job, JobChanged, ReadJob, ReadJobAnswer
+from protocol.messages.questions import ListQuestions, PendingQuestion
 from protocol.messages.session import SessionInfo
 from protocol.system import paths
 
@@ -77,6 +78,21 @@ class JobIndex:
             return ""
         path = journal_file.path(request.session, agent_id)
         return join_replies(journal_file.read_record_at(path, offset) for offset in agents[agent_id].answer.offsets)
+
+    @handles
+    async def list_questions(self, request: ListQuestions) -> list[PendingQuestion]:
+        """Return the questions that wait for the owner. A session that cannot be read has none."""
+        session_ids = [request.session] if request.session else list(self._sessions)
+        pending = []
+        for count, session_id in enumerate(session_ids, start=1):
+            with contextlib.suppress(OllieError):
+                reader = await self._catch_up(session_id)
+                for agent_id, agent in state.select_agents(reader.agents).items():
+                    questions = agent.turn.questions.values() if agent.turn else ()
+                    pending += [PendingQuestion(session_id, agent_id, question) for question in questions]
+            if count % _JOBS_PER_YIELD == 0:
+                await asyncio.sleep(0)
+        return pending
 
     @handles
     async def job_changed(self, message: JobChanged) -> None:

@@ -86,6 +86,10 @@ def _find_request(agent: AgentProgress) -> JobStatus | None:
     if turn and turn.approvals:
         call_id, description = next(iter(turn.approvals.items()))
         return JobStatus(state="needs-you", detail=f"approve: {description}", reason="approval", cause=call_id)
+    if turn and turn.questions:
+        question = next(iter(turn.questions.values()))
+        detail = truncate_line(question.text, DETAIL_CHARS)
+        return JobStatus(state="needs-you", detail=detail, reason="question", cause=question.id)
     if turn and turn.wait and turn.wait.reason == "key":
         return JobStatus("needs-you", truncate_line(turn.wait.detail, DETAIL_CHARS), "key")
     return None

@@ -9,6 +9,7 @@ import msgspec
 from actors.journal import records
 from actors.journal.state import PROC_SENDER
 from protocol.messages.agent import Status, Wait
+from protocol.messages.questions import Question
 from protocol.messages.undo import MAX_CHANGED_PATHS
 from protocol.text import truncate_line
 
@@ -33,6 +34,8 @@ class Turn(msgspec.Struct, omit_defaults=True):
     wait: Wait | None = None
     approvals: dict[str, str] = {}
     """The calls that wait for the owner's approval, as the owner is shown them, by the id of the call's block."""
+    questions: dict[str, Question] = {}
+    """The questions that wait for the owner's answer, likewise."""
 
 
 class Ending(msgspec.Struct, frozen=True):
@@ -91,6 +94,7 @@ class AgentProgress(msgspec.Struct, omit_defaults=True):
                     self.delegating_calls.discard(block.call)
                 if self.turn:
                     self.turn.approvals.pop(block.call, None)
+                    self.turn.questions.pop(block.call, None)
             case records.UsageRecorded():
                 self._add_cost(record.usage.cost)
 
@@ -124,6 +128,10 @@ class AgentProgress(msgspec.Struct, omit_defaults=True):
                 self.turn.approvals[block.call] = truncate_line(block.content, DETAIL_CHARS)
             case records.ApprovalAnswered(blocks=[block]) if self.turn:
                 self.turn.approvals.pop(block.call, None)
+            case records.QuestionAsked(blocks=[block]) if self.turn:
+                self.turn.questions[block.call] = Question(block.id, record.text, record.options)
+            case records.QuestionAnswered(blocks=[block]) if self.turn:
+                self.turn.questions.pop(block.call, None)
 
             case records.SubagentSpawned():
                 self.children.add(record.child)

@@ -171,6 +171,19 @@ class ApprovalAnswered(Record, tag="answered"):
     request: str = ""
 
 
+class QuestionAsked(Record, tag="question"):
+    """A tool call asks the owner a question. The block shows it with its options."""
+
+    text: str
+    options: list[str] = []
+
+
+class QuestionAnswered(Record, tag="answer"):
+    """A question is over. The block names the call and is the owner's answer, or an error if there was none."""
+
+    request: str = ""
+
+
 class SubagentSpawned(Record, tag="spawned"):
     """A tool call asked for a sub-agent. This holds all that is needed to create it, also after a crash."""
 
@@ -296,6 +309,8 @@ AnyRecord = (
     | ProcDismissed
     | ApprovalRequested
     | ApprovalAnswered
+    | QuestionAsked
+    | QuestionAnswered
     | SubagentSpawned
     | SubagentFinished
     | ContextInherited

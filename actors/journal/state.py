@@ -97,6 +97,15 @@ class ApprovalState:
 
 
 @dataclass(slots=True)
+class QuestionState:
+    """A tool call's question to the owner."""
+
+    block: Block
+    options: list[str]
+    answer: records.QuestionAnswered | None = None
+
+
+@dataclass(slots=True)
 class SubagentState:
     """A sub-agent, as its parent knows it."""
 
@@ -142,6 +151,8 @@ class AgentState:
 
         self.approvals: dict[str, ApprovalState] = {}
         """The requests of the last reply's calls, by the id of the call's block."""
+        self.questions: dict[str, QuestionState] = {}
+        """The questions of the last reply's calls, likewise."""
         self.procs: dict[str, ProcState] = {}
         """The background processes whose end the model has not been told of. Each has the id of its call."""
         self.background_turns = 0
@@ -154,7 +165,7 @@ class AgentState:
         self.block_offsets: dict[int, int] = {}
         """The offset of each block's record, by `block_number`."""
         self.handled_requests: dict[str, str] = {}
-        """Bus requests that have taken effect, by id: a stop's or a withdrawal's prompt id, or an undo's answer."""
+        """Bus requests that have taken effect, by id: a stop's or a withdrawal's prompt id, or else the answer."""
         self.reported_damage: set[int] = set()
         """The offsets of the damaged lines that the owner has been told of."""
 
@@ -247,13 +258,18 @@ class AgentState:
             case records.TurnResumed() if self.turn:
                 self.turn.crashes += 1
 
-            # Approvals, sub-agents and background processes.
+            # Approvals, questions, sub-agents and background processes.
             case records.ApprovalRequested(blocks=[block]):
                 approval = ApprovalState(id=block.id, call=block.call, cwd=record.cwd, description=block.content)
                 self.approvals[block.call] = approval
             case records.ApprovalAnswered(blocks=[block]) if block.call in self.approvals:
                 self.approvals[block.call].answer = record
                 self.handled_requests[record.request] = ""
+            case records.QuestionAsked(blocks=[block]):
+                self.questions[block.call] = QuestionState(block, record.options)
+            case records.QuestionAnswered(blocks=[block]) if block.call in self.questions:
+                self.questions[block.call].answer = record
+                self.handled_requests[record.request] = block.content
             case records.SubagentSpawned():
                 self.subagents[record.child] = SubagentState(record)
             case records.SubagentFinished() if record.child in self.subagents:
@@ -397,6 +413,7 @@ class AgentState:
             self._start_turn(offset, records.TurnStarted(next(iter(self.queue))))
             self.context.add_user(LOST_MESSAGE)
         self.approvals = {}
+        self.questions = {}
 
         text_by_role = {block.role: block.content for block in record.blocks}
         call_blocks = [block for block in record.blocks if block.role == "call"]

@@ -12,6 +12,7 @@ from gateway9p.client import aio, connect, formatting, launch
 from gateway9p.client.conversation import Conversation, TurnRequest, format_request
 from gateway9p.client.follow import BlockDict, StreamFollower
 from gateway9p.client.ninep import DisconnectedError, NinePClient
+from gateway9p.client.questions import QuestionRow, list_questions
 from gateway9p.client.refs import WORKING_STATES, AgentRef, BypassRow, list_sessions
 from protocol.errors import NotFound, OllieError
 from protocol.text import parse_rows
@@ -52,6 +53,7 @@ class AgentView:
         self.stats: dict[str, str] = {}
         self.queue: list[QueueRow] = []
         self.bypasses: list[BypassRow] = []
+        self.questions: list[QuestionRow] = []
         self.plan: list[tuple[str, str]] = []
         self._opened = asyncio.Event()
         self._stale = asyncio.Event()
@@ -79,8 +81,12 @@ class AgentView:
         ref = await self.open()
         turn = TurnRequest(prompt, stream=False, **options)
         await aio.call_retrying(lambda tree: turn.queue(tree, ref))
-        if self.state == "paused":
-            await aio.call_retrying(lambda tree: ref.session_ref.control(tree, "resume"))
+        await self._resume_if_paused()
+
+    async def answer(self, question: QuestionRow, answer: str) -> None:
+        """Answer a model's question, and resume the session if it is paused."""
+        await aio.call_once(lambda tree: question.answer(tree, answer))
+        await self._resume_if_paused()
 
     async def control(self, line: str) -> str:
         """Write a line to the agent's `ctl` file, and return the answer."""
@@ -147,6 +153,10 @@ class AgentView:
             self.remote = next((session.remote for session in list_sessions(tree) if session.id == ref.session), "")
             self._read_state(tree)
 
+    async def _resume_if_paused(self) -> None:
+        if self.state == "paused":
+            await aio.call_retrying(lambda tree: self.ref.session_ref.control(tree, "resume"))
+
     async def _hand_over_environment(self) -> None:
         ref = await self.open()
         await aio.call_retrying(ref.send_environment)
@@ -173,8 +183,10 @@ class AgentView:
         # This runs in a thread. Values that are drawn together are read first, and then stored together.
         ref = self.ref
         bypasses = ref.list_bypasses(tree)
+        questions = list_questions(tree, ref)
         self.state = ref.read_value(tree, "state")
         self.bypasses = bypasses
+        self.questions = questions
 
         self.queue = [QueueRow(row) for row in parse_rows(tree.read(f"{ref.path}queue"))]
 

@@ -29,6 +29,7 @@ BlockDict = TypedDict(
         "turn": int,
         "name": str,  # The tool's name, in a `call` or a `tool` block.
         "call": str,  # The id of the `call` block that this block belongs to.
+        "question": str,  # In an `answer` block, the id of the `question` block.
         "format": str,  # Of a tool's output, such as `diff`.
         "isError": bool,
         "from": str,  # The sender, if that is not the owner.

@@ -13,7 +13,7 @@ STOPPED_NOTICE = "stopped"
 SECONDS_PER_UNIT = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 """The units of an age, largest first."""
 
-_SUMMARY_ARGUMENTS = ("cmd", "op", "pattern", "name", "path", "url", "thought", "text", "prompt", "data")
+_SUMMARY_ARGUMENTS = ("cmd", "op", "pattern", "name", "path", "url", "thought", "text", "prompt", "question", "data")
 """The arguments that say most about a tool call, in the order in which they are shown."""
 _SUMMARY_WIDTH = 160
 _DIRECTORY_WIDTH = 300

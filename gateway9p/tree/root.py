@@ -16,6 +16,7 @@ from gateway9p.tree import (
     process,
     procs,
     prompts,
+    questions,
     service,
     session,
 )
@@ -180,6 +181,8 @@ SESSION = Directory("SESSION", "", (
              session.set_caller_environment, max_bytes=_MAX_ENVIRONMENT_BYTES, tools=ToolAccess.NONE),
     PlainFile("job", "its row of /jobs", jobs.read_one),
     PlainFile("answer", "the whole of its last answer", jobs.read_answer),
+    RdwrFile("questions", "the same as /questions, for this session",
+             questions.answer, read=questions.read_pending, tools=ToolAccess.NONE),
     PlainFile("goal", "write one to start the workflow on it", read=session.read_goal, write=session.write_goal),
     PlainFile("goalstatus", "running, complete, blocked or error; the last two may give a reason",
               read=session.read_goal_status, write=session.write_goal_status, tools=ToolAccess.WRITE),
@@ -208,6 +211,8 @@ ROOT = Directory("/", "", (
     PlainFile("actors", "role, id, pid, restarts, an agent's session", service.read_actors, tools=ToolAccess.NONE),
     PlainFile("jobs", "id, name, state, detail, waits for, remote, cwd, project, branch, cost, updated, files changed,"
               " perhaps more, background processes", jobs.read_all, tools=ToolAccess.NONE),
+    RdwrFile("questions", "id, session id, agent id, question, options; write `ID ANSWER`, a number or any text",
+             questions.answer, read=questions.read_pending, tools=ToolAccess.NONE),
     PlainFile("errors", "time, path, cause: the last writes that failed as they were closed",
               service.read_failed_writes, tools=ToolAccess.NONE),
     CtlFile("ctl", "", (

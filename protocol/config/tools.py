@@ -75,6 +75,8 @@ class ToolMeta(msgspec.Struct, frozen=True, rename="camel"):
     """Seconds past the timeout before a call is stopped, for a tool that keeps to its timeout by itself."""
     terminal: bool = False
     """A background call with the argument `tty` gets a terminal for its output."""
+    asks_owner: bool = False
+    """A call runs no program. Its `question` and `options` are put to the owner, whose answer is the result."""
     sudo: bool = False
     local: bool = False
     """The tool runs on the owner's machine, even in a remote session."""

@@ -18,7 +18,7 @@ class Job(msgspec.Struct, kw_only=True):
     detail: str
     """One line: the last answer, the error, what it waits for, or else what it was asked to do."""
     reason: str
-    """What it waits for, as a code: `approval`, or the reason of a `Wait`."""
+    """What it waits for, as a code: `approval`, `question`, or the reason of a `Wait`."""
     remote: str
     cwd: str
     project: str

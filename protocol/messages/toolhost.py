@@ -30,6 +30,8 @@ class Tool(msgspec.Struct, frozen=True):
     """It runs on the owner's machine, even in a remote session."""
     terminal: bool = False
     """A call with `tty` gets a terminal."""
+    asks_owner: bool = False
+    """A call is a question to the owner, and is not sent to the tool host."""
     is_relevant: bool = True
     """Its `offerWhen` holds, so it has something to work on."""
 

@@ -19,7 +19,7 @@
   "What a call with ARGUMENTS, in JSON, is about, on one line."
   (let* ((given (ollie-tree-json arguments))
          (telling (seq-filter #'stringp (mapcar (lambda (key) (alist-get key given))
-                                                '(cmd pattern name path url thought prompt)))))
+                                                '(cmd pattern name path url thought prompt question)))))
     (string-replace "\n" " " (truncate-string-to-width
                               (if telling (string-join telling " ") arguments) 160 nil nil "…"))))
 
@@ -49,6 +49,7 @@
                                         'face 'font-lock-function-name-face))
                     ("tool" (ollie-block--output text (equal .format "diff") .isError))
                     ("bypass" (propertize (concat "Outside the sandbox: " text) 'face 'warning))
+                    ("question" (propertize (concat "? " text "\nAnswer with `o answer " .id " TEXT'") 'face 'warning))
                     ("error" (propertize text 'face 'error))
                     ((or "bypass-resolved" "retry" "stalled") (propertize text 'face 'warning))
                     ("info" (propertize text 'face 'shadow)))))

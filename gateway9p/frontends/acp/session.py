@@ -9,6 +9,7 @@ from gateway9p.client import connect, help_file
 from gateway9p.client.conversation import TurnRequest
 from gateway9p.client.follow import BlockDict, OutcomeDict
 from gateway9p.client.ninep import NinePClient, OutputLimitError, StepLimitError, parse_error
+from gateway9p.client.questions import QuestionRow
 from gateway9p.client.refs import AgentRef
 from gateway9p.frontends.acp import render
 from gateway9p.frontends.acp.rpc import INTERNAL_ERROR, AcpError, Json, start_thread
@@ -20,6 +21,13 @@ from protocol.text import strip_ansi
 _SLASH_COMMAND = re.compile(r"(?P<slashes>//?)(?P<verb>\w+)(?=\s|$)")
 """`/verb` is a command. `//verb` is an escape, and stands for the text `/verb`."""
 _STOP_RETRY_SECONDS = 0.05
+
+
+class _QuestionShown(Exception):
+    """The turn waits for an answer, which the editor can send only once its prompt has had a response."""
+
+    def __init__(self, question_id: str) -> None:
+        self.question_id = question_id
 
 
 class AcpSession:
@@ -34,6 +42,8 @@ class AcpSession:
         self._options: list[Json] = []
         """The config options as the editor last saw them."""
         self._verbs: dict[str, help_file.VerbHelp] = {}
+        self._asking_turns: dict[str, TurnRequest] = {}
+        """This editor's turn that waits for an answer, by the question's id."""
 
     def open(self, tree: NinePClient, replay: bool) -> Json:
         """Load the session's state, and return the fields for the response that opens it. This is idempotent."""
@@ -72,7 +82,10 @@ class AcpSession:
                 self._run_command(command["verb"], text)
                 return "cancelled" if cancelled.is_set() else "end_turn"
             text = text.removeprefix("/")
-        return self._run_turn(text, images, cancelled)
+        if question := self.updates.questions.shown:
+            return self._answer(question, text, images, cancelled)
+        self.updates.own_prompts.append(text)
+        return self._run_turn(TurnRequest(text, yolo=self._yolo, images=images), cancelled)
 
     def stop(self, prompt_id: str = "") -> None:
         """Stop that prompt's turn, or else whichever turn is running, such as one that a background process began."""
@@ -87,14 +100,31 @@ class AcpSession:
         self.updates.send("agent_message_chunk", content=render.text_content(markdown))
         self._send_changed_state()
 
-    def _run_turn(self, text: str, images: list[str], cancelled: threading.Event) -> str:
-        turn = TurnRequest(text, yolo=self._yolo, images=images)
+    def _answer(self, question: QuestionRow, text: str, images: list[str], cancelled: threading.Event) -> str:
+        """Answer a question. If this editor began its turn, follow that to its end."""
+        if images:
+            raise AcpError("an answer takes no images; send text, or /stop to end the turn that asks")
+        with contextlib.closing(connect.connect()) as tree:
+            try:
+                question.answer(tree, text)
+            finally:
+                self.updates.questions.reconcile(tree)
+            self._resume_if_paused(tree)
+        if turn := self._asking_turns.pop(question.id, None):
+            self.updates.is_own_turn = True
+            return self._run_turn(turn, cancelled)
+        return "end_turn"
+
+    def _run_turn(self, turn: TurnRequest, cancelled: threading.Event) -> str:
         finished = threading.Event()
-        self.updates.own_prompts.append(text)
         start_thread(self._stop_on_cancel, cancelled, finished, turn.id)
         try:
             connect.call_now(self._resume_if_paused)
-            outcome = connect.call_now(partial(self._follow_turn, turn))
+            outcome = connect.call_now(partial(self._follow_turn, turn, cancelled))
+        except _QuestionShown as shown:
+            self._asking_turns = {shown.question_id: turn}
+            self.updates.is_own_turn = False
+            return "end_turn"
         except NotFound:
             raise NotFound("this conversation has been deleted; begin a new one") from None
         except OllieError:
@@ -117,8 +147,8 @@ class AcpSession:
         if self.agent.read_value(tree, "state") == "paused":
             self.agent.session_ref.control(tree, "resume")
 
-    def _follow_turn(self, turn: TurnRequest, tree: NinePClient) -> OutcomeDict:
-        """Return the turn's outcome.
+    def _follow_turn(self, turn: TurnRequest, cancelled: threading.Event, tree: NinePClient) -> OutcomeDict:
+        """Return the turn's outcome, or raise `_QuestionShown`.
 
         The `UpdateSender` sends the blocks, and must have sent the last one before the response goes out.
         """
@@ -128,6 +158,10 @@ class AcpSession:
             nonlocal last_block
             if not block.get("partial"):
                 last_block = block
+            if block["role"] == "question":
+                self.updates.wait_until_sent(block["id"])
+                if (question := self.updates.questions.shown) and not cancelled.is_set():
+                    raise _QuestionShown(question.id)
 
         outcome = turn.run(tree, self.agent, remember)
         if last_block is not None:

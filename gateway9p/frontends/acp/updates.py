@@ -14,6 +14,7 @@ from gateway9p.client.refs import AgentRef
 from gateway9p.frontends import console
 from gateway9p.frontends.acp import render
 from gateway9p.frontends.acp.permissions import PermissionRequests
+from gateway9p.frontends.acp.questions import EditorQuestions
 from gateway9p.frontends.acp.rpc import EditorConnection
 from protocol.errors import OllieError
 from protocol.text import strip_ansi, truncate_line
@@ -32,8 +33,11 @@ class UpdateSender:
         self._agent = agent
         self._supports_notices = supports_notices
         self.permissions = PermissionRequests(editor, agent, self.send)
+        self.questions = EditorQuestions(agent, self.send)
         self.own_prompts: list[str] = []
         """Prompts that this editor has sent. It shows them itself, so their blocks are not echoed."""
+        self.is_own_turn = False
+        """Whether the editor waits for the running turn, and so gets its error as the response to a prompt."""
 
         self._follower = StreamFollower(warn_once(console.warn))
         self._progress = threading.Condition()
@@ -47,7 +51,6 @@ class UpdateSender:
         self._status_first_word: list[str] = []
         self._cwd = ""
         self._plan = ""
-        self._is_own_turn = False
 
     def send(self, kind: str, /, **fields: object) -> None:
         """Send one update."""
@@ -87,7 +90,7 @@ class UpdateSender:
     def follow(self) -> None:
         """Send live blocks until the agent is removed or `close` is called."""
         try:
-            self._follower.follow_blocks(self._agent, self._on_live_block, self.permissions.reconcile)
+            self._follower.follow_blocks(self._agent, self._on_live_block, self._on_connect)
         finally:
             self.close()
 
@@ -106,6 +109,10 @@ class UpdateSender:
             self._closed = True
             self._progress.notify_all()
 
+    def _on_connect(self, tree: NinePClient) -> None:
+        self.permissions.reconcile(tree)
+        self.questions.reconcile(tree)
+
     def _on_live_block(self, block: BlockDict) -> None:
         if self._closed:
             return
@@ -122,6 +129,9 @@ class UpdateSender:
             _call_ignoring_errors(self.permissions.reconcile)
         elif role == "tool":
             _call_ignoring_errors(self.send_plan)
+        # A sub-agent that is removed while it asks leaves only its call's result.
+        if role in ("question", "answer") or (role == "tool" and self.questions.shown):
+            _call_ignoring_errors(self.questions.reconcile)
         if not block.get("partial"):
             with self._progress:
                 self._last_block_id = block["id"]
@@ -149,8 +159,10 @@ class UpdateSender:
                 self.send("tool_call_update", **render.tool_result(call, block, self._cwd))
         elif role in ("bypass", "bypass-resolved"):
             self.permissions.on_block(block)
-        elif role == "error" and self._is_own_turn:
-            pass  # The editor gets this error as the response to its prompt.
+        elif role == "answer" and not block.get("isError"):
+            self.send_notice("info", f"Answered: {truncate_line(block['content'])}")
+        elif role == "error" and self.is_own_turn:
+            pass
         elif role in _SEVERITIES and block["content"] != STOPPED_NOTICE:
             self.send_notice(_SEVERITIES[role], block["content"])
             if role == "retry":  # The status line of a wait has the same words, and need not be sent too.
@@ -159,8 +171,8 @@ class UpdateSender:
     def _send_prompt(self, block: BlockDict) -> None:
         text = block["content"]
         sender = block.get("from")
-        self._is_own_turn = not sender and text in self.own_prompts
-        if self._is_own_turn:
+        self.is_own_turn = not sender and text in self.own_prompts
+        if self.is_own_turn:
             self.own_prompts.remove(text)
             return
         if sender:

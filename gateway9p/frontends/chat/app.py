@@ -23,6 +23,7 @@ from gateway9p.frontends.chat.lines import BOLD, DIM, clip
 from gateway9p.frontends.chat.name_lists import NameLists
 from gateway9p.frontends.chat.outbox import Outbox
 from gateway9p.frontends.chat.progress import ProgressPanel
+from gateway9p.frontends.chat.question import QuestionPrompt
 from gateway9p.frontends.chat.screen import ChatScreen
 from gateway9p.frontends.chat.scrollback import Scrollback
 from gateway9p.frontends.chat.status import StatusLine
@@ -46,6 +47,7 @@ class Chat:
         self._scrollback = Scrollback(self._screen)
         self._editor = DraftEditor()
         self._approval = ApprovalPrompt(self._scrollback.print)
+        self._question = QuestionPrompt(self._scrollback.print)
         self._tasks = ChatTasks()
         self._actions = ActionQueue(self._tasks, self._scrollback, on_change=self._changed.set)
         self._current = CurrentAgent(
@@ -106,6 +108,7 @@ class Chat:
         self._handler = InputHandler(
             editor=self._editor,
             approval=self._approval,
+            question=self._question,
             current=self._current,
             actions=self._actions,
             outbox=self._outbox,
@@ -143,6 +146,7 @@ class Chat:
             screen=self._screen,
             editor=self._editor,
             approval=self._approval,
+            question=self._question,
             current=self._current,
             progress=progress,
             status=StatusLine(self._current, self._outbox, get_hint=lambda: self._handler.hint),

@@ -9,7 +9,9 @@ from gateway9p.frontends.chat.commands.table import CommandTable
 from gateway9p.frontends.chat.current_agent import CurrentAgent
 from gateway9p.frontends.chat.editor import DraftEditor
 from gateway9p.frontends.chat.outbox import Outbox
+from gateway9p.frontends.chat.question import QuestionPrompt
 from gateway9p.frontends.chat.tasks import ActionQueue
+from protocol.errors import OllieError
 
 _COMMAND = re.compile(r"/\w+(\s|$)")
 _SHELL_COMMAND = re.compile(r"![\w./~].*")
@@ -18,13 +20,14 @@ _LEAVE_HINT = "Ctrl-C again to leave"
 
 
 class InputHandler:
-    """Turns a finished draft into a prompt, a command or an approval, and handles stopping and leaving."""
+    """Turns a finished draft into a prompt, a command, an approval or an answer, and handles stopping and leaving."""
 
     def __init__(
         self,
         *,
         editor: DraftEditor,
         approval: ApprovalPrompt,
+        question: QuestionPrompt,
         current: CurrentAgent,
         actions: ActionQueue,
         outbox: Outbox,
@@ -34,6 +37,7 @@ class InputHandler:
     ) -> None:
         self._editor = editor
         self._approval = approval
+        self._question = question
         self._current = current
         self._actions = actions
         self._outbox = outbox
@@ -65,7 +69,7 @@ class InputHandler:
             self.submit()
 
     def submit(self, steer: bool = False) -> None:
-        """Act on the draft. With `steer`, a prompt goes into the running turn, and is never taken for an approval."""
+        """Act on the draft. With `steer`, a prompt goes into the running turn, and never answers anything."""
         draft = self._editor.buffer.text
         if _SHELL_COMMAND.fullmatch(draft):
             self.run_command("/shell " + self._editor.take()[1:])
@@ -74,14 +78,15 @@ class InputHandler:
             self.run_command(self._editor.take())
             return
 
+        if self._question.draft_question_id and draft.strip() and not steer:
+            self._answer_question()
+            return
+
         answer = None if steer else self._approval.parse_answer(self._editor.expanded_text)
         if answer is not None:
             self._answer_bypass(answer)
         elif draft.strip():
-            text = self._editor.take()
-            if text.startswith("/") and _COMMAND.match(text, 1):  # `//name` is the prompt `/name`.
-                text = text[1:]
-            self._outbox.enqueue(text, steer)
+            self._outbox.enqueue(self._take_text(), steer)
 
     def run_command(self, line: str) -> None:
         """Run a /command after the prompts and commands that were typed before it."""
@@ -136,6 +141,29 @@ class InputHandler:
         # An argument may be a name that is not on the list, so it is replaced only if the user moved the selection.
         return editor.selected > 0 or editor.word.startswith(("/", "@"))
 
+    def _take_text(self) -> str:
+        """Empty the draft and return it. `//name` is the text `/name`."""
+        text = self._editor.take()
+        return text[1:] if text.startswith("/") and _COMMAND.match(text, 1) else text
+
+    def _answer_question(self) -> None:
+        agent = self._current.agent
+        question = next((each for each in agent.questions if each.id == self._question.draft_question_id), None)
+        if not question:
+            self._question.draft_question_id = ""
+            self.hint = "That question no longer waits. Enter again sends this as a prompt"
+            return
+        text = self._take_text()
+
+        async def send() -> None:
+            try:
+                await agent.answer(question, text)
+            except OllieError:
+                self._editor.restore(text)
+                raise
+
+        self._actions.start_now(send)
+
     def _answer_bypass(self, answer: str) -> None:
         self._editor.reset()
         if answer:
@@ -152,5 +180,6 @@ class InputHandler:
         draft = self._editor.buffer.text
         if not draft:
             self._approval.begin_draft(first_key="")
+        self._question.note_draft(draft)
         self.hint = _SHELL_HINT if _SHELL_COMMAND.fullmatch(draft[:1000]) else ""
         self._on_change()

@@ -29,6 +29,7 @@ from gateway9p.frontends.chat.lines import (
     sanitize,
     wrap,
 )
+from gateway9p.frontends.chat.question import render_answer
 from protocol.text import pluralize, truncate_line
 
 if TYPE_CHECKING:
@@ -66,6 +67,9 @@ class ChatTranscript:
         self._live_output: dict[str, str] = {}
         """The latest lines of running calls, by the call's id."""
         self._bypass_requests: list[BlockDict] = []
+        self._questions: dict[str, BlockDict] = {}
+        self._answered_calls: set[str] = set()
+        """The calls whose result has been shown already, as a question's answer."""
         self._subagent_log = ""
         self._last_notice_source = ""
         self._last_notice = ""
@@ -105,6 +109,10 @@ class ChatTranscript:
             self._bypass_requests.append(block)
         elif role == "bypass-resolved":
             return self._add_bypass_decision(block, width)
+        elif role == "question":
+            self._questions[block["id"]] = block
+        elif role == "answer":
+            return self._add_answer(block, width)
         elif role == "user":
             return self._add_prompt(block, width)
         elif role == "changes":
@@ -191,6 +199,9 @@ class ChatTranscript:
         if not self._running_calls:
             self._subagent_log = ""
         self.finished_calls.append(FinishedCall(result["call"], result["id"], f"{title.name} {title.summary}"))
+        if result["call"] in self._answered_calls:
+            self._answered_calls.remove(result["call"])
+            return []
         return self.separate(render_finished_call(title, result, width), is_call=True)
 
     def _add_bypass_decision(self, decision: BlockDict, width: int) -> list[Line]:
@@ -202,6 +213,12 @@ class ChatTranscript:
                 break
         line = [(YELLOW, f"! Outside the sandbox, {truncate_line(decision['content'], width)}"), (DIM, command)]
         return self.separate([clip(line, width)], is_call=True)
+
+    def _add_answer(self, answer: BlockDict, width: int) -> list[Line]:
+        if "call" in answer:
+            self._answered_calls.add(answer["call"])
+        question = self._questions.pop(answer["question"], None)
+        return self.separate(render_answer(question, answer, width))
 
     def _add_notice(self, role: str, text: str, width: int) -> list[Line]:
         if not self.register_notice("block", text):

@@ -27,6 +27,7 @@ from gateway9p.frontends.chat.current_agent import CurrentAgent
 from gateway9p.frontends.chat.editor import DraftEditor
 from gateway9p.frontends.chat.lines import BOLD, BOLD_CYAN, DIM, Line, fold, format_notice
 from gateway9p.frontends.chat.progress import SPINNER_FRAME_SECONDS, ProgressPanel
+from gateway9p.frontends.chat.question import QuestionPrompt
 from gateway9p.frontends.chat.screen import ChatScreen, to_fragments
 from gateway9p.frontends.chat.status import StatusLine
 from protocol.text import truncate_line
@@ -44,6 +45,7 @@ class ChatView:
         screen: ChatScreen,
         editor: DraftEditor,
         approval: ApprovalPrompt,
+        question: QuestionPrompt,
         current: CurrentAgent,
         progress: ProgressPanel,
         status: StatusLine,
@@ -51,6 +53,7 @@ class ChatView:
         self._screen = screen
         self._editor = editor
         self._approval = approval
+        self._question = question
         self._current = current
         self._progress = progress
         self._status = status
@@ -80,7 +83,8 @@ class ChatView:
             else:
                 long_work_ended = self._progress.stop_timer() > _LONG_WORK_SECONDS
 
-            requests = self._current.agent.bypasses
+            agent = self._current.agent
+            requests = agent.bypasses or agent.questions
             request_id = requests[0].id if requests else ""
             is_new_request = request_id not in ("", previous_request_id)
             previous_request_id = request_id
@@ -88,7 +92,9 @@ class ChatView:
                 self._screen.output.bell()
 
             # A request hides the spinner. The timer then runs only until the request can be answered.
-            needs_timer = (is_new_request or not self._approval.ready) if request_id else busy
+            needs_timer = busy and not request_id
+            if agent.bypasses:
+                needs_timer = is_new_request or not self._approval.ready
             timeout = SPINNER_FRAME_SECONDS if needs_timer and not self._editor.question else None
 
             self._screen.invalidate()
@@ -99,7 +105,8 @@ class ChatView:
 
     @property
     def _max_draft_rows(self) -> int:
-        divisor = 6 if self._current.agent.bypasses else 3
+        agent = self._current.agent
+        divisor = 6 if agent.bypasses or agent.questions else 3
         return max(self._screen.height // divisor, 1)
 
     def _build_draft_window(self, search: SearchToolbar) -> Window:
@@ -131,6 +138,8 @@ class ChatView:
             return "Type to narrow, Enter to choose, Esc to go back" if question.choices else "Esc to go back"
         if agent.bypasses:
             return "y or n" if self._approval.ready else ""
+        if self._question.shown:
+            return "Your answer"
         if agent.working:
             take_back = ", Up takes one back" if agent.queue else ""
             return f"Enter queues a prompt, Ctrl-S steers this turn{take_back}"
@@ -142,9 +151,12 @@ class ChatView:
         width = self._screen.width
         free_rows = self._screen.height - len(self._render_below()) - 2
 
-        # This is called with no requests too, so that the approval knows when its request has left the screen.
+        # These are called with no requests too, so that each knows when its request has left the screen.
         requests = [] if question or agent.error else agent.bypasses
-        if request := self._approval.render(requests, width, free_rows - self._max_draft_rows):
+        model_questions = [] if question or agent.error or requests else agent.questions
+        request = self._approval.render(requests, width, free_rows - self._max_draft_rows)
+        request += self._question.render(model_questions, width, free_rows - self._max_draft_rows)
+        if request:
             return [*request, []]
         if question:
             return [[], *format_notice(question.title, width, BOLD)]

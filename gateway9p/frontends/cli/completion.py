@@ -15,7 +15,7 @@ from gateway9p import codec
 from gateway9p.client import help_file
 from gateway9p.client.help_file import CHOICE_FILES
 from gateway9p.client.ninep import NinePClient
-from gateway9p.frontends.cli import o, o_approvals, o_places, ollie
+from gateway9p.frontends.cli import o, o_approvals, o_places, o_questions, ollie
 from protocol.errors import OllieError
 from protocol.system import paths
 from protocol.text import parse_rows, truncate_line
@@ -171,7 +171,7 @@ def _complete_o(argv: list[str], word: str) -> Candidates:
     if "FILE" in verb.arguments:
         return _complete_tree_file(NinePClient(), args.place, word)
     if "ID" in verb.arguments:
-        return _complete_bypass_id(NinePClient(), args.place)
+        return _complete_request_id(NinePClient(), name, args.place)
     if name == "ctl":
         return _complete_ctl_verb(NinePClient(), args.place)
     return {}
@@ -200,9 +200,10 @@ def _complete_tree_file(tree: NinePClient, place: str, word: str) -> Candidates:
     return candidates
 
 
-def _complete_bypass_id(tree: NinePClient, place: str) -> Candidates:
-    requests = o_approvals.describe_pending(tree, o_places.resolve_explicit(tree, place))
-    # The command follows the first line of a description.
+def _complete_request_id(tree: NinePClient, verb: str, place: str) -> Candidates:
+    describe_pending = o_questions.describe_pending if verb == "answer" else o_approvals.describe_pending
+    requests = describe_pending(tree, o_places.resolve_explicit(tree, place))
+    # The command or the question follows the first line of a description.
     return {request_id: text.partition("\n")[2].strip() for request_id, text in requests.items()}
 
 

@@ -12,7 +12,7 @@ from gateway9p.client import help_file
 from gateway9p.client.help_file import AGENT_DIR, SESSION_DIR
 from gateway9p.client.ninep import DisconnectedError, NinePClient
 from gateway9p.frontends import console
-from gateway9p.frontends.cli import o_approvals, o_places, ollie_9p
+from gateway9p.frontends.cli import o_approvals, o_places, o_questions, ollie_9p
 from protocol.errors import ConfigError, OllieError, did_you_mean
 from protocol.text import replace_surrogates, strip_ansi, truncate_line
 
@@ -148,9 +148,20 @@ def _bypass(args: VerbArgs) -> None:
         print(description)
 
 
-def _answer(verb: str, args: VerbArgs) -> None:
+def _resolve(verb: str, args: VerbArgs) -> None:
     tree = NinePClient()
     o_approvals.answer(verb, tree, o_places.resolve_explicit(tree, args.place), args.words)
+
+
+def _questions(args: VerbArgs) -> None:
+    tree = NinePClient()
+    for description in o_questions.describe_pending(tree, o_places.resolve_explicit(tree, args.place)).values():
+        print(description)
+
+
+def _answer(args: VerbArgs) -> None:
+    tree = NinePClient()
+    o_questions.answer(tree, o_places.resolve_explicit(tree, args.place), args.words)
 
 
 VERBS = {
@@ -178,11 +189,13 @@ VERBS = {
     "env": VerbSpec(_env, 'print the variables that choose the place: eval "$(o work/main env)"'),
     "bypass": VerbSpec(_bypass, "show the requests to leave the sandbox that wait for you"),
     "approve": VerbSpec(
-        partial(_answer, "approve"), "let one run, this once; ID is needed when several wait", arguments="[ID]"
+        partial(_resolve, "approve"), "let one run, this once; ID is needed when several wait", arguments="[ID]"
     ),
     "deny": VerbSpec(
-        partial(_answer, "deny"), "refuse one; the model is told the reason", arguments="[ID] [REASON...]"
+        partial(_resolve, "deny"), "refuse one; the model is told the reason", arguments="[ID] [REASON...]"
     ),
+    "questions": VerbSpec(_questions, "show the models' questions that wait for you"),
+    "answer": VerbSpec(_answer, "answer one, with an option's number or any text", arguments="[ID] ANSWER..."),
 }
 
 

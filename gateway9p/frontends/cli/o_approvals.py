@@ -18,7 +18,7 @@ def describe_pending(tree: NinePClient, scope: AgentRef) -> dict[str, str]:
             requests = session.list_bypasses(tree)
             if not requests:
                 continue
-            agent_names = _agent_names(tree, session, scope.agent)
+            agent_names = list_agent_names(tree, session, scope.agent)
             session_name = session.read_name(tree)
         except NotFound:
             continue  # The session has just been removed.
@@ -28,7 +28,7 @@ def describe_pending(tree: NinePClient, scope: AgentRef) -> dict[str, str]:
     return descriptions
 
 
-def _agent_names(tree: NinePClient, session: AgentRef, top_agent_id: str) -> dict[str, str]:
+def list_agent_names(tree: NinePClient, session: AgentRef, top_agent_id: str) -> dict[str, str]:
     """Return the names of an agent and its descendants by id, or those of all agents if `top_agent_id` is empty."""
     names: dict[str, str] = {}
     for row in session.list_all_agents(tree):  # A parent is listed before its children.
@@ -46,7 +46,7 @@ def answer(verb: str, tree: NinePClient, scope: AgentRef, words: list[str]) -> N
     """Approve or deny a request, and print it. `words` are an id, optional if only one waits, and then a reason."""
     pending = describe_pending(tree, scope)
     # The first word after `deny` may also be the start of the reason.
-    if words and (verb == "approve" or _looks_like_id(words[0])):
+    if words and (verb == "approve" or looks_like_id(words[0])):
         request_id, *words = words
         if request_id not in pending:
             raise OllieError(f"no request {request_id[:40]!r} waits; `o bypass` lists those that do")
@@ -62,5 +62,6 @@ def answer(verb: str, tree: NinePClient, scope: AgentRef, words: list[str]) -> N
     print(_PAST_TENSE[verb], pending[request_id])
 
 
-def _looks_like_id(word: str) -> bool:
+def looks_like_id(word: str) -> bool:
+    """Return whether a word has the form of a block's id."""
     return len(word) == _ID_LENGTH and all(char in "0123456789abcdef" for char in word)

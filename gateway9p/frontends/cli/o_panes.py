@@ -12,12 +12,12 @@ from gateway9p.client.jobs import read_job
 from gateway9p.client.ninep import DisconnectedError, NinePClient
 from gateway9p.client.refs import AgentRef
 from gateway9p.frontends import console
-from gateway9p.frontends.cli import o_approvals
+from gateway9p.frontends.cli import o_approvals, o_questions
 from protocol.errors import ConfigError, NotFound, OllieError
 from protocol.text import replace_surrogates, strip_ansi, truncate_line
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
-_PROMPT_HELP = "Enter sends. /approve, /deny, /VERB.\nCtrl-C stops the turn, Ctrl-D leaves."
+_PROMPT_HELP = "Enter sends. /approve, /deny, /answer, /VERB.\nCtrl-C stops the turn, Ctrl-D leaves."
 _STATUS_WIDTH = 200
 _THEN_CLOSE_WINDOW = ["sh", "-c", 'trap : INT; "$@"; tmux kill-window -t "$TMUX_PANE"', "sh"]
 """A prefix for a pane's command, which closes the whole window when that command ends."""
@@ -107,7 +107,7 @@ def follow_chat(agent: AgentRef) -> None:
 
 
 def format_status(tree: NinePClient, agent: AgentRef) -> str:
-    """Describe an agent: its plan, its state and settings, and the session's requests that wait for approval."""
+    """Describe an agent: its plan, its state and settings, and the session's requests and questions."""
     settings = agent.read_pairs(tree, "cfg")
     stats = agent.read_pairs(tree, "stats")
     fields = {
@@ -128,6 +128,7 @@ def format_status(tree: NinePClient, agent: AgentRef) -> str:
     requests = [
         f"waits for approval: {text}" for text in o_approvals.describe_pending(tree, agent.session_ref).values()
     ]
+    requests += [f"asks: {text}" for text in o_questions.describe_pending(tree, agent.session_ref).values()]
     waits = [f"{row.name} is {row.wait_detail}" for row in agent.list_all_agents(tree) if row.wait_detail]
 
     # A small pane shows only the end, so the most urgent section comes last.
@@ -205,5 +206,7 @@ def _submit(agent: AgentRef, text: str) -> None:
     with contextlib.closing(NinePClient()) as tree:
         if words[0] in ("/approve", "/deny"):
             o_approvals.answer(words[0].removeprefix("/"), tree, agent.session_ref, words[1:])
+        elif words[0] == "/answer":
+            o_questions.answer(tree, agent.session_ref, words[1:])
         else:
             send_prompt(tree, agent, text, wait=False)

@@ -5,19 +5,16 @@ The answer goes to stdout, and `run_activity` shows everything else on stderr.
 """
 
 import json
-import os
-import select
 import signal
-import sys
 import time
 from argparse import ArgumentParser, Namespace
 
 from gateway9p.client.connect import ServiceConnection
 from gateway9p.client.conversation import Conversation, TurnRequest
-from gateway9p.client.ninep import DisconnectedError, NinePClient, StorageError, SuspendedError
-from gateway9p.client.refs import WORKING_STATES, BypassRow, format_bypass_answer
+from gateway9p.client.ninep import NinePClient, StorageError, SuspendedError
+from gateway9p.client.refs import WORKING_STATES
 from gateway9p.frontends import console
-from gateway9p.frontends.cli.run_activity import BOLD, RED, YELLOW, ActivityPrinter
+from gateway9p.frontends.cli.run_activity import RED, ActivityPrinter
 from gateway9p.frontends.cli.run_options import build_prompt, parse_args
 from protocol.errors import ConfigError, OllieError
 from protocol.text import strip_ansi
@@ -31,7 +28,6 @@ if TYPE_CHECKING:
 
 _STOP_ATTEMPTS = 20
 _STOP_RETRY_SECONDS = 0.05
-_APPROVAL_POLL_SECONDS = 0.25
 
 
 def run(parser: ArgumentParser, argv: list[str]) -> int:
@@ -185,8 +181,12 @@ class JobRunner:
         # Blocks come again after a lost connection. They are shown once, but a request may still need its answer.
         if block["id"] not in self._shown_ids:
             self._show_block(block)
-        if block["role"] == "bypass" and self._bypass == "ask":
-            self._ask_approval(tree, block["id"])
+        if block["role"] in ("bypass", "question") and self._bypass == "ask":
+            from gateway9p.frontends.cli.run_requests import RequestPrompter
+
+            prompter = RequestPrompter(tree, self._conversation.ref, self._keyboard, self.activity)
+            ask = prompter.ask_approval if block["role"] == "bypass" else prompter.ask_question
+            ask(block["id"])
 
     def _show_block(self, block: "BlockDict") -> None:
         self.activity.show_block(block)
@@ -195,33 +195,3 @@ class JobRunner:
             if self._args.json:
                 self.activity.clear_status()
                 print(json.dumps(block), flush=True)
-
-    def _ask_approval(self, tree: NinePClient, request_id: str) -> None:
-        """Ask the user about a request to leave the sandbox, until it is answered here or in another client."""
-        import termios  # Most jobs never ask.
-
-        bypass = self._find_pending_bypass(tree, request_id)
-        if not bypass:
-            return
-        if self._keyboard is None:
-            self.activity.print_line(f"Waiting for `o approve {request_id}` or `o deny {request_id}`.", YELLOW)
-            return
-
-        termios.tcflush(self._keyboard, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-        self.activity.print_line(f"Run that outside the sandbox, in {bypass.cwd}?", f"{BOLD};{YELLOW}")
-        print("y to approve; n, or a reason for the model, to deny: ", end="", file=sys.stderr, flush=True)
-        while not select.select([self._keyboard], [], [], _APPROVAL_POLL_SECONDS)[0]:
-            if not self._find_pending_bypass(tree, request_id):
-                print(file=sys.stderr)
-                return
-
-        answer = os.read(self._keyboard, 4096).decode("utf-8", "replace")
-        try:
-            tree.write("bypass/resolve", format_bypass_answer(request_id, answer) + "\n")
-        except DisconnectedError:
-            raise
-        except OllieError as error:
-            self.activity.print_line(str(error), YELLOW)
-
-    def _find_pending_bypass(self, tree: NinePClient, request_id: str) -> BypassRow | None:
-        return next((bypass for bypass in self._conversation.ref.list_bypasses(tree) if bypass.id == request_id), None)

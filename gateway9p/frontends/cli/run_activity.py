@@ -76,6 +76,11 @@ class ActivityPrinter:
             self.print_line(f"Outside the sandbox:{command}", YELLOW)
         elif role == "bypass-resolved":
             self.print_line(text, YELLOW)
+        elif role == "question":
+            asker = f"{block['from']}: " if "from" in block else prefix
+            self.print_line("? " + (asker + text).replace("\n", "\n  "), f"{BOLD};{CYAN}")
+        elif role == "answer" and "from" in block:  # The agent's own is shown as its call's result.
+            self.print_line(f"    {block['from']}: {text}", DIM)
         elif role == "error" and prefix:  # A lone agent's error is reported with the outcome.
             self.print_line(prefix + text, RED)
         elif role in ("info", "retry", "stalled") and text != STOPPED_NOTICE:

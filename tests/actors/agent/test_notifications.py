@@ -7,7 +7,7 @@ from jeepney import DBusAddress, HeaderFields, MessageType, message_bus, new_met
 from jeepney.io.blocking import open_dbus_connection
 
 from actors.agent.notifications import OBJECT, SERVICE
-from support.model import shell
+from support.model import call, shell
 from support.world import meanwhile
 
 CONFIG = """<busconfig><type>session</type><listen>unix:path={}</listen><policy context="default">
@@ -70,3 +70,21 @@ def test_a_button_answers_and_the_notification_is_taken_down(world, desktop):
     assert world.command("o", "deny").returncode == 0
     assert desktop.next("CloseNotification") == (7,)
     assert "denied" in turn.result(30)[0] and not (world.home / "unseen").exists()
+
+
+def test_a_question_has_a_button_for_each_option_if_all_of_it_is_shown(world, desktop):
+    agent = world.agent()
+    turn = meanwhile(world.results, agent, call("ask_user", question="Keep <b>?", options=["Keep", "Drop"]))
+    *_, summary, body, buttons, _, _ = desktop.next("Notify")
+    assert summary == "s has a question" and body.startswith("Keep &lt;b&gt;?\n1. Keep\n2. Drop\n")
+    assert buttons[1::2] == ["Keep", "Drop"]
+    desktop.press(7, buttons[2])
+    assert desktop.next("CloseNotification") == (7,)
+    assert turn.result(30) == ["The user answered: Drop"]
+
+    turn = meanwhile(world.results, agent, call("ask_user", question="Keep? " * 50, options=["Keep", "Drop"]))
+    *_, body, buttons, _, _ = desktop.next("Notify")
+    assert "o questions" in body and buttons == []
+    assert world.command("o", "answer", "1").returncode == 0
+    assert desktop.next("CloseNotification") == (7,)
+    assert turn.result(30) == ["The user answered: Keep"]

@@ -12,7 +12,7 @@ METAS = Path(__file__).parents[3] / "data/tools"
 
 def test_the_help_lists_each_shipped_tool(project):
     shown = project.send("--help", b"")[1]
-    assert all(f"\n  {path.stem}" in shown for path in METAS.glob("*.meta"))
+    assert all(f"\n  {path.stem}" in shown for path in METAS.glob("*.meta") if path.stem != "ask_user")
     assert "file_read          path, offset?, limit?\n" in shown and " cmd\n" in shown
 
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from protocol import tool_arguments
 from protocol.config import tools
 from protocol.errors import ConfigError, OllieError
-from toolhost import arguments
 
 TYPES = {"n": "integer", "s": "string", "b": "boolean", "l": "array", "either": ["string", "integer"]}
 SCHEMA = {"properties": {name: {"type": kind} for name, kind in TYPES.items()}, "required": ["s"]}
@@ -30,7 +30,7 @@ JSON = st.recursive(
     ],
 )
 def test_harmless_mistakes_are_fixed(given, meant):
-    assert arguments.check(json.dumps({"s": "x"} | given), SCHEMA).values == {"s": "x"} | meant
+    assert tool_arguments.check(json.dumps({"s": "x"} | given), SCHEMA).values == {"s": "x"} | meant
 
 
 @pytest.mark.parametrize(
@@ -51,12 +51,12 @@ def test_harmless_mistakes_are_fixed(given, meant):
 )
 def test_wrong_arguments_are_refused(text, cause):
     with pytest.raises(OllieError, match=cause):
-        arguments.check(text, SCHEMA)
+        tool_arguments.check(text, SCHEMA)
 
 
 @pytest.mark.parametrize("path", ["a\0", 5, None])
 def test_what_cannot_be_a_path_names_none(path):
-    assert arguments.check(json.dumps({"path": path}), {}).find_paths(tools.ToolMeta().path_arguments) == []
+    assert tool_arguments.check(json.dumps({"path": path}), {}).find_paths(tools.ToolMeta().path_arguments) == []
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -69,7 +69,7 @@ def test_any_meta_file_and_arguments_are_taken_or_refused(meta, values):
         variants = []
     for schema in (SCHEMA, *(variant.args for variant in variants)):
         try:
-            checked = arguments.check(json.dumps(values), schema)
+            checked = tool_arguments.check(json.dumps(values), schema)
         except OllieError:
             continue
         assert json.loads(checked.encode()).keys() >= set(schema.get("required", [])) - {"timeout"}
