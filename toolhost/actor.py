@@ -40,6 +40,7 @@ from toolhost.runner import Runner
 from toolhost.snapshot_owners import SnapshotOwners
 from toolhost.snapshots import SnapshotManager
 from toolhost.space import SpaceKeeper
+from toolhost.survey import Surveyor
 from toolhost.threads import FallbackExecutor
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ class HeldCall(NamedTuple):
 
 
 class ToolHost:
-    """Handles the requests about tools and their calls. `processes` and `snapshots` handle their own."""
+    """Handles the requests about tools and their calls. Its public parts handle their own."""
 
     def __init__(self, bus: Bus, keeps_reserve: bool) -> None:
         self._bus = bus
@@ -71,6 +72,7 @@ class ToolHost:
         self.runner = Runner()
         self.processes = ProcessTable(bus, self._find_caller)
         self.snapshots = SnapshotManager(bus, self.runner)
+        self.surveyor = Surveyor(self.runner, self._project_instructions)
         self._space = SpaceKeeper(bus, keeps_reserve)
         self._services = CallServices(
             bus=bus,
@@ -259,6 +261,6 @@ async def main(bus: Bus, keeps_reserve: bool = True) -> None:
     bus.spawn(host.warm_up())
     bus.spawn(host.runner.launcher.replace_when_frozen(bus.limits.freeze_seconds))
     try:
-        await bus.serve(host, host.processes, host.snapshots)
+        await bus.serve(host, host.processes, host.snapshots, host.surveyor)
     finally:
         host.runner.launcher.close()

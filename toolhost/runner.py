@@ -75,7 +75,8 @@ class Runner:
 
         policy = sandbox_config.load(root)
         session_roots = self.session_roots(caller.session) | extra_roots | {root}
-        self._session_roots[caller.session] = session_roots
+        if caller.agent:
+            self._session_roots[caller.session] = session_roots
         spec = SandboxSpec(
             root=root,
             policy=policy,
@@ -158,9 +159,10 @@ class Runner:
         on_output: Callable[[bytes], None],
         timeout: float | None = None,
         confined: bool = True,
+        extra_roots: frozenset[str] = frozenset(),
     ) -> int:
         """Run one of Ollie's own programs and return its status. Raise TimeoutError, or whatever `prepare` raises."""
-        context = await self.prepare(caller, tool, confined)
+        context = await self.prepare(caller, tool, confined, extra_roots)
         # A limit that was lowered for the model's commands must not cost the user a snapshot.
         context = context._replace(limits=context.limits.at_least(tool_limits.defaults()))
         execution, pipe = self.start(tool, context, stdin, on_output)

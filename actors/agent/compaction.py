@@ -9,7 +9,7 @@ import contextlib
 import functools
 import sys
 
-from actors.agent import summary, written_calls
+from actors.agent import environment, summary, written_calls
 from actors.agent.blocks import new_block, plan_blocks
 from actors.agent.model import ModelCaller
 from actors.agent.store import AgentStore
@@ -169,6 +169,7 @@ class Compactor:
         if any(isinstance(message, UserMessage) and message.text.endswith(prompt) for message in tail):
             prompt = ""  # It stays in the context anyway.
         head_tokens = sum(map(estimate_tokens, head))
+        head_tokens -= int(len(environment.find_last(head)) / CHARS_PER_TOKEN)  # That would be given again.
         if head_tokens <= await self._measure_pinned(prompt, max_pinned_chars):
             return
 

@@ -1,4 +1,4 @@
-"""Gives the model its instructions: the rules, and the skills and tools that suit a prompt.
+"""Gives the model its instructions: the rules, where it is, and the skills and tools that suit a prompt.
 
 They go into `<context>` blocks at the end of the conversation, and not into the system prompt. So what the model has
 already seen never changes, and the provider's cache stays valid.
@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from actors.agent import environment
 from actors.agent.blocks import new_block
 from actors.agent.store import AgentStore
 from actors.agent.tool_offer import ToolOffer
@@ -25,11 +26,21 @@ from actors.journal.state import PROC_SENDER
 from actors.skills import matching
 from protocol.blocks import Block
 from protocol.bus import Bus, handles
-from protocol.config import embedding
+from protocol.config import bypass, embedding
 from protocol.config.profiles import LOADER_TOOL
 from protocol.errors import ConfigError, OllieError, did_you_mean
-from protocol.messages import EMBEDDING, TOOLHOST, host_address
-from protocol.messages.instructions import ListSkills, LoadSkill, ReadSkill, Rules, ScoreSimilarity, Skill
+from protocol.messages import EMBEDDING, TOOLHOST, host_address, session_address
+from protocol.messages.instructions import (
+    ListSkills,
+    LoadSkill,
+    ReadSkill,
+    Rules,
+    ScoreSimilarity,
+    Skill,
+    Survey,
+    SurveyWorkspace,
+)
+from protocol.messages.session import ReadPolicy
 from protocol.messages.toolhost import Tool
 from protocol.text import truncate_line
 from protocol.wire import EnvelopeKind
@@ -41,7 +52,7 @@ _SKILLS_SHARE = 0.15
 _EMBEDDING_TIMEOUT_SECONDS = 5
 
 _CONTEXT_START = "<context>\n"
-_CONTEXT_END_TAG = re.compile(r"<(?=/context>)", re.IGNORECASE)
+_RESERVED_TAG = re.compile(r"<(?=/context>|environment>)", re.IGNORECASE)
 _RULES_START = "<rules>\nThese replace any earlier rules. Follow them; where two files differ, the later one wins.\n"
 _NO_RULES = "<rules>\nThe earlier rules no longer apply.\n</rules>"
 _RULES_CUT_NOTE = "\n[Cut to fit your context. Read the file for the rest.]"
@@ -64,7 +75,7 @@ class InstructionInjector:
         self._config_loader = config_loader
 
     async def add_to_prompt(self, config: TurnConfig, usable_window: int, model_window: int | None) -> None:
-        """Put changed rules, matching skills and a tool hint in front of the turn's prompt.
+        """Put changed rules and surroundings, matching skills and a tool hint in front of the turn's prompt.
 
         The record is written even if there is nothing to add, so that this is done only once in a turn.
         """
@@ -73,8 +84,10 @@ class InstructionInjector:
                 await self._config_loader.warn_once(f"Rules: {rules.error}")
 
         max_skill_chars = int(usable_window * _SKILLS_SHARE * CHARS_PER_TOKEN)
-        suggestions = await self._suggest_skills_and_tools(config, max_skill_chars)
-        blocks = self._build_blocks([self._changed_rules(config, usable_window), *suggestions])
+        surroundings, suggestions = await asyncio.gather(
+            self._changed_environment(config, usable_window), self._suggest_skills_and_tools(config, max_skill_chars)
+        )
+        blocks = self._build_blocks([self._changed_rules(config, usable_window), surroundings, *suggestions])
         record = records.InstructionsAdded(
             window=model_window,
             overhead=_estimate_overhead(config),
@@ -84,8 +97,12 @@ class InstructionInjector:
         await self._store.write_retrying(record)
 
     async def refresh_rules(self, config: TurnConfig, usable_window: int) -> None:
-        """Give the rules again within a turn, if they were compacted away or the working directory has changed."""
-        if blocks := self._build_blocks([self._changed_rules(config, usable_window)]):
+        """Give the rules and the environment again within a turn, after a compaction or a change of directory."""
+        surroundings = ""
+        directory = environment.format_directory(config.caller.workspace.cwd)
+        if not environment.is_given(directory, self._state.context.messages):
+            surroundings = await self._changed_environment(config, usable_window)
+        if blocks := self._build_blocks([self._changed_rules(config, usable_window), surroundings]):
             await self._store.write_retrying(records.ModelNotified(blocks=blocks))
 
     @handles
@@ -118,6 +135,34 @@ class InstructionInjector:
     def _changed_rules(self, config: TurnConfig, usable_window: int) -> str:
         max_chars = int(usable_window * _RULES_SHARE * CHARS_PER_TOKEN)
         return format_changed_rules(config.instructions.rules, max_chars, self._state.context.messages)
+
+    async def _changed_environment(self, config: TurnConfig, usable_window: int) -> str:
+        """Return the `<environment>` element, or "" if the model has one with the same heading."""
+        caller = config.caller
+        heading = environment.format_heading(caller.workspace.cwd, await self._find_bypass_chance(config))
+        if environment.is_given(heading, self._state.context.messages):
+            return ""
+        survey = Survey()
+        if config.tools:  # An agent without any is not meant to see the files.
+            request = SurveyWorkspace(
+                session=caller.session, workspace=caller.workspace, yolo=caller.yolo, environment=caller.environment
+            )
+            with contextlib.suppress(OllieError):  # If the tool host is out of reach, the first call will say so.
+                survey = await self._bus.ask(host_address(config.remote), request)
+        return environment.format_element(heading, survey, usable_window)
+
+    async def _find_bypass_chance(self, config: TurnConfig) -> environment.BypassChance:
+        if config.caller.yolo:
+            return "yolo"
+        if config.caller.read_only:
+            return "read-only"
+        if not (self._state.turn and self._state.turn.unattended):
+            return "owner"
+        session_policy = await self._bus.ask(session_address(self._store.session_id), ReadPolicy())
+        with contextlib.suppress(ConfigError):  # No policy applies while one is broken.
+            if bypass.load().allow + bypass.parse("the session's policy", session_policy).allow:
+                return "policy"
+        return "nobody"
 
     async def _suggest_skills_and_tools(self, config: TurnConfig, max_chars: int) -> list[str]:
         """Return the skills and the tool hint that match the turn's prompt, and that the model does not have yet."""
@@ -217,7 +262,7 @@ def _format_rules(files: Sequence[Rules], max_chars: int) -> str:
     max_file_chars = _fair_share([len(file.text) for file in files], max_chars)
     elements = []
     for file in files:
-        text = _escape_end_tag(file.text[:max_file_chars])
+        text = _escape_tags(file.text[:max_file_chars])
         if len(file.text) > max_file_chars:
             text += _RULES_CUT_NOTE
         elements.append(f"<file path={_quote(file.path)}>\n{text}\n</file>\n")
@@ -236,12 +281,12 @@ def _fair_share(sizes: list[int], total: int) -> int:
 
 def _format_skill(skill: Skill, text: str, with_folder: bool) -> str:
     folder = f" folder={_quote(os.path.dirname(skill.path))}" if with_folder else ""
-    return f"<skill name={_quote(skill.name)}{folder}>\n{_escape_end_tag(text)}\n</skill>"
+    return f"<skill name={_quote(skill.name)}{folder}>\n{_escape_tags(text)}\n</skill>"
 
 
 def _format_skill_stub(skill: Skill) -> str:
     """Return what stands in for a skill that is too long to include."""
-    description = _escape_end_tag(truncate_line(skill.description, 300))
+    description = _escape_tags(truncate_line(skill.description, 300))
     return f"<skill name={_quote(skill.name)}>\nToo long to include; skill_load gives it. {description}\n</skill>"
 
 
@@ -250,13 +295,16 @@ def _format_tool_hint(tool: Tool, offer: ToolOffer) -> str:
     return f"A tool that may help here: {tool.name}{how_to_get}."
 
 
-def _escape_end_tag(text: str) -> str:
-    """Escape `</context>`, so that a file cannot close the element and go on as if the owner spoke."""
-    return _CONTEXT_END_TAG.sub("&lt;", text)
+def _escape_tags(text: str) -> str:
+    """Escape `</context>`, so that a file cannot close the element and go on as if the owner spoke.
+
+    `<environment>` is escaped too, or it would pass for Ollie's own.
+    """
+    return _RESERVED_TAG.sub("&lt;", text)
 
 
 def _quote(text: str) -> str:
-    return _escape_end_tag(json.dumps(text, ensure_ascii=False))
+    return _escape_tags(json.dumps(text, ensure_ascii=False))
 
 
 def _estimate_overhead(config: TurnConfig) -> int:

@@ -285,10 +285,10 @@ def select_tools(profile: Profile, tool_list: ToolList) -> dict[str, Tool]:
 
 
 def build_system_prompt(settings: Settings, profile: Profile, offered: list[Tool]) -> str:
-    """Return the system prompt. It has nothing like the date, whose change would spoil the provider's cache."""
+    """Return the system prompt. It has no date or directory, so that providers can cache it across jobs."""
     base_prompt = settings.system or profiles.system_prompt(profile)
     tool_prompts = dict.fromkeys(tool.prompt for tool in offered)  # Several tools may share one.
-    parts = [base_prompt, *tool_prompts, f"Working directory: {settings.cwd}"]
+    parts = [base_prompt, *tool_prompts]
     return "\n\n".join(part for part in parts if part)
 
 

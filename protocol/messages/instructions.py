@@ -73,3 +73,33 @@ class ScoreSimilarity(Request[list[float]]):
     """Where the embedding model is."""
     prompt: str
     texts: list[str]
+
+
+class Listing(msgspec.Struct, frozen=True, array_like=True):
+    """The start of a list that may be long."""
+
+    first: list[str]
+    total: int
+    is_total_exact: bool
+    """False if the counting stopped there."""
+
+
+class Survey(msgspec.Struct):
+    """A first look at where an agent works. What could not be found out keeps its default."""
+
+    system: str = ""
+    entries: Listing | None = None
+    """The names in the working directory. A folder's ends in a slash."""
+    branch: str = ""
+    """It is `HEAD` if that is detached."""
+    changes: Listing | None = None
+    """Git's letters for each uncommitted change, a space, and its path from the working directory."""
+
+
+class SurveyWorkspace(Request[Survey]):
+    """To a tool host: describe its machine and a working directory."""
+
+    session: str
+    workspace: Workspace
+    yolo: bool
+    environment: dict[str, str]

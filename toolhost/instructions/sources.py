@@ -82,6 +82,10 @@ class _ProjectAccess:
         except OllieError:
             return False
 
+    def can_read(self, real: str) -> bool:
+        """Return whether tools may read the project's file or directory with this real path."""
+        return not self._check_path(real, real)
+
     def list_skills(self, directories: list[str]) -> list[Skill]:
         """Return the skills in some directories. A refused directory gives one error, and none of the names in it."""
         allowed = []
@@ -133,6 +137,10 @@ class ProjectInstructions:
     def reader_for(self, workspace: Workspace, yolo: bool, environment: dict[str, str]) -> InstructionReader:
         """Return a reader that reads only what a tool in this workspace could."""
         return self._get_access(workspace.root, yolo, environment).reader
+
+    def can_read_cwd(self, workspace: Workspace, yolo: bool, environment: dict[str, str]) -> bool:
+        """Return whether a tool in this workspace could list its working directory."""
+        return yolo or self._get_access(workspace.root, yolo, environment).can_read(workspace.cwd)
 
     def _get_access(self, root: str, yolo: bool, environment: dict[str, str]) -> _ProjectAccess:
         key = (root, yolo, *environment.items())

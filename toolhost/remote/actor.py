@@ -14,7 +14,7 @@ from protocol.bus import Bus, handles
 from protocol.config import backends
 from protocol.errors import OllieError
 from protocol.messages import SUPERVISOR, TOOLHOST, Request
-from protocol.messages.instructions import Instructions, ReadSkill
+from protocol.messages.instructions import Instructions, ReadSkill, Survey, SurveyWorkspace
 from protocol.messages.remote import SSH_VARIABLES, Connect, Disconnect, IsConnected
 from protocol.messages.supervisor import LoadEnvironment, StoreEnvironment
 from protocol.messages.toolhost import (
@@ -129,6 +129,11 @@ class LinkActor:
     async def read_skill(self, request: ReadSkill) -> str:
         """Return the text of one of the remote project's skills."""
         return sanitize_text(await self._client.ask(request))
+
+    @handles
+    async def survey(self, request: SurveyWorkspace) -> Survey:
+        """Describe the remote machine and a directory there. The agent cuts and quotes every text in the answer."""
+        return await self._client.ask(request)
 
     @handles
     async def run_tool(self, request: RunTool) -> ToolResult:

@@ -24,7 +24,7 @@ from protocol.config import sandbox
 from protocol.config.limits import Limits
 from protocol.errors import ActorDied, ConfigError, OllieError
 from protocol.messages import TOOLHOST
-from protocol.messages.instructions import ReadSkill
+from protocol.messages.instructions import ReadSkill, SurveyWorkspace
 from protocol.messages.remote import Hello, StopRemote, SyncConfig
 from protocol.messages.toolhost import ListTools, ReleaseCalls, RunTool
 from protocol.system import disk, freeze, logs, paths, tool_marker
@@ -218,7 +218,7 @@ class RemoteServer:
             environment = self._build_environment(call.caller.environment, call.caller.workspace.cwd)
             call.caller = replace(call.caller, environment=environment)
             return msgspec.Raw(wire.encode(call))
-        if name in (ListTools.__name__, ReadSkill.__name__):
+        if name in (ListTools.__name__, ReadSkill.__name__, SurveyWorkspace.__name__):
             fields = msgspec.msgpack.decode(body)
             fields["environment"] = self._build_environment(fields["environment"])
             return msgspec.Raw(wire.encode(fields))

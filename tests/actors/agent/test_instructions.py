@@ -29,7 +29,7 @@ def test_skills_go_in_front_once_and_outlast_a_crash(world):
     sql = skill(world, world.project / ".agents/skills", "sql", "Tune slow PostgreSQL queries")
     agent, held = world.agent(), Held("done")
     plain = ask(world, agent, "fix the failing test")
-    assert plain[-1]["content"].startswith("fix the") and not world.blocks(agent, "context")
+    assert "</environment>\n</context>\n\nfix the" in plain[-1]["content"] and "<skill" not in str(plain[1:])
 
     queue(world, agent, prompt := f"tune this slow query {world.model.script(held)}", held)
     before = world.model.request(prompt)["messages"]
@@ -44,7 +44,7 @@ def test_skills_go_in_front_once_and_outlast_a_crash(world):
     last = ask(world, agent, "split the PDF, and tune the slow query")
     assert last[: len(before)] == before and last[-1]["content"].startswith("split")
     assert [str(last).count(text) for text in ("body-of-pdf", "body-of-sql", "edited-sql")] == [1, 1, 1]
-    assert len(world.blocks(agent, "context")) == 2 and "body-of" not in world.read(f"{agent}/log")
+    assert len(world.blocks(agent, "context")) == 3 and "body-of" not in world.read(f"{agent}/log")
     world.write(f"{agent}/ctl", "clear\n")
     assert "body-of-pdf" in ask(world, agent, "split the PDF")[-1]["content"]
 

@@ -79,7 +79,7 @@ def test_a_full_disk_refuses_prompts_until_there_is_room(world, disk):
     disk.make_room()
     assert world.ask(agent, world.model.script("after")) == "after"
     disk.run("ollie restart")
-    assert [block["role"] for block in world.blocks(agent)] == ["user", "assistant"] * 2
+    assert [block["role"] for block in world.blocks(agent)] == ["user", "context", "assistant", "user", "assistant"]
     assert world.ls("session/s/agent") == ["new", "idx", "a"]
     disk.run("test $(ls ~/.local/share/ollie/sessions | wc -l) = 1")
 

@@ -44,7 +44,11 @@ def test_sampling_is_sent_only_while_it_is_set(world):
 
 def test_the_plan_is_shown_when_it_changes_and_after_a_clear(world):
     def plans():
-        return [text.split()[1] for text in next_request_texts(world, agent, "user") if "<plan>" in text]
+        return [
+            text.partition("<plan>")[2].split()[0]
+            for text in next_request_texts(world, agent, "user")
+            if "<plan>" in text
+        ]
 
     agent = world.agent()
     world.write(f"{agent}/plan", "alpha")

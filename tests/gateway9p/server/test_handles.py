@@ -105,9 +105,9 @@ def test_a_plan_can_be_appended_to_and_emptied(shared, nine, session):
 def test_a_stream_can_be_read_again_from_a_little_way_back(shared, nine, agent):
     shared.ask(agent, "hello")
     fid = nine.reading(f"{agent}/chat.raw")
-    first, second, _ = nine.read(fid, offset=1000).split(b"\n")
-    assert nine.read(fid, offset=1000 + len(first) + 1) == second + b"\n"
-    assert json.loads(second)["content"] == "ok"
+    *earlier, last, _ = nine.read(fid, offset=1000).split(b"\n")
+    assert nine.read(fid, offset=1000 + len(b"\n".join(earlier)) + 1) == last + b"\n"
+    assert json.loads(last)["content"] == "ok"
 
 
 @pytest.mark.parametrize("ending", ["disconnect", "version", "remove", "oversize", "malformed"])

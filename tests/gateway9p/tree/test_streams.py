@@ -22,13 +22,13 @@ def until(lines, text):
 def test_blocks_are_the_same_in_every_file(shared, nine, agent):
     shared.results(agent, shell("echo out; exit 3"), "two\nlines\u2028")
     blocks = shared.blocks(agent)
-    user, call, tool, assistant = blocks
-    assert [block["role"] for block in blocks] == ["user", "call", "tool", "assistant"]
+    user, _, call, tool, assistant = blocks
+    assert [block["role"] for block in blocks] == ["user", "context", "call", "tool", "assistant"]
     assert (tool["call"], tool["name"], tool["isError"]) == (call["id"], "shell", True)
     assert user.keys() == assistant.keys() == {"role", "id", "content", "time", "turn"}
-    assert len({block["id"] for block in blocks if re.fullmatch("[0-9a-f]{8}", block["id"])}) == 4
+    assert len({block["id"] for block in blocks if re.fullmatch("[0-9a-f]{8}", block["id"])}) == 5
     assert [json.loads(shared.rdwr(f"{agent}/block", block["id"] + "\n")) for block in blocks] == blocks
-    starts = {"": blocks, f"since={call['id']}\n": blocks[2:], "last=3": blocks[1:], "last=9": blocks}
+    starts = {"": blocks, f"since={call['id']}\n": blocks[3:], "last=3": blocks[2:], "last=9": blocks}
     for written, expected in starts.items():
         nine.write(fid := nine.opened(f"{agent}/chat.raw"), written.encode())
         assert list(map(json.loads, itertools.islice(nine.lines(fid), len(expected)))) == expected

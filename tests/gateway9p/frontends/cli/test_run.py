@@ -16,7 +16,8 @@ HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b1m\r\x08"
 
 
 def user_messages(world, prompt):
-    return [m["content"] for m in world.model.request(prompt)["messages"] if m["role"] == "user"]
+    messages = world.model.request(prompt)["messages"]
+    return [m["content"].rpartition("</context>\n\n")[2] for m in messages if m["role"] == "user"]
 
 
 def stored_text(world):
@@ -38,7 +39,7 @@ def test_stdout_is_the_answer_alone(shared):
 def test_json_gives_each_finished_block_once(shared):
     done = shared.ollie("run", "--json", shared.model.script(shell("true"), "ok" + HOSTILE))
     blocks = [json.loads(line) for line in done.stdout.splitlines()]
-    assert [block["role"] for block in blocks] == ["user", "call", "tool", "assistant"]
+    assert [block["role"] for block in blocks] == ["user", "context", "call", "tool", "assistant"]
     assert blocks[-1]["content"].startswith("ok") and "\x1b" not in done.stdout
 
 
