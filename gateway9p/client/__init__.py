@@ -9,7 +9,7 @@ as an `OllieError`, whose text is fit to show. Calls block; `aio` makes them awa
 | Connect, and retry after a service crash   | `connect`, which uses `launch` to start it     |
 | Find or create an agent, and prompt it     | `conversation`, with `images` for attachments  |
 | Address an agent, and list what exists     | `refs`                                         |
-| See how jobs stand                         | `jobs`                                         |
+| See how jobs stand                         | `jobs`, or `job_follower` for a live list      |
 | List and answer the models' questions      | `questions`                                    |
 | Follow an agent's blocks and events        | `follow`, or `agent_view` for its whole state  |
 | Word calls, plans and ages for display     | `formatting`                                   |

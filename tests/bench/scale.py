@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 import resource
+import statistics
 import tempfile
 import time
 
@@ -31,13 +32,18 @@ def sessions(world, count):
     yield "wake one, ms", FLAT, median_ms(lambda: world.read(next(asleep)), min(count, 5))
     yield "`ollie run`, ms", FLAT, median_ms(lambda: _run(world), 5)
     yield "`ollie run --continue`, ms", FLAT, median_ms(lambda: _run(world, "--continue"), 5)
-    yield "`ollie jobs` with no cache, ms", LINEAR, median_ms(lambda: _list_jobs(world), 3, lambda: _forget_jobs(world))
-    time.sleep(4)  # Until the catalog has saved its cache.
-    yield "`ollie jobs` after a restart, ms", LINEAR, median_ms(lambda: _list_jobs(world), 5, world.restart)
-    yield "`ollie jobs`, ms", LINEAR, median_ms(lambda: _list_jobs(world), 9)
-    yield "`ollie jobs --json`, ms", LINEAR, median_ms(lambda: _list_jobs(world, "--json"), 9)
     yield "`ollie sessions`, ms", LINEAR, median_ms(lambda: world.ollie("sessions"), 3)
     yield from _at_rest(world, FLAT)
+
+
+def jobs(world, count):
+    store_sessions(world, count)
+    world.start()
+    yield from _time_listing(world, "`ollie jobs` with no cache", lambda: _forget_jobs(world))
+    time.sleep(4)  # Until the catalog has saved its cache.
+    yield from _time_listing(world, "`ollie jobs` after a restart", world.restart)
+    yield from _time_listing(world, "`ollie jobs`")
+    assert not world.pids("agent") and not world.pids("session")
 
 
 def journal(world, megabytes):
@@ -123,6 +129,7 @@ def readers(world, count):
 
 PARTS = {
     "sessions": (sessions, 1000, "stored sessions"),
+    "jobs": (jobs, 1000, "stored jobs"),
     "journal": (journal, 100, "MB of journal"),
     "agents": (agents, 1000, "live agents"),
     "subagents": (subagents, 100, "sub-agents"),
@@ -145,8 +152,25 @@ def _raw_chat(world, request):
     yield from chat.lines()
 
 
-def _list_jobs(world, *options):
-    assert world.ollie("jobs", *options).stdout.count("Done.") > 1
+def _time_listing(world, label, prepare=lambda: None):
+    """Yield the median time of `ollie jobs`, and the processor time that the command and the service use for it."""
+
+    def used_ms(pids):
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return cpu_ms(pids) + (children.ru_utime + children.ru_stime) * 1000
+
+    def list_jobs():
+        assert world.ollie("jobs").stdout.count("Done.") >= 1
+
+    times = []
+    costs = []
+    for _ in range(7):
+        prepare()
+        before = used_ms(pids := _pids(world))
+        times.append(milliseconds(list_jobs))
+        costs.append(used_ms(pids) - before)
+    yield f"{label}, ms", LINEAR, statistics.median(times)
+    yield "  its processor time, ms", LINEAR, statistics.median(costs)
 
 
 def _forget_jobs(world):

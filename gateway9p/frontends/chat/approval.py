@@ -48,7 +48,7 @@ class ApprovalPrompt:
         position = f" (1 of {len(requests)})" if len(requests) > 1 else ""
         question = f"Run this outside the sandbox, in {escape_controls(request.cwd)}?{position}"
         title = format_notice(question, width, f"{BOLD} {YELLOW}", "! ")
-        command = _render_command(request.command, width)
+        command = render_command(request.command, width)
         keys = format_notice("y and Enter approves. n, or a reason for the model, denies.", width, YELLOW)
 
         if len(title + command + keys) >= height:
@@ -85,7 +85,7 @@ class ApprovalPrompt:
         )
 
 
-def _render_command(command: str, width: int) -> list[Line]:
+def render_command(command: str, width: int) -> list[Line]:
     """Render every character of a command. A dotted margin marks a row that continues the one above."""
     lines: list[Line] = []
     for line in escape_controls(command).split("\n"):

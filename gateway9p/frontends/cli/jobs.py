@@ -7,7 +7,8 @@ from argparse import ArgumentParser
 from gateway9p.client import connect
 from gateway9p.client.jobs import JobRow, list_jobs
 from gateway9p.frontends import console
-from gateway9p.frontends.cli.jobs_table import EMPTY_NOTICE, JobTable, Line
+from gateway9p.frontends.job_list.table import EMPTY_NOTICE, JobTable, Line
+from protocol.errors import ConfigError
 
 _EPILOG = """\
 Those that need you come first. A job is working, waiting (it goes on by itself), needs-you, paused,
@@ -26,9 +27,13 @@ def jobs(parser: ArgumentParser, argv: list[str]) -> None:
     parser.epilog = _EPILOG
     forms = parser.add_mutually_exclusive_group()
     forms.add_argument("--json", action="store_true", help="print an object to a line")
+    forms.add_argument("-w", "--watch", action="store_true", help="a live list, in which you answer, review and merge")
     parser.add_argument("-a", "--all", action="store_true", help="on a terminal, list even old jobs that do not fit")
     args = parser.parse_args(argv)
 
+    if args.watch:
+        _watch()
+        return
     rows = connect.call_now(list_jobs)
     if args.json:
         _print_json(rows)
@@ -36,6 +41,19 @@ def jobs(parser: ArgumentParser, argv: list[str]) -> None:
         _print_table(rows, show_all=args.all)
     else:
         console.warn(EMPTY_NOTICE)
+
+
+def _watch() -> None:
+    if not (os.isatty(0) and os.isatty(1)) or os.environ.get("TERM") == "dumb":
+        raise ConfigError(
+            "--watch needs a terminal that can move the cursor; a script can `ollie watch 'session.*.job'`"
+        )
+    import asyncio
+
+    from gateway9p.frontends.job_list.app import JobList
+
+    connect.connect().close()  # The list waits for a service that is down, and does not start it.
+    asyncio.run(JobList().run())
 
 
 def _print_json(rows: list[JobRow]) -> None:

@@ -10,8 +10,8 @@ from gateway9p.client import connect, launch, ninep
 from gateway9p.client.jobs import list_job_states
 from gateway9p.client.refs import list_sessions
 from gateway9p.frontends import console
-from gateway9p.frontends.cli.jobs_table import format_counts
 from gateway9p.frontends.cli.sessions import print_waits
+from gateway9p.frontends.job_list.table import format_counts
 from protocol.errors import ConfigError
 from protocol.system import paths, service
 from protocol.text import parse_rows

@@ -8,7 +8,7 @@ from gateway9p.client.jobs import JobRow, open_job_events, read_job
 from gateway9p.client.ninep import DisconnectedError, NinePClient
 from gateway9p.client.refs import AgentRef, list_sessions
 from gateway9p.frontends import console
-from gateway9p.frontends.cli.jobs_table import format_detail, format_running
+from gateway9p.frontends.job_list.table import format_detail, format_running
 from protocol.errors import NotFound
 from protocol.text import strip_ansi, truncate_line
 

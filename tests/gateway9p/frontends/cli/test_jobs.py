@@ -7,7 +7,7 @@ import pytest
 from wcwidth import wcswidth
 
 from gateway9p.client.jobs import JobRow
-from gateway9p.frontends.cli.jobs_table import JobTable
+from gateway9p.frontends.job_list.table import JobTable
 from support.model import Held, refuse, shell
 from support.stored import store_sessions
 from support.tmux import Pane
