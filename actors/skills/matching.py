@@ -86,8 +86,11 @@ def select_skills(prompt: str, known: Sequence[Skill], scores: Sequence[float], 
 
 
 def select_tool_hint(tools: Sequence[Tool], scores: Sequence[float], threshold: float) -> Tool | None:
-    """Return the tool to point out to the model: the best one, if it reaches the threshold."""
-    return next(iter(_rank(tools, scores, threshold)), None)
+    """Return the tool to point out to the model: the best one, if it reaches the threshold.
+
+    A tool that asks the owner is never named, since a prompt's words do not say whether the model should ask.
+    """
+    return next((tool for tool in _rank(tools, scores, threshold) if not tool.asks_owner), None)
 
 
 def _rank(items: Sequence[T], scores: Sequence[float], threshold: float) -> list[T]:

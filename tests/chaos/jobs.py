@@ -67,6 +67,24 @@ class Job:
         return result.startswith("interrupted") or (f'"{token}"' in result and effects[token] == 1)
 
 
+class QuestionJob(Job):
+    """A job whose rounds each begin with a question. Its right answer is its own text."""
+
+    def _make_round(self, name):
+        return [call("ask_user", question=name, options=["wrong", name]), *super()._make_round(name)]
+
+    def check(self, turn, effects, loss_times):
+        super().check(turn, effects, loss_times)
+        questions = [tool_call.arguments["question"] for tool_call in self._calls if tool_call.name == "ask_user"]
+        assert [block["content"].split("\n")[0] for block in turn if block["role"] == "question"] == questions, turn
+        assert [block["content"] for block in turn if block["role"] == "answer"] == questions, turn
+
+    def _is_valid_result(self, arguments, result, effects):
+        if "question" in arguments:
+            return result == f"The user answered: {arguments['question']}"
+        return super()._is_valid_result(arguments, result, effects)
+
+
 class SubagentJob(Job):
     """A job whose calls spawn sub-agents. Each of those has an effect, so one that is spawned twice is noticed."""
 

@@ -34,7 +34,7 @@ class ChaosRunner:
         # Local actors fall asleep during the run, too. A remote tool host must outlast its link's restart.
         world.limits(idle_seconds=300 if sshd else 2, freeze_seconds=FREEZE_SECONDS)
         world.tool("effect", **EFFECT_TOOL)
-        world.profile("chaos", "effect", "subagent_spawn")
+        world.profile("chaos", "effect", "subagent_spawn", "ask_user")
         self._effects_file = world.put((sshd or world).project / "effects", "")
         users = REMOTE_USERS if sshd else LOCAL_USERS
         if sshd:
@@ -142,6 +142,7 @@ class ChaosRunner:
             "blocks": len(blocks),
             "calls": len(results),
             "sub-agents": sum(block.get("name") == "subagent_spawn" and "call" in block for block in blocks),
+            "questions": sum(block["role"] == "question" for block in blocks),
             "interrupted": sum(text.startswith("interrupted") for text in results),
             **undo_figures,
         }

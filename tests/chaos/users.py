@@ -3,10 +3,13 @@
 import contextlib
 import itertools
 import json
+import threading
 
-from chaos.jobs import Job, SubagentJob
+from chaos.jobs import Job, QuestionJob, SubagentJob
 from gateway9p.client.ninep import DisconnectedError, NinePClient
 from gateway9p.codec import ORDWR, OWRITE
+from protocol.errors import OllieError
+from protocol.text import parse_rows
 from support.world import eventually, meanwhile
 
 TIMEOUT = 90
@@ -107,6 +110,28 @@ class SubagentUser(TurnFileUser):
     job_class = SubagentJob
 
 
+class QuestionUser(TurnFileUser):
+    """Sends jobs that ask questions, and answers those from another thread."""
+
+    job_class = QuestionJob
+
+    def work(self, stop):
+        finished = threading.Event()
+        answerer = meanwhile(self._answer_questions, finished)
+        try:
+            super().work(stop)
+        finally:
+            finished.set()
+        answerer.result(TIMEOUT)
+
+    def _answer_questions(self, finished):
+        while not finished.wait(0.2):
+            # An answer that fails is given again, if its question is still listed.
+            with contextlib.suppress(OllieError), connect(self.world) as tree:
+                for question_id, *_ in parse_rows(tree.read("questions")):
+                    tree.rdwr("questions", f"{question_id} 2")
+
+
 class CommandUser(User):
     """Continues one session with `ollie run`."""
 
@@ -134,5 +159,5 @@ class NewSessionUser(CommandUser):
 
 
 # Each user's class, and the name of its session.
-REMOTE_USERS = [(PromptFileUser, "a"), (TurnFileUser, "a"), (PromptFileUser, "b"), (SubagentUser, "b")]
+REMOTE_USERS = [(PromptFileUser, "a"), (QuestionUser, "a"), (PromptFileUser, "b"), (SubagentUser, "b")]
 LOCAL_USERS = [*REMOTE_USERS, (CommandUser, "c"), (NewSessionUser, "d")]

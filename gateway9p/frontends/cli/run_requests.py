@@ -76,15 +76,15 @@ def _read_typed(keyboard: int, prompt: str, still_waits: Callable[[], object]) -
     """Return a typed line, or all the lines of a paste. Return "" for Ctrl-D, and None if the request ends first."""
     termios.tcflush(keyboard, termios.TCIFLUSH)  # What was typed before the request is no answer to it.
     print(prompt, end="", file=sys.stderr, flush=True)
-    while not select.select([keyboard], [], [], _POLL_SECONDS)[0]:
-        if not still_waits():
-            termios.tcflush(keyboard, termios.TCIFLUSH)  # Half an answer would go to the shell.
-            print(file=sys.stderr)
-            return None
-
     typed = b""
-    while select.select([keyboard], [], [], 0)[0] and (line := os.read(keyboard, 4096)):
-        typed += line
-    if not typed.endswith(b"\n"):
-        print(file=sys.stderr)
-    return decode_utf8(typed)
+    try:
+        while not select.select([keyboard], [], [], _POLL_SECONDS)[0]:
+            if not still_waits():
+                termios.tcflush(keyboard, termios.TCIFLUSH)  # Half an answer would go to the shell.
+                return None
+        while select.select([keyboard], [], [], 0)[0] and (line := os.read(keyboard, 4096)):
+            typed += line
+        return decode_utf8(typed)
+    finally:
+        if not typed.endswith(b"\n"):
+            print(file=sys.stderr)

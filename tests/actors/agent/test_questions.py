@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from actors.agent.questions import parse_question
+from actors.skills.matching import select_tool_hint
 from protocol.errors import OllieError
+from protocol.messages.toolhost import Tool
 from protocol.questions import expand_answer, format_question
 from support.model import call, shell
 from support.sshd import Sshd
@@ -170,6 +172,11 @@ def test_options_are_read_as_they_were_meant(options, meant):
 def test_a_malformed_question_is_refused_with_the_cause(arguments, cause):
     with pytest.raises(OllieError, match=cause):
         parse_question(json.dumps({"question": "Why?"} | arguments))
+
+
+def test_the_words_of_a_prompt_never_make_a_hint_to_ask():
+    tools = [Tool("ask_user", "", {}, asks_owner=True), Tool("other", "", {})]
+    assert select_tool_hint(tools, [0.9, 0.5], threshold=0.4).name == "other"
 
 
 def test_a_number_chooses_an_option_unless_the_options_are_numbers():
