@@ -1,6 +1,7 @@
 """The commands that concern this terminal and this machine, and not the conversation."""
 
 import os
+import signal
 from collections.abc import Awaitable, Callable
 
 from gateway9p.frontends.chat.commands.table import SlashCommand
@@ -36,7 +37,9 @@ class LocalCommands:
         self._scrollback.print_notice(command, BOLD, "$ ")
         shell = os.environ.get("SHELL") or "/bin/sh"
         status = await self._screen.run_program(shell, "-c", command)
-        if status:
+        if status < 0:
+            self._scrollback.print_notice(f"A signal ended it: {signal.strsignal(-status)}.")
+        elif status:
             self._scrollback.print_notice(f"It ended with {status}.")
 
     async def _setup(self, _: str) -> None:
