@@ -27,12 +27,12 @@ class Block(msgspec.Struct, omit_defaults=True, gc=False):
     sender: str = msgspec.field(default="", name="from")
     """Who sent a prompt, if it was not the owner."""
     partial: bool = False
-    """The block is still arriving from the model."""
+    """The block is still arriving from the model, or from a tool."""
 
 
 def render(block: Block) -> str:
     """Return a finished block as text that is safe on a terminal, with a blank line after it."""
-    if block.role in ("context", "reasoning"):
+    if block.role in ("context", "reasoning", "changes"):
         return ""
     if block.role == "assistant":
         text = block.content

@@ -18,7 +18,9 @@ from protocol.messages.toolhost import (
     ForgetSession,
     ListTools,
     LockHolder,
+    OutputTail,
     ReadLockHolder,
+    ReadOutputTail,
     ReleaseCalls,
     ResolveCwd,
     RunTool,
@@ -154,6 +156,12 @@ class ToolHost:
         }
         blockers = self._services.locks.find_blockers(waiting.call.lock)
         return next((holders[lock] for lock in blockers if lock in holders), None)
+
+    @handles
+    async def read_output_tail(self, request: ReadOutputTail) -> OutputTail:
+        """Wait for more of a running call's output. The agent cancels this when it has the result."""
+        held = self._held.get(request.agent, {}).get(request.id)
+        return await held.call.read_tail(request.seen) if held and held.call else OutputTail()
 
     @handles
     async def stop_tools(self, request: StopTools) -> dict[str, ToolResult]:

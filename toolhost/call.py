@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from protocol import tool_arguments
 from protocol.bus import Bus
 from protocol.errors import ActorDied, ConfigError, OllieError
-from protocol.messages.toolhost import INTERRUPTED, RunTool, ToolResult
+from protocol.messages.toolhost import INTERRUPTED, OutputTail, RunTool, ToolResult
 from protocol.system import reinstallation
 from protocol.text import truncate_line
 from toolhost import registry, results, sudo
@@ -80,6 +80,9 @@ class Call:
             self._timeout = meta.timeout or services.bus.limits.tool_seconds
 
         self._execution: Execution | None = None
+        self._output: OutputBuffer | None = None
+        """Set while it runs in the foreground."""
+        self._has_printed = asyncio.Event()
         self._terminal: Terminal | None = None
         self._resident: ResidentConnection | None = None
         """Held here only until the process has started. From then on it is released when the process ends."""
@@ -110,6 +113,13 @@ class Call:
         if note := self._services.space.take_note(self._caller):
             return replace(result, text=f"{result.text.rstrip()}\n{note}".lstrip("\n"))
         return result
+
+    async def read_tail(self, seen: int) -> OutputTail:
+        """Wait until the tool has printed more than `seen` bytes, and return its last lines."""
+        while not self._output or self._output.size <= seen:
+            self._has_printed.clear()
+            await self._has_printed.wait()
+        return self._output.tail()
 
     def stop(self, note: str = _STOPPED) -> None:
         """End the call's processes, or keep it from starting. The first `note` given is appended to its result."""
@@ -143,6 +153,7 @@ class Call:
         except OllieError as error:
             return _fatal_result(f"no tool can run: {error}")
         finally:
+            self._output = None
             self._services.locks.release(self.lock)
             if self._resident:
                 self._resident.release()
@@ -181,7 +192,13 @@ class Call:
 
     async def _run_in_foreground(self, context: ExecContext) -> ToolResult:
         output = OutputBuffer(context.tmp)
-        _, exit_status = self._start_process(context, output.append)
+        self._output = output
+
+        def on_output(data: bytes) -> None:
+            output.append(data)
+            self._has_printed.set()
+
+        _, exit_status = self._start_process(context, on_output)
         return self._build_result(output, await exit_status, context)
 
     def _run_in_background(self, context: ExecContext) -> ToolResult:

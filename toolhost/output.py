@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable
 
+from protocol.messages.toolhost import OutputTail
 from protocol.text import decode_utf8, strip_ansi
 from toolhost import screen
 from toolhost.launcher.syscalls import OwnedFd
@@ -18,6 +19,8 @@ _KEPT_BYTES = 128 << 10
 """How much of each end is kept in memory. It is more than a result shows, because terminal sequences are dropped."""
 _MAX_NOTES_BYTES = MAX_RESULT_BYTES // 4
 _SPILL_PREFIX = "ollie-output-"
+MAX_TAIL_BYTES = 4 << 10
+_TAIL_LINES = 20
 
 _DEFAULT_PIPE_BYTES = 64 << 10
 _ENLARGED_PIPE_BYTES = 256 << 10
@@ -84,9 +87,18 @@ class OutputBuffer:
         elif overflow_size > 0:
             self._tail = (self._tail + data[head_room:])[-_KEPT_BYTES:]
 
+    @property
+    def size(self) -> int:
+        """How many bytes have been added."""
+        return self._size
+
     def starts_with(self, prefix: bytes) -> bool:
         """Return whether the output starts with `prefix`, after any white space."""
         return self._head.lstrip().startswith(prefix)
+
+    def tail(self) -> OutputTail:
+        """Return the last lines so far."""
+        return render_tail(self._head[-MAX_TAIL_BYTES:] + self._tail[-MAX_TAIL_BYTES:], self._size)
 
     def read_all(self) -> bytes | None:
         """Return the whole output, or None if some of it was not kept."""
@@ -151,6 +163,16 @@ class OutputBuffer:
         if self._spill_file and room > 0:
             with contextlib.suppress(OSError):  # A full disk costs the rest of the copy, and nothing more.
                 self._spilled_size += os.write(self._spill_file.fd, data[:room])
+
+
+def render_tail(end: bytes | bytearray, size: int) -> OutputTail:
+    """Return the last lines of an output of `size` bytes that ends with `end`. A progress bar shows its last state."""
+    data, _ = screen.split_unfinished(bytes(end[-MAX_TAIL_BYTES:]))
+    if size > MAX_TAIL_BYTES:  # The cut may have fallen inside a sequence or a character.
+        line_break = re.search(rb"[\r\n](?=[^\r\n])", data)
+        data = data[line_break.end() :] if line_break else data
+    lines = screen.render(decode_utf8(data)).rstrip().split("\n")
+    return OutputTail("\n".join(lines[-_TAIL_LINES:])[-MAX_TAIL_BYTES:], size)
 
 
 def _sanitize(data: bytes) -> bytes:

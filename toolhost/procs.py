@@ -14,15 +14,17 @@ from protocol.messages.toolhost import (
     Caller,
     DismissProc,
     ListProcs,
+    OutputTail,
     PollProc,
     ProcInfo,
     ReadProc,
+    ReadProcTail,
     SignalProc,
     WriteProc,
 )
 from toolhost import screen
 from toolhost.launcher.client import Execution
-from toolhost.output import OutputBuffer
+from toolhost.output import OutputBuffer, render_tail
 from toolhost.terminal import Terminal
 
 MAX_RUNNING = 32
@@ -92,6 +94,10 @@ class HostedProcess:
             note = f"[... {first_kept - offset:,} bytes were not kept ...]\n".encode()
             return note + self._recent_output, self._output_size
         return bytes(self._recent_output[offset - first_kept :]), self._output_size
+
+    def tail(self) -> OutputTail:
+        """Return the last lines of the output, whether or not the model has been shown them."""
+        return render_tail(self._recent_output, self._output_size)
 
     def type(self, data: bytes, request_id: str) -> None:
         """Type into the process's terminal, unless this request has done so already."""
@@ -200,6 +206,11 @@ class ProcessTable:
     async def read_output(self, request: ReadProc) -> tuple[bytes, int]:
         """Wait for a process's output past an offset."""
         return await self._use(request.agent, request.id).read_output(request.offset)
+
+    @handles
+    async def read_tail(self, request: ReadProcTail) -> OutputTail:
+        """Return the last lines of a process's output."""
+        return self._use(request.agent, request.id).tail()
 
     @handles
     async def wait(self, request: AwaitProc) -> tuple[ProcInfo, str]:

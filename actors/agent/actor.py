@@ -13,6 +13,7 @@ from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.agent.fork import ForkHandler
 from actors.agent.installation import InstallationGuard
 from actors.agent.instructions import InstructionInjector
+from actors.agent.live_output import LiveOutput
 from actors.agent.lock_waits import LockWaitReporter
 from actors.agent.model import ModelCaller
 from actors.agent.outages import OutageTracker
@@ -99,8 +100,16 @@ async def main(bus: Bus) -> None:
         listed=session.waits.get(agent_id),
     )
     lock_waits = LockWaitReporter(bus, store, partials=partials, waiter=waiter, host=host)
+    live_output = LiveOutput(bus, partials, agent_id=agent_id, host=host)
     tool_calls = ToolCallRunner(
-        bus, store, approvals=approvals, questions=questions, subagents=subagents, lock_waits=lock_waits, host=host
+        bus,
+        store,
+        approvals=approvals,
+        questions=questions,
+        subagents=subagents,
+        lock_waits=lock_waits,
+        live_output=live_output,
+        host=host,
     )
     turn_loop = TurnLoop(
         bus,
@@ -336,6 +345,7 @@ class AgentHandler:
             "turns": state.turn_count,
             "subagents": state.totals.agents,
             "queued": len(state.queue),
+            "procs": len(state.procs),
         }
         return {key: str(value) for key, value in stats.items()}
 

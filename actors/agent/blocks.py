@@ -43,6 +43,11 @@ class PartialBlock:
         self.replacements = 0
         """For a status line, how often its text has been set."""
 
+    def replace(self, text: str) -> None:
+        """Set the whole text."""
+        self.pieces = [text]
+        self.replacements += 1
+
     def delta_since(self, seen: int) -> BlockDelta | None:
         """Return what has changed for a reader whose last delta had this `seen`, or None if nothing has."""
         is_status = self.replacements > 0
@@ -54,7 +59,7 @@ class PartialBlock:
 
 
 class PartialBlocks:
-    """The partial blocks that clients are shown: the model's text and reasoning so far, a status line, and lists.
+    """The partial blocks that clients are shown: the model's text so far, a call's output, a status line, and lists.
 
     They are never journalled. Each has a key, which is its role, or a list's name.
     """
@@ -97,9 +102,16 @@ class PartialBlocks:
         """Show a status line, in place of the last one."""
         if not self.has_status or self._partials[_STATUS_KEY].block.name != name:
             self._start(_STATUS_KEY, role="info", name=name)
-        status = self._partials[_STATUS_KEY]
-        status.pieces = [text]
-        status.replacements += 1
+        self._partials[_STATUS_KEY].replace(text)
+        self._changes.notify()
+
+    def show_output(self, call_id: str, text: str) -> None:
+        """Show the latest lines of a running call, in place of those before. Discard them when it ends."""
+        if "output" not in self._partials:
+            self._start("output", role="output")
+        output = self._partials["output"]
+        output.block.call = call_id
+        output.replace(text)
         self._changes.notify()
 
     def final_block(self, role: str, content: str) -> Block:

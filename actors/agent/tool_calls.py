@@ -7,6 +7,7 @@ import msgspec
 
 from actors.agent.approvals import Approvals, needs_approval
 from actors.agent.blocks import new_block
+from actors.agent.live_output import LiveOutput
 from actors.agent.lock_waits import LockWaitReporter
 from actors.agent.model import MALFORMED_KEY
 from actors.agent.questions import Questions
@@ -50,6 +51,7 @@ class ToolCallRunner:
         questions: Questions,
         subagents: Subagents,
         lock_waits: LockWaitReporter,
+        live_output: LiveOutput,
         host: str,
     ) -> None:
         self._bus = bus
@@ -59,6 +61,7 @@ class ToolCallRunner:
         self._questions = questions
         self._subagents = subagents
         self._lock_waits = lock_waits
+        self._live_output = live_output
         self._host = host
         self._takes_snapshots = False
         """Whether this process has run calls whose changes are recorded. Those of an ephemeral session are not."""
@@ -78,7 +81,7 @@ class ToolCallRunner:
             group.create_task(self._dispatch(calls, known_results, config, previous_epoch, group, sent))
             for call_id in calls:
                 task = await sent.get()
-                with self._lock_waits.watch(call_id):
+                with self._lock_waits.watch(call_id), self._live_output.watch(call_id):
                     result = await task
                 if result.fatal and not fatal_error:
                     fatal_error = result.text

@@ -69,6 +69,11 @@ class AgentView:
         """Whether a turn is running."""
         return self.state in WORKING_STATES
 
+    @property
+    def process_count(self) -> int:
+        """How many of its background processes run."""
+        return int(self.stats.get("procs", 0))
+
     async def open(self) -> AgentRef:
         """Find or create the session and the agent, unless that has been done."""
         if not self._opened.is_set():

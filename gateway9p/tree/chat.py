@@ -91,7 +91,7 @@ async def follow_blocks(context: RequestContext, request: ReadChat) -> Chunks:
             block = delta.block
             if not delta.whole:
                 block.content = partial_texts.get(block.id, "") + block.content
-            partial_texts[block.id] = block.content
+                partial_texts[block.id] = block.content
             partial_blocks.append(block)
 
         request.hold = 0

@@ -10,7 +10,16 @@ from gateway9p.tree.nodes import FILE_NOT_FOUND, Chunks, Members, RequestContext
 from protocol import keyvalue
 from protocol.errors import NotFound, OllieError
 from protocol.messages import Request, host_address
-from protocol.messages.toolhost import AwaitProc, DismissProc, ListProcs, ProcInfo, ReadProc, SignalProc, WriteProc
+from protocol.messages.toolhost import (
+    AwaitProc,
+    DismissProc,
+    ListProcs,
+    ProcInfo,
+    ReadProc,
+    ReadProcTail,
+    SignalProc,
+    WriteProc,
+)
 from protocol.text import truncate_line
 
 R = TypeVar("R")
@@ -41,6 +50,12 @@ async def follow_output(context: RequestContext, *_: object) -> Chunks:
         if not data:
             return
         yield data
+
+
+async def read_tail(context: RequestContext) -> str:
+    """Return the last lines of the process's output, as text."""
+    tail = await _ask_host(context, ReadProcTail(context.agent, context.member))
+    return tail.text + "\n" if tail.text else ""
 
 
 async def write_input(context: RequestContext, data: bytes, request_id: str = "") -> None:

@@ -76,6 +76,7 @@ def _common_files(name_of: ReadHandler, rename: WriteHandler, plan_access: ToolA
 # fmt: off
 PROC = Directory("ID", "", (
     StreamFile("out", "its output, of which the last MiB is kept; ends when it does", procs.follow_output),
+    PlainFile("tail", "the last lines of its output, as a terminal would show them", procs.read_tail),
     InputFile("in", "what is typed into its terminal, if it was started with tty", procs.write_input,
               tools=ToolAccess.WRITE_OWN),
     PlainFile("wait", "blocks until it ends, then gives the exit code", procs.wait_for_exit),
@@ -100,7 +101,7 @@ AGENT_CTL = CtlFile("ctl", "a verb with no argument answers the present value", 
             partial(agent.undo_or_redo, "undo")),
     CtlVerb("redo [rest]", "bring back the turn that was last undone", partial(agent.undo_or_redo, "redo")),
     CtlVerb("recover [PATH]", "list what undo and redo have removed, or put a path of it back", agent.recover),
-    CtlVerb("diff", "what the last turn changed in the files", agent.diff),
+    CtlVerb("diff", "what the last turn that you began has changed in the files", agent.diff),
     CtlVerb("inject TEXT", "tell the model something in the middle of its turn", prompts.inject),
     CtlVerb("agent [PROFILE]", "the profile", partial(agent.get_or_set_setting, "agent")),
     CtlVerb("backend [NAME]", "the backend", partial(agent.get_or_set_setting, "backend")),

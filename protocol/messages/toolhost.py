@@ -147,6 +147,22 @@ class ReadLockHolder(Request[LockHolder | None]):
     id: str
 
 
+class OutputTail(msgspec.Struct):
+    """The last few lines that a process has printed, as a terminal would show them, without control characters."""
+
+    text: str = ""
+    size: int = 0
+    """How many bytes it has printed in all."""
+
+
+class ReadOutputTail(Request[OutputTail]):
+    """Wait until a running call has printed more than `seen` bytes, and return the end of that."""
+
+    agent: str
+    id: str
+    seen: int
+
+
 class StopTools(Request[dict[str, ToolResult]]):
     """End an agent's calls. Once their processes are gone, return every result that is held for it, by call id."""
 
@@ -182,6 +198,13 @@ class ReadProc(Request[tuple[bytes, int]]):
     agent: str
     id: str
     offset: int
+
+
+class ReadProcTail(Request[OutputTail]):
+    """Return the end of a process's output, without waiting."""
+
+    agent: str
+    id: str
 
 
 class AwaitProc(Request[tuple[ProcInfo, str]]):

@@ -21,7 +21,9 @@ from protocol.messages.toolhost import (
     ForgetSession,
     ListTools,
     LockHolder,
+    OutputTail,
     ReadLockHolder,
+    ReadOutputTail,
     ReleaseCalls,
     ResolveCwd,
     RunTool,
@@ -40,6 +42,7 @@ from protocol.messages.undo import (
 from protocol.system import paths
 from protocol.text import strip_ansi
 from protocol.wire import EnvelopeKind
+from toolhost.output import MAX_TAIL_BYTES
 from toolhost.remote.client import UNKNOWN_EPOCH, RemoteClient, sanitize_text
 from toolhost.remote.local_tools import LocalTools, remove_session_directory
 from toolhost.remote.procs import RemoteProcs
@@ -155,6 +158,14 @@ class LinkActor:
         if (request.agent, request.id) in self._remote_calls:
             return await self._client.ask(request)
         return await self._bus.ask(TOOLHOST, request)
+
+    @handles
+    async def read_output_tail(self, request: ReadOutputTail) -> OutputTail:
+        """Wait for more of a call's output, on the machine that has the call."""
+        if (request.agent, request.id) not in self._remote_calls:
+            return await self._bus.ask(TOOLHOST, request)
+        tail = await self._client.ask(request, persistent=True)
+        return OutputTail(sanitize_text(tail.text, MAX_TAIL_BYTES), tail.size)
 
     @handles
     async def stop_tools(self, request: StopTools) -> dict[str, ToolResult]:

@@ -13,13 +13,16 @@ from protocol.messages.toolhost import (
     AwaitProc,
     DismissProc,
     ListProcs,
+    OutputTail,
     PollProc,
     ProcInfo,
     ReadProc,
+    ReadProcTail,
     SignalProc,
     WriteProc,
 )
 from protocol.system import disk, paths
+from toolhost.output import MAX_TAIL_BYTES
 from toolhost.remote.client import RemoteClient, sanitize_text
 from toolhost.remote.relay import AgentKey
 
@@ -70,6 +73,12 @@ class RemoteProcs:
     async def read_proc(self, request: ReadProc) -> tuple[bytes, int]:
         """Wait for more of a process's output, even through an outage."""
         return await self._ask_host_of(request.agent, request.id, request, persistent=True)
+
+    @handles
+    async def read_proc_tail(self, request: ReadProcTail) -> OutputTail:
+        """Return the last lines of a process's output."""
+        tail = await self._ask_host_of(request.agent, request.id, request)
+        return OutputTail(sanitize_text(tail.text, MAX_TAIL_BYTES), tail.size)
 
     @handles
     async def await_proc(self, request: AwaitProc) -> tuple[ProcInfo, str]:

@@ -180,7 +180,13 @@ class UpdateSender:
         self.send("user_message_chunk", content=render.text_content(text))
 
     def _send_status(self, block: BlockDict) -> None:
-        """Send a partial block that reports progress: that of sub-agents, or a status line."""
+        """Send a partial block that reports progress: a call's output, that of sub-agents, or a status line."""
+        if block["role"] == "output":
+            if block["call"] in self._open_calls:
+                self.send(
+                    "tool_call_update", toolCallId=block["call"], content=[render.fenced_output(block["content"])]
+                )
+            return
         if block.get("name") == "subagents":
             # Show it under the call that spawned them, or else under the oldest open call.
             spawn_ids = [call_id for call_id, call in self._open_calls.items() if call["name"] == "subagent_spawn"]

@@ -58,6 +58,8 @@ class ActivityPrinter:
             self._show_subagent_progress(block)
         elif block.get("name") == "wait":
             self._show_wait(text)
+        elif role == "output":
+            self._show_status(role, text.rpartition("\n")[2])
         elif block.get("partial"):
             self._show_status(role, text)
         elif role == "assistant":
@@ -156,13 +158,15 @@ class ActivityPrinter:
         return is_new_step or (status != self._status and time.monotonic() >= self._next_status_time)
 
     def _show_result(self, block: "BlockDict") -> None:
-        # Repeat the call's title unless it is the line just above.
+        # Repeat the call's title to mark a failure, or if it is not the line just above.
         title = self._call_titles.pop(block["call"], "")
-        if title and block["call"] != self._last_call_id:
+        failed = block.get("isError")
+        if failed:
+            self.print_line(f"✗ {title or block['name']}", RED)
+        elif title and block["call"] != self._last_call_id:
             self.print_line(f"  ↳ {title}", DIM)
         self._last_call_id = ""
 
-        failed = block.get("isError")
         is_diff = block.get("format") == "diff" and not failed
         lines = block["content"].rstrip().split("\n")
         if is_diff:

@@ -38,7 +38,8 @@ def test_a_turn_streams_with_its_calls_diffs_and_plan_and_is_replayed_on_load(wo
         eventually(lambda: editor.text(session) == "All")
         reply.release()
         assert turn.result(60).stop_reason == "end_turn" and editor.text(session) == "All done."
-        calls, ends = editor.updates(session, "tool_call"), editor.updates(session, "tool_call_update")
+        calls = editor.updates(session, "tool_call")
+        ends = [update for update in editor.updates(session, "tool_call_update") if "status" in update]
         assert [each["kind"] for each in calls] == ["execute", "edit", "edit", "read"]
         assert calls[3]["locations"] == [{"path": str(world.project / "absent"), "line": 3}]
         assert [each["toolCallId"] for each in ends] == [each["toolCallId"] for each in calls]
@@ -225,3 +226,13 @@ def test_bad_input_gets_its_error_and_the_next_request_an_answer(world):
     }
     assert [each["result"]["protocolVersion"] for each in answers if "result" in each] == [1]
     assert done.returncode == 0 and not world.processes("olliesrv")
+
+
+def test_a_running_command_shows_its_latest_lines(world):
+    with Editor(world) as editor:
+        session = editor.new()
+        turn = editor.prompt(session, world.model.script(shell("echo so far; until [ -e go ]; do sleep 0.05; done")))
+        (update,) = eventually(lambda: editor.updates(session, "tool_call_update"))
+        assert "so far" in str(update["content"]) and "status" not in update
+        (world.project / "go").touch()
+        assert turn.result(60).stop_reason == "end_turn"
