@@ -5,6 +5,7 @@ The seed fixes the jobs and the order of the faults. The moment at which each fa
 
 import json
 import random
+import signal
 import threading
 import time
 from collections import Counter
@@ -78,7 +79,7 @@ class ChaosRunner:
         return self._check() | {"seconds": round(time.monotonic() - started_at)}
 
     def _poll_processes(self):
-        """Return the live processes. If nothing is left that could restart the service, start it as a user would."""
+        """Return the live processes. If nothing is left that could restart the service, revive it as a user would."""
         processes = census(self._world)
         self._processes_seen.update(processes)
         if any(process.role in RESULT_HOLDERS for process in self._frozen):
@@ -86,8 +87,11 @@ class ChaosRunner:
         self._frozen = {process for process in self._frozen if process.stopped}
         guardians = {process for process in processes if process.role in ("supervisord", "supervisor")}
         is_starting = self._start_command and self._start_command.poll() is None
-        if guardians <= self._frozen and not is_starting:
-            self._start_command = self._world.spawn("ollie", "restart" if guardians else "start")
+        if not guardians and not is_starting:
+            self._start_command = self._world.spawn("ollie", "start")
+        if guardians <= self._frozen:
+            for guardian in guardians:
+                guardian.send(signal.SIGCONT)
         return processes
 
     def _inject_fault(self):
