@@ -1,14 +1,18 @@
 """What the keys of the live list do to a job. Each returns a notice for the status line, or raises OllieError."""
 
+import asyncio
+import contextlib
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from functools import partial
 
 from prompt_toolkit.application import in_terminal
 
 from gateway9p.client import aio
 from gateway9p.client.jobs import JobRow
+from gateway9p.client.ninep import NinePClient
 from gateway9p.client.questions import QuestionRow, list_questions
 from gateway9p.client.refs import YES_ANSWERS, BypassRow, format_bypass_answer
 from gateway9p.frontends.chat.approval import render_command
@@ -18,6 +22,8 @@ from gateway9p.frontends.job_list.view import JobListView
 from protocol.errors import OllieError
 from protocol.questions import describe_answers, format_options
 from protocol.text import replace_surrogates, truncate_line
+
+_POLL_SECONDS = 0.5
 
 
 class JobActions:
@@ -75,11 +81,31 @@ class JobActions:
     async def _answer_question(self, job: JobRow, question: QuestionRow) -> str:
         text = "\n".join([question.text, "", *format_options(question.options)])
         choices = f"Type {describe_answers(question.options)}."
-        answer = await self._view.show_page(f"{job.name} asks", partial(_render_text, text), choices)
+        with self._watch(question):
+            answer = await self._view.show_page(f"{job.name} asks", partial(_render_text, text), choices)
         if not answer:
             return ""
         given = await aio.call_once(lambda tree: question.answer(tree, answer))
         return f"{job.name}: answered {truncate_line(given)}"
+
+    @contextlib.contextmanager
+    def _watch(self, question: QuestionRow) -> Iterator[None]:
+        """Withdraw the page that the block shows if its question stops waiting."""
+
+        async def watch() -> None:
+            while True:
+                await asyncio.sleep(_POLL_SECONDS)
+                with contextlib.suppress(OllieError):
+                    pending = await aio.call_once(lambda tree: list_questions(tree, question.asker), NinePClient)
+                    if all(each.id != question.id for each in pending):
+                        self._view.withdraw_page("This has been answered elsewhere, or its turn has ended.")
+                        return
+
+        watcher = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            watcher.cancel()
 
     async def _confirm(self, title: str, job: JobRow, choices: str) -> str:
         summary = partial(_render_text, f"{job.state}: {format_detail(job)}")

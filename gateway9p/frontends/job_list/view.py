@@ -99,6 +99,13 @@ class JobListView:
         if self.page and not self.page.answer.done():
             self.page.answer.set_result(None)
 
+    def withdraw_page(self, notice: str) -> None:
+        """Put a notice in place of the page's text. It is not closed, or what is being typed would act on the list."""
+        if self.page:
+            self.page.render = functools.lru_cache(1)(lambda width: format_notice(notice, width, YELLOW, ""))
+            self.page.question = "It takes no answer now."
+            get_app().invalidate()
+
     def submit_answer(self) -> None:
         """Close the page with what was typed. Nothing counts until the end of the page has been on the screen."""
         page = self.page

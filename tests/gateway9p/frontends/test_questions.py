@@ -126,3 +126,21 @@ def test_an_editors_next_prompt_is_the_answer(world):
         assert editor.ask(session, "80") == "end_turn"
         eventually(lambda: editor.text(session).endswith("Found."))
         assert answers(world, last) == ["80"]
+
+
+def test_the_job_list_withdraws_a_question_that_is_answered_elsewhere(world):
+    prompt = world.model.script(ASK, ASK_PORT)
+    assert world.ollie("run", "-d", prompt).returncode == 0
+    pane = Pane(world, "ollie", "jobs", "--watch")
+    pane.shows("needs-you", "Which **data**base?")
+    pane.press("a")
+    pane.shows("2. Postgres")
+    answer_elsewhere(world, "1")
+    assert "Postgres" not in pane.shows("answered elsewhere")
+    pane.enter("sq")  # In the list, these keys would stop the job and leave.
+    pane.shows("And the port?", "no question")
+    pane.press("a")
+    pane.shows("Type your answer")
+    pane.enter("whichever is free")
+    pane.shows("1 done")
+    assert answers(world, prompt) == ["SQLite", "whichever is free"]
