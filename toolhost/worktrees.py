@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from protocol.bus import Bus, handles
 from protocol.config.tools import ToolMeta
-from protocol.errors import ConfigError, OllieError
+from protocol.errors import ActorDied, ConfigError, OllieError
 from protocol.messages.toolhost import Caller
 from protocol.messages.worktrees import (
     DiffWorktree,
@@ -38,6 +38,7 @@ from protocol.system.worktrees import Origin, WorktreeSpec
 from protocol.text import decode_utf8, pluralize, strip_ansi, truncate_line
 from protocol.workspace import Workspace
 from toolhost import scratch
+from toolhost.launcher.client import NotStartedError
 from toolhost.launcher.messages import HIDDEN
 from toolhost.paths import beneath, within_any
 from toolhost.registry import ResolvedTool
@@ -49,6 +50,7 @@ log = logging.getLogger(__name__)
 
 _JOB_STEPS = ("checkout", "collect")
 _TIMEOUT_SECONDS = 600
+_MAX_ATTEMPTS = 5
 _MAX_ERROR_CHARS = 3000
 _REMOVED_SUFFIX = ".removed"
 _GIT_VARIABLES = (
@@ -250,7 +252,13 @@ class WorktreeManager:
         await asyncio.to_thread(scratch.delete_tree, directory + _REMOVED_SUFFIX)
 
     async def _run_step(self, origin: Origin, step: str, **arguments: object) -> Any:
-        """Run the worktree program once, and return its answer. Raise OllieError if it fails."""
+        """Run a step of the worktree program, and return its answer. Raise OllieError if it fails."""
+        for _ in range(_MAX_ATTEMPTS - 1):
+            with contextlib.suppress(ActorDied, NotStartedError):  # The launcher died, and took the program with it.
+                return await self._run_step_once(origin, step, arguments)
+        return await self._run_step_once(origin, step, arguments)
+
+    async def _run_step_once(self, origin: Origin, step: str, arguments: dict[str, object]) -> Any:
         spec = origin.spec
         top = _top(origin)
         pack = _pack_path(origin)
