@@ -173,7 +173,7 @@ class WorktreeManager:
         async with self._locked(_directory(spec)):
             origin = _load_origin(spec)
             top = _top(origin)
-            parts = (f"{top}/.git/HEAD", f"{worktrees.mirror_of(top)}/HEAD")
+            parts = (f"{top}/.git/HEAD", f"{worktrees.mirror_of(top)}/{worktrees.MIRROR_STATE_FILE}")
             is_whole = origin.is_checked_out and all(map(os.path.exists, parts))
             yield origin if is_whole else await self._refresh(origin)
 

@@ -15,6 +15,8 @@ import msgspec
 
 from protocol.system import disk, paths
 
+MIRROR_STATE_FILE = "ollie.json"
+"""A mirror without it is incomplete."""
 _KEY_CHARS = 12
 
 

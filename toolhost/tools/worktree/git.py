@@ -125,6 +125,10 @@ class Git:
         """The id of the tree with no files, which stands in for the commit of an unborn branch."""
         return self.text("hash-object", "-t", "tree", "--stdin")
 
+    def has_file(self, path: str) -> bool:
+        """Return whether a path is a file in the git directory. A link that a tool made there may lead anywhere."""
+        return os.path.isfile(path) and os.path.realpath(path).startswith(os.path.realpath(self.common_dir) + "/")
+
     def resolve(self, name: str) -> str:
         """Return the id that a name has, or "" if it has none."""
         return self.text("rev-parse", "--quiet", "--verify", name, may_exit=[1])
@@ -180,10 +184,11 @@ class RepositoryLock:
         self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         fcntl.flock(self._fd, fcntl.LOCK_EX)
         names = os.fsdecode(os.pread(self._fd, os.fstat(self._fd).st_size, 0)).split("\0")[:-1]
-        if any(os.path.lexists(self._lock_path(name)) for name in names):
+        locks = [f"{self._git.common_dir}/{name}.lock" for name in names]
+        if left := [path for path in locks if self._git.has_file(path)]:
             time.sleep(_REF_LOCK_SECONDS)
-            for name in names:
-                _remove_if_old(self._lock_path(name))
+            for path in left:
+                _remove_if_old(path)
         os.ftruncate(self._fd, 0)
         return self
 
@@ -205,10 +210,6 @@ class RepositoryLock:
         os.pwrite(self._fd, join_paths(names), 0)
         yield  # After a failure the names stay, since git may have been killed.
         os.ftruncate(self._fd, 0)
-
-    def _lock_path(self, name: str) -> str:
-        """Return the path of a ref's lock, which is inside the repository whatever a tool has written to our file."""
-        return f"{self._git.common_dir}{os.path.normpath('/' + name)}.lock"
 
 
 def check_version() -> None:

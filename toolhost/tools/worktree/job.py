@@ -15,15 +15,13 @@ _DRAFT_MARKER = "ollie-draft"
 _UNFINISHED_COMMANDS = {"rebase-merge": "rebase", "rebase-apply": "rebase", "BISECT_LOG": "bisect"}
 
 
-def has_repository(top: str) -> bool:
-    """Return whether a worktree has a repository that was completed."""
-    return os.path.exists(f"{top}/.git/HEAD") and not os.path.exists(f"{top}/.git/{_DRAFT_MARKER}")
-
-
-def create_repository(top: str, mirror: Mirror, with_files: bool) -> None:
-    """Give a worktree a repository that borrows the mirror's objects, and that stands at the job's saved work."""
+def ensure_repository(top: str, mirror: Mirror, with_files: bool) -> None:
+    """Give a worktree that has no repository one that borrows the mirror's objects, and stands at the saved work."""
     state = mirror.state
     git_dir = f"{top}/.git"
+    if os.path.exists(f"{git_dir}/HEAD") and not os.path.exists(f"{git_dir}/{_DRAFT_MARKER}"):
+        return
+
     shutil.rmtree(git_dir, ignore_errors=True)
     for folder in (_DRAFT_MARKER, "hooks", "info"):
         os.makedirs(f"{git_dir}/{folder}")

@@ -4,7 +4,6 @@ Its objects are hard links to the project's where that is possible, and it is ne
 the project costs the job its history or its saved work.
 """
 
-import contextlib
 import glob
 import os
 import re
@@ -14,7 +13,7 @@ from typing import Annotated
 
 import msgspec
 
-from protocol.system import disk
+from protocol.system import disk, worktrees
 from protocol.text import pluralize
 from toolhost.tools.common.call import ToolError
 from toolhost.tools.worktree.git import FALLBACK_IDENTITY, Git, format_paths, join_lines
@@ -85,9 +84,9 @@ class Mirror:
         empty_folder(folder)
         source = Git(project.common_dir, bare=True)
         source.run("clone", "--quiet", "--mirror", "--dissociate", "--template=", "--", source.folder, folder)
-        os.mkdir(f"{folder}/info")
+        os.makedirs(f"{folder}/info", exist_ok=True)
         for name in INFO_FILES:
-            with contextlib.suppress(FileNotFoundError):
+            if project.has_file(f"{project.common_dir}/{name}"):
                 shutil.copyfile(f"{project.common_dir}/{name}", f"{folder}/{name}")
 
         head = project.resolve("HEAD")
@@ -228,7 +227,7 @@ def empty_folder(folder: str) -> None:
 
 
 def _state_path(folder: str) -> str:
-    return f"{folder}/ollie.json"
+    return f"{folder}/{worktrees.MIRROR_STATE_FILE}"
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -69,18 +69,20 @@ def run(arguments: Arguments) -> str:
 
 def _checkout(request: StepRequest) -> None:
     mirror = Mirror(request.mirror)
-    if not job.has_repository(request.top):
-        job.create_repository(request.top, mirror, with_files=not request.origin.is_checked_out)
-    job.update_borrowed_refs(Git(request.top), mirror)
+    job.ensure_repository(request.top, mirror, with_files=not request.origin.is_checked_out)
+    with contextlib.suppress(ToolError):  # A job that has broken its repository needs a turn in which to repair it.
+        job.update_borrowed_refs(Git(request.top), mirror)
     os.makedirs(request.top + request.origin.folder, exist_ok=True)
 
 
 def _collect(request: StepRequest) -> Work:
     spec = request.origin.spec
     message = spec.title or f"Work of the job {spec.name}"
+    mirror = Mirror(request.mirror)
+    job.ensure_repository(request.top, mirror, with_files=False)
     work = job.collect(
         Git(request.top),
-        Mirror(request.mirror),
+        mirror,
         message=message,
         hidden=request.hidden,
         pack_path=request.pack,
