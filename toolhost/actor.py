@@ -33,6 +33,7 @@ from protocol.system import paths, reinstallation
 from protocol.text import replace_surrogates, strip_ansi
 from toolhost import installation, registry, scratch
 from toolhost.call import Call, CallServices
+from toolhost.checkout_writers import CheckoutWriters
 from toolhost.file_versions import SeenFilesTable
 from toolhost.instructions.sources import OWNER_READER, ProjectInstructions, load_owner_instructions
 from toolhost.locks import LockTable
@@ -44,6 +45,7 @@ from toolhost.snapshots import SnapshotManager
 from toolhost.space import SpaceKeeper
 from toolhost.survey import Surveyor
 from toolhost.threads import FallbackExecutor
+from toolhost.worktrees import WorktreeManager
 
 log = logging.getLogger(__name__)
 
@@ -71,10 +73,12 @@ class ToolHost:
         self._held: dict[str, dict[str, HeldCall]] = {}
         """By agent, then by call id."""
         self._project_instructions = ProjectInstructions()
+        self._writers = CheckoutWriters()
         self.runner = Runner()
         self.processes = ProcessTable(bus, self._find_caller)
         self.snapshots = SnapshotManager(bus, self.runner)
         self.surveyor = Surveyor(self.runner, self._project_instructions)
+        self.worktrees = WorktreeManager(bus, self.runner, self.snapshots)
         self._space = SpaceKeeper(bus, keeps_reserve)
         self._services = CallServices(
             bus=bus,
@@ -119,6 +123,7 @@ class ToolHost:
             tools=usable,
             broken={name: replace_surrogates(reason) for name, reason in broken.items()},
             instructions=instructions,
+            writers=self._writers.list_sessions(project) if project else [],
         )
 
     @handles
@@ -140,7 +145,8 @@ class ToolHost:
             outdated = [call_id for call_id, held in calls.items() if held.batch != request.batch]
             _stop_calls([calls.pop(call_id) for call_id in outdated])
             calls[request.id] = self._start_call(request)
-        return await asyncio.shield(calls[request.id].result)
+        result = await asyncio.shield(calls[request.id].result)
+        return replace(result, writers=self._writers.list_met(request.caller.agent))
 
     @handles
     async def read_lock_holder(self, request: ReadLockHolder) -> LockHolder | None:
@@ -173,6 +179,7 @@ class ToolHost:
     @handles
     async def release_calls(self, request: ReleaseCalls) -> None:
         """Stop and forget an agent's calls, and also its background processes if the agent is gone."""
+        self._writers.remove(agent=request.agent)
         await _stop_calls(self._held.pop(request.agent, {}).values())
         self._services.seen_files.unload(request.agent)
         if request.gone:
@@ -182,6 +189,7 @@ class ToolHost:
     @handles
     async def forget_session(self, request: ForgetSession) -> None:
         """End everything that a session runs here, and delete its temporary files."""
+        self._writers.remove(session=request.session)
         session_calls: list[HeldCall] = []
         for agent, calls in list(self._held.items()):
             if any(held.caller.session == request.session for held in calls.values()):
@@ -209,6 +217,8 @@ class ToolHost:
                 text = "Nothing was run, because Ollie is being reinstalled. Send the call again."
                 return self._answer_without_running(request, ToolResult(text, is_error=True))
             return self._answer_without_running(request, ToolResult(str(error), is_error=True, rejected=True))
+        if call.lock.scope != "read" and not request.caller.read_only:
+            self._writers.add(request.caller)
         result = self._bus.spawn(self._run_call(call))
         return HeldCall(caller=request.caller, batch=request.batch, call=call, result=result)
 
@@ -269,6 +279,6 @@ async def main(bus: Bus, keeps_reserve: bool = True) -> None:
     bus.spawn(host.warm_up())
     bus.spawn(host.runner.launcher.replace_when_frozen(bus.limits.freeze_seconds))
     try:
-        await bus.serve(host, host.processes, host.snapshots, host.surveyor)
+        await bus.serve(host, host.processes, host.snapshots, host.surveyor, host.worktrees)
     finally:
         host.runner.launcher.close()

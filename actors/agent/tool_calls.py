@@ -111,7 +111,7 @@ class ToolCallRunner:
         if settings.parent:
             return None, FileChanges(incomplete=True)  # A sub-agent's changes are part of its parent's checkpoint.
 
-        checkpoint = Checkpoint(checkpoint_key(self._store), settings.cwd)
+        checkpoint = Checkpoint(checkpoint_key(self._store), settings.workspace.root)
         request = FinishCheckpoint(self._store.session_id, checkpoint, wait_for_host)
         try:
             finished = await asyncio.wait_for(self._bus.ask(self._host, request), _HOST_TIMEOUT_SECONDS)
@@ -199,6 +199,7 @@ class ToolCallRunner:
                 return ToolResult(str(error), is_error=True, fatal=True)
             else:
                 config.epoch = result.epoch or config.epoch
+                config.writers.update(result.writers)
                 return result
 
     async def _recover_result(self, call_id: str) -> ToolResult:

@@ -23,6 +23,12 @@ from protocol.messages import session_address
 from protocol.messages.instructions import Instructions
 from protocol.messages.session import GetTurnEnvironment, TurnEnvironment
 from protocol.messages.toolhost import Caller, ListTools, Tool, ToolList
+from protocol.system import worktrees
+
+_WORKTREE_PROMPT = (
+    "You work in your own copy of the project, on a git branch of its own; the original is closed to you. "
+    "Stay on that branch. All that you leave there, committed or not, will be reviewed and merged."
+)
 
 
 class LostKeyError(MissingKeyError):
@@ -65,6 +71,8 @@ class TurnConfig:
     """The host that runs the tools, or "" for this machine."""
     environment: dict[str, str]
     """The owner's whole environment, API keys included. Tools get only `caller.environment`."""
+    writers: set[str]
+    """The sessions that have been seen writing in the same checkout. Each tool result adds to it."""
     waits_in_outages: bool
     """Whether an outage ends the turn loop at once, to be waited out, instead of using up `retries`."""
 
@@ -131,7 +139,7 @@ class TurnConfigLoader:
             yolo=yolo,
             read_only=profile.read_only,
             parent_call=(settings.parent, settings.call) if settings.parent else None,
-            checkpoint="" if session.ephemeral else checkpoint_key(self._store),
+            checkpoint="" if session.ephemeral or settings.is_apart else checkpoint_key(self._store),
         )
         return TurnConfig(
             settings=settings,
@@ -149,6 +157,7 @@ class TurnConfigLoader:
             epoch=tool_list.epoch,
             remote=session.remote,
             environment=session.environment,
+            writers=set(tool_list.writers),
             waits_in_outages=for_turn and self._bus.limits.wait_minutes > 0,
         )
 
@@ -289,6 +298,8 @@ def build_system_prompt(settings: Settings, profile: Profile, offered: list[Tool
     base_prompt = settings.system or profiles.system_prompt(profile)
     tool_prompts = dict.fromkeys(tool.prompt for tool in offered)  # Several tools may share one.
     parts = [base_prompt, *tool_prompts]
+    if worktrees.top_of(settings.cwd):
+        parts.append(_WORKTREE_PROMPT)
     return "\n\n".join(part for part in parts if part)
 
 

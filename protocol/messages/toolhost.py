@@ -45,6 +45,8 @@ class ToolList(msgspec.Struct):
     broken: dict[str, str]
     """For each tool that cannot be used, the reason."""
     instructions: Instructions = Instructions()
+    writers: list[str] = []
+    """The sessions whose running turns have written in the workspace's checkout."""
 
 
 class ListTools(Request[ToolList]):
@@ -110,6 +112,8 @@ class ToolResult(msgspec.Struct):
     images: list[ImageData] = []
     proc: ProcInfo | None = None
     """The background process that the call started."""
+    writers: list[str] = []
+    """The other sessions that have written in the caller's checkout since it began to."""
 
 
 class RunTool(Request[ToolResult]):

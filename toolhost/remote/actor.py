@@ -34,6 +34,7 @@ from protocol.messages.toolhost import (
 from protocol.messages.undo import (
     MAX_CHANGED_PATHS,
     ApplyCheckpoint,
+    DiffCheckpoints,
     DropSnapshots,
     FinishCheckpoint,
     FinishedCheckpoint,
@@ -211,9 +212,12 @@ class LinkActor:
     @handles
     async def apply_checkpoint(self, request: ApplyCheckpoint) -> str:
         """Undo, redo or diff a checkpoint on the remote machine, and return the report."""
-        report = await self._client.ask(request)
-        # A diff's CRLF line endings are the only control characters that are kept.
-        return "\r\n".join(strip_ansi(part) for part in report.split("\r\n"))
+        return _sanitize_patch(await self._client.ask(request))
+
+    @handles
+    async def diff_checkpoints(self, request: DiffCheckpoints) -> str:
+        """Return the changes of several turns on the remote machine."""
+        return _sanitize_patch(await self._client.ask(request))
 
     @handles
     async def recover_files(self, request: RecoverFiles) -> str:
@@ -314,6 +318,11 @@ async def _answer_or_none(answer: asyncio.Future[R]) -> R | None:
     with contextlib.suppress(OllieError):
         return await answer
     return None
+
+
+def _sanitize_patch(patch: str) -> str:
+    """Remove every control character but a patch's CRLF line endings."""
+    return "\r\n".join(strip_ansi(part) for part in patch.split("\r\n"))
 
 
 async def main(bus: Bus) -> None:
