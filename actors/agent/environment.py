@@ -31,7 +31,7 @@ _MAX_NAME_CHARS = 120
 # The room for each list of names, which grows with the window.
 _LIST_BYTES_PER_TOKEN = 0.005
 _MIN_LIST_BYTES = 120
-_MAX_LIST_BYTES = 400
+_MAX_LIST_BYTES = 300
 
 
 def format_directory(cwd: str) -> str:

@@ -119,19 +119,20 @@ def test_an_agent_reaches_only_its_own(world):
             world.rdwr(f"{agent}/process", wrong)
 
 
-@pytest.mark.parametrize("role", ["agent", "gateway"])
+@pytest.mark.parametrize("role", ["agent", "gateway", "link"])
 def test_a_crash_does_not_type_twice(world, role):
-    agent = world.agent()
+    far = Sshd(world) if role == "link" else None
+    agent, project = (far or world).agent(), (far or world).project
     command = f"stty -echo; printf ready; read line; touch heard; {UNTIL_GO}; read -t 0.1 again; echo $line,$again"
     prompt = world.model.script(
         on_terminal(command), process(op="read", timeout=60), typed("once\n"), process(op="wait")
     )
     world.write(f"{agent}/prompt", prompt)
-    eventually((world.project / "heard").exists)
+    eventually((project / "heard").exists)
     (pid,) = world.pids(role)
     world.kill(pid)
     eventually(lambda: world.pids(role) not in ([], [pid]))
-    world.put(world.project / "go", "")
+    world.put(project / "go", "")
     eventually(lambda: world.model.count(prompt) == 5)
     assert transcript(world.model.results(prompt)).startswith("readyonce,[exited") and not notices(world, agent)
 
