@@ -11,6 +11,7 @@ from gateway9p.client import formatting
 from gateway9p.frontends.chat.approval import ApprovalPrompt
 from gateway9p.frontends.chat.commands.conversation import ConversationCommands
 from gateway9p.frontends.chat.commands.local import LocalCommands
+from gateway9p.frontends.chat.commands.processes import ProcessCommands
 from gateway9p.frontends.chat.commands.review import ReviewCommands
 from gateway9p.frontends.chat.commands.table import CommandTable
 from gateway9p.frontends.chat.commands.verbs import VerbRunner
@@ -31,7 +32,7 @@ from gateway9p.frontends.chat.tasks import ActionQueue, ChatTasks
 from gateway9p.frontends.chat.view import ChatView
 from protocol import __version__
 from protocol.errors import ConfigError, OllieError
-from protocol.text import decode_utf8, truncate_line
+from protocol.text import decode_utf8, pluralize, truncate_line
 
 if TYPE_CHECKING:
     from gateway9p.frontends.chat.setup import BackendSetup
@@ -124,13 +125,14 @@ class Chat:
         review_commands = ReviewCommands(
             current=self._current, scrollback=self._scrollback, editor=self._editor, screen=self._screen
         )
+        process_commands = ProcessCommands(current=self._current, scrollback=self._scrollback, editor=self._editor)
         local_commands = LocalCommands(
             screen=self._screen,
             scrollback=self._scrollback,
             choose_backend=lambda title: self._build_setup().choose(title),
             quit_chat=self._handler.quit,
         )
-        for group in (self._conversation_commands, review_commands, local_commands):
+        for group in (self._conversation_commands, review_commands, process_commands, local_commands):
             self._commands.add(group.commands())
 
     def _wire_view(self) -> None:
@@ -200,4 +202,6 @@ class Chat:
         if self._options.remote:
             command += f" --remote {shlex.quote(self._options.remote)}"
         still_working = "The work goes on. " if agent.working else ""
+        if agent.process_count:
+            still_working += f"Still in the background: {pluralize(agent.process_count, 'command')}. "
         print(f"\n{still_working}To come back: {command}")

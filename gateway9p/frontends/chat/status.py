@@ -1,4 +1,4 @@
-"""The status line under the draft: the profile, the model, the context in use and the cost."""
+"""The status line under the draft: the profile, background processes, the model, the context in use and the cost."""
 
 from collections.abc import Callable
 
@@ -27,6 +27,7 @@ class StatusLine:
             (CYAN, self._describe_profile()),
             (RED, "no sandbox" if self._current.yolo else ""),
             (YELLOW, f"{image_count} attached" if image_count else ""),
+            (CYAN, f"{agent.process_count} in the background (/ps)" if agent.process_count else ""),
             (DIM, agent.remote),
             (DIM, agent.cfg.get("model") or agent.cfg.get("backend", "")),
             (DIM, agent.cfg.get("reasoningEffort", "")),

@@ -84,7 +84,8 @@ class CommandTable:
         keys = list(self._key_help)
         topic = topic.lower()
         if not topic:
-            rows = [commands[name] for name in _EVERYDAY_COMMANDS if name in commands]
+            everyday = [name for name in _EVERYDAY_COMMANDS if name in commands]
+            rows = [(f"/{name}", self._commands[name].help.partition(";")[0]) for name in everyday]
             rows += [row for row in keys if row[0].startswith(_EVERYDAY_KEYS)]
         elif topic == "all":
             rows = [*sorted(commands.values()), *keys]

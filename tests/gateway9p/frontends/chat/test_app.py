@@ -120,6 +120,37 @@ def test_help_is_short_and_the_rest_is_one_step_away(chat):
     pane.shows("no command or key mentions zebra")
 
 
+def test_a_command_shows_its_latest_lines_and_a_turn_its_changed_files(shared, chat):
+    for name in "abcd":
+        shared.put(shared.project / f"{name}.cfg", "old\n")
+    printing = r"seq -f line%g 500; printf '\033]2;owned\007\033[31m10%%\r55%%'; until [ -e go ]; do sleep 0.05; done"
+    pane = chat()
+    pane.enter(shared.model.script(shell(printing + "; rm go"), shell("sed -i s/old/new/ ?.cfg"), "edited"))
+    shown = pane.shows("  │ line500\n  │ 55%\n", WORKING)
+    assert "line490" not in shown and "owned" not in pane.do("display", "-p", "#{pane_title}")
+    (shared.project / "go").touch()
+    pane.shows("• edited", READY)
+    assert "line500" not in pane.everything()
+
+
+def test_background_processes_are_counted_listed_and_ended(shared, chat):
+    pane = chat()
+    pane.enter("/ps")
+    pane.shows("There is no background process")
+    server = shell("echo port $((4000 + 2)); sleep 100", background=True)
+    pane.enter(shared.model.script(server, shell("sleep 101", background=True), "both run"))
+    pane.shows("• both run", "2 in the background")
+    pane.until(lambda shown: "│ port 4002" in shown or pane.enter("/ps"))
+    pane.enter("/ps stop")
+    pane.shows("Stop which process?")
+    pane.enter("101")
+    assert "system-proc" not in pane.shows("✗ background sleep 101 · was killed", "1 in the background")
+    pane.enter("/ps kill")
+    pane.loses("in the background (")
+    pane.enter("/ps nothing")
+    pane.shows("there is no background process nothing")
+
+
 def test_two_terminals_queue_steer_and_stop_the_same_work(shared, chat):
     first = chat()
     second = chat(width=100)
