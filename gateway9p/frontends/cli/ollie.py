@@ -16,6 +16,7 @@ COMMANDS = {
     "run": ("run", "do one job in the current directory"),
     "jobs": ("jobs", "list the jobs and how each stands, those that need you first"),
     "wait": ("wait", "wait for jobs to end, and print their answers"),
+    "export": ("export", "print a job's conversation as Markdown"),
     "acp": ("acp", "serve an editor over the Agent Client Protocol: Zed, JetBrains, Neovim"),
     "start": ("lifecycle", "start the service, and return when it answers"),
     "stop": ("lifecycle", "stop the service, and return when no process of it is left"),
