@@ -17,9 +17,10 @@ A turn also uses:
     turn_config     Its profile, backend and tools, loaded afresh for each turn.
     instructions    Rules, skills and tool hints for the model.
     compaction      Keeps the context inside the model's window; `summary` writes the summaries.
-    approvals       Asks the owner before a call leaves the sandbox; `notifications` asks on the desktop.
+    approvals       Asks the owner before a call leaves the sandbox.
     questions       Puts the model's questions to the owner.
     subagents       A parent's side of its sub-agents.
+    run_limits      Holds the work that follows from one prompt to its steps, cost and time.
     background      Tells the model when a background process ends.
 
 Clients are served by `transcript`, `undo` and `fork`. Underneath all of these are:

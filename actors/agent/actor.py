@@ -19,6 +19,7 @@ from actors.agent.model import ModelCaller
 from actors.agent.outages import OutageTracker
 from actors.agent.phase import PhaseTracker
 from actors.agent.questions import Questions
+from actors.agent.run_limits import RunLimiter
 from actors.agent.store import AgentStore
 from actors.agent.subagents import Subagents
 from actors.agent.tool_calls import ToolCallRunner
@@ -30,7 +31,7 @@ from actors.agent.waits import TurnWaiter
 from actors.agent.worker import TurnWorker
 from actors.journal import records
 from actors.journal.settings import Settings, apply_cfg, effective_profile, to_cfg
-from actors.journal.state import AgentState
+from actors.journal.state import PROC_SENDER, AgentState
 from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError, did_you_mean
 from protocol.messages import host_address, session_address
@@ -87,7 +88,8 @@ async def main(bus: Bus) -> None:
     compactor = Compactor(bus, store, model=model, context_lock=context_lock)
     approvals = Approvals(bus, store, events=events, changes=changes)
     questions = Questions(bus, store, events=events, changes=changes)
-    subagents = Subagents(bus, store, partials=partials, events=events, config_loader=config_loader)
+    limiter = RunLimiter(bus, store, changes=changes, host=host)
+    subagents = Subagents(bus, store, partials=partials, events=events, config_loader=config_loader, limiter=limiter)
     waiter = TurnWaiter(
         bus,
         store,
@@ -122,9 +124,10 @@ async def main(bus: Bus) -> None:
         model=model,
         tool_calls=tool_calls,
         subagents=subagents,
+        limiter=limiter,
     )
 
-    # The two tasks that run for as long as the process does.
+    # The tasks that run for as long as the process does.
     worker = TurnWorker(
         bus,
         store,
@@ -136,6 +139,7 @@ async def main(bus: Bus) -> None:
         tool_calls=tool_calls,
         turn_loop=turn_loop,
         waiter=waiter,
+        limiter=limiter,
         context_lock=context_lock,
     )
     background = BackgroundWatcher(
@@ -144,6 +148,7 @@ async def main(bus: Bus) -> None:
     bus.spawn(worker.run())
     bus.spawn(_announce_job_after_crash(bus, events))
     bus.spawn(background.run())
+    bus.spawn(limiter.end_overdue_procs())
     bus.spawn(_exit_if_journal_is_lost(bus, store, session.remote))
 
     agent = AgentHandler(
@@ -217,6 +222,7 @@ class AgentHandler:
     @handles
     async def queue_prompt(self, request: QueuePrompt) -> None:
         """Add a prompt to the queue, and return once it is on disk. The worker takes it from there."""
+        session = await self._bus.ask(session_address(self._store.session_id), GetSessionStatus())
         binding = request.binding
         if not binding and not (request.sender and self._state.binding):  # A peer's message changes no binding.
             binding = await self._bus.ask(session_address(self._store.session_id), GetBinding())
@@ -240,6 +246,7 @@ class AgentHandler:
             preface=request.preface,
             images=request.images,
             binding=binding,
+            run=request.run or session.goal_run,
         )
         self._store.write(record, sync=True)
         if not request.sender:
@@ -273,9 +280,14 @@ class AgentHandler:
             self._store.write(records.PromptWithdrawn(prompt_id, request.id), sync=True)
             return
 
+        waiting_ids = [waiting_id for waiting_id in self._state.background_waits if prompt_id in ("", waiting_id)]
+        is_awaited_turn = turn and waiting_ids and turn.sender.startswith(PROC_SENDER)
         async with self._store.stopping():
-            if turn and prompt_id in ("", turn.prompt.id):
+            if turn and (prompt_id in ("", turn.prompt.id) or is_awaited_turn):
                 await self._worker.stop_turn(request.id)
+            else:
+                for waiting_id in waiting_ids:
+                    self._store.write(records.StopRequested(request.id, waiting_prompt=waiting_id), sync=True)
             if not prompt_id:  # The sub-agents of background calls have outlived the turn.
                 await self._subagents.stop(*self._state.procs)
 

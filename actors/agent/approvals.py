@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from actors.agent import notifications
+from actors import notifications
 from actors.agent.blocks import new_block
 from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.agent.store import AgentStore

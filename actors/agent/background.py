@@ -1,7 +1,8 @@
 """Tells the model when one of its background processes ends, by queueing a prompt with the process's output.
 
 An end that the model has learnt of by polling the process queues none. A process that a restart took starts no turn
-in a conversation that has ended. The model is told at the next prompt.
+in a conversation that has ended, and nor does one that a time limit ended, unless its run waits for it. The model is
+told at the next prompt.
 """
 
 import asyncio
@@ -96,9 +97,15 @@ class BackgroundWatcher:
         report = f"{start_tag}\n{body}\n</{_TAG}>"
         while self._polls[proc_id]:
             await self._changes.wait_changed()
+        run = self._state.procs[proc_id].run if proc_id in self._state.procs else None
+        is_awaited = bool(run and run.wait)
         if proc.status == "dismissed":
             await self._store.write_retrying(records.ProcDismissed(proc_id))
-        elif proc.status == "interrupted" and not replies:
+        elif run and run.is_overdue and not is_awaited:
+            notice = f"The time limit ended the background process `{truncate_line(command)}`."
+            while not await self._note_between_turns(proc_id, notice, report):
+                await self._changes.wait_changed()
+        elif proc.status == "interrupted" and not (replies or is_awaited):
             await self._report_loss(proc_id, command, report)
         elif proc_id in self._state.procs:  # Otherwise a poll has told the model.
             await self._queue_report(proc_id, report)
@@ -112,6 +119,7 @@ class BackgroundWatcher:
             text=report,
             unattended=self._state.is_unattended(proc_id),
             sender=PROC_SENDER + proc_id,
+            run=self._state.find_run(proc_id),
         )
         await self._store.write_retrying(prompt, sync=True)
 
@@ -119,13 +127,18 @@ class BackgroundWatcher:
         """Queue the report if a turn is running, and otherwise only add it to the model's context."""
         while self._state.turn and self._state.turn.stopping:
             await self._changes.wait_changed()
+        notice = f"A restart ended the background process `{truncate_line(command)}`."
+        if not await self._note_between_turns(proc_id, notice, report):
+            await self._queue_report(proc_id, report)
+
+    async def _note_between_turns(self, proc_id: str, notice: str, report: str) -> bool:
+        """Add a report to the model's context without starting a turn. Return False if one is running."""
         async with self._context_lock:
-            if not self._state.turn:
-                notice = f"A restart ended the background process `{truncate_line(command)}`."
-                blocks = [new_block(self._state, "info", notice), new_block(self._state, "context", report)]
-                await self._store.write_retrying(records.ProcDismissed(proc_id, blocks=blocks))
-                return
-        await self._queue_report(proc_id, report)
+            if self._state.turn:
+                return False
+            blocks = [new_block(self._state, "info", notice), new_block(self._state, "context", report)]
+            await self._store.write_retrying(records.ProcDismissed(proc_id, blocks=blocks))
+            return True
 
     async def _wait_for_exit(self, proc_id: str, command: str) -> tuple[ProcInfo, str]:
         """Return a process's final status and its output."""

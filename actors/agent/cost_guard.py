@@ -1,4 +1,4 @@
-"""Keeps `maxCost` from silently not holding, when the cost of a model's replies cannot be known."""
+"""Keeps a cost limit from silently not holding, when the cost of a model's replies cannot be known."""
 
 from actors.agent.store import AgentStore
 from actors.agent.turn_config import TurnConfig
@@ -32,24 +32,30 @@ class CostGuard:
         """Raise ConfigError if a request to a model would cost money that the limit cannot count."""
         backend = config.backend
         usage = self._uncosted.get((backend, model))
-        if usage is None or not self._has_limit(config) or not prices.is_billed(backend, model):
+        limit = self._find_limit(config)
+        if usage is None or not limit or not prices.is_billed(backend, model):
             return
-        remedy = "remove maxCost"
+        remedy = f"remove {limit}"
         if usage.input_tokens:
             remedy = f"set price_input and price_output for [{backend.name}] in {backends.path()}, or {remedy}"
-        raise ConfigError(f"maxCost cannot hold, since the {_cause(model, usage)}; {remedy}, and prompt again to go on")
+        raise ConfigError(f"{limit} cannot hold, since the {_cause(model, usage)}; {remedy}, and prompt again to go on")
 
     async def warn(self, config: TurnConfig) -> None:
         """Tell the owner, once for each, of the models whose replies the limit has not counted."""
-        if not self._has_limit(config):
+        limit = self._find_limit(config)
+        if not limit:
             return
         for (backend, model), usage in list(self._uncosted.items()):
             if (backend, model) not in self._warned:
                 self._warned.add((backend, model))
-                await self._store.write_note("info", f"The {_cause(model, usage)}, so maxCost cannot limit it.")
+                await self._store.write_note("info", f"The {_cause(model, usage)}, so {limit} cannot limit it.")
 
-    def _has_limit(self, config: TurnConfig) -> bool:
-        return self.job_has_limit or config.profile.max_cost is not None
+    def _find_limit(self, config: TurnConfig) -> str:
+        """Return the name of the setting or option that limits the cost, or "" if none does."""
+        turn = self._store.state.turn
+        if turn and turn.run and turn.run.max_cost:
+            return "--max-cost"
+        return "maxCost" if self.job_has_limit or config.profile.max_cost is not None else ""
 
 
 def _cause(model: str, usage: Usage) -> str:

@@ -6,7 +6,7 @@ answer are journalled, and the call's result follows from them.
 
 import contextlib
 
-from actors.agent import notifications
+from actors import notifications
 from actors.agent.blocks import new_block
 from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.agent.store import AgentStore

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from actors import discovery, hosts
 from actors.agent.blocks import PartialBlocks
 from actors.agent.events import AgentEvents
+from actors.agent.run_limits import RunLimiter
 from actors.agent.store import AgentStore
 from actors.agent.turn_config import TurnConfigLoader, checkpoint_key
 from actors.journal import file as journal_file
@@ -38,6 +39,7 @@ from protocol.messages.agent import (
     StopTurn,
     Totals,
 )
+from protocol.messages.runs import Run
 from protocol.messages.session import AgentInfo, CreateSubagent, KillAgent
 from protocol.text import strip_ansi, truncate_line
 
@@ -72,6 +74,7 @@ class Subagents:
         partials: PartialBlocks,
         events: AgentEvents,
         config_loader: TurnConfigLoader,
+        limiter: RunLimiter,
     ) -> None:
         self._bus = bus
         self._store = store
@@ -79,6 +82,7 @@ class Subagents:
         self._partials = partials
         self._events = events
         self._config_loader = config_loader
+        self._limiter = limiter
         self._session_address = session_address(store.session_id)
         self._tasks: dict[str, _SubagentTask] = {}
         self._running_totals: dict[str, Totals] = {}
@@ -101,8 +105,10 @@ class Subagents:
     @handles
     async def report_usage(self, request: ReportUsage) -> bool:
         """Note a sub-agent's totals, and answer as `check_budget` does."""
-        if request.child in self._state.subagents:
+        if child := self._state.subagents.get(request.child):
             self._running_totals[request.child] = request.totals + Totals(agents=1)
+            if run := child.spawned.task.run:
+                await self.check_run(run)
         return await self.check_budget(request.spawning)
 
     @handles
@@ -139,6 +145,15 @@ class Subagents:
             return ""
         replies = "\n\n".join(outcome.reply or f"It failed: {outcome.error}" for outcome in outcomes)
         return f"{_RECOVERED_NOTE}\n\n{cut_middle(strip_ansi(replies), _MAX_RECOVERED_CHARS)}"
+
+    async def check_run(self, run: Run) -> None:
+        """Raise RunLimitError if a run, with its unfinished sub-agents, has reached a limit."""
+        running = Totals()
+        for child_id, child in self._state.subagents.items():
+            child_run = child.spawned.task.run
+            if child_run and child_run.id == run.id and not child.finished:
+                running += self._running_totals.get(child_id, Totals())
+        await self._limiter.check(run, running)
 
     async def check_budget(self, spawning: bool = False) -> bool:
         """Raise OllieError if the shared budget allows no further step or, with `spawning`, no further sub-agent.
@@ -196,6 +211,7 @@ class Subagents:
             del self._running_totals[request.id]
             raise
 
+        run = self._state.find_run(request.call)
         task = records.PromptQueued(
             prompt=_TASK_PROMPT_ID,
             text=request.prompt,
@@ -204,6 +220,7 @@ class Subagents:
             sender="parent",
             preface=_TASK_PREFACE,
             binding=self._state.binding,
+            run=replace(run, wait=False) if run else None,  # A sub-agent's background processes end with it.
         )
         return records.SubagentSpawned(
             child=request.id,

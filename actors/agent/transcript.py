@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import itertools
 
+from msgspec.structs import replace
+
 from actors.agent.answers import read_answer
 from actors.agent.blocks import WAIT_BLOCK_NAME, PartialBlocks
 from actors.agent.events import ChangeNotifier
@@ -41,7 +43,7 @@ class TranscriptReader:
     async def await_turn(self, request: AwaitTurn) -> Outcome:
         """Wait for the end of a prompt's turn, and return its outcome."""
         prompt = self._find_prompt(request.prompt)
-        while not (outcome := self._read_outcome(prompt)):
+        while not (outcome := self._read_final_outcome(prompt)):
             await self._changes.wait_changed()
         return outcome
 
@@ -121,7 +123,7 @@ class TranscriptReader:
 
         page = ChatPage(blocks=[], cursor=start)
         for offset, end, record in self._journal.read_records(start):
-            if prompt and prompt.end_offset is not None and offset > prompt.end_offset:
+            if prompt and prompt.final_offset is not None and offset > prompt.final_offset:
                 break
             new_blocks = record.blocks if record else []
             if request.since and offset == start:
@@ -134,10 +136,22 @@ class TranscriptReader:
                 return page
 
         if prompt:
-            page.outcome = self._read_outcome(prompt)
+            page.outcome = self._read_final_outcome(prompt)
         if not page.outcome:
             page.deltas = self._partials.deltas(request.seen)
         return page
+
+    def _read_final_outcome(self, prompt: PromptState) -> Outcome | None:
+        """Return how a prompt ended, with the turns of the background processes that it has waited for."""
+        outcome = self._read_outcome(prompt) if prompt.final_offset is not None else None
+        wait = prompt.background_wait
+        if not (outcome and wait):
+            return outcome
+        for later in filter(None, map(self._read_outcome, wait.reports)):
+            outcome = outcome.followed_by(later)
+        if wait.was_stopped:
+            return replace(outcome, status="stopped", reply="", error="stopped", misconfigured=False)
+        return replace(outcome, running=[])
 
     def _read_outcome(self, prompt: PromptState) -> Outcome | None:
         """Return how a prompt ended, or None if it has not."""
@@ -149,9 +163,12 @@ class TranscriptReader:
             output_tokens=prompt.totals.output_tokens,
             cost=prompt.totals.cost,
             tools=prompt.totals.tools,
+            denied=list(prompt.denied),
         )
 
         last_record = self._journal.read_record(prompt.end_offset)
+        if isinstance(last_record, records.TurnEnded):
+            outcome.running = last_record.running
         if outcome.tools:
             changes = (
                 last_record.changes if isinstance(last_record, records.TurnEnded) else FileChanges(incomplete=True)

@@ -12,6 +12,7 @@ from actors.agent.installation import InstallationGuard
 from actors.agent.instructions import InstructionInjector
 from actors.agent.model import ModelCaller
 from actors.agent.phase import Phase, PhaseTracker
+from actors.agent.run_limits import RunLimiter
 from actors.agent.store import AgentStore
 from actors.agent.subagents import Subagents
 from actors.agent.tool_calls import ToolCallRunner
@@ -50,6 +51,7 @@ class TurnLoop:
         model: ModelCaller,
         tool_calls: ToolCallRunner,
         subagents: Subagents,
+        limiter: RunLimiter,
     ) -> None:
         self._bus = bus
         self._store = store
@@ -63,6 +65,7 @@ class TurnLoop:
         self._answers = AnswerChecker(store)
         self._tool_calls = tool_calls
         self._subagents = subagents
+        self._limiter = limiter
 
     async def run(self, turn: TurnState) -> None:
         """Return when the model has answered, or raise OllieError if the turn cannot go on."""
@@ -88,11 +91,15 @@ class TurnLoop:
             await self.enter_phase("thinking")
             if self._config_loader.is_outdated(config):
                 config = await self._config_loader.load()
+            if turn.run:
+                await self._subagents.check_run(turn.run)
             _check_limits(self._state, turn, config.profile, self._bus.limits)
             self._model.cost_guard.check(config, config.model)  # Before a compaction, which would only outline.
             if not turn.has_instructions:
                 usable_window = await self._compactor.usable_window(config)
                 await self._instructions.add_to_prompt(config, usable_window, self._compactor.model_window)
+            if turn.run:
+                await self._limiter.warn_if_late(turn.run)
             # This comes after the checks, so that a steering prompt which cannot be answered stays queued.
             await self._add_steering_prompts()
             await self._ask_model(turn, config)

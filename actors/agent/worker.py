@@ -9,6 +9,7 @@ from typing import Never
 from actors.agent.blocks import PartialBlocks, new_block, plan_blocks
 from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.agent.phase import Phase, PhaseTracker
+from actors.agent.run_limits import RunLimiter
 from actors.agent.store import DISK_RETRY_SECONDS, AgentStore
 from actors.agent.tool_calls import ToolCallRunner
 from actors.agent.turn import TurnLoop
@@ -20,14 +21,17 @@ from actors.journal.state import TurnState
 from protocol.bus import Bus
 from protocol.errors import ConfigError, OllieError
 from protocol.messages.agent import Status
+from protocol.messages.runs import RunLimitError
 from protocol.messages.undo import FileChanges
 from protocol.system.disk import DiskError
+from protocol.text import truncate_line
 
 log = logging.getLogger(__name__)
 
 MAX_CRASHES = 8
 """A turn fails once the agent has died this often at the same point of it."""
 
+_BACKGROUND_BLOCK_NAME = "background"
 _REFUSED_REMEDY = "This turn has left the model's context. If the next is refused too, `/clear` drops the rest."
 _REFUSED_NOTE = (
     "The provider refused a request here, so it and your work on it were removed from this conversation. "
@@ -51,6 +55,7 @@ class TurnWorker:
         tool_calls: ToolCallRunner,
         turn_loop: TurnLoop,
         waiter: TurnWaiter,
+        limiter: RunLimiter,
         context_lock: asyncio.Lock,
     ) -> None:
         self._bus = bus
@@ -64,6 +69,7 @@ class TurnWorker:
         self._tool_calls = tool_calls
         self._turn_loop = turn_loop
         self._waiter = waiter
+        self._limiter = limiter
         self._context_lock = context_lock
         self._turn_task: asyncio.Task[None] | None = None
 
@@ -130,7 +136,12 @@ class TurnWorker:
         blocks.append(new_block(self._state, "user", prompt.text, turn=number, sender=prompt.sender))
 
         record = records.TurnStarted(
-            prompt=prompt_id, yolo=prompt.yolo, unattended=prompt.unattended, images=prompt.images, blocks=blocks
+            prompt=prompt_id,
+            yolo=prompt.yolo,
+            unattended=prompt.unattended,
+            images=prompt.images,
+            run=prompt.run,
+            blocks=blocks,
         )
         try:
             self._store.write(record)
@@ -145,8 +156,11 @@ class TurnWorker:
         if not turn.stopping:
             self._phase.show(turn.wait.state if turn.wait else self._next_phase())
             error = await self._run_in_task(turn)
+        if turn.run and not turn.stopping:
+            await self._limiter.end_turn(turn.run, error)
 
-        if turn.stopping:
+        # At a limit, the goal stops all its agents. This turn was first, and keeps its reason.
+        if turn.stopping and not isinstance(error, RunLimitError):
             await self._end_turn(turn, "stopped", reason="stopped")
         elif isinstance(error, ModelError) and error.refused:
             await self._end_turn(turn, "failed", reason=f"{error}. {_REFUSED_REMEDY}", refused=True)
@@ -160,16 +174,23 @@ class TurnWorker:
             await self._end_turn(turn, "done")
 
     async def _run_in_task(self, turn: TurnState) -> BaseException | None:
-        """Run the turn loop in a task of its own, and return the exception that ended it, if any."""
+        """Run the turn loop in a task of its own, until the time limit at most. Return the error that ended it."""
         task = asyncio.create_task(self._run_loop(turn))
         self._turn_task = task
+        overdue_error = None
         while not task.done():
             # A restart resumes the turn only if the journal changed within `resume_minutes`, so keep touching it.
             tenth_of_resume_seconds = self._bus.limits.resume_minutes * 6
-            await asyncio.wait([task], timeout=min(max(tenth_of_resume_seconds, 0.1), 60))
+            timeout = min(max(tenth_of_resume_seconds, 0.1), 60)
+            if turn.run and not turn.run.is_overdue:
+                timeout = min(timeout, turn.run.seconds_to_sleep)
+            elif turn.run and not (turn.answered or turn.stopping or overdue_error):
+                overdue_error = turn.run.overdue_error()
+                task.cancel()
+            await asyncio.wait([task], timeout=timeout)
             self._store.journal.touch()
         self._turn_task = None
-        return None if task.cancelled() else task.exception()
+        return overdue_error if task.cancelled() else task.exception()
 
     async def _run_loop(self, turn: TurnState) -> None:
         if turn.crashes >= MAX_CRASHES:
@@ -210,6 +231,7 @@ class TurnWorker:
             refused=refused,
             checkpoint=checkpoint,
             changes=changes,
+            running=self._state.list_background_work(),
             blocks=blocks,
         )
         await self._store.write_retrying(record, sync=True)
@@ -217,6 +239,10 @@ class TurnWorker:
         if turn.steps:
             self._tool_calls.release_results()
         self._events.publish("turn", status)
+        if self._state.background_waits and self._state.procs and record.running:
+            commands = ", ".join(f"`{truncate_line(command)}`" for command in record.running)
+            note = new_block(self._state, "info", f"Waiting for {commands} to end.", name=_BACKGROUND_BLOCK_NAME)
+            await self._store.write_retrying(records.NoteAdded(blocks=[note]))
 
     async def _save_partial_reply(self) -> None:
         """Journal the text that the model had written before it was stopped, since the owner has seen it."""

@@ -15,7 +15,8 @@ from actors.journal.answer_text import join_replies
 from protocol import __version__
 from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError
-from protocol.messages.jobs import Job, JobChanged, ReadJob, ReadJobAnswer
+from protocol.messages import session_address
+from protocol.messages.jobs import Job, JobChanged, NotifyOwner, ReadJob, ReadJobAnswer
 from protocol.messages.questions import ListQuestions, PendingQuestion
 from protocol.messages.session import SessionInfo
 from protocol.system import paths
@@ -103,6 +104,9 @@ class JobIndex:
             if status is not state.NOT_STARTED and self._published.get(job.id) != news:
                 self._published[job.id] = news
                 self._bus.publish(f"session.{job.id}.job", job.state, job.name, job.detail)
+                reader = self._readers[job.id]
+                if run := state.find_run_to_notify(status, reader.goal, state.select_agents(reader.agents)):
+                    self._bus.tell(session_address(job.id), NotifyOwner(run.id, job.state, job.detail))
 
     def forget(self, session_id: str) -> None:
         """Drop what is known of a session that is gone, also from the cache, which holds words of its conversation."""

@@ -6,6 +6,7 @@ from actors.journal.progress import DETAIL_CHARS, AgentProgress
 from actors.session.goal import STOPPED_STATUS
 from protocol.messages.agent import Wait
 from protocol.messages.jobs import Job, JobState
+from protocol.messages.runs import Run
 from protocol.messages.session import Goal, SessionInfo
 from protocol.text import truncate_line
 
@@ -58,6 +59,20 @@ def find_last_answerer(agents: Agents) -> str | None:
     return max(answered, key=lambda agent_id: agents[agent_id].answer.time, default=None)
 
 
+def find_run_to_notify(status: JobStatus, goal: Goal, agents: Agents) -> Run | None:
+    """Return the run for which the owner is to be notified of a status, if any.
+
+    The owner knows of a stop, and agents ask for approvals and answers on the desktop themselves.
+    """
+    if status.state not in ("done", "failed") and (status.state, status.reason) != ("needs-you", "key"):
+        return None
+    if goal.status == "running" or _goal_came_last(goal, agents):
+        run = goal.run
+    else:
+        run = max(agents.values(), key=lambda agent: agent.time, default=AgentProgress()).run
+    return run if run and run.notify else None
+
+
 def summarize(info: SessionInfo, status: JobStatus, agents: Agents, updated: float) -> Job:
     """Return a job's entry in the list."""
     everyone = agents.values()
@@ -107,9 +122,13 @@ def _find_task(agents: Agents) -> str:
     return latest.task
 
 
+def _goal_came_last(goal: Goal, agents: Agents) -> bool:
+    return bool(goal.status) and all(agent.prompted <= goal.ended for agent in agents.values())
+
+
 def _find_ending(goal: Goal, agents: Agents) -> JobStatus:
     """Return how a job's work ended: as its goal did, unless the owner has prompted it since, or as its last turn."""
-    if goal.status and all(agent.prompted <= goal.ended for agent in agents.values()):
+    if _goal_came_last(goal, agents):
         if goal.status == "complete":
             answerer = find_last_answerer(agents)
             return JobStatus("done", agents[answerer].answer.line if answerer else "", cause=goal.id)

@@ -10,6 +10,7 @@ from actors.journal import records
 from actors.journal.state import PROC_SENDER
 from protocol.messages.agent import Status, Wait
 from protocol.messages.questions import Question
+from protocol.messages.runs import Run
 from protocol.messages.undo import MAX_CHANGED_PATHS
 from protocol.text import truncate_line
 
@@ -69,6 +70,9 @@ class AgentProgress(msgspec.Struct, omit_defaults=True):
     delegating_calls: set[str] = set()
     """The calls that have started a sub-agent, and whose end the model has not been told of."""
     procs: set[str] = set()
+    awaits_procs: bool = False
+    run: Run | None = None
+    """That of the latest turn."""
 
     known_cost: float = 0
     has_unknown_cost: bool = False
@@ -77,8 +81,8 @@ class AgentProgress(msgspec.Struct, omit_defaults=True):
 
     @property
     def has_work(self) -> bool:
-        """Whether there is a turn, a queued prompt or a sub-agent. Background processes are no work."""
-        return bool(self.turn or self.queue or self.delegating_calls)
+        """Whether there is a turn, a queued prompt or a sub-agent, or a background process that a run waits for."""
+        return bool(self.turn or self.queue or self.delegating_calls or (self.awaits_procs and self.procs))
 
     def apply(self, offset: int, record: records.Record) -> None:
         """Update the progress with the record at an offset."""
@@ -113,6 +117,10 @@ class AgentProgress(msgspec.Struct, omit_defaults=True):
                 self.ending = Ending(
                     status="stopped", detail="the prompt was taken back", offset=offset, time=self.time
                 )
+            case records.StopRequested():
+                self.awaits_procs = False
+                if not self.turn:
+                    self._end_turn(offset, "stopped", error="")
             case records.TurnEnded():
                 self._dequeue(record.prompt)
                 self._add_changes(record)
@@ -153,9 +161,11 @@ class AgentProgress(msgspec.Struct, omit_defaults=True):
         if record.prompt in self.queue:
             del self.queue[: self.queue.index(record.prompt) + 1]  # Any ahead of it have run, in damaged lines.
         self.turn = Turn()
+        self.run = record.run
         for block in record.blocks:
             if block.role == "user" and not block.sender.startswith(PROC_SENDER):
                 self.task = truncate_line(block.content, DETAIL_CHARS)
+                self.awaits_procs |= bool(record.run and record.run.wait)
                 if not block.sender:
                     self.prompted = block.time
 
@@ -196,6 +206,7 @@ class AgentProgress(msgspec.Struct, omit_defaults=True):
         self.queue.clear()
         self.children.clear()
         self.delegating_calls.clear()
+        self.awaits_procs = False
         if not record.has_procs:
             self.procs.clear()
 

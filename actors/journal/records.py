@@ -16,6 +16,7 @@ from actors.journal.settings import Settings
 from protocol.blocks import Block
 from protocol.images import ImageData
 from protocol.messages.agent import Binding, Outcome, Status, Totals, Wait
+from protocol.messages.runs import Run
 from protocol.messages.undo import Checkpoint, FileChanges
 
 ReplyFlaw = Literal["cut_off", "written_call", "possible_call"]
@@ -61,6 +62,7 @@ class PromptQueued(Record, tag="queued"):
     images: list[ImageData] = msgspec.field(default=[], name="pictures")
     binding: Binding | None = None
     """Without one, the prompt runs with that of the turn before it."""
+    run: Run | None = None
 
 
 class PromptWithdrawn(Record, tag="withdrawn"):
@@ -77,6 +79,7 @@ class TurnStarted(Record, tag="began"):
     yolo: bool = False
     unattended: bool = False
     images: list[ImageData] = msgspec.field(default=[], name="pictures")
+    run: Run | None = None
 
 
 class InstructionsAdded(Record, tag="guided"):
@@ -224,6 +227,8 @@ class StopRequested(Record, tag="stopping"):
     """The running turn was told to stop. `TurnEnded` follows once its tools have ended."""
 
     request: str
+    waiting_prompt: str = ""
+    """If set, no turn is stopped. Only this prompt's wait for background processes is."""
 
 
 class TurnResumed(Record, tag="resumed"):
@@ -241,6 +246,8 @@ class TurnEnded(Record, tag="ended"):
     checkpoint: Checkpoint | None = None
     """Where the turn's changes to files are kept. None if it made none."""
     changes: FileChanges = FileChanges(incomplete=True)
+    running: list[str] = []
+    """The commands of the background processes whose ends the model has yet to learn of."""
 
 
 class ContextRewound(Record, tag="rewound"):

@@ -4,6 +4,7 @@
 damaged, so the fold accepts records in any order, and takes care that work which was done is not done again.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -17,11 +18,33 @@ from actors.usage import log as usage_log
 from protocol.blocks import Block
 from protocol.images import ImageData
 from protocol.messages.agent import Binding, Status, Totals, Wait
+from protocol.messages.runs import Run
 
 PROC_SENDER = "proc/"
 """With a background process's id after it, the sender of the prompt that reports the end of that process."""
 FOLLOW_UP_BLOCK_NAME = "follow-up"
 """The name of the block that tells the model why its last reply is no answer."""
+TIME_WARNING_BLOCK_NAME = "time-limit"
+"""The name of the block that tells the model that its run's time limit is near."""
+
+
+@dataclass(slots=True)
+class RunState:
+    """An agent's part in a run."""
+
+    totals: Totals = field(default_factory=Totals)
+    """What it and its finished sub-agents have used."""
+    was_warned: bool = False
+
+
+@dataclass(slots=True)
+class BackgroundWait:
+    """A prompt's wait, beyond its own turn, until the agent has no background process and no other work."""
+
+    reports: list["PromptState"] = field(default_factory=list)
+    """The prompts of the turns that background processes have started meanwhile."""
+    was_stopped: bool = False
+    end_offset: int | None = None
 
 
 @dataclass(slots=True)
@@ -39,6 +62,16 @@ class PromptState:
     end_offset: int | None = None
     status: Status | None = None
     totals: Totals = field(default_factory=Totals)
+    denied: tuple[str, ...] = ()
+    """The descriptions of the calls that were denied in its turn."""
+    proc_command: str = ""
+    """That of the background process whose end it reports, if it does."""
+    background_wait: BackgroundWait | None = None
+
+    @property
+    def final_offset(self) -> int | None:
+        """The offset at which its turn, and any wait after that, has ended."""
+        return self.background_wait.end_offset if self.background_wait else self.end_offset
 
 
 @dataclass(slots=True)
@@ -51,6 +84,7 @@ class TurnState:
     unattended: bool = False
     sender: str = ""
     """Who sent its prompt, if not the owner."""
+    run: Run | None = None
     backend: str = ""
     """The backend that was detected, if none is configured."""
     wait: Wait | None = None
@@ -119,6 +153,8 @@ class ProcState:
 
     command: str
     turn: TurnState | None
+    run: Run | None
+    """That of its turn, or of a later one that waits for it."""
 
 
 class AgentState:
@@ -145,6 +181,8 @@ class AgentState:
         """The prompts that wait for their turn, oldest first."""
         self.turn: TurnState | None = None
         self.turn_count = 0
+        self.runs: defaultdict[str, RunState] = defaultdict(RunState)
+        """By the run's id."""
         self.binding: Binding | None = None
         """That of the running turn, or else of the last one."""
         self.undo_stack = UndoStack()
@@ -155,6 +193,8 @@ class AgentState:
         """The questions of the last reply's calls, likewise."""
         self.procs: dict[str, ProcState] = {}
         """The background processes whose end the model has not been told of. Each has the id of its call."""
+        self.background_waits: dict[str, BackgroundWait] = {}
+        """Those that have not ended, by their prompts' ids."""
         self.background_turns = 0
         """How many turns in a row were started by the end of a background process."""
         self.subagents: dict[str, SubagentState] = {}
@@ -176,8 +216,8 @@ class AgentState:
 
     @property
     def is_finished(self) -> bool:
-        """Whether there is no turn, no queued prompt and no sub-agent. Background processes may still run."""
-        return not (self.turn or self.queue or self.subagents)
+        """Whether there is no turn, no queued prompt and no sub-agent, and nobody waits for background processes."""
+        return not (self.turn or self.queue or self.subagents or self.background_waits)
 
     def has_block(self, block_id: str) -> bool:
         """Return whether the transcript has a block with this id."""
@@ -187,6 +227,17 @@ class AgentState:
         """Return whether nobody can approve the work that a call starts. A background call keeps its turn's value."""
         turn = self.procs[call_id].turn if call_id in self.procs else self.turn
         return bool(turn and turn.unattended)
+
+    def find_run(self, call_id: str) -> Run | None:
+        """Return the run of the work that a call starts."""
+        if call_id in self.procs:
+            return self.procs[call_id].run
+        return self.turn.run if self.turn else None
+
+    def list_background_work(self) -> list[str]:
+        """Return the commands of the background processes whose ends will start turns."""
+        running = [proc.command for proc in self.procs.values() if not (proc.run and proc.run.is_overdue)]
+        return running + [prompt.proc_command for prompt in self.queue.values() if prompt.proc_command]
 
     def is_yolo(self, call_id: str) -> bool:
         """Return whether a call belongs to a running yolo turn. Background calls of earlier turns do not."""
@@ -252,8 +303,15 @@ class AgentState:
             case records.PromptWithdrawn():
                 self._finish_prompt(record.prompt, offset, "stopped")
                 self.handled_requests[record.request] = record.prompt
+            case records.StopRequested() if record.waiting_prompt:
+                if wait := self.background_waits.pop(record.waiting_prompt, None):
+                    wait.was_stopped = True
+                    wait.end_offset = offset
+                self.handled_requests[record.request] = record.waiting_prompt
             case records.StopRequested() if self.turn:
                 self.turn.stopping = True
+                for wait in self.background_waits.values():
+                    wait.was_stopped = True
                 self.handled_requests[record.request] = self.turn.prompt.id
             case records.TurnResumed() if self.turn:
                 self.turn.crashes += 1
@@ -265,6 +323,8 @@ class AgentState:
             case records.ApprovalAnswered(blocks=[block]) if block.call in self.approvals:
                 self.approvals[block.call].answer = record
                 self.handled_requests[record.request] = ""
+                if self.turn and not record.approved:
+                    self.turn.prompt.denied += (self.approvals[block.call].description,)
             case records.QuestionAsked(blocks=[block]):
                 self.questions[block.call] = QuestionState(block, record.options)
             case records.QuestionAnswered(blocks=[block]) if block.call in self.questions:
@@ -273,9 +333,7 @@ class AgentState:
             case records.SubagentSpawned():
                 self.subagents[record.child] = SubagentState(record)
             case records.SubagentFinished() if record.child in self.subagents:
-                self.subagents[record.child].finished = record
-                self.subagent_totals += record.totals
-                self._add_totals(record.totals)
+                self._finish_subagent(self.subagents[record.child], record)
             case records.ProcDismissed():
                 self.procs.pop(record.proc, None)
                 for block in record.blocks:
@@ -315,10 +373,14 @@ class AgentState:
 
         if self.subagents:
             self._forget_finished_subagents()
+        if self.background_waits and not self.turn:
+            self._end_background_waits(offset)
 
     def _queue_prompt(self, offset: int, record: records.PromptQueued) -> None:
-        self.procs.pop(record.sender.removeprefix(PROC_SENDER), None)
+        proc = self.procs.pop(record.sender.removeprefix(PROC_SENDER), None)
         prompt = PromptState(record.prompt, steer=record.steer, binding=record.binding, queued_offset=offset)
+        if proc:
+            prompt.proc_command = proc.command
         self.prompts[prompt.id] = prompt
         self.queue[prompt.id] = prompt
 
@@ -358,8 +420,17 @@ class AgentState:
             yolo=record.yolo,
             unattended=record.unattended,
             sender=sender,
+            run=record.run,
         )
         self.subagent_totals = Totals()
+        if sender.startswith(PROC_SENDER):
+            for wait in self.background_waits.values():
+                wait.reports.append(prompt)
+        elif record.run and record.run.wait:
+            prompt.background_wait = BackgroundWait()
+            self.background_waits[prompt.id] = prompt.background_wait
+            for proc in self.procs.values():
+                proc.run = record.run
 
         self.background_turns = self.background_turns + 1 if sender.startswith(PROC_SENDER) else 0
         self._add_user_message(record.blocks, record.images)
@@ -406,6 +477,8 @@ class AgentState:
             self.turn.answered = False
             if any(block.name == FOLLOW_UP_BLOCK_NAME for block in blocks):
                 self.turn.needs_follow_up = False
+            if self.turn.run and any(block.name == TIME_WARNING_BLOCK_NAME for block in blocks):
+                self.runs[self.turn.run.id].was_warned = True
 
     def _add_reply(self, offset: int, record: records.ModelReplied) -> None:
         if not self.turn and self.queue:
@@ -448,7 +521,7 @@ class AgentState:
 
     def _add_result(self, block: Block, record: records.CallReturned) -> None:
         for proc_id, command in record.procs.items():
-            self.procs[proc_id] = ProcState(command, self.turn)
+            self.procs[proc_id] = ProcState(command, self.turn, run=self.turn.run if self.turn else None)
 
         call = self.context.open_calls.get(block.call)
         if not call:
@@ -471,6 +544,24 @@ class AgentState:
         self.totals += totals
         if self.turn:
             self.turn.prompt.totals += totals
+            if self.turn.run:
+                self.runs[self.turn.run.id].totals += totals
+
+    def _finish_subagent(self, child: SubagentState, record: records.SubagentFinished) -> None:
+        child.finished = record
+        self.subagent_totals += record.totals
+        self.totals += record.totals
+        if self.turn:
+            self.turn.prompt.totals += record.totals
+            self.turn.prompt.denied += tuple(record.outcome.denied)
+        if run := child.spawned.task.run:  # In the background, it may have outlasted the turn of that run.
+            self.runs[run.id].totals += record.totals
+
+    def _end_background_waits(self, offset: int) -> None:
+        for prompt_id, wait in list(self.background_waits.items()):
+            if wait.was_stopped or self.is_idle:
+                wait.end_offset = offset
+                del self.background_waits[prompt_id]
 
     def _forget_finished_subagents(self) -> None:
         running_calls = {*self.context.open_calls, *self.procs}

@@ -9,6 +9,7 @@ from actors.session import environment, store
 from actors.session.agents import SessionAgents
 from actors.session.callers import CallerEnvironments
 from actors.session.goal import GoalRunner
+from actors.session.job_notices import JobNotifier
 from actors.session.store import SessionStore
 from protocol.bus import Bus, handles
 from protocol.config import backends
@@ -158,8 +159,14 @@ class SessionActor:
     async def get_status(self, request: GetSessionStatus) -> SessionStatus:
         """Return what an agent needs to know of its session between turns."""
         info = self._session.info
+        goal = self._session.stored.goal
         return SessionStatus(
-            cwd=info.cwd, paused=info.paused, remote=info.remote, has_caller=self._session.has_caller, waits=info.waits
+            cwd=info.cwd,
+            paused=info.paused,
+            remote=info.remote,
+            has_caller=self._session.has_caller,
+            waits=info.waits,
+            goal_run=goal.run if goal.status == "running" else None,
         )
 
     @handles
@@ -228,4 +235,11 @@ async def main(bus: Bus) -> None:
     await actor.load()
     goal_runner = GoalRunner(bus, session)  # After the load, because it may start a workflow in that environment.
     bus.spawn(actor.recover())
-    await bus.serve(actor, agents, goal_runner, busy=lambda: goal_runner.busy, short_lived=lambda: session.has_caller)
+    await bus.serve(
+        actor,
+        agents,
+        goal_runner,
+        JobNotifier(session),
+        busy=lambda: goal_runner.busy,
+        short_lived=lambda: session.has_caller,
+    )

@@ -8,6 +8,7 @@ import signal
 import time
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from actors.session import store, workflow
@@ -15,8 +16,18 @@ from actors.session.store import SessionStore
 from protocol.bus import Bus, handles
 from protocol.errors import ConfigError, NotFound, OllieError
 from protocol.messages import agent_address
-from protocol.messages.agent import ReadState, StopTurn
-from protocol.messages.session import ChooseWorkflow, Goal, ReadGoal, SetGoal, SetGoalStatus, StopWork
+from protocol.messages.agent import ReadState, StopTurn, Totals
+from protocol.messages.runs import Run, RunOptions
+from protocol.messages.session import (
+    ChooseWorkflow,
+    FailGoal,
+    Goal,
+    ReadGoal,
+    SetGoal,
+    SetGoalStatus,
+    ShareTotals,
+    StopWork,
+)
 from protocol.system.disk import DiskError
 from protocol.text import truncate_line
 
@@ -27,8 +38,8 @@ STOPPED_STATUS = "blocked: the owner stopped it"
 MAX_WORKFLOW_KILLS = 10
 _KILLED_EXIT_CODES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 """The second is how a shell exits when the command that it waits for is killed."""
-_SINGLE_GOAL_OPTIONS = ("yolo", "bypass")
-"""Workflow options that end with their goal, so that the next goal does not inherit its permissions."""
+_SINGLE_GOAL_OPTIONS = ("yolo", "bypass", "run")
+"""Workflow options that end with their goal, so that the next goal does not inherit its permissions or limits."""
 
 
 class GoalRunner:
@@ -67,6 +78,7 @@ class GoalRunner:
     async def choose_workflow(self, request: ChooseWorkflow) -> None:
         """Set the workflow and the options for the next goal."""
         workflow.find(request.name)  # Raises if it cannot be run.
+        _parse_run_options(request.options)
         if self._is_running:
             raise OllieError("Device or resource busy: a goal is running; wait for it, or write `stop` to this ctl")
         self._update(workflow=request.name, options=request.options)
@@ -80,7 +92,9 @@ class GoalRunner:
             self._update(text=request.text)
             return
 
-        self._update(id=request.id, text=request.text, status="running", workflow_ended=False)
+        run_options = _parse_run_options(self._goal.options)
+        run = Run.start(request.id, run_options, is_shared=True) if run_options else None
+        self._update(id=request.id, text=request.text, status="running", workflow_ended=False, run=run, totals={})
         self._start()
         if not self._session.info.title:
             with contextlib.suppress(DiskError):  # A full disk may cost the title, but not the goal.
@@ -116,6 +130,37 @@ class GoalRunner:
         finally:  # A full disk is no reason to let the agents run on.
             await self._stop_agents(request.id)
 
+    @handles
+    async def share_totals(self, request: ShareTotals) -> Totals:
+        """Store what one agent has used of the goal's run, and return what all have."""
+        if not self._is_goals_run(request.run):
+            return request.totals
+        self._update(totals=self._goal.totals | {request.agent: request.totals})
+        return sum(self._goal.totals.values(), Totals())
+
+    @handles
+    async def fail_goal(self, request: FailGoal) -> None:
+        """End the goal at a limit of its run, even if an agent has called it complete, and stop the work on it."""
+        if not self._is_goals_run(request.run) or self._goal.status not in ("running", "complete"):
+            return
+        was_running = self._is_running
+        self._finish(f"error: {request.reason}")
+        if self._task:
+            self._task.cancel()
+        if was_running:  # Otherwise they may be at work on later prompts.
+            self._bus.spawn(self._stop_agents(f"limit-{request.run}"))  # The asker's turn waits for this answer.
+
+    def _is_goals_run(self, run_id: str) -> bool:
+        return self._goal.run is not None and self._goal.run.id == run_id
+
+    async def _fail_when_overdue(self, run: Run) -> None:
+        while not run.is_overdue:
+            await asyncio.sleep(run.seconds_to_sleep)
+        while self._is_running:
+            with contextlib.suppress(DiskError):
+                await self.fail_goal(FailGoal(run.id, str(run.overdue_error())))
+            await asyncio.sleep(1)
+
     async def _stop_agents(self, request_id: str) -> None:
         top_level = {agent.id for agent in self._session.stored.agents if not agent.parent}
         requests = [
@@ -147,6 +192,9 @@ class GoalRunner:
         if self._task:
             self._task.cancel()
         self._task = self._bus.spawn(self._run_goal())
+        if self._goal.run:
+            timer = self._bus.spawn(self._fail_when_overdue(self._goal.run))
+            self._task.add_done_callback(lambda _: timer.cancel())
 
     async def _run_goal(self) -> None:
         """Run the workflow and wait for the agents. Then end the goal, if none of them has."""
@@ -216,3 +264,12 @@ class GoalRunner:
                     if state != "idle":
                         return True
         return False
+
+
+def _parse_run_options(workflow_options: dict[str, str]) -> RunOptions | None:
+    if "run" not in workflow_options:
+        return None
+    try:
+        return msgspec.json.decode(workflow_options["run"], type=RunOptions)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise OllieError(f'invalid option run: write JSON such as {{"max_steps": 50}} ({error})') from None

@@ -45,6 +45,8 @@ class StoredSession(msgspec.Struct, kw_only=True):
     goal: Goal = msgspec.field(default_factory=Goal)
     plan: str = ""
     policy: str = ""
+    last_notice: str = ""
+    """A digest of the last desktop notification about its job."""
     caller_variables: dict[str, str] | None = msgspec.field(name="handed", default=None)
     """The last caller's variables for tools, without secrets. None if no caller has given its environment."""
     overrides: dict[str, str] = msgspec.field(name="changed", default_factory=dict)

@@ -64,6 +64,10 @@ class OutcomeDict(TypedDict):
     """The files that the turn is known to have changed."""
     changed_incomplete: NotRequired[bool]
     """Whether it may have changed others."""
+    denied: NotRequired[list[str]]
+    """The calls that were not let out of the sandbox."""
+    running: NotRequired[list[str]]
+    """The commands of the background processes that it left."""
 
 
 class StreamFollower:

@@ -12,6 +12,7 @@ from protocol import images
 from protocol.errors import NotFound, OllieError
 from protocol.images import ImageData
 from protocol.messages.agent import AwaitTurn, QueuePrompt, ReadChat, ReadQueue, WithdrawPrompt
+from protocol.messages.runs import Run, RunOptions
 from protocol.messages.session import SetCallerEnvironment
 from protocol.text import format_row
 from protocol.wire import EnvelopeKind
@@ -35,6 +36,7 @@ class TurnOptions(msgspec.Struct, forbid_unknown_fields=True):
     """Join the running turn, if there is one."""
     images: list[bytes] = []
     """In JSON, each is a base64 string."""
+    run: RunOptions | None = None
 
 
 async def submit(ctl: CtlFile, context: RequestContext, text: str) -> str | Chunks:
@@ -60,6 +62,8 @@ async def submit_turn(context: RequestContext, request: str) -> Chunks:
     validate_prompt(text)
     if options.steer and options.images:
         raise OllieError("invalid request: images cannot join a running turn; send them with a prompt of their own")
+    if options.steer and options.run:
+        raise OllieError("invalid request: a prompt that steers joins another's run; leave out `run` or `steer`")
     prompt = QueuePrompt(
         id=options.id or new_request_id(),
         text=text,
@@ -68,6 +72,8 @@ async def submit_turn(context: RequestContext, request: str) -> Chunks:
         unattended=options.bypass == "deny",
         images=_validate_images(options.images),
     )
+    if options.run:
+        prompt.run = Run.start(prompt.id, options.run)
 
     if options.env is not None:
         prompt.binding = await context.ask_session(SetCallerEnvironment(options.env))

@@ -8,6 +8,7 @@ import msgspec
 from protocol.blocks import Block
 from protocol.images import ImageData
 from protocol.messages import Request
+from protocol.messages.runs import Run
 from protocol.messages.toolhost import Tool
 
 Status = Literal["done", "failed", "stopped"]
@@ -48,6 +49,23 @@ class Outcome(msgspec.Struct):
     """The files that the turn is known to have changed, as paths from its working directory."""
     changed_incomplete: bool = False
     """It may have changed others too."""
+    denied: list[str] = []
+    """The calls that were not let out of the sandbox, with those of sub-agents, as the owner is shown them."""
+    running: list[str] = []
+    """The commands of the background processes that it left, whose ends start further turns."""
+
+    def followed_by(self, later: "Outcome") -> "Outcome":
+        """Return a later turn's outcome, with what this one has used and done added to it."""
+        return msgspec.structs.replace(
+            later,
+            input_tokens=self.input_tokens + later.input_tokens,
+            output_tokens=self.output_tokens + later.output_tokens,
+            cost=None if self.cost is None or later.cost is None else self.cost + later.cost,
+            tools=self.tools + later.tools,
+            changed=sorted({*self.changed, *later.changed}),
+            changed_incomplete=self.changed_incomplete or later.changed_incomplete,
+            denied=self.denied + later.denied,
+        )
 
 
 class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -140,6 +158,8 @@ class QueuePrompt(Request[None]):
     images: list[ImageData] = []
     binding: Binding | None = None
     """That of its caller's environment, if one came with it."""
+    run: Run | None = None
+    """The run that it starts. Without one, it joins that of the session's running goal."""
 
 
 class ReadOutcomes(Request[list[Outcome]]):

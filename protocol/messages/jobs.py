@@ -55,3 +55,11 @@ class JobChanged(Request[None]):
     """From an agent or a session: it has stored something that may change its job's state."""
 
     session: str
+
+
+class NotifyOwner(Request[None]):
+    """From the catalog to a session: its job has ended or needs the owner, who has asked to be told."""
+
+    run: str
+    state: JobState
+    detail: str

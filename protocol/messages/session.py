@@ -3,7 +3,8 @@
 import msgspec
 
 from protocol.messages import Request
-from protocol.messages.agent import Binding, Wait
+from protocol.messages.agent import Binding, Totals, Wait
+from protocol.messages.runs import Run
 
 
 class SessionInfo(msgspec.Struct, kw_only=True):
@@ -45,6 +46,9 @@ class Goal(msgspec.Struct, omit_defaults=True):
     workflow: str = "conductor"
     options: dict[str, str] = {}
     workflow_ended: bool = False
+    run: Run | None = None
+    totals: dict[str, Totals] = {}
+    """What each top-level agent has used of that run's limits, by its id."""
     ended: float = 0
     """When it and its workflow ended, as a Unix time."""
 
@@ -167,6 +171,8 @@ class SessionStatus(msgspec.Struct):
     has_caller: bool
     """A front end such as `ollie run` has sent its environment."""
     waits: dict[str, Wait]
+    goal_run: Run | None
+    """That of its goal, while the goal is running."""
 
 
 class GetSessionStatus(Request[SessionStatus]):
@@ -305,6 +311,21 @@ class ChooseWorkflow(Request[None]):
 
     name: str
     options: dict[str, str]
+
+
+class ShareTotals(Request[Totals]):
+    """From an agent: store what it has used of a goal's run so far, and return the sum over all agents."""
+
+    run: str
+    agent: str
+    totals: Totals
+
+
+class FailGoal(Request[None]):
+    """From an agent: a run has reached a limit, so end the goal that it belongs to, if any."""
+
+    run: str
+    reason: str
 
 
 class StopWork(Request[None]):

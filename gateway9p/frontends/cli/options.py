@@ -1,6 +1,9 @@
-"""The command-line options that `ollie run` and the chat share."""
+"""The command-line options, and the kinds of their values, that several commands share."""
 
-from argparse import ArgumentParser, Namespace
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+from gateway9p.client.formatting import SECONDS_PER_UNIT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -8,6 +11,7 @@ if TYPE_CHECKING:
 
 _SETTING_OPTIONS = ("agent", "backend", "model")
 """The options that are also keys of an agent's `cfg`."""
+_DURATION_PART = r"(\d{1,9}(?:\.\d+)?) ?([wdhms]) ?"
 
 
 def add_conversation_options(parser: ArgumentParser) -> "_MutuallyExclusiveGroup":
@@ -40,3 +44,11 @@ def finish_options(parser: ArgumentParser, args: Namespace) -> None:
         if len(args.image) > MAX_IMAGES:
             parser.error(f"a prompt takes up to {MAX_IMAGES} images; name the other files in it")
         args.image = [load_image(path) for path in args.image]
+
+
+def parse_duration(text: str) -> float:
+    """Return the seconds in a length of time such as `30m` or `1h30m`."""
+    cleaned = text.strip().lower()
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", cleaned):
+        raise ArgumentTypeError(f"{text[:40]!r} is not a length of time; write one such as 90s, 30m, 12h, 30d or 2w")
+    return sum(float(number) * SECONDS_PER_UNIT[unit] for number, unit in re.findall(_DURATION_PART, cleaned))

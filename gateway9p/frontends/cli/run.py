@@ -15,7 +15,7 @@ from gateway9p.client.ninep import NinePClient, StorageError, SuspendedError
 from gateway9p.client.refs import WORKING_STATES
 from gateway9p.frontends import console
 from gateway9p.frontends.cli.run_activity import RED, ActivityPrinter
-from gateway9p.frontends.cli.run_options import build_prompt, parse_args
+from gateway9p.frontends.cli.run_options import build_prompt, build_run_options, parse_args
 from protocol.errors import ConfigError, OllieError
 from protocol.text import strip_ansi
 
@@ -33,11 +33,23 @@ _STOP_RETRY_SECONDS = 0.05
 def run(parser: ArgumentParser, argv: list[str]) -> int:
     """Run the job, print its answer or, if it is detached, its name, and return the exit code."""
     args = parse_args(parser, argv)
-    started = time.monotonic()
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, signal.default_int_handler)
 
-    job = JobRunner(args, build_prompt(args))
+    job = None
+    try:
+        job = JobRunner(args, build_prompt(args))
+        return _run_job(job, args)
+    except (OllieError, KeyboardInterrupt) as error:
+        if args.json:
+            from gateway9p.frontends.cli.run_result import describe_cut_short
+
+            _print_result(describe_cut_short(error, sent=bool(job and job.sent)), job)
+        raise
+
+
+def _run_job(job: "JobRunner", args: Namespace) -> int:
+    started = time.monotonic()
     try:
         job.open()
         if args.detach:
@@ -45,9 +57,12 @@ def run(parser: ArgumentParser, argv: list[str]) -> int:
             return 0
         outcome = job.follow()
     except KeyboardInterrupt:
-        job.stop()
+        stopped = job.stop()
         job.close()
-        job.activity.show_stopped()
+        job.activity.show_stopped(stopped)
+        if not (args.json and stopped):
+            raise
+        _print_result(stopped, job)
         return console.EXIT_INTERRUPTED
     except OllieError:
         job.activity.clear_status()
@@ -63,9 +78,17 @@ def run(parser: ArgumentParser, argv: list[str]) -> int:
     elif not args.json:
         print(strip_ansi(outcome["reply"]).removesuffix("\n"), flush=True)
     job.activity.show_outcome(outcome, time.monotonic() - started)
+    if args.json:
+        _print_result(outcome, job)
     if succeeded:
         return 0
     return console.EXIT_USAGE if outcome["misconfigured"] else console.EXIT_FAILED
+
+
+def _print_result(outcome: "OutcomeDict", job: "JobRunner | None") -> None:
+    from gateway9p.frontends.cli.run_result import format_result
+
+    print(format_result(outcome, session=job.name if job else "", turn=job.last_turn if job else 0), flush=True)
 
 
 class PromptTask:
@@ -73,7 +96,7 @@ class PromptTask:
 
     def __init__(self, conversation: Conversation, prompt: str, args: Namespace, bypass: str) -> None:
         self._conversation = conversation
-        self._turn = TurnRequest(prompt, yolo=args.yolo, bypass=bypass, images=args.image)
+        self._turn = TurnRequest(prompt, yolo=args.yolo, bypass=bypass, images=args.image, run=build_run_options(args))
 
     @property
     def sent(self) -> bool:
@@ -96,6 +119,10 @@ class PromptTask:
         """Stop this turn, and no other of the same agent."""
         self._conversation.ref.control(tree, f"stop {self._turn.id}")
 
+    def read_stopped(self, tree: NinePClient, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
+        """Deliver the blocks of a task that has been stopped, and return its outcome."""
+        return self.follow(tree, on_block)
+
 
 class JobRunner:
     """Takes a task from start to end: retries each step after a lost connection, shows blocks, and asks the user."""
@@ -116,6 +143,15 @@ class JobRunner:
         self._shown_ids: set[str] = set()
         self.activity = ActivityPrinter()
         self._connection = ServiceConnection()
+        self.name = ""
+        """The session's, once it is open, if the output has it."""
+        self.last_turn = 0
+        """The number of the turn of the last block."""
+
+    @property
+    def sent(self) -> bool:
+        """Whether the service may have the task."""
+        return self._task.sent
 
     def _create_task(self, prompt: str) -> "PromptTask | GoalTask":
         if not self._args.workflow:
@@ -136,6 +172,8 @@ class JobRunner:
                 raise
             raise ConfigError(error) from None  # Any other failure at this step lies in the user's options.
 
+        if self._args.json or self._args.detach:
+            self.name = self._connection.call_retrying(self._conversation.ref.session_ref.read_name)
         if self._conversation.was_paused:
             self._connection.call_retrying(lambda tree: self._conversation.ref.session_ref.control(tree, "resume"))
             self.activity.print_line("The session was paused, and is resumed.")
@@ -145,24 +183,29 @@ class JobRunner:
     def detach(self) -> str:
         """Hand the task to the service, and return the job's name."""
         self._connection.call_retrying(self._task.send)
-        return self._connection.call_retrying(self._conversation.ref.session_ref.read_name)
+        return self.name
 
     def follow(self) -> "OutcomeDict":
         """Run the task, show its blocks, and return its outcome."""
-        return self._connection.call_retrying(self._follow)
+        return self._adjust(self._connection.call_retrying(self._follow))
 
-    def stop(self) -> None:
-        """Stop the task after a signal. If it was never sent, discard the session that was created for it."""
+    def stop(self) -> "OutcomeDict | None":
+        """Stop the task after a signal, and return its outcome if it has one.
+
+        If it was never sent, discard the session that was created for it.
+        """
         self._connection.reconnect()  # The signal may have come in the middle of a message.
         if not self._task.sent:
             self._connection.call_retrying(self._conversation.discard)
-            return
+            return None
         for _ in range(_STOP_ATTEMPTS):
             try:
                 self._connection.call_retrying(self._task.stop)
-                return
             except OllieError:
                 time.sleep(_STOP_RETRY_SECONDS)  # The prompt may still be on its way to the agent.
+            else:
+                return self._adjust(self._connection.call_retrying(self._read_stopped))
+        return None
 
     def close(self) -> None:
         """Erase the status line, and delete an ephemeral session."""
@@ -177,10 +220,19 @@ class JobRunner:
     def _follow(self, tree: NinePClient) -> "OutcomeDict":
         return self._task.follow(tree, lambda block: self._on_block(tree, block))
 
+    def _read_stopped(self, tree: NinePClient) -> "OutcomeDict":
+        return self._task.read_stopped(tree, self._record_block)
+
+    def _adjust(self, outcome: "OutcomeDict") -> "OutcomeDict":
+        if self._args.ephemeral:
+            outcome["running"] = []  # They end with the session.
+        return outcome
+
     def _on_block(self, tree: NinePClient, block: "BlockDict") -> None:
         # Blocks come again after a lost connection. They are shown once, but a request may still need its answer.
         if block["id"] not in self._shown_ids:
-            self._show_block(block)
+            self.activity.show_block(block)
+        self._record_block(block)
         if block["role"] in ("bypass", "question") and self._bypass == "ask":
             from gateway9p.frontends.cli.run_requests import RequestPrompter
 
@@ -188,10 +240,12 @@ class JobRunner:
             ask = prompter.ask_approval if block["role"] == "bypass" else prompter.ask_question
             ask(block["id"])
 
-    def _show_block(self, block: "BlockDict") -> None:
-        self.activity.show_block(block)
-        if not block.get("partial"):
-            self._shown_ids.add(block["id"])
-            if self._args.json:
-                self.activity.clear_status()
-                print(json.dumps(block), flush=True)
+    def _record_block(self, block: "BlockDict") -> None:
+        """Note a finished block, and print it if it is new and the output is JSON."""
+        if block.get("partial") or block["id"] in self._shown_ids:
+            return
+        self._shown_ids.add(block["id"])
+        self.last_turn = block["turn"]
+        if self._args.json:
+            self.activity.clear_status()
+            print(json.dumps(block), flush=True)

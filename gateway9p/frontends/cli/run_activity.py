@@ -62,6 +62,9 @@ class ActivityPrinter:
             self._show_status(role, text.rpartition("\n")[2])
         elif block.get("partial"):
             self._show_status(role, text)
+        elif role == "user" and block.get("from", "").startswith("proc/"):
+            self._flush_held_reply()
+            self.print_line(f"{prefix}A background process has ended.", DIM)
         elif role == "assistant":
             self._flush_held_reply()
             self._held_reply = prefix + text  # If no call follows, this is the answer, and belongs on stdout alone.
@@ -86,7 +89,8 @@ class ActivityPrinter:
         elif role == "error" and prefix:  # A lone agent's error is reported with the outcome.
             self.print_line(prefix + text, RED)
         elif role in ("info", "retry", "stalled") and text != STOPPED_NOTICE:
-            if role == "retry" or text.startswith(_CUT_OFF_NOTICE):  # The turn goes on.
+            work_goes_on = role == "retry" or block.get("name") == "background" or text.startswith(_CUT_OFF_NOTICE)
+            if work_goes_on:
                 self._flush_held_reply()
             self.print_line(text, DIM if role == "info" else YELLOW)
 
@@ -96,12 +100,18 @@ class ActivityPrinter:
             self._flush_held_reply()
         cost = f", ${outcome['cost']:.4f}" if outcome.get("cost") else ""
         tokens = f"{outcome['input_tokens']:,} tokens in, {outcome['output_tokens']:,} out"
-        self.print_line(f"{outcome['status']}: {_describe_work(outcome)}{tokens}{cost}, {seconds:.1f} s", DIM)
+        status: str = outcome["status"]
+        if running := outcome.get("running"):
+            self._show_running(running)
+            status += f", with {len(running)} background {'process' if len(running) == 1 else 'processes'} left"
+        self.print_line(f"{status}: {_describe_work(outcome)}{tokens}{cost}, {seconds:.1f} s", DIM)
 
-    def show_stopped(self) -> None:
+    def show_stopped(self, outcome: "OutcomeDict | None") -> None:
         """Print the closing line after Ctrl-C."""
         self._status = "^C"  # The terminal has echoed this, and it is erased like a status line.
         self._flush_held_reply()
+        if outcome and (running := outcome.get("running")):
+            self._show_running(running)
         self.print_line("stopped")
 
     def print_line(self, text: str, style: str = "") -> None:
@@ -122,6 +132,11 @@ class ActivityPrinter:
         if self._held_reply:
             self.print_line(self._held_reply.strip())
         self._held_reply = ""
+
+    def _show_running(self, commands: list[str]) -> None:
+        for command in commands:
+            self.print_line(f"Left in the background: {truncate_line(command, _MAX_LINE_WIDTH)}", YELLOW)
+        self.print_line("When a process ends, the agent goes on and may change files. --wait waits for that.", YELLOW)
 
     def _show_subagent_progress(self, block: "BlockDict") -> None:
         """Print the new lines of a block that lists what the sub-agents have done so far."""

@@ -8,9 +8,11 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from gateway9p.client.conversation import Conversation, format_request
+from gateway9p.client.jobs import read_job
 from gateway9p.client.ninep import NinePClient
 from gateway9p.client.refs import AgentRow, caller_environment
 from gateway9p.codec import ORDWR
+from gateway9p.frontends.cli.run_options import build_run_options
 from protocol.config import backends, profiles
 from protocol.errors import NotFound, OllieError
 
@@ -47,7 +49,13 @@ class GoalTask:
         session = self._conversation.open(tree, with_agent=False)
         if not self._workflow_set:
             workflow = " ".join(args.workflow.split())
-            options = format_request(bypass=self._bypass, yolo="true" if args.yolo else None, **args.settings)
+            run_options = build_run_options(args)
+            options = format_request(
+                bypass=self._bypass,
+                yolo="true" if args.yolo else None,
+                run=json.dumps(run_options) if run_options else None,
+                **args.settings,
+            )
             session.control(tree, f"workflow {workflow} {options}")
             self._earlier_agents = {agent.ref.agent for agent in session.list_all_agents(tree)}
             self._workflow_set = True
@@ -67,10 +75,12 @@ class GoalTask:
         blocks: queue.SimpleQueue[BlockDict] = queue.SimpleQueue()
         followed_ids = set()
         while True:
-            status = session.read_value(tree, "goalstatus")
-            team = [agent for agent in session.list_top_agents(tree) if agent.ref.agent not in self._earlier_agents]
-            if status != "running" and all(agent.state == "idle" for agent in team):
-                return _collect_outcome(tree, status, team, on_block)
+            has_ended = session.read_value(tree, "goalstatus") != "running"
+            team = self._list_team(tree)
+            is_idle = has_ended and all(agent.state == "idle" for agent in team)
+            if is_idle and (not self._args.wait or read_job(tree, session).has_ended):
+                # A limit can still fail a goal that was complete, so the status is read last.
+                return _collect_outcome(tree, session.read_value(tree, "goalstatus"), team, on_block)
 
             for agent in team:
                 if agent.ref.agent not in followed_ids:
@@ -83,6 +93,16 @@ class GoalTask:
     def stop(self, tree: NinePClient) -> None:
         """Stop the goal and its team."""
         self._conversation.ref.control(tree, "stop")
+
+    def read_stopped(self, tree: NinePClient, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
+        """Deliver the blocks of a goal that has been stopped, and return its outcome."""
+        outcome = _collect_outcome(tree, "stopped", self._list_team(tree), on_block)
+        outcome["status"] = "stopped"
+        return outcome
+
+    def _list_team(self, tree: NinePClient) -> list[AgentRow]:
+        agents = self._conversation.ref.list_top_agents(tree)
+        return [agent for agent in agents if agent.ref.agent not in self._earlier_agents]
 
 
 def _collect_outcome(
@@ -97,6 +117,8 @@ def _collect_outcome(
     answers = {}
     input_tokens = 0
     output_tokens = 0
+    costs = []
+    running: list[str] = []
     for agent in team:
         with contextlib.suppress(NotFound):
             lines = tree.read(f"{agent.ref.path}log.raw").split("\n")[:-1]
@@ -107,6 +129,8 @@ def _collect_outcome(
             stats = agent.ref.read_pairs(tree, "stats")
             input_tokens += int(stats["input_tokens"])
             output_tokens += int(stats["output_tokens"])
+            costs.append(stats["cost"])
+            running += own_outcomes[-1].get("running", []) if own_outcomes else []
 
     blocks.sort(key=lambda block: block["time"])
     for block in blocks:
@@ -121,10 +145,12 @@ def _collect_outcome(
         "misconfigured": False,
         "input_tokens": input_tokens,
         "output_tokens": output_tokens,
-        "cost": None,
+        "cost": None if "unknown" in costs else sum(map(float, costs)),
         "tools": sum(outcome["tools"] for outcome in outcomes),
         "changed": sorted({path for outcome in outcomes for path in outcome["changed"]}),
         "changed_incomplete": any(outcome["changed_incomplete"] for outcome in outcomes),
+        "denied": [command for outcome in outcomes for command in outcome.get("denied", [])],
+        "running": running,
     }
 
 

@@ -3,11 +3,12 @@
 import os
 import re
 import select
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
 
 from gateway9p.client.conversation import check_prompt_size
 from gateway9p.frontends import console
-from gateway9p.frontends.cli.options import add_conversation_options, finish_options
+from gateway9p.frontends.cli.options import add_conversation_options, finish_options, parse_duration
 from protocol import encoding
 from protocol.errors import ConfigError
 from protocol.text import MAX_PROMPT_BYTES, replace_surrogates
@@ -24,6 +25,7 @@ examples:
   ollie run --continue "now add a test for it\""""
 
 _STDIN_TIMEOUT = 3
+_MAX_LIMIT = 10**9
 
 
 def parse_args(parser: ArgumentParser, argv: list[str]) -> Namespace:
@@ -37,12 +39,16 @@ def parse_args(parser: ArgumentParser, argv: list[str]) -> Namespace:
     add("--workflow", metavar="NAME", help="take the prompt as a goal for a team: conductor, consensus or your own")
     session_options.add_argument("--ephemeral", action="store_true", help="keep nothing of the conversation")
     add("-n", dest="no_stdin", action="store_true", help="do not read stdin")
-    add("--json", action="store_true", help="print each finished block as a JSON line, in place of the answer")
+    add("--json", action="store_true", help="print each finished block as a JSON line, and then the result")
     add(
         "--bypass",
         choices=("ask", "deny"),
         help="when a call wants to leave the sandbox (ask on a terminal or with -d, else deny)",
     )
+    add("--wait", action="store_true", help="end only when the job's background processes have ended too")
+    add("--max-steps", metavar="N", type=_limit(int, "50"), help="fail after this many rounds of tool calls")
+    add("--max-cost", metavar="DOLLARS", type=_limit(float, "2.50"), help="fail once the job has cost this much")
+    add("--time-limit", metavar="TIME", type=_limit(parse_duration, "30m"), help="fail after this long, such as 30m")
 
     end_of_options = argv.index("--") if "--" in argv else len(argv)
     # argparse would read the sentence "-n is wrong" as the option -n with more letters. A leading NUL hides such a
@@ -62,6 +68,33 @@ def parse_args(parser: ArgumentParser, argv: list[str]) -> Namespace:
     finish_options(parser, args)
     args.prompt = [word.removeprefix("\0") for word in args.prompt] + leftovers + argv[end_of_options + 1 :]
     return args
+
+
+def build_run_options(args: Namespace) -> dict[str, object] | None:
+    """Return the option `run` of the prompt or the workflow (docs/tree.md), or None if it would be empty."""
+    options = {
+        "max_steps": args.max_steps,
+        "max_cost": args.max_cost,
+        "time_limit": args.time_limit,
+        "wait": args.wait,
+        "notify": args.detach,
+    }
+    return {key: value for key, value in options.items() if value} or None
+
+
+def _limit(parse: Callable[[str], float], example: str) -> Callable[[str], float]:
+    """Return an argparse type that takes what `parse` does, if that is above 0."""
+
+    def parse_limit(text: str) -> float:
+        try:
+            value = parse(text)
+        except ValueError:
+            value = 0
+        if not 0 < value <= _MAX_LIMIT:
+            raise ArgumentTypeError(f"{text[:40]!r} is not a usable limit; write one above 0, such as {example}")
+        return value
+
+    return parse_limit
 
 
 def build_prompt(args: Namespace) -> str:

@@ -1,14 +1,14 @@
 """`ollie sessions`: lists the stored sessions, or deletes old ones."""
 
-import re
 import time
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 
 from gateway9p.client import connect, formatting
 from gateway9p.client.jobs import list_job_states
 from gateway9p.client.ninep import NinePClient
 from gateway9p.client.refs import WORKING_STATES, AgentRef, SessionRow, list_awake_sessions, list_sessions
 from gateway9p.frontends import console
+from gateway9p.frontends.cli.options import parse_duration
 from protocol.errors import NotFound, OllieError
 from protocol.text import pluralize, strip_ansi, truncate_line
 
@@ -19,7 +19,7 @@ _TITLE_WIDTH = 60
 def sessions(parser: ArgumentParser, argv: list[str]) -> int:
     """Print a table of the sessions or, with `--prune`, delete those that have not been used for long."""
     parser.epilog = "Continue one with `ollie run --session NAME PROMPT`, from its directory."
-    parser.add_argument("--prune", metavar="AGE", type=_parse_age, help="delete those unused for AGE, such as 30d")
+    parser.add_argument("--prune", metavar="AGE", type=parse_duration, help="delete those unused for AGE, such as 30d")
     max_age = parser.parse_args(argv).prune
 
     tree = connect.connect()
@@ -42,15 +42,6 @@ def print_waits(all_sessions: list[SessionRow]) -> None:
     lines = [f"{session.name} is {session.wait_detail}" for session in all_sessions if session.wait_reason]
     if lines:
         print("\n" + strip_ansi("\n".join(lines)))
-
-
-def _parse_age(text: str) -> float:
-    """Return the seconds in an age such as `30d`."""
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([wdhms])", text.strip().lower())
-    if not match:
-        raise ArgumentTypeError(f"{text!r} is not an age; write one such as 30d, 12h or 2w")
-    number, unit = match.groups()
-    return float(number) * formatting.SECONDS_PER_UNIT[unit]
 
 
 def _format_row(session: SessionRow, now: float) -> list[str]:

@@ -39,7 +39,7 @@ def test_stdout_is_the_answer_alone(shared):
 def test_json_gives_each_finished_block_once(shared):
     done = shared.ollie("run", "--json", shared.model.script(shell("true"), "ok" + HOSTILE))
     blocks = [json.loads(line) for line in done.stdout.splitlines()]
-    assert [block["role"] for block in blocks] == ["user", "context", "call", "tool", "assistant"]
+    assert [block["role"] for block in blocks] == ["user", "context", "call", "tool", "assistant", "result"]
     assert blocks[-1]["content"].startswith("ok") and "\x1b" not in done.stdout
 
 

@@ -6,8 +6,8 @@ import pytest
 from jeepney import DBusAddress, HeaderFields, MessageType, message_bus, new_method_return, new_signal
 from jeepney.io.blocking import open_dbus_connection
 
-from actors.agent.notifications import OBJECT, SERVICE
-from support.model import call, shell
+from actors.notifications import OBJECT, SERVICE
+from support.model import Held, call, refuse, shell
 from support.world import meanwhile
 
 CONFIG = """<busconfig><type>session</type><listen>unix:path={}</listen><policy context="default">
@@ -88,3 +88,44 @@ def test_a_question_has_a_button_for_each_option_if_all_of_it_is_shown(world, de
     assert world.command("o", "answer", "1").returncode == 0
     assert desktop.next("CloseNotification") == (7,)
     assert turn.result(30) == ["The user answered: Keep"]
+
+
+def next_notice(desktop):
+    _, _, _, summary, body, *_ = desktop.next("Notify")
+    return summary, body
+
+
+def test_a_detached_job_tells_of_each_end_once_and_an_attached_one_does_not(world, desktop):
+    def run(name, *steps, options=("-d",)):
+        return world.ollie("run", *options, "--session", name, world.model.script(*steps))
+
+    run("good", 'See <a href="x">this</a> &\n\x1b[2Jthat')
+    assert next_notice(desktop) == ("good is done", "See &lt;a href=&quot;x&quot;&gt;this&lt;/a&gt; &amp; that")
+
+    # None of these is news: the same ending after a restart, a run that is watched, and a stop.
+    world.restart()
+    world.write("session/good/ctl", "pause\n")
+    run("good", "watched", options=())
+    run("halted", held := Held("never"))
+    assert held.reached.wait(60)
+    world.write("session/halted/ctl", "stop\n")
+
+    run("bad", shell("true", bypass=True), refuse(400, "no such luck"))
+    assert next_notice(desktop)[0] == "Run this outside the sandbox?"
+    desktop.press(7, "deny")
+    summary, body = next_notice(desktop)
+    assert summary == "bad has failed" and "no such luck" in body
+
+    world.put(world.config / "workflows/broken", "#!/bin/sh\necho it broke; exit 3\n", 0o755)
+    run("team", options=("-d", "--workflow", "broken"))
+    assert next_notice(desktop) == ("team has failed", "error: it broke")
+
+
+def test_a_detached_job_that_has_lost_its_key_needs_you(world, desktop):
+    world.backend(key=None, key_env="WORK_KEY")
+    prompt = world.model.script(held := Held("done"))
+    world.ollie("run", "-d", "--session", "keyed", prompt, env=world.env | {"WORK_KEY": "sk-of-the-caller"})
+    assert held.reached.wait(60)
+    world.restart()
+    summary, body = next_notice(desktop)
+    assert summary == "keyed needs you" and "WORK_KEY" in body
