@@ -248,6 +248,9 @@ def _handle_signals(supervisor: Supervisor) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, supervisor.stop)
+    if "SUPERVISOR_ENABLED" in os.environ:
+        # If supervisord dies while this process is stopped, the kernel sends SIGHUP. That is no order to stop.
+        loop.add_signal_handler(signal.SIGHUP, lambda: None)
     # uvloop reserves add_signal_handler(SIGCHLD) for itself.
     signal.signal(signal.SIGCHLD, lambda *_: loop.call_soon_threadsafe(supervisor.schedule_orphan_sweep))
 

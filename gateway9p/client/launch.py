@@ -111,6 +111,8 @@ def start(unless_stopped: bool = False) -> NinePClient:
             _check_for_freeze()
             next_check = time.monotonic() + POLL_SECONDS
         if time.monotonic() > deadline:
+            if stall.is_suspended(paths.runtime()):
+                raise SuspendedError(f"the service does not answer; {stall.SUSPENDED_ADVICE}")
             raise OllieError(
                 f"the service did not answer within {START_TIMEOUT} s ({_quote_last_log_line()}); try `ollie restart`"
             )
@@ -139,8 +141,6 @@ def _check_for_freeze() -> None:
     """See to it that a service which is slow to answer is not waiting for a frozen process."""
     import signal
 
-    if stall.is_suspended(paths.runtime()):
-        raise SuspendedError(f"the service does not answer; {stall.SUSPENDED_ADVICE}")
     supervisord = service.lock_holder(service.SUPERVISORD)
     if supervisord and freeze.is_stopped(supervisord) and not service.lock_holder(service.SUPERVISOR):
         freeze.send_signal(supervisord, signal.SIGCONT)  # Nothing else is left to watch it.

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from protocol.errors import OllieError
+from protocol.system import freeze
 from support.model import Held, shell
 from support.world import alive, eventually, meanwhile
 
@@ -74,6 +75,17 @@ def test_a_call_runs_once_although_the_process_forked_for_it_was_stopped(world):
     held.release()
     assert turn.result(60)[-1] == "ran\n"
     assert not alive(standby)
+
+
+def test_a_stopped_supervisor_outlives_supervisord(world):
+    world.limits(freeze_seconds=60)
+    agent = world.agent()
+    (supervisor,) = world.kill(*find(world, "supervisor"), signal=signal.SIGSTOP)
+    eventually(lambda: freeze.is_stopped(supervisor))
+    world.kill(*find(world, "supervisord"))
+    eventually(lambda: "supervisord died" in read_log(world))
+    assert world.ask(agent, world.model.script("still here")) == "still here"
+    assert alive(supervisor)
 
 
 def test_a_service_that_is_stopped_and_continued_as_a_whole_loses_no_process(world):
