@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import shlex
 import shutil
 import time
 
@@ -18,7 +19,7 @@ from actors.session import store
 from actors.session.callers import earlier_keys_name
 from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError
-from protocol.messages import SUPERVISOR, agent_address, session_address
+from protocol.messages import SUPERVISOR, TOOLHOST, agent_address, session_address
 from protocol.messages.agent import SessionChanged
 from protocol.messages.jobs import Job, JobChanged, ListJobs
 from protocol.messages.session import (
@@ -37,7 +38,8 @@ from protocol.messages.session import (
 from protocol.messages.supervisor import ListActors, StopActors, StoreEnvironment
 from protocol.messages.toolhost import ForgetSession
 from protocol.messages.undo import DropSnapshots
-from protocol.system import disk, paths
+from protocol.messages.worktrees import ReleaseJob, RemoveWorktrees
+from protocol.system import disk, paths, worktrees
 from protocol.text import truncate_line
 
 log = logging.getLogger(__name__)
@@ -166,6 +168,14 @@ class SessionCatalog:
         if not info:
             return
         store.check_formats(info.id)
+        if (request.only_if_idle or info.worktree) and not request.force and store.has_work(info.id):
+            name = shlex.quote(info.name)
+            raise OllieError(f"{name} is still at work; wait for it, or discard it with `ollie drop --force {name}`")
+        if info.worktree:
+            await self._bus.ask(session_address(info.id), ReleaseJob(request.force))
+            info = self._sessions.get(request.id)  # It may have been renamed or deleted meanwhile.
+            if not info:
+                return
 
         directory = store.directory(info.id)
         try:
@@ -261,6 +271,9 @@ class SessionCatalog:
         directory = store.directory(session_id) + REMOVED_SUFFIX
         agent_ids = list(journal_file.list_journals(directory))
         await self._end_processes(session_id, agent_ids, remote)
+        if worktrees.list_directories(session_id):
+            await hosts.notify(self._bus, "", RemoveWorktrees(session_id))
+            await self._bus.ask(TOOLHOST, ForgetSession(session_id))  # That has run programs for the session again.
         await hosts.notify(self._bus, remote, DropSnapshots(agent_ids))
         shutil.rmtree(directory, ignore_errors=True)
         self._announce_removal(session_id, agent_ids)

@@ -173,8 +173,8 @@ class WorktreeManager:
         async with self._locked(_directory(spec)):
             origin = _load_origin(spec)
             top = _top(origin)
-            parts = (f"{top}/.git/HEAD", f"{worktrees.mirror_of(top)}/{worktrees.MIRROR_STATE_FILE}")
-            is_whole = origin.is_checked_out and all(map(os.path.exists, parts))
+            has_mirror = os.path.exists(f"{worktrees.mirror_of(top)}/{worktrees.MIRROR_STATE_FILE}")
+            is_whole = origin.is_checked_out and has_mirror and worktrees.has_repository(top)
             yield origin if is_whole else await self._refresh(origin)
 
     async def _refresh(self, origin: Origin) -> Origin:
@@ -186,6 +186,9 @@ class WorktreeManager:
             # The included files are copied from outside the sandbox. No process of the job can write a new folder.
             await asyncio.to_thread(scratch.delete_tree, top)
             os.mkdir(top)
+        elif os.path.lexists(f"{top}/.git") and not worktrees.has_repository(top):
+            # The sandbox protects parts of it, so it cannot be replaced from inside.
+            os.rename(f"{top}/.git", f"{directory}/.damaged-{os.urandom(4).hex()}")
         os.makedirs(worktrees.mirror_of(top), exist_ok=True)
 
         branch = await self._run_step(origin, "fetch")

@@ -20,6 +20,7 @@ from actors.agent.events import AgentEvents
 from actors.agent.run_limits import RunLimiter
 from actors.agent.store import AgentStore
 from actors.agent.turn_config import TurnConfigLoader, checkpoint_key
+from actors.agent.worktree import SubagentWorktrees
 from actors.journal import file as journal_file
 from actors.journal import records
 from actors.journal.context import cut_middle
@@ -83,6 +84,7 @@ class Subagents:
         self._events = events
         self._config_loader = config_loader
         self._limiter = limiter
+        self._worktrees = SubagentWorktrees(bus, store, config_loader)
         self._session_address = session_address(store.session_id)
         self._tasks: dict[str, _SubagentTask] = {}
         self._running_totals: dict[str, Totals] = {}
@@ -195,6 +197,8 @@ class Subagents:
             )
 
         session = await self._config_loader.fetch_environment()
+        if request.worktree and (session.remote or effective_profile(parent).read_only):
+            raise OllieError("a remote or read-only agent cannot give a sub-agent a worktree; leave that out")
         cfg = await hosts.resolve_cwd_setting(
             self._bus, session.remote, session.environment, request.settings, parent.cwd
         )
@@ -229,6 +233,7 @@ class Subagents:
             settings=settings,
             inherit=request.inherit,
             task=task,
+            worktree=request.worktree,
         )
 
     def _start_task(self, child_id: str) -> None:
@@ -248,6 +253,8 @@ class Subagents:
         if child.finished.existed:
             with contextlib.suppress(OllieError):
                 await self._bus.ask(self._session_address, KillAgent(child_id))
+        if child.spawned.worktree:
+            await self._worktrees.remove(child.spawned)
         return child.finished.outcome
 
     async def _run(self, spawned: records.SubagentSpawned, stop_requested: asyncio.Event) -> records.SubagentFinished:
@@ -261,6 +268,8 @@ class Subagents:
 
         address = agent_address(self._store.session_id, child_id)
         outcome = await self._wait_for_outcome(address, stop_requested)
+        if spawned.worktree:
+            outcome = await self._worktrees.save(spawned, outcome)
         totals = self._running_totals[child_id]  # Its last report, in case it can no longer be asked.
         with contextlib.suppress(OllieError):
             totals = await self._bus.ask(address, ReadTotals()) + Totals(agents=1)
@@ -269,7 +278,8 @@ class Subagents:
     async def _create(self, spawned: records.SubagentSpawned) -> None:
         """Have the session create the sub-agent, with its task already queued in its journal."""
         inherited = [records.ContextInherited(self._state.context.inheritable_messages())] if spawned.inherit else []
-        journal = journal_file.encode_start(spawned.settings, *inherited, spawned.task)
+        settings = await self._worktrees.create(spawned) if spawned.worktree else spawned.settings
+        journal = journal_file.encode_start(settings, *inherited, spawned.task)
         info = AgentInfo(id=spawned.child, name=spawned.name, parent=self._store.agent_id, depth=spawned.settings.depth)
         await self._bus.ask(self._session_address, CreateSubagent(info, journal))
 

@@ -5,12 +5,14 @@ Each step is chosen from the journalled state alone, so a restarted agent goes o
 
 import contextlib
 
+from actors.agent import worktree
 from actors.agent.answers import AnswerChecker
 from actors.agent.blocks import new_block
 from actors.agent.compaction import Compactor
 from actors.agent.installation import InstallationGuard
 from actors.agent.instructions import InstructionInjector
 from actors.agent.model import ModelCaller
+from actors.agent.other_writers import OtherWriterNotifier
 from actors.agent.phase import Phase, PhaseTracker
 from actors.agent.run_limits import RunLimiter
 from actors.agent.store import AgentStore
@@ -63,6 +65,7 @@ class TurnLoop:
         self._compactor = compactor
         self._model = model
         self._answers = AnswerChecker(store)
+        self._other_writers = OtherWriterNotifier(bus, store)
         self._tool_calls = tool_calls
         self._subagents = subagents
         self._limiter = limiter
@@ -77,6 +80,7 @@ class TurnLoop:
     async def _run_steps(self, turn: TurnState) -> None:
         if turn.answered and not self._steering_prompts():
             return
+        await worktree.prepare(self._bus, self._store, turn)
         config = await self._config_loader.load(title=truncate_line(self._store.read_running_prompt()))
         previous_epoch = turn.epoch  # If calls are open already, an earlier process may have sent them.
         while True:
@@ -100,6 +104,7 @@ class TurnLoop:
                 await self._instructions.add_to_prompt(config, usable_window, self._compactor.model_window)
             if turn.run:
                 await self._limiter.warn_if_late(turn.run)
+            await self._other_writers.notify(config)
             # This comes after the checks, so that a steering prompt which cannot be answered stays queued.
             await self._add_steering_prompts()
             await self._ask_model(turn, config)

@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator
 from typing import Never
 
+from actors.agent import worktree
 from actors.agent.blocks import PartialBlocks, new_block, plan_blocks
 from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.agent.phase import Phase, PhaseTracker
@@ -224,6 +225,8 @@ class TurnWorker:
         changes = FileChanges()
         if turn.steps:
             checkpoint, changes = await self._tool_calls.finish_checkpoint(wait_for_host=not turn.stopping)
+            if warning := await worktree.save(self._bus, self._store):
+                blocks.append(new_block(self._state, "info", warning))
         record = records.TurnEnded(
             prompt=turn.prompt.id,
             status=status,

@@ -77,6 +77,8 @@ def summarize(info: SessionInfo, status: JobStatus, agents: Agents, updated: flo
     """Return a job's entry in the list."""
     everyone = agents.values()
     has_unknown_cost = any(agent.has_unknown_cost for agent in everyone)
+    worktree = info.worktree
+    changed = set[str]().union(*(agent.changed for agent in everyone))
     return Job(
         id=info.id,
         name=info.name,
@@ -84,13 +86,13 @@ def summarize(info: SessionInfo, status: JobStatus, agents: Agents, updated: flo
         detail=status.detail,
         reason=status.reason,
         remote=info.remote,
-        cwd=info.cwd,
+        cwd=(worktree and worktree.cwd) or info.cwd,
         project=info.cwd,
-        branch="",
+        branch=worktree.branch if worktree else "",
         cost=None if has_unknown_cost else sum(agent.known_cost for agent in everyone),
         updated=updated,
-        changed=len(set[str]().union(*(agent.changed for agent in everyone))),
-        changed_incomplete=any(agent.changed_incomplete for agent in everyone),
+        changed=worktree.changed if worktree else len(changed),
+        changed_incomplete=not worktree and any(agent.changed_incomplete for agent in everyone),
         running=sum(len(agent.procs) for agent in everyone),
     )
 

@@ -197,6 +197,8 @@ class SubagentSpawned(Record, tag="spawned"):
     inherit: bool
     """The sub-agent starts with a copy of this agent's context."""
     task: PromptQueued
+    worktree: bool = False
+    """The sub-agent gets a worktree, which is made from the directory in `settings`."""
 
 
 class SubagentFinished(Record, tag="collected"):

@@ -440,7 +440,7 @@ class AgentState:
             point = UndoPoint(
                 turn_number=self.turn_count,
                 prompt_id=record.prompt,
-                root=record.checkpoint.root if record.checkpoint else self.settings.cwd,
+                root=record.checkpoint.root if record.checkpoint else self.settings.workspace.root,
                 checkpoint=record.checkpoint,
                 context_offset=self.turn.prompt.start_offset,
                 cached_context=self.turn.context_before,

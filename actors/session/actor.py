@@ -8,6 +8,7 @@ import time
 from actors.session import environment, store
 from actors.session.agents import SessionAgents
 from actors.session.callers import CallerEnvironments
+from actors.session.changes import JobChanges
 from actors.session.goal import GoalRunner
 from actors.session.job_notices import JobNotifier
 from actors.session.store import SessionStore
@@ -161,7 +162,7 @@ class SessionActor:
         info = self._session.info
         goal = self._session.stored.goal
         return SessionStatus(
-            cwd=info.cwd,
+            cwd=info.worktree.cwd if info.worktree else info.cwd,
             paused=info.paused,
             remote=info.remote,
             has_caller=self._session.has_caller,
@@ -230,7 +231,8 @@ class SessionActor:
 async def main(bus: Bus) -> None:
     """Run the actor at `session/ID`."""
     session = SessionStore(bus, session_id=bus.address.partition("/")[2])
-    agents = SessionAgents(bus, session)
+    changes = JobChanges(bus, session)
+    agents = SessionAgents(bus, session, changes)
     actor = SessionActor(bus, session, agents)
     await actor.load()
     goal_runner = GoalRunner(bus, session)  # After the load, because it may start a workflow in that environment.
@@ -238,6 +240,7 @@ async def main(bus: Bus) -> None:
     await bus.serve(
         actor,
         agents,
+        changes,
         goal_runner,
         JobNotifier(session),
         busy=lambda: goal_runner.busy,

@@ -11,6 +11,7 @@ from actors.journal import file as journal_file
 from actors.journal import settings
 from actors.journal.records import Idle
 from actors.session import store
+from actors.session.changes import JobChanges
 from actors.session.store import PeerLink, SessionStore
 from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError
@@ -48,9 +49,10 @@ PEER_PREFACE = (
 class SessionAgents:
     """Handles the requests about a session's agents and their peers."""
 
-    def __init__(self, bus: Bus, session: SessionStore) -> None:
+    def __init__(self, bus: Bus, session: SessionStore, changes: JobChanges) -> None:
         self._bus = bus
         self._session = session
+        self._changes = changes
 
     @property
     def _agents(self) -> list[AgentInfo]:
@@ -63,16 +65,15 @@ class SessionAgents:
         environment = self._session.environment
         names.check_id(request.id)
         await self._bus.ask(CATALOG, ClaimAgent(info.id, request.id))
-        changes = await hosts.resolve_cwd_setting(self._bus, info.remote, environment, request.settings, info.cwd)
+        cwd = await self._changes.find_cwd()
+        changes = await hosts.resolve_cwd_setting(self._bus, info.remote, environment, request.settings, cwd)
 
         if request.fork:
             original = self._find(request.fork)
             draft = await self._bus.ask(self._address(original.id), Fork(changes))
         else:
             detected_backend = await discovery.detect_default(environment)
-            initial_settings = settings.apply_cfg(
-                settings.Settings(cwd=info.cwd), changes, environment, detected_backend
-            )
+            initial_settings = settings.apply_cfg(settings.Settings(cwd=cwd), changes, environment, detected_backend)
             draft = journal_file.write_draft(info.id, initial_settings, [Idle()])
 
         try:

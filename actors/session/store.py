@@ -18,11 +18,13 @@ from protocol.messages import CATALOG
 from protocol.messages.agent import Binding, Wait
 from protocol.messages.jobs import JobChanged
 from protocol.messages.session import AgentInfo, Goal, SessionInfo, SessionInfoChanged
-from protocol.system import disk, paths, reserve
+from protocol.messages.worktrees import Worktree
+from protocol.system import disk, paths, reserve, worktrees
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
+"""Only a session with a worktree is stored in format 2. An older Ollie would have it work in the project itself."""
 SESSION_FILE = "session.json"
 
 
@@ -38,7 +40,7 @@ class PeerLink(msgspec.Struct):
 class StoredSession(msgspec.Struct, kw_only=True):
     """The contents of `session.json`."""
 
-    format: int = FORMAT
+    format: int = 1
     info: SessionInfo = msgspec.field(name="card")
     agents: list[AgentInfo] = []
     links: list[PeerLink] = []
@@ -178,6 +180,9 @@ def read_info(session_id: str, journals: dict[str, str]) -> SessionInfo | None:
             return None
         log.warning("%s cannot be read; the session is listed as %s", _file_path(session_id), session_id[:8])
         info = SessionInfo(id=session_id, name=session_id[:8], cwd=_cwd_from_journals(journals))
+        if origin := worktrees.read_origin(worktrees.directory(session_id)):
+            info.cwd = origin.spec.cwd
+            info.worktree = Worktree(branch=origin.spec.branch)
 
     info.id = session_id
     info.waits = {agent_id: wait for agent_id, wait in info.waits.items() if agent_id in journals}
@@ -256,7 +261,9 @@ def _check_exists(session_id: str) -> None:
 
 
 def _save(stored: StoredSession) -> None:
-    disk.write_atomic(_file_path(stored.info.id), msgspec.json.encode(stored))
+    disk.write_atomic(
+        _file_path(stored.info.id), msgspec.json.encode(replace(stored, format=2 if stored.info.worktree else 1))
+    )
 
 
 def _file_path(session_id: str) -> str:

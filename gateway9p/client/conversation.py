@@ -68,7 +68,8 @@ class Conversation:
     `name` is SESSION or SESSION/AGENT, and a session of that name is created if there is none. `latest` chooses the
     newest session of the directory instead. With neither, the session is new, and is named after the first words of
     `name_from` if that is given. `remote` is HOST or HOST:DIR. `settings` are keys of the agent's `cfg`, and are
-    applied to an existing agent too.
+    applied to an existing agent too. With `worktree`, a new session
+    gets one, and an existing session must have one.
     """
 
     def __init__(
@@ -78,6 +79,7 @@ class Conversation:
         name_from: str = "",
         latest: bool = False,
         ephemeral: bool = False,
+        worktree: bool = False,
         remote: str = "",
         settings: dict[str, str] | None = None,
         cwd: str = "",
@@ -86,6 +88,7 @@ class Conversation:
         self._name_from = name_from
         self._latest = latest
         self._ephemeral = ephemeral
+        self._worktree = worktree
         self._settings = dict(settings or {})
         self._remote = remote
         self._cwd = cwd or _current_directory()
@@ -146,6 +149,8 @@ class Conversation:
         if not self._is_here(session) and session.cwd and not implies_remote:
             location = f"{session.remote}:{session.cwd}" if session.remote else session.cwd
             raise ConfigError(f"the session {session.name} belongs to {location}; run there, or choose another name")
+        if self._worktree and not session.has_worktree:
+            raise ConfigError(f"the session {session.name} works in the project itself; leave out --worktree")
         self.was_paused = session.paused
         return session.id
 
@@ -176,6 +181,8 @@ class Conversation:
         )
         if self._name_from.strip():
             line += " " + format_request(name_from=truncate_line(self._name_from.lstrip()))
+        if self._worktree:
+            line += " worktree=true"
         if self._remote:
             ssh_variables = {name: os.environ.get(name) for name in _SSH_VARIABLES}
             line += " " + format_request(remote=self._remote, **ssh_variables)

@@ -29,6 +29,7 @@ class SessionRow:
         """When the session was last used, in Unix seconds."""
         self.wait_reason, _, self.wait_detail = row[9:12] or ("", "", "")
         """What one of its agents waits for, if any does: `key` or `outage`, and a line for the user."""
+        self.has_worktree = row[12:13] == ["true"]
 
 
 class AgentRow:

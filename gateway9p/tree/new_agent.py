@@ -17,7 +17,7 @@ from protocol.messages.session import KillAgent, NewAgent
 
 _COMMON_KEYS = ("name", "id", "prompt", "inherit")
 _OWNER_KEYS = (*_COMMON_KEYS, *SETTINGS, "fork")
-_TOOL_KEYS = (*_COMMON_KEYS, "agent", "backend", "model", "cwd")
+_TOOL_KEYS = (*_COMMON_KEYS, "agent", "backend", "model", "cwd", "worktree")
 
 
 class _NewAgentRequest(NamedTuple):
@@ -28,6 +28,7 @@ class _NewAgentRequest(NamedTuple):
     prompt: str | None
     inherit: bool
     """Whether a tool's sub-agent starts with its parent's context."""
+    worktree: bool
     fork: str
     """The agent to copy, if any."""
     settings: dict[str, str]
@@ -67,6 +68,7 @@ def _parse_request(text: str, allowed_keys: tuple[str, ...]) -> _NewAgentRequest
         name=pairs.get("name", ""),
         prompt=pairs.get("prompt"),
         inherit=keyvalue.parse_bool("inherit", pairs.get("inherit") or "true"),
+        worktree=keyvalue.parse_bool("worktree", pairs.get("worktree", "")),
         fork=pairs.get("fork", "").strip(),
         settings={key: value for key, value in pairs.items() if key in SETTINGS},
     )
@@ -83,6 +85,7 @@ async def _run_subagent(context: RequestContext, caller: ToolIdentity, request: 
         settings=request.settings,
         prompt=validate_prompt(request.prompt),
         inherit=request.inherit,
+        worktree=request.worktree,
     )
     return _reply_of(await context.bus.ask(agent_address(context.session, caller.agent), message))
 

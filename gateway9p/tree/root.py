@@ -8,6 +8,7 @@ from functools import partial
 from gateway9p.tree import (
     agent,
     bypass,
+    changes,
     chat,
     jobs,
     models,
@@ -169,6 +170,9 @@ SESSION = Directory("SESSION", "", (
               read=bypass.read_session_policy, write=bypass.write_session_policy, verbatim=True),
     CtlFile("ctl", "", (
         CtlVerb("kill", "end the session and delete it", session.kill),
+        CtlVerb("diff [binary]", "all that its job has changed, as a patch", changes.diff),
+        CtlVerb("merge [resolve]", "merge its worktree's work; `resolve` hands a conflict to the job", changes.merge),
+        CtlVerb("drop [force]", "delete it with its worktree and branch; `force` even with work", changes.drop),
         CtlVerb("save", "return when everything is on disk", session.save),
         CtlVerb("invalidate", "reconnect its agents to their backends", session.invalidate),
         CtlVerb("pause", "hold its agents before their next step", session.pause),
@@ -243,11 +247,12 @@ ROOT = Directory("/", "", (
         )),
     ), tools=ToolAccess.NONE),
     Directory("session", "", (
-        RdwrFile("new", "name= name_from=TEXT cwd= yolo= remote=HOST[:DIR] ephemeral= id=, all optional; answers"
+        RdwrFile("new", "name= name_from=TEXT cwd= yolo= remote=HOST[:DIR] ephemeral= worktree= id=, all optional;"
+                 " answers"
                  " the id",
                  session.create),
         PlainFile("idx", "id, name, paused, connected, remote, cwd, last use, first prompt, ephemeral, waits for,"
-                  " until, why",
+                  " until, why, has a worktree",
                   session.read_index),
         Collection("SESSION", "by name or id; remove it to kill it", SESSION,
                    list_members=session.list_members, find=session.find, name_of=session.name_of,

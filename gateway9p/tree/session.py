@@ -12,7 +12,7 @@ from gateway9p.tree.common import new_request_id
 from gateway9p.tree.nodes import FILE_NOT_FOUND, Members, RequestContext
 from protocol import keyvalue
 from protocol.errors import NotFound, OllieError
-from protocol.messages import CATALOG, host_address
+from protocol.messages import CATALOG, host_address, session_address
 from protocol.messages.agent import ReadPlan, Wait, WritePlan
 from protocol.messages.remote import SSH_VARIABLES, Connect, IsConnected
 from protocol.messages.session import (
@@ -35,9 +35,10 @@ from protocol.messages.session import (
     StopWork,
 )
 from protocol.messages.toolhost import ResolveCwd
+from protocol.messages.worktrees import OpenWorktree, Worktree
 from protocol.text import format_row, truncate_line
 
-_NEW_SESSION_KEYS = ("name", "name_from", "cwd", "yolo", "remote", "ephemeral", "id", *SSH_VARIABLES)
+_NEW_SESSION_KEYS = ("name", "name_from", "cwd", "yolo", "remote", "ephemeral", "worktree", "id", *SSH_VARIABLES)
 _REMOTE = re.compile(
     r"""
     (?P<host>
@@ -61,7 +62,10 @@ async def create(context: RequestContext, text: str) -> str:
         remote=host,
         yolo=keyvalue.parse_bool("yolo", pairs.get("yolo", "")),
         ephemeral=keyvalue.parse_bool("ephemeral", pairs.get("ephemeral", "")),
+        worktree=Worktree() if keyvalue.parse_bool("worktree", pairs.get("worktree", "")) else None,
     )
+    if host and info.worktree:
+        raise OllieError("invalid request: a worktree is made on this machine, so a remote session cannot have one")
 
     if host:
         ssh_variables = {name: pairs[name] for name in SSH_VARIABLES if name in pairs}
@@ -71,7 +75,19 @@ async def create(context: RequestContext, text: str) -> str:
         info.cwd = context.resolve_path(pairs.get("cwd", ""))
 
     await context.bus.ask(CATALOG, NewSession(info, name_from=pairs.get("name_from")))
+    if info.worktree:
+        await _make_worktree(context, info.id)
     return info.id + "\n"
+
+
+async def _make_worktree(context: RequestContext, session_id: str) -> None:
+    """Have a new session make its worktree, and delete the session if that fails."""
+    try:
+        await context.bus.ask(session_address(session_id), OpenWorktree())
+    except OllieError:
+        with contextlib.suppress(OllieError):
+            await context.bus.ask(CATALOG, KillSession(session_id))
+        raise
 
 
 def _parse_remote(remote: str) -> tuple[str, str]:
@@ -102,7 +118,7 @@ async def read_index(context: RequestContext) -> str:
         connected = not info.remote or info.remote in connected_hosts
         last_use = f"{info.used:.3f}"
         fields = (info.id, info.name, info.paused, connected, info.remote, info.cwd, last_use, info.title)
-        rows.append(format_row(*fields, info.ephemeral, *wait_columns(_most_urgent_wait(info))))
+        rows.append(format_row(*fields, info.ephemeral, *wait_columns(_most_urgent_wait(info)), bool(info.worktree)))
     return "".join(rows)
 
 

@@ -371,6 +371,8 @@ class RunSubagent(Request[Outcome]):
     prompt: str
     inherit: bool
     """Start it with a copy of the parent's context."""
+    worktree: bool = False
+    """Have it work in a worktree of its own, and leave its work on a branch of the parent's repository."""
 
 
 class ReportUsage(Request[bool]):

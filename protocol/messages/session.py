@@ -5,6 +5,7 @@ import msgspec
 from protocol.messages import Request
 from protocol.messages.agent import Binding, Totals, Wait
 from protocol.messages.runs import Run
+from protocol.messages.worktrees import Worktree
 
 
 class SessionInfo(msgspec.Struct, kw_only=True):
@@ -24,6 +25,8 @@ class SessionInfo(msgspec.Struct, kw_only=True):
     """When it was last used, as a Unix time."""
     waits: dict[str, Wait] = {}
     """What its agents wait for, by their ids. This is a copy of what their journals say."""
+    worktree: Worktree | None = None
+    """Where its agents work in place of `cwd`, which stays the directory that it was started from."""
 
 
 class AgentInfo(msgspec.Struct):
@@ -82,9 +85,12 @@ class RenameSession(Request[None]):
 
 
 class KillSession(Request[None]):
-    """End a session's actors, and delete all that is stored for it."""
+    """End a session's actors, and delete all that is stored for it. It fails if a worktree's work would be lost."""
 
     id: str
+    only_if_idle: bool = False
+    force: bool = False
+    """Discard the work in its worktree."""
 
 
 class ClaimAgent(Request[None]):

@@ -17,6 +17,8 @@ from protocol.system import disk, paths
 
 MIRROR_STATE_FILE = "ollie.json"
 """A mirror without it is incomplete."""
+DRAFT_MARKER = ".git/ollie-draft"
+"""It is in a worktree while its repository is being made."""
 _KEY_CHARS = 12
 
 
@@ -80,6 +82,11 @@ def top_of(path: str) -> str:
 def mirror_of(top: str) -> str:
     """Return the mirror of a worktree."""
     return f"{os.path.dirname(top)}/.mirror"
+
+
+def has_repository(top: str) -> bool:
+    """Return whether a worktree has a repository that was completed."""
+    return os.path.exists(f"{top}/.git/HEAD") and not os.path.exists(f"{top}/{DRAFT_MARKER}")
 
 
 def find_checkout(path: str) -> str:

@@ -12,10 +12,11 @@ def run(arguments: Arguments) -> str:
     if "\n" in profile:
         raise ToolError("`agent` is the name of a profile, on one line")
     inherit = "true" if arguments.flag("inherit", default=True) else "false"
+    worktree = "true" if arguments.flag("worktree") else "false"
     prompt = arguments.text("prompt")
 
     # With an id of its own, the request can be sent again after a crash and still create only one sub-agent.
-    request = f"id={_random_uuid()}\nagent={profile}\ninherit={inherit}\nprompt={prompt}"
+    request = f"id={_random_uuid()}\nagent={profile}\ninherit={inherit}\nworktree={worktree}\nprompt={prompt}"
     return exec_ollie_9p(["-r", "rdwr", "session/$OLLIE_SESSION_ID/agent/new"], request)
 
 

@@ -58,6 +58,7 @@ class Chat:
             name=options.session or "",
             latest=options.latest,
             remote=options.remote,
+            worktree=options.worktree,
             settings=options.settings,
             yolo=bool(options.yolo),
         )

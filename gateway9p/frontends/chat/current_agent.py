@@ -24,6 +24,7 @@ class CurrentAgent:
         name: str,
         latest: bool,
         remote: str,
+        worktree: bool,
         settings: dict[str, str],
         yolo: bool,
     ) -> None:
@@ -31,11 +32,13 @@ class CurrentAgent:
         self._scrollback = scrollback
         self._on_change = on_change
         self._remote = remote
+        self._worktree = worktree
         self._yolo = yolo
         self._follower: asyncio.Task[None] | None = None
         self.settings = settings
         """The settings that each new conversation starts with."""
-        self.agent = AgentView(Conversation(name, latest=latest, remote=remote, settings=settings), remote)
+        conversation = Conversation(name, latest=latest, worktree=worktree, remote=remote, settings=settings)
+        self.agent = AgentView(conversation, remote)
 
     @property
     def planning(self) -> bool:
@@ -55,7 +58,8 @@ class CurrentAgent:
 
     async def switch_to_new(self) -> None:
         """Switch to a new conversation, which is created on first use."""
-        agent = AgentView(Conversation(remote=self._remote, settings=self.settings), self._remote)
+        conversation = Conversation(worktree=self._worktree, remote=self._remote, settings=self.settings)
+        agent = AgentView(conversation, self._remote)
         # Until the agent exists, the status line shows these.
         agent.cfg = {key: self.agent.cfg.get(key, "") for key in ("backend", "model")} | self.settings
         await self._switch(agent)

@@ -22,6 +22,7 @@ def add_conversation_options(parser: ArgumentParser) -> "_MutuallyExclusiveGroup
     add("--model", metavar="NAME", help="a model of that backend")
     add("--yolo", action="store_true", help="run tools with no sandbox, for this run alone")
     add("--remote", metavar="HOST[:DIR]", default="", help="run the tools there, over SSH; DIR defaults to this path")
+    add("--worktree", action="store_true", help="work in a git worktree of its own, on the branch ollie/NAME")
     add("--image", metavar="FILE", action="append", default=[], help="show the model an image too")
 
     session_options = parser.add_mutually_exclusive_group()
@@ -36,6 +37,8 @@ def finish_options(parser: ArgumentParser, args: Namespace) -> None:
     """Validate the shared options, add `args.settings`, and replace the paths in `args.image` with the images."""
     if args.session is not None and not args.session.partition("/")[0]:
         parser.error("--session needs a name; is a variable unset?")
+    if args.worktree and args.remote:
+        parser.error("a worktree is made on this machine; leave out --worktree or --remote")
     args.settings = {key: getattr(args, key) for key in _SETTING_OPTIONS if getattr(args, key)}
     if args.image:
         from gateway9p.client.images import load_image

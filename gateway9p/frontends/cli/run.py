@@ -131,9 +131,10 @@ class JobRunner:
         self._args = args
         self._conversation = Conversation(
             args.session or "",
-            name_from=prompt if args.detach else "",
+            name_from=prompt if args.detach or args.worktree else "",
             latest=args.latest,
             ephemeral=args.ephemeral,
+            worktree=args.worktree,
             remote=args.remote,
             settings=args.settings,
         )

@@ -89,7 +89,7 @@ def test_a_damaged_session_file_loses_no_conversation_and_hides_no_other(world, 
 
 @pytest.mark.parametrize("name", ["session.json", SAMPLE_JOURNAL.name], ids=["session", "journal"])
 def test_a_newer_format_is_refused_untouched(world, sample, name):
-    (sample / name).write_text((sample / name).read_text().replace('"format":1', '"format":2', 1))
+    (sample / name).write_text((sample / name).read_text().replace('"format":1', '"format":99', 1))
     before = contents(sample)
     for path, text in ((f"{ADA}/prompt", "hello"), (f"{ADA}/ctl", "kill\n"), ("session/sample/ctl", "kill\n")):
         with pytest.raises(OllieError, match=r"has format 2, from a newer Ollie.*upgrade"):

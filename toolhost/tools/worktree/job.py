@@ -6,25 +6,21 @@ import shutil
 import subprocess
 import tempfile
 
+from protocol.system import worktrees
 from toolhost.tools.common.call import ToolError
 from toolhost.tools.snapshot.entries import list_parents
 from toolhost.tools.worktree.git import GITLINK_MODE, Git, RepositoryLock, join_paths
 from toolhost.tools.worktree.mirror import BORROWED_REFS, INFO_FILES, Mirror, Work
 
-_DRAFT_MARKER = "ollie-draft"
 _UNFINISHED_COMMANDS = {"rebase-merge": "rebase", "rebase-apply": "rebase", "BISECT_LOG": "bisect"}
 
 
-def ensure_repository(top: str, mirror: Mirror, with_files: bool) -> None:
-    """Give a worktree that has no repository one that borrows the mirror's objects, and stands at the saved work."""
+def create_repository(top: str, mirror: Mirror, with_files: bool) -> None:
+    """Give a worktree a repository that borrows the mirror's objects, and that has the job's saved work."""
     state = mirror.state
     git_dir = f"{top}/.git"
-    if os.path.exists(f"{git_dir}/HEAD") and not os.path.exists(f"{git_dir}/{_DRAFT_MARKER}"):
-        return
-
-    shutil.rmtree(git_dir, ignore_errors=True)
-    for folder in (_DRAFT_MARKER, "hooks", "info"):
-        os.makedirs(f"{git_dir}/{folder}")
+    for folder in (worktrees.DRAFT_MARKER, ".git/hooks", ".git/info"):
+        os.makedirs(f"{top}/{folder}")
     object_format = mirror.git.text("rev-parse", "--show-object-format")
     command = [
         "git",
@@ -51,7 +47,12 @@ def ensure_repository(top: str, mirror: Mirror, with_files: bool) -> None:
     if state.work.tip:
         git.run("update-ref", "-m", "ollie: start", "HEAD", state.work.tip)
         git.run("read-tree", "--reset", *(["-u", "--no-recurse-submodules"] if with_files else []), "HEAD")
-    os.rmdir(f"{git_dir}/{_DRAFT_MARKER}")
+    for name, commit in reversed(state.work.others.items()):
+        if not name.startswith("refs/heads/"):
+            git.run("update-ref", "--create-reflog", "-m", "ollie: restored", "refs/stash", commit)
+        elif name != mirror.branch_ref:
+            git.run("update-ref", name, commit)
+    os.rmdir(f"{top}/{worktrees.DRAFT_MARKER}")
 
 
 def update_borrowed_refs(git: Git, mirror: Mirror) -> None:
@@ -109,8 +110,7 @@ def collect(git: Git, mirror: Mirror, *, message: str, hidden: list[str], pack_p
 
 
 def _list_other_commits(git: Git) -> dict[str, str]:
-    branches = git.list_refs("refs/heads")
-    others = {f"the branch {name.removeprefix('refs/heads/')}": commit for name, commit in branches.items()}
+    others = git.list_refs("refs/heads")
     if git.resolve("refs/stash"):
         stashes = git.text("rev-list", "--walk-reflogs", "refs/stash").split()
         others |= {f"stash@{{{number}}}": commit for number, commit in enumerate(stashes)}

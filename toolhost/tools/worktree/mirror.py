@@ -34,7 +34,7 @@ class Work(msgspec.Struct, kw_only=True):
     tip: CommitId = ""
     """Its HEAD, or a commit on top of that with what it has not committed."""
     others: dict[str, CommitId] = {}
-    """Its other branches and its stashes, each under the words for it."""
+    """Its branches and its stashes, by their full names."""
     nested: list[str] = []
     """The folders that are repositories of their own, or submodules with files in them."""
     unfinished: str = ""
@@ -175,7 +175,8 @@ class Mirror:
         """Return the words for each piece of the job's work that its tip does not have."""
         work = self.state.work
         known = [work.tip, self.state.base, *self.state.seen]
-        found = [words for words, commit in work.others.items() if self._has_own_commits(commit, known)]
+        names = [name for name, commit in work.others.items() if self._has_own_commits(commit, known)]
+        found = [re.sub("^refs/heads/", "the branch ", name) for name in names]
         if work.nested:
             found.append(f"{pluralize(len(work.nested), 'inner git folder')} ({format_paths(work.nested)})")
         return found

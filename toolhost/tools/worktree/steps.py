@@ -69,7 +69,8 @@ def run(arguments: Arguments) -> str:
 
 def _checkout(request: StepRequest) -> None:
     mirror = Mirror(request.mirror)
-    job.ensure_repository(request.top, mirror, with_files=not request.origin.is_checked_out)
+    if not worktrees.has_repository(request.top):
+        job.create_repository(request.top, mirror, with_files=not request.origin.is_checked_out)
     with contextlib.suppress(ToolError):  # A job that has broken its repository needs a turn in which to repair it.
         job.update_borrowed_refs(Git(request.top), mirror)
     os.makedirs(request.top + request.origin.folder, exist_ok=True)
@@ -78,17 +79,15 @@ def _checkout(request: StepRequest) -> None:
 def _collect(request: StepRequest) -> Work:
     spec = request.origin.spec
     message = spec.title or f"Work of the job {spec.name}"
-    mirror = Mirror(request.mirror)
-    job.ensure_repository(request.top, mirror, with_files=False)
     work = job.collect(
         Git(request.top),
-        mirror,
+        Mirror(request.mirror),
         message=message,
         hidden=request.hidden,
         pack_path=request.pack,
         commit=request.commit,
     )
-    work.others = {replace_surrogates(words): commit for words, commit in work.others.items()}
+    work.others = {replace_surrogates(name): commit for name, commit in work.others.items()}
     work.nested = list(map(replace_surrogates, work.nested))
     return work
 
