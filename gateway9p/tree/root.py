@@ -248,8 +248,7 @@ ROOT = Directory("/", "", (
     ), tools=ToolAccess.NONE),
     Directory("session", "", (
         RdwrFile("new", "name= name_from=TEXT cwd= yolo= remote=HOST[:DIR] ephemeral= worktree= id=, all optional;"
-                 " answers"
-                 " the id",
+                 " answers the id",
                  session.create),
         PlainFile("idx", "id, name, paused, connected, remote, cwd, last use, first prompt, ephemeral, waits for,"
                   " until, why, has a worktree",
