@@ -92,7 +92,7 @@ def test_a_newer_format_is_refused_untouched(world, sample, name):
     (sample / name).write_text((sample / name).read_text().replace('"format":1', '"format":99', 1))
     before = contents(sample)
     for path, text in ((f"{ADA}/prompt", "hello"), (f"{ADA}/ctl", "kill\n"), ("session/sample/ctl", "kill\n")):
-        with pytest.raises(OllieError, match=r"has format 2, from a newer Ollie.*upgrade"):
+        with pytest.raises(OllieError, match=r"has format 99, from a newer Ollie.*upgrade"):
             world.write(path, text)
     assert world.ask(world.agent(), world.model.script("unharmed")) == "unharmed"
     assert contents(sample) == before
