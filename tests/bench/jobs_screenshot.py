@@ -42,7 +42,7 @@ def capture(world):
     world.backend(model="scripted", price_input=15, price_output=75)
     for prompt, (state, steps) in JOBS.items():
         world.model.brain = lambda exchange, steps=steps: steps.pop(0)
-        started = world.ollie("run", "-d", prompt)
+        started = world.ollie("run", "-d", "--worktree", prompt)
         assert started.returncode == 0, started.stderr
         name = started.stdout.strip()
         eventually(

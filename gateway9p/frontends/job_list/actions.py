@@ -16,12 +16,15 @@ from gateway9p.client.ninep import NinePClient
 from gateway9p.client.questions import QuestionRow, list_questions
 from gateway9p.client.refs import YES_ANSWERS, BypassRow, format_bypass_answer
 from gateway9p.frontends.chat.approval import render_command
-from gateway9p.frontends.chat.lines import Line, format_notice
+from gateway9p.frontends.chat.highlight import highlight_diff
+from gateway9p.frontends.chat.lines import Line, fold, format_notice, line_width
 from gateway9p.frontends.job_list.table import format_detail
 from gateway9p.frontends.job_list.view import JobListView
 from protocol.errors import OllieError
 from protocol.questions import describe_answers, format_options
-from protocol.text import replace_surrogates, truncate_line
+from protocol.text import escape_controls, replace_surrogates, truncate_line
+
+_MAX_DIFF_CHARS = 2 << 20
 
 _POLL_SECONDS = 0.5
 
@@ -58,6 +61,36 @@ class JobActions:
             text = await aio.call_retrying(lambda tree: job.ref.read_value(tree, "answer"))
         await self._view.show_page(f"{job.name}: {job.state}", partial(_render_text, text))
         return ""
+
+    async def show_diff(self, job: JobRow) -> str:
+        """Show all that the job has changed."""
+        patch = await aio.call_retrying(lambda tree: job.ref.control(tree, "diff"))
+        if not patch.strip():
+            return f"{job.name} has changed nothing"
+        is_cut = len(patch) > _MAX_DIFF_CHARS
+        ending = f"This is only the start; `ollie diff {job.name}` prints all of it." if is_cut else ""
+
+        def render(width: int) -> list[Line]:
+            return [*_render_patch(patch[:_MAX_DIFF_CHARS], width), *_render_text(ending, width)]
+
+        await self._view.show_page(f"What {job.name} has changed", render)
+        return ""
+
+    async def merge(self, job: JobRow) -> str:
+        """Merge the job's work, once the user has confirmed that."""
+        choices = "y and Enter merges it into your current branch. `resolve` also hands a conflict back to the job."
+        answer = await self._confirm(f"Merge {job.name}?", job, choices)
+        if answer in YES_ANSWERS:
+            return await self._control(job, "merge")
+        return await self._control(job, "merge resolve") if answer == "resolve" else ""
+
+    async def drop(self, job: JobRow) -> str:
+        """Delete the job, once the user has confirmed that."""
+        choices = "y and Enter deletes it, unless it has unmerged work. `force` deletes that too."
+        answer = await self._confirm(f"Drop {job.name}, with its conversation?", job, choices)
+        if answer in YES_ANSWERS:
+            return await self._control(job, "drop")
+        return await self._control(job, "drop force") if answer == "force" else ""
 
     async def stop(self, job: JobRow) -> str:
         """Stop the job's work, once the user has confirmed that."""
@@ -114,6 +147,7 @@ class JobActions:
 
     async def _control(self, job: JobRow, line: str) -> str:
         """Run a ctl verb of the job. An error, or an answer of several lines, is shown as a page."""
+        self._view.notice = f"{job.name}: {line}…"
         try:
             report = (await aio.call_once(lambda tree: job.ref.control(tree, line))).strip()
         except OllieError as error:
@@ -127,3 +161,11 @@ class JobActions:
 
 def _render_text(text: str, width: int) -> list[Line]:
     return format_notice(text, width, style="", marker="") if text else []
+
+
+def _render_patch(patch: str, width: int) -> list[Line]:
+    """Render every character of a patch, since a reviewer must see the invisible ones too."""
+    rows: list[Line] = []
+    for line in highlight_diff(escape_controls(patch.replace("\r\n", "\n").expandtabs(4))):
+        rows += fold(line, width) if line_width(line) > width else [line]
+    return rows

@@ -26,7 +26,7 @@ from protocol.errors import OllieError
 
 Action = Callable[[JobRow], Awaitable[str]]
 
-_KEY_HELP = "Enter chat · a answer · s stop · q quit"
+_KEY_HELP = "Enter chat · a answer · d diff · m merge · x drop · s stop · q quit"
 _AGE_REDRAW_SECONDS = 5
 """Only the ages need a clock. Everything else is drawn when the service says that it has changed."""
 
@@ -88,6 +88,9 @@ class JobList:
         actions = {
             "enter": self._actions.open_chat,
             "a": self._actions.answer,
+            "d": self._actions.show_diff,
+            "m": self._actions.merge,
+            "x": self._actions.drop,
             "s": self._actions.stop,
         }
         for key, action in actions.items():

@@ -3,6 +3,7 @@
 import re
 
 from support.model import Held, call, shell
+from support.repositories import Repository
 from support.stored import store_sessions
 from support.tmux import Pane
 
@@ -89,3 +90,35 @@ def test_a_long_list_scrolls_in_a_small_terminal_and_wakes_nobody(world):
     assert not world.pids("agent") and not world.pids("session")
     world.write(f"session/{names[-5]}/ctl", "kill\n")
     selects(pane, names[-4], "done")
+
+
+def test_work_is_reviewed_and_merged_or_dropped(world):
+    repository = Repository(world)
+    repository.job("bad", "echo unwanted > bad.txt")
+    repository.job("good", r"printf 'shown\033[8mhidden\n' > good.txt")
+    pane = Pane(world, "ollie", "jobs", "--watch")
+    assert "ollie/good" in selects(pane, "good", "done")
+    pane.press("d")
+    assert "bad.txt" not in pane.shows("What good has changed", r"+shown\x1b[8mhidden")
+    pane.press("Escape")
+    pane.shows("q quit")
+
+    for answer, is_merged in (("n", False), ("y", True)):
+        pane.press("m")
+        pane.shows("Merge good?")
+        pane.enter(answer)
+        pane.until(lambda shown: "q quit" in shown and "…" not in shown.splitlines()[-3])
+        assert (world.project / "good.txt").exists() == is_merged
+
+    pane.press("Down", "x")
+    pane.shows("Drop bad")
+    pane.enter("y")
+    pane.shows("bad: drop failed")
+    assert "ollie/bad" in repository.branches()
+    pane.press("q")
+    selects(pane, "bad", "done")
+    pane.press("x")
+    pane.shows("Drop bad")
+    pane.enter("force")
+    pane.shows("1 job: 1 done")
+    assert "ollie/bad" not in repository.branches() and not (world.project / "bad.txt").exists()
