@@ -2,6 +2,7 @@
 
 import binascii
 import json
+import re
 
 from gateway9p.client import aio
 from gateway9p.client.follow import BlockDict
@@ -10,17 +11,21 @@ from gateway9p.frontends.chat.calls import render_full_call
 from gateway9p.frontends.chat.commands.table import SlashCommand
 from gateway9p.frontends.chat.current_agent import CurrentAgent
 from gateway9p.frontends.chat.editor import DraftEditor, MenuItem
+from gateway9p.frontends.chat.highlight import highlight_diff
+from gateway9p.frontends.chat.lines import indent, sanitize
 from gateway9p.frontends.chat.plan import render_plan
 from gateway9p.frontends.chat.screen import ChatScreen
 from gateway9p.frontends.chat.scrollback import Scrollback
 from gateway9p.frontends.chat.transcript import ChatTranscript
 from protocol import keyvalue
 from protocol.errors import OllieError
-from protocol.text import strip_ansi
+from protocol.text import pluralize, strip_ansi, truncate_line
+
+_FILE_HEADER = re.compile(r"^diff --git .*", re.MULTILINE)
 
 
 class ReviewCommands:
-    """`/output`, `/history`, `/copy` and `/status`."""
+    """`/diff`, `/output`, `/history`, `/copy` and `/status`."""
 
     def __init__(self, current: CurrentAgent, scrollback: Scrollback, editor: DraftEditor, screen: ChatScreen) -> None:
         self._current = current
@@ -31,6 +36,9 @@ class ReviewCommands:
     def commands(self) -> list[SlashCommand]:
         """Return this group's entries for the command table."""
         return [
+            SlashCommand(
+                "diff [last]", "all that this job has changed; with `last`, what /undo would take back", self._diff
+            ),
             SlashCommand("output", "a call's whole output", self._output),
             SlashCommand("history", "the whole conversation", self._history),
             SlashCommand("copy", "put the last reply on the clipboard", self._copy),
@@ -38,6 +46,30 @@ class ReviewCommands:
                 "status [KEY=VALUE...]", "settings, tokens, cost and the plan; or change settings", self._status
             ),
         ]
+
+    async def _diff(self, scope: str) -> None:
+        scope = scope.lower()
+        if scope not in ("", "last"):
+            raise OllieError(f"/diff does not take {truncate_line(scope, 40)}; write /diff, or /diff last")
+
+        ref = self._current.agent.ref
+        patch = ""
+        if ref.agent:
+            await aio.call_retrying(ref.send_environment)  # A remote host may need the SSH agent.
+            owner = ref if scope else ref.session_ref
+            patch = await aio.call_retrying(lambda tree: owner.control(tree, "diff"))
+
+        if patch.strip():
+            self._scrollback.print(indent(highlight_diff(sanitize(patch).rstrip("\n"))))
+        count = len(set(_FILE_HEADER.findall(patch)))
+        if patch.strip() and not count:  # It only says why no change can be shown.
+            return
+        files = pluralize(count, "file") if count else "no file"
+        if scope:
+            self._scrollback.print_notice(f"Your last turn changed {files}.")
+        else:
+            hint = " /diff last shows only your last turn." if count else ""
+            self._scrollback.print_notice(f"This job has changed {files}.{hint}")
 
     async def _output(self, _: str) -> None:
         calls = reversed(self._scrollback.transcript.finished_calls)

@@ -1,12 +1,8 @@
 """Runs the verbs of the agent's `ctl` file, such as `/model`, `/compact` and `/undo`."""
 
-import re
-
 from gateway9p.client.help_file import CHOICE_FILES
 from gateway9p.frontends.chat.current_agent import CurrentAgent
 from gateway9p.frontends.chat.editor import DraftEditor, MenuItem
-from gateway9p.frontends.chat.highlight import highlight_diff
-from gateway9p.frontends.chat.lines import indent, sanitize
 from gateway9p.frontends.chat.name_lists import NameLists
 from gateway9p.frontends.chat.scrollback import Scrollback
 from protocol.text import parse_rows, truncate_line
@@ -39,7 +35,7 @@ class VerbRunner:
             self._current.settings.pop("model", None)
         if verb in ("backend", "model"):
             self._current.settings[verb] = argument
-        self._print_answer(verb, argument, answer)
+        self._print_answer(argument, answer)
 
     async def _ask_for_name(self, verb: str) -> str:
         await self._current.agent.open()
@@ -52,14 +48,10 @@ class VerbRunner:
         choices = [MenuItem("no", "keep it"), MenuItem("yes", "delete it for good")]
         return await self._editor.ask("Delete this agent and its conversation?", choices) == "yes"
 
-    def _print_answer(self, verb: str, argument: str, answer: str) -> None:
+    def _print_answer(self, argument: str, answer: str) -> None:
         scrollback = self._scrollback
         rows = parse_rows(answer)
-        if re.search(r"^\+\+\+ .*\n@@ ", answer, re.MULTILINE):
-            scrollback.print(indent(highlight_diff(sanitize(answer))))
-        elif rows and all(len(row) > 1 for row in rows):
+        if rows and all(len(row) > 1 for row in rows):
             scrollback.print_table(rows)
         elif answer.strip() not in ("", argument) and scrollback.transcript.register_notice("answer", answer):
             scrollback.print_notice(answer)
-        elif verb == "diff":
-            scrollback.print_notice("The last turn changed no file.")

@@ -133,6 +133,18 @@ def test_a_command_shows_its_latest_lines_and_a_turn_its_changed_files(shared, c
     assert "line500" not in pane.everything()
 
 
+def test_diff_shows_the_whole_job_or_its_last_turn(shared, chat):
+    pane = chat(height=50)
+    pane.enter("/diff")
+    pane.shows("This job has changed no file.")
+    for word in ("early", "late"):
+        shared.results(chat.agent, shell(f"echo {word} >{word}.txt"))
+    pane.enter("/diff last")
+    assert "+early" not in pane.shows("+late", "Your last turn changed 1 file.")
+    pane.enter("/diff")
+    assert pane.shows("+early", "This job has changed 2 files.").count("+late") == 2
+
+
 def test_background_processes_are_counted_listed_and_ended(shared, chat):
     pane = chat()
     pane.enter("/ps")
