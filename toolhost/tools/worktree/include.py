@@ -24,7 +24,7 @@ def copy_included(project: Git, top: str, exclude_path: str) -> None:
     except FileNotFoundError:
         return
     with tempfile.NamedTemporaryFile() as rules:
-        rules.write(join_lines(map(_trim, patterns)))
+        rules.write("\n".join(map(_trim, patterns)).encode())
         rules.flush()
         named = project.split(*_LIST_IGNORED, f"--exclude-from={rules.name}")
     ignored = set(project.split(*_LIST_IGNORED, "--exclude-standard", "--directory"))
