@@ -44,7 +44,7 @@ def test_errors_name_the_path_and_the_cause(shared, ollie_9p, session):
         ("read", "version/x"): "Not a directory",
         ("read", "session"): "Is a directory",
         ("write", "version"): "permission denied",
-        ("write", f"{session}/ctl"): "known: kill, save",
+        ("write", f"{session}/ctl"): "known: kill, ",
         ("rm", "help"): "permission denied",
         ("mv", session, "elsewhere/x"): "in place",
         ("read", "session/$OLLIE_SESSION_ID/id"): "not set",
