@@ -10,6 +10,7 @@ import tempfile
 from chaos.faults import EVERYDAY_FAULTS, GENTLE_FAULTS, HARSH_FAULTS, LINK_FAULTS
 from chaos.runner import ChaosRunner
 from chaos.surroundings import SmallDisk
+from chaos.worktrees import WorktreeChaosRunner
 from support.sshd import Sshd
 from support.world import World
 
@@ -17,6 +18,7 @@ PARTS = {
     "gentle": ("Killing all but the tool host, its launcher and the supervisor", GENTLE_FAULTS, 130),
     "harsh": ("Killing anything", HARSH_FAULTS, 220),
     "link": ("Cutting the link of remote sessions", LINK_FAULTS, 100),
+    "worktrees": ("Killing anything while jobs in worktrees are run, merged and dropped", HARSH_FAULTS, 200),
     "everyday": ("Outages, rate limits, stopped processes, a full disk, edits and kills", EVERYDAY_FAULTS, 1000),
 }
 """Each part's title, its table, and its usual number of faults."""
@@ -30,7 +32,10 @@ def run_part(part, count, seed):
     disk = SmallDisk(world) if table is EVERYDAY_FAULTS else None
     try:
         sshd = Sshd(world) if table is LINK_FAULTS else None
-        figures = ChaosRunner(world, seed, table, sshd=sshd, disk=disk).run(count)
+        if part == "worktrees":
+            figures = WorktreeChaosRunner(world, seed, table).run(count)
+        else:
+            figures = ChaosRunner(world, seed, table, sshd=sshd, disk=disk).run(count)
     except Exception:
         kept = shutil.copytree(world.home / ".local", tempfile.mkdtemp(prefix="ollie-chaos-") + "/kept")
         print(f"The logs and journals are kept in {kept}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from chaos.faults import GENTLE_FAULTS, HARSH_FAULTS, LINK_FAULTS
 from chaos.runner import ChaosRunner
+from chaos.worktrees import WorktreeChaosRunner
 from support.sshd import Sshd
 
 
@@ -22,6 +23,10 @@ def test_the_promises_hold_whatever_dies(world):
 def test_no_result_is_lost_to_a_cut_link(world):
     figures = ChaosRunner(world, 3, LINK_FAULTS, Sshd(world)).run(6)
     assert figures["calls"] and figures["by role"]["ssh"] and not figures["interrupted"]
+
+
+def test_each_change_in_a_worktree_lands_once_whatever_dies(world):
+    assert WorktreeChaosRunner(world, 4, HARSH_FAULTS).run(15)["merges"]
 
 
 def test_everyday_trouble_costs_no_work_and_no_typed_line():
