@@ -50,7 +50,7 @@ def _label(block: Block) -> str:
     words = [block.role]
     if block.name:
         words.append(block.name)
-    if block.sender:
+    if block.sender and block.sender != block.name:
         words.append(f"from {block.sender}")
     if block.is_error:
         words.append("failed")

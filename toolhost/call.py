@@ -55,7 +55,10 @@ class Call:
         self._id = request.id
         self._batch = request.batch
         self._services = services
-        self._tool = registry.find(request.name, caller.environment)
+        self._by_owner = request.by_owner
+        self._tool = (
+            registry.find_shipped(self.name) if self._by_owner else registry.find(self.name, caller.environment)
+        )
         meta = self._tool.meta
         if self._tool.asks_owner:
             raise OllieError(f"{request.name} has become a question to the user during this turn; it needs a new turn")
@@ -285,7 +288,8 @@ class Call:
     def _start_timer(self) -> asyncio.TimerHandle | None:
         if not self._timeout:
             return None
-        note = f"[timed out after {self._timeout:g} s; pass a larger `timeout` if it needs longer]"
+        remedy = "" if self._by_owner else "; pass a larger `timeout` if it needs longer"
+        note = f"[timed out after {self._timeout:g} s{remedy}]"
         return asyncio.get_running_loop().call_later(self._timeout + self._tool.meta.timeout_grace, self.stop, note)
 
     def _note_tree_use(self) -> None:
@@ -324,6 +328,7 @@ class Call:
             is_error=failed,
             format=self._tool.meta.output_format,
             images=list(content.images),
+            exit=results.exit_code(status) or int(failed),
         )
 
     def _explain_limit(self, output: OutputBuffer, failed: bool, context: ExecContext) -> str:

@@ -22,7 +22,7 @@ from protocol.messages.toolhost import (
     SignalProc,
     WriteProc,
 )
-from toolhost import screen
+from toolhost import results, screen
 from toolhost.launcher.client import Execution
 from toolhost.output import OutputBuffer, render_tail
 from toolhost.terminal import Terminal
@@ -34,8 +34,6 @@ _MAX_ENDED = 64
 _RECENT_OUTPUT_BYTES = 1 << 20
 _EXPIRY_SECONDS = 600
 """How long a process that has ended is kept after it was last asked about."""
-_SIGNAL_EXIT_BASE = 128
-"""Shells report death by signal N as exit code 128 + N."""
 _QUIET_SECONDS = 0.25
 """A program that has printed nothing for this long is taken to have finished its answer."""
 _SETTLE_SECONDS = 2
@@ -138,7 +136,7 @@ class HostedProcess:
         """Wait for the process to end, and record how it did."""
         try:
             status = await exit_status
-            self.info.exit = status if status >= 0 else _SIGNAL_EXIT_BASE - status
+            self.info.exit = results.exit_code(status)
             if self.info.status == "running":
                 self.info.status = "exited" if status >= 0 else "killed"
             self.output.append(self._unfinished)

@@ -88,6 +88,12 @@ def find(name: str, environment: dict[str, str]) -> ResolvedTool:
     return _load(name, path, environment)
 
 
+def find_shipped(name: str) -> ResolvedTool:
+    """Return one of Ollie's own tools as it is shipped, whatever the owner has put in its place."""
+    (meta,) = tools.load(paths.shipped("data", "tools", f"{name}.meta"))
+    return from_command(name, meta, meta.cmd)._replace(raw_output=bool(meta.raw_output), is_shipped=True)
+
+
 def from_command(name: str, meta: ToolMeta, cmd: str) -> ResolvedTool:
     """Return a tool that runs a shell command."""
     match = _SHIPPED_TOOL_COMMAND.fullmatch(cmd)

@@ -89,6 +89,11 @@ def unwrap_envelope(output: OutputBuffer, tmp: str) -> ToolContent:
     return ToolContent(unwrapped, envelope.is_error, found_images)
 
 
+def exit_code(status: int) -> int:
+    """Return a status, which is an exit code or minus a signal, as a shell reports it: 128 + N for signal N."""
+    return status if status >= 0 else 128 - status
+
+
 def describe_exit(status: int) -> str:
     """Return the note for a status other than 0, which is an exit code or minus a signal."""
     if status > 0:

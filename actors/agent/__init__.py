@@ -19,6 +19,7 @@ A turn also uses:
     compaction      Keeps the context inside the model's window; `summary` writes the summaries.
     approvals       Asks the owner before a call leaves the sandbox.
     questions       Puts the model's questions to the owner.
+    commands        Runs a command of the owner's in place of the model.
     subagents       A parent's side of its sub-agents.
     run_limits      Holds the work that follows from one prompt to its steps, cost and time.
     background      Tells the model when a background process ends.

@@ -39,6 +39,7 @@ from protocol.messages.agent import (
     Clear,
     Compact,
     Configure,
+    HasPrompt,
     ListModels,
     ListOfferedTools,
     LoadTools,
@@ -224,7 +225,8 @@ class AgentHandler:
         """Add a prompt to the queue, and return once it is on disk. The worker takes it from there."""
         session = await self._bus.ask(session_address(self._store.session_id), GetSessionStatus())
         binding = request.binding
-        if not binding and not (request.sender and self._state.binding):  # A peer's message changes no binding.
+        keeps_binding = request.command_timeout is not None or (request.sender and self._state.binding)
+        if not binding and not keeps_binding:
             binding = await self._bus.ask(session_address(self._store.session_id), GetBinding())
 
         if request.id in self._state.prompts:
@@ -247,10 +249,29 @@ class AgentHandler:
             images=request.images,
             binding=binding,
             run=request.run or session.goal_run,
+            command_timeout=request.command_timeout,
         )
+        if request.follows:
+            record = self._follow(record, request.follows)
         self._store.write(record, sync=True)
         if not request.sender:
             self._bus.tell(session_address(self._store.session_id), OwnerPrompted(self._store.agent_id))
+
+    def _follow(self, record: records.PromptQueued, earlier_id: str) -> records.PromptQueued:
+        """Return a prompt with the rights and the limits of an earlier one."""
+        if earlier_id not in self._state.prompts:
+            raise OllieError("invalid request: `follows` must be the id of a prompt that this agent has had")
+        earlier = self._store.read_prompt(earlier_id)
+        inherited = {"yolo": earlier.yolo, "unattended": earlier.unattended, "run": earlier.run}
+        return msgspec.structs.replace(record, follows=earlier.follows or earlier_id, **inherited)
+
+    @handles
+    async def has_prompt(self, request: HasPrompt) -> bool:
+        """Return whether a prompt is on disk."""
+        if request.id not in self._state.prompts:
+            return False
+        self._store.journal.sync()
+        return True
 
     @handles
     async def withdraw_prompt(self, request: WithdrawPrompt) -> str:
@@ -267,7 +288,7 @@ class AgentHandler:
     async def stop_turn(self, request: StopTurn) -> None:
         """Stop one prompt, running or queued. With none named, stop the turn, compactions and all sub-agents."""
         # A request that is delivered again applies to the same prompt, and so cannot stop the next turn.
-        prompt_id = self._state.handled_requests.get(request.id, request.prompt)
+        prompt_id = self._state.handled_requests.get(request.id, self._find_follower(request.prompt))
         if prompt_id and prompt_id not in self._state.prompts:
             raise OllieError("invalid use of stop: no prompt has that id; plain `stop` ends the running turn")
 
@@ -290,6 +311,14 @@ class AgentHandler:
                     self._store.write(records.StopRequested(request.id, waiting_prompt=waiting_id), sync=True)
             if not prompt_id:  # The sub-agents of background calls have outlived the turn.
                 await self._subagents.stop(*self._state.procs)
+
+    def _find_follower(self, prompt_id: str) -> str:
+        """Return the id of the unfinished prompt that goes on with a prompt's work, or else of that prompt itself."""
+        state = self._state
+        running = [state.turn.prompt.id] if state.turn else []
+        unfinished = [*running, *state.background_waits, *state.queue]
+        followers = [other_id for other_id in unfinished if state.prompts[other_id].follows == prompt_id]
+        return followers[0] if prompt_id and followers else prompt_id
 
     @handles
     async def clear(self, request: Clear) -> None:

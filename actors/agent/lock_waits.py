@@ -31,11 +31,11 @@ class LockWaitReporter:
         self._host = host
 
     @contextlib.contextmanager
-    def watch(self, call_id: str) -> Iterator[None]:
+    def watch(self, call_id: str, name: str) -> Iterator[None]:
         """Report on a call while the block waits for its result."""
         tasks = []
         loop = asyncio.get_running_loop()
-        timer = loop.call_later(_POLL_SECONDS, lambda: tasks.append(self._bus.spawn(self._report(call_id))))
+        timer = loop.call_later(_POLL_SECONDS, lambda: tasks.append(self._bus.spawn(self._report(call_id, name))))
         try:
             yield
         finally:
@@ -45,9 +45,8 @@ class LockWaitReporter:
                 self._waiter.show_lock_wait(None)
                 self._partials.clear_status()
 
-    async def _report(self, call_id: str) -> None:
+    async def _report(self, call_id: str, name: str) -> None:
         """Show whom the call waits for, until it has its lock."""
-        name = self._store.state.context.open_calls[call_id].name
         since = time.time() - _POLL_SECONDS
         shown = None
         with contextlib.suppress(OllieError):  # The call itself reports a tool host that fails.

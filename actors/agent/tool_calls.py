@@ -81,7 +81,7 @@ class ToolCallRunner:
             group.create_task(self._dispatch(calls, known_results, config, previous_epoch, group, sent))
             for call_id in calls:
                 task = await sent.get()
-                with self._lock_waits.watch(call_id), self._live_output.watch(call_id):
+                with self._lock_waits.watch(call_id, calls[call_id].name), self._live_output.watch(call_id):
                     result = await task
                 if result.fatal and not fatal_error:
                     fatal_error = result.text
@@ -91,13 +91,18 @@ class ToolCallRunner:
         if fatal_error:
             raise ConfigError(truncate_line(fatal_error, 1000))
 
+    async def run_command(self, request: RunTool, name: str, epoch: str) -> ToolResult:
+        """Return the result of a call that the owner makes. `epoch` is that of the tool host as it is now."""
+        with self._lock_waits.watch(request.id, name), self._live_output.watch(request.id):
+            return await self._ask_host(request, epoch)
+
     async def stop_open_calls(self) -> None:
         """End the open calls. Each still gets a result, or the next request to the model would be invalid."""
         if not self._state.context.open_calls:
             await self._approvals.deny_pending()
             return
 
-        stopping = self._bus.spawn(self._stop_tools())  # In a task, since a denial may have to wait for the disk.
+        stopping = self._bus.spawn(self.stop_tools())  # In a task, since a denial may have to wait for the disk.
         await self._approvals.deny_pending()
         answers = await self._questions.close()
         results = (await stopping) | answers
@@ -126,7 +131,7 @@ class ToolCallRunner:
         """Tell the tool host that the results are safely journalled, so it need not keep them."""
         self._bus.tell(self._host, ReleaseCalls(self._store.agent_id))
 
-    async def _stop_tools(self) -> dict[str, ToolResult]:
+    async def stop_tools(self) -> dict[str, ToolResult]:
         """End the agent's tools and return their results, or none if the tool host does not answer."""
         with contextlib.suppress(OllieError, TimeoutError):
             request = StopTools(self._store.agent_id)
@@ -187,20 +192,22 @@ class ToolCallRunner:
         """Return a call's result from the tool host, unless it is known already."""
         if known:
             return known
-        first_epoch = request.epoch or config.epoch
+        result = await self._ask_host(request, config.epoch)
+        config.epoch = result.epoch or config.epoch
+        config.writers.update(result.writers)
+        return result
+
+    async def _ask_host(self, request: RunTool, epoch: str) -> ToolResult:
+        first_epoch = request.epoch or epoch
         while True:
             try:
-                result = await self._bus.ask(self._host, request, EnvelopeKind.ASK_ONCE)
+                return await self._bus.ask(self._host, request, EnvelopeKind.ASK_ONCE)
             except ActorDied:
                 # Ask again, naming the tool host that got the call. If only a link died, that host still has the call.
                 # A new tool host sees that the epoch is not its own, and answers INTERRUPTED.
                 request.epoch = first_epoch
             except OllieError as error:
                 return ToolResult(str(error), is_error=True, fatal=True)
-            else:
-                config.epoch = result.epoch or config.epoch
-                config.writers.update(result.writers)
-                return result
 
     async def _recover_result(self, call_id: str) -> ToolResult:
         """Return the result for a call that a restart interrupted: its sub-agents' replies, if it had any."""

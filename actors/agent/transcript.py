@@ -50,10 +50,18 @@ class TranscriptReader:
     @handles
     async def read_outcomes(self, request: ReadOutcomes) -> list[Outcome]:
         """List how each prompt has ended."""
+        first = self._find_prompt(request.since) if request.since else None
+        while (request.wait and not self._state.is_finished) or (first and self._is_working_on(first)):
+            await self._changes.wait_changed()
+
+        prompts = list(self._state.prompts.values())
+        if first:
+            prompts = [first, *(prompt for prompt in prompts[prompts.index(first) + 1 :] if prompt.has_turn)]
         outcomes = []
-        for prompt in list(self._state.prompts.values()):
+        for prompt in prompts:
             if outcome := self._read_outcome(prompt):
-                outcomes.append(outcome)
+                was_stopped = prompt.background_wait and prompt.background_wait.was_stopped
+                outcomes.append(_as_stopped(outcome) if was_stopped else outcome)
             await asyncio.sleep(0)  # Each is read from the disk, and a running turn must not wait for all.
         return outcomes
 
@@ -99,6 +107,11 @@ class TranscriptReader:
         text = text.encode()[-_LOG_BYTES:].decode("utf-8", "ignore")  # The cut may fall inside a character.
         return text, self._journal.size + len(partial_reply)
 
+    def _is_working_on(self, prompt: PromptState) -> bool:
+        """Return whether the running turn is a prompt's own, or goes on with its work."""
+        turn = self._state.turn
+        return turn is not None and prompt.id in (turn.prompt.id, turn.prompt.follows, turn.run and turn.run.id)
+
     def _render_log(self) -> str:
         """Render the last records, going back until they fill the log."""
         pieces = []
@@ -120,6 +133,8 @@ class TranscriptReader:
                 waits = [delta for delta in self._partials.deltas(request.seen) if delta.block.name == WAIT_BLOCK_NAME]
                 return ChatPage(blocks=[], cursor=start, deltas=waits)
             start = max(start, prompt.start_offset)
+        if request.onward:
+            prompt = None
 
         page = ChatPage(blocks=[], cursor=start)
         for offset, end, record in self._journal.read_records(start):
@@ -150,7 +165,7 @@ class TranscriptReader:
         for later in filter(None, map(self._read_outcome, wait.reports)):
             outcome = outcome.followed_by(later)
         if wait.was_stopped:
-            return replace(outcome, status="stopped", reply="", error="stopped", misconfigured=False)
+            return _as_stopped(outcome)
         return replace(outcome, running=[])
 
     def _read_outcome(self, prompt: PromptState) -> Outcome | None:
@@ -158,6 +173,7 @@ class TranscriptReader:
         if prompt.end_offset is None or not prompt.status:
             return None
         outcome = Outcome(
+            id=prompt.id,
             status=prompt.status,
             input_tokens=prompt.totals.input_tokens,
             output_tokens=prompt.totals.output_tokens,
@@ -176,9 +192,14 @@ class TranscriptReader:
             outcome.changed = list(changes.paths)
             outcome.changed_incomplete = changes.incomplete
 
-        if prompt.status == "done":
+        if prompt.is_command:
+            self._add_command_result(outcome, prompt)
+        elif prompt.status == "done":
             outcome.reply = read_answer(self._store, prompt)
-        elif isinstance(last_record, records.TurnEnded) and last_record.blocks:
+
+        if prompt.status == "done":
+            return outcome
+        if isinstance(last_record, records.TurnEnded) and last_record.blocks:
             outcome.error = last_record.blocks[-1].content
             outcome.misconfigured = last_record.misconfigured
             outcome.refused = last_record.refused
@@ -187,6 +208,13 @@ class TranscriptReader:
         else:
             outcome.error = LOST_END
         return outcome
+
+    def _add_command_result(self, outcome: Outcome, prompt: PromptState) -> None:
+        outcome.exit = None
+        for record in map(self._journal.read_record, prompt.reply_offsets):
+            if isinstance(record, records.CommandReturned):
+                outcome.exit = record.exit
+                outcome.reply = record.blocks[0].content
 
     def _read_blocks(self, offset: int) -> list[Block]:
         record = self._journal.read_record(offset)
@@ -210,3 +238,7 @@ class TranscriptReader:
             shown_id = truncate_line(prompt_id, 64)
             raise OllieError(f"invalid request: this agent has had no prompt with the id {shown_id!r}")
         return self._state.prompts[prompt_id]
+
+
+def _as_stopped(outcome: Outcome) -> Outcome:
+    return replace(outcome, status="stopped", reply="", error="stopped", misconfigured=False)

@@ -112,7 +112,6 @@ class TurnConfigLoader:
         turn = self._state.turn
         session = await self.fetch_environment(title)
         settings = self._state.settings
-        yolo = self.is_yolo(session)
         tool_list = await self.fetch_tools(session, with_instructions=True)
 
         profile = effective_profile(settings)
@@ -131,16 +130,6 @@ class TurnConfigLoader:
         irrelevant_tools = self._find_irrelevant_tools(tool_list)
         window = backend.context or await client.window(model)
         offer = choose_offer(tools, profile, settings, irrelevant=irrelevant_tools, model=model, window=window)
-        caller = Caller(
-            session=self._store.session_id,
-            agent=self._store.agent_id,
-            workspace=settings.workspace,
-            environment=session.tool_environment,
-            yolo=yolo,
-            read_only=profile.read_only,
-            parent_call=(settings.parent, settings.call) if settings.parent else None,
-            checkpoint="" if session.ephemeral or settings.is_apart else checkpoint_key(self._store),
-        )
         return TurnConfig(
             settings=settings,
             profile=profile,
@@ -153,12 +142,25 @@ class TurnConfigLoader:
             offer=offer,
             irrelevant_tools=irrelevant_tools,
             instructions=tool_list.instructions,
-            caller=caller,
+            caller=self.build_caller(session, settings, profile),
             epoch=tool_list.epoch,
             remote=session.remote,
             environment=session.environment,
             writers=set(tool_list.writers),
             waits_in_outages=for_turn and self._bus.limits.wait_minutes > 0,
+        )
+
+    def build_caller(self, session: TurnEnvironment, settings: Settings, profile: Profile) -> Caller:
+        """Return the identity and the rights with which the running turn calls tools."""
+        return Caller(
+            session=self._store.session_id,
+            agent=self._store.agent_id,
+            workspace=settings.workspace,
+            environment=session.tool_environment,
+            yolo=self.is_yolo(session),
+            read_only=profile.read_only,
+            parent_call=(settings.parent, settings.call) if settings.parent else None,
+            checkpoint="" if session.ephemeral or settings.is_apart else checkpoint_key(self._store),
         )
 
     async def preview_offer(self) -> tuple[dict[str, Tool], ToolOffer]:

@@ -8,6 +8,7 @@ from typing import Never
 
 from actors.agent import worktree
 from actors.agent.blocks import PartialBlocks, new_block, plan_blocks
+from actors.agent.commands import CommandRunner, call_block
 from actors.agent.events import AgentEvents, ChangeNotifier
 from actors.agent.phase import Phase, PhaseTracker
 from actors.agent.run_limits import RunLimiter
@@ -69,6 +70,7 @@ class TurnWorker:
         self._config_loader = config_loader
         self._tool_calls = tool_calls
         self._turn_loop = turn_loop
+        self._commands = CommandRunner(store, phase=phase, config_loader=config_loader, tool_calls=tool_calls)
         self._waiter = waiter
         self._limiter = limiter
         self._context_lock = context_lock
@@ -120,7 +122,7 @@ class TurnWorker:
     async def _recover(self) -> None:
         """Count a crash against the unfinished turn, if the turn could have caused it."""
         turn = self._state.turn
-        if self._state.context.open_calls:
+        if self._state.context.open_calls or (turn and turn.command):
             # Waiting for a tool cannot kill an agent, so this crash is not counted. But it may have come between the
             # write and the sync of the calls, which must be on disk before they run.
             with contextlib.suppress(DiskError):
@@ -129,27 +131,31 @@ class TurnWorker:
             await self._store.write_retrying(records.TurnResumed())
 
     async def _start_turn(self, prompt_id: str) -> None:
-        prompt = self._store.read_prompt(prompt_id)
+        try:
+            self._store.write(self._build_start_record(self._store.read_prompt(prompt_id)))
+        except DiskError as error:
+            # `write_retrying` would be wrong here, since the prompt may be withdrawn during the wait.
+            self._partials.show_status(f"waiting: {error}")
+            await asyncio.sleep(DISK_RETRY_SECONDS)
+
+    def _build_start_record(self, prompt: records.PromptQueued) -> records.Record:
         number = self._state.turn_count + 1
+        if prompt.command_timeout is not None:
+            block = call_block(self._state, prompt, turn=number)
+            return records.CommandStarted(prompt.prompt, yolo=prompt.yolo, run=prompt.run, blocks=[block])
+
         blocks = plan_blocks(self._state, turn=number)
         if prompt.preface:
             blocks.append(new_block(self._state, "context", prompt.preface, turn=number))
         blocks.append(new_block(self._state, "user", prompt.text, turn=number, sender=prompt.sender))
-
-        record = records.TurnStarted(
-            prompt=prompt_id,
+        return records.TurnStarted(
+            prompt=prompt.prompt,
             yolo=prompt.yolo,
             unattended=prompt.unattended,
             images=prompt.images,
             run=prompt.run,
             blocks=blocks,
         )
-        try:
-            self._store.write(record)
-        except DiskError as error:
-            # `write_retrying` would be wrong here, since the prompt may be withdrawn during the wait.
-            self._partials.show_status(f"waiting: {error}")
-            await asyncio.sleep(DISK_RETRY_SECONDS)
 
     async def _run_turn(self, turn: TurnState) -> None:
         """Run a turn that has started, and end it according to how its loop ended."""
@@ -199,6 +205,9 @@ class TurnWorker:
                 f"the agent died {turn.crashes} times at the same point of this turn, so the turn is set aside; "
                 "`ollie logs` may say why, and `/clear` drops the context if that is the cause"
             )
+        if turn.command:
+            await self._commands.run(turn, turn.command)
+            return
         await self._config_loader.close_old_clients()
 
         async def run_loop() -> None:
@@ -211,6 +220,8 @@ class TurnWorker:
         self, turn: TurnState, status: Status, reason: str = "", misconfigured: bool = False, refused: bool = False
     ) -> None:
         await self._tool_calls.stop_open_calls()
+        if turn.command:
+            await self._commands.stop(turn.command)
         await self._waiter.set_listing(None)
         if status == "stopped":
             await self._save_partial_reply()
@@ -225,8 +236,8 @@ class TurnWorker:
         changes = FileChanges()
         if turn.steps:
             checkpoint, changes = await self._tool_calls.finish_checkpoint(wait_for_host=not turn.stopping)
-            if warning := await worktree.save(self._bus, self._store):
-                blocks.append(new_block(self._state, "info", warning))
+        if (turn.steps or turn.command) and (warning := await worktree.save(self._bus, self._store)):
+            blocks.append(new_block(self._state, "info", warning))
         record = records.TurnEnded(
             prompt=turn.prompt.id,
             status=status,
@@ -239,7 +250,7 @@ class TurnWorker:
         )
         await self._store.write_retrying(record, sync=True)
 
-        if turn.steps:
+        if turn.steps or turn.command:
             self._tool_calls.release_results()
         self._events.publish("turn", status)
         if self._state.background_waits and self._state.procs and record.running:
@@ -255,4 +266,5 @@ class TurnWorker:
             await self._store.write_retrying(records.ModelReplied(blocks=[block]))
 
     def _next_phase(self) -> Phase:
-        return "calling" if self._state.context.open_calls else "thinking"
+        runs_command = self._state.turn and self._state.turn.command
+        return "calling" if self._state.context.open_calls or runs_command else "thinking"

@@ -12,7 +12,7 @@ from actors.jobs.reader import SessionReader
 from actors.jobs.state import JobStatus
 from actors.journal import file as journal_file
 from actors.journal.answer_text import join_replies
-from protocol import __version__
+from protocol import __version__, json_answer
 from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError
 from protocol.messages import session_address
@@ -73,12 +73,17 @@ class JobIndex:
     @handles
     async def read_answer(self, request: ReadJobAnswer) -> str:
         """Return a job's last answer, from the journal of the agent that gave it."""
-        agents = (await self._catch_up(request.session)).agents
+        reader = await self._catch_up(request.session)
+        agents = reader.agents
         agent_id = state.find_last_answerer(agents)
         if not agent_id:
             return ""
         path = journal_file.path(request.session, agent_id)
-        return join_replies(journal_file.read_record_at(path, offset) for offset in agents[agent_id].answer.offsets)
+        answer = agents[agent_id].answer
+        text = join_replies(journal_file.read_record_at(path, offset) for offset in answer.offsets)
+        goal = reader.goal
+        fits_schema = goal.check and goal.check.schema and goal.status == "complete" and answer.time <= goal.ended
+        return json_answer.extract(text) if fits_schema else text
 
     @handles
     async def list_questions(self, request: ListQuestions) -> list[PendingQuestion]:

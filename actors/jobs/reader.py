@@ -54,7 +54,7 @@ class SessionReader(msgspec.Struct, omit_defaults=True):
 
     journals: dict[str, JournalReader] = {}
     goal: Goal = msgspec.field(default_factory=Goal)
-    """Its text is cut to one line."""
+    """Each of its texts is cut to one line."""
     goal_version: tuple[int, int, float] = (0, 0, 0)
     """The inode, the size and the time of the `session.json` that `goal` is from."""
 
@@ -102,7 +102,14 @@ class SessionReader(msgspec.Struct, omit_defaults=True):
             if version != self.goal_version:
                 goal = store.read_goal(path)
                 ended = (goal.ended or found.st_mtime) if goal.status else 0  # The first release did not store it.
-                self.goal = replace(goal, text=truncate_line(goal.text, DETAIL_CHARS), options={}, ended=ended)
+                self.goal = replace(_shorten(goal), ended=ended)
                 self.goal_version = version
                 return True
         return False
+
+
+def _shorten(goal: Goal) -> Goal:
+    check = goal.check
+    if check:
+        check = replace(check, cmd=truncate_line(check.cmd, DETAIL_CHARS), schema=truncate_line(check.schema))
+    return replace(goal, text=truncate_line(goal.text, DETAIL_CHARS), options={}, check=check)

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 from actors.journal.progress import DETAIL_CHARS, AgentProgress
-from actors.session.goal import STOPPED_STATUS
 from protocol.messages.agent import Wait
 from protocol.messages.jobs import Job, JobState
 from protocol.messages.runs import Run
-from protocol.messages.session import Goal, SessionInfo
+from protocol.messages.session import STOPPED_STATUS, Goal, SessionInfo
 from protocol.text import truncate_line
 
 Agents = dict[str, AgentProgress]
@@ -44,6 +43,9 @@ def find_status(info: SessionInfo, goal: Goal, agents: Agents) -> JobStatus:
             return request
 
     task = goal.text if goal.status == "running" else _find_task(busy) or info.title
+    checked = busy.get(goal.agent)
+    if goal.check and goal.status == "running" and checked and checked.turn and checked.turn.is_command:
+        task = f"checking: {goal.check.cmd}"
     if info.paused:
         return JobStatus("paused", task)
     waits = [_find_wait(agent, info.waits.get(agent_id)) for agent_id, agent in busy.items() if not agent.children]
@@ -125,6 +127,9 @@ def _find_task(agents: Agents) -> str:
 
 
 def _goal_came_last(goal: Goal, agents: Agents) -> bool:
+    has_later_turn = any(agent.ending and agent.ending.time > goal.ended for agent in agents.values())
+    if goal.check and goal.status == "complete" and has_later_turn:  # A pass does not cover it, whoever began it.
+        return False
     return bool(goal.status) and all(agent.prompted <= goal.ended for agent in agents.values())
 
 
@@ -136,10 +141,12 @@ def _find_ending(goal: Goal, agents: Agents) -> JobStatus:
             return JobStatus("done", agents[answerer].answer.line if answerer else "", cause=goal.id)
         if goal.status == STOPPED_STATUS:
             return JobStatus("stopped", goal.text, cause=goal.id)
-        return JobStatus("failed", truncate_line(goal.status, DETAIL_CHARS), cause=goal.id)
+        error = goal.status.removeprefix("error: ") if goal.check else goal.status
+        return JobStatus("failed", truncate_line(error, DETAIL_CHARS), cause=goal.id)
 
     endings = [agent.ending for agent in agents.values() if agent.ending]
     if not endings:
         return NOT_STARTED
     last = max(endings, key=lambda ending: ending.time)
-    return JobStatus(last.status, last.detail, cause=last)
+    is_unchecked = last.status == "done" and goal.check and goal.check.cmd
+    return JobStatus(last.status, f"not checked: {last.detail}" if is_unchecked else last.detail, cause=last)

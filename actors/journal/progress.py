@@ -33,6 +33,7 @@ class Turn(msgspec.Struct, omit_defaults=True):
     answered: bool = False
     is_continuing: bool = False
     wait: Wait | None = None
+    is_command: bool = False
     approvals: dict[str, str] = {}
     """The calls that wait for the owner's approval, as the owner is shown them, by the id of the call's block."""
     questions: dict[str, Question] = {}
@@ -104,9 +105,14 @@ class AgentProgress(msgspec.Struct, omit_defaults=True):
 
             case records.PromptQueued():
                 self._end_proc(record.sender.removeprefix(PROC_SENDER))
+                if not (self.turn or self.queue or record.sender or record.command_timeout is not None):
+                    self.task = truncate_line(record.text, DETAIL_CHARS)  # Its turn is about to start.
                 self.queue.append(record.prompt)
             case records.TurnStarted():
                 self._start_turn(record)
+            case records.CommandStarted():
+                self._dequeue(record.prompt)
+                self.turn = Turn(is_command=True)
             case records.TurnSteered():
                 self._dequeue(record.prompt)
                 if self.turn:
@@ -187,6 +193,9 @@ class AgentProgress(msgspec.Struct, omit_defaults=True):
         self.turn = Turn(reply=reply, answered=answered, is_continuing=record.flaw == "cut_off")
 
     def _end_turn(self, offset: int, status: Status, error: str) -> None:
+        if self.turn and self.turn.is_command:  # It changes neither the answer nor how the model's work ended.
+            self.turn = None
+            return
         if status == "done":
             self.answer = self.turn.reply if self.turn else Reply(time=self.time)
             detail = self.answer.line

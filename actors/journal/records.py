@@ -62,6 +62,8 @@ class PromptQueued(Record, tag="queued"):
     images: list[ImageData] = msgspec.field(default=[], name="pictures")
     binding: Binding | None = None
     """Without one, the prompt runs with that of the turn before it."""
+    follows: str = ""
+    command_timeout: float | None = None
     run: Run | None = None
 
 
@@ -80,6 +82,21 @@ class TurnStarted(Record, tag="began"):
     unattended: bool = False
     images: list[ImageData] = msgspec.field(default=[], name="pictures")
     run: Run | None = None
+
+
+class CommandStarted(Record, tag="commanded"):
+    """A command of the owner's left the queue and started a turn. The block is its call, which the model never sees."""
+
+    prompt: str
+    yolo: bool = False
+    run: Run | None = None
+
+
+class CommandReturned(Record, tag="exited"):
+    """The turn's command ended. The block is its output, and the fields are those of a `ToolResult`."""
+
+    exit: int | None
+    fatal: bool = False
 
 
 class InstructionsAdded(Record, tag="guided"):
@@ -306,6 +323,8 @@ AnyRecord = (
     | PromptQueued
     | PromptWithdrawn
     | TurnStarted
+    | CommandStarted
+    | CommandReturned
     | InstructionsAdded
     | BackendChosen
     | WaitStarted

@@ -67,11 +67,22 @@ class PromptState:
     proc_command: str = ""
     """That of the background process whose end it reports, if it does."""
     background_wait: BackgroundWait | None = None
+    follows: str = ""
+    is_command: bool = False
+    has_turn: bool = False
 
     @property
     def final_offset(self) -> int | None:
         """The offset at which its turn, and any wait after that, has ended."""
         return self.background_wait.end_offset if self.background_wait else self.end_offset
+
+
+@dataclass(slots=True)
+class CommandState:
+    """A command of the owner's, which a turn runs in place of the model."""
+
+    call: Block
+    result: records.CommandReturned | None = None
 
 
 @dataclass(slots=True)
@@ -106,6 +117,7 @@ class TurnState:
     crashes: int = 0
     """How often the agent has died since the last reply or tool result."""
     loop_detector: LoopDetector = field(default_factory=LoopDetector)
+    command: CommandState | None = None
 
     @property
     def is_continuing(self) -> bool:
@@ -270,6 +282,15 @@ class AgentState:
                 self._queue_prompt(offset, record)
             case records.TurnStarted():
                 self._start_turn(offset, record)
+            case records.CommandStarted(blocks=[block]):
+                turn = self._open_turn(offset, record.prompt, yolo=record.yolo, run=record.run)
+                turn.unattended = True
+                turn.prompt.is_command = True
+                turn.command = CommandState(block)
+                turn.epoch = None
+            case records.CommandReturned() if self.turn and self.turn.command:
+                self.turn.command.result = record
+                self.turn.prompt.reply_offsets = (offset,)
             case records.InstructionsAdded() if self.turn:
                 self.turn.has_instructions = True
                 self.window = record.window
@@ -381,6 +402,8 @@ class AgentState:
         prompt = PromptState(record.prompt, steer=record.steer, binding=record.binding, queued_offset=offset)
         if proc:
             prompt.proc_command = proc.command
+        prompt.follows = record.follows
+        prompt.is_command = record.command_timeout is not None
         self.prompts[prompt.id] = prompt
         self.queue[prompt.id] = prompt
 
@@ -403,26 +426,27 @@ class AgentState:
     def _finish_prompt(self, prompt_id: str, offset: int, status: Status) -> None:
         _set_outcome(self._dequeue(prompt_id), offset, status)
 
-    def _start_turn(self, offset: int, record: records.TurnStarted) -> None:
+    def _open_turn(self, offset: int, prompt_id: str, yolo: bool, run: Run | None) -> TurnState:
         self._close_turn(offset)
-        if record.prompt in self.queue:
+        if prompt_id in self.queue:
             # Prompts run in order, so any that seems to be ahead of this one has run, and its lines are damaged.
-            while (oldest := next(iter(self.queue))) != record.prompt:
+            while (oldest := next(iter(self.queue))) != prompt_id:
                 self._finish_prompt(oldest, offset, "failed")
 
-        prompt = self._dequeue(record.prompt)
+        prompt = self._dequeue(prompt_id)
         prompt.start_offset = offset
+        prompt.has_turn = True
         self.binding = prompt.binding or self.binding
-        sender = next((block.sender for block in record.blocks if block.sender), "")
-        self.turn = TurnState(
-            prompt=prompt,
-            context_before=self.context.snapshot(),
-            yolo=record.yolo,
-            unattended=record.unattended,
-            sender=sender,
-            run=record.run,
-        )
+        self.turn = TurnState(prompt=prompt, context_before=self.context.snapshot(), yolo=yolo, run=run)
         self.subagent_totals = Totals()
+        return self.turn
+
+    def _start_turn(self, offset: int, record: records.TurnStarted) -> None:
+        turn = self._open_turn(offset, record.prompt, yolo=record.yolo, run=record.run)
+        prompt = turn.prompt
+        sender = next((block.sender for block in record.blocks if block.sender), "")
+        turn.sender = sender
+        turn.unattended = record.unattended
         if sender.startswith(PROC_SENDER):
             for wait in self.background_waits.values():
                 wait.reports.append(prompt)
@@ -436,7 +460,7 @@ class AgentState:
         self._add_user_message(record.blocks, record.images)
 
     def _end_turn(self, offset: int, record: records.TurnEnded) -> None:
-        if self.turn:
+        if self.turn and not self.turn.command:
             point = UndoPoint(
                 turn_number=self.turn_count,
                 prompt_id=record.prompt,

@@ -9,6 +9,7 @@ from actors.session import environment, store
 from actors.session.agents import SessionAgents
 from actors.session.callers import CallerEnvironments
 from actors.session.changes import JobChanges
+from actors.session.check import CheckedPrompts
 from actors.session.goal import GoalRunner
 from actors.session.job_notices import JobNotifier
 from actors.session.store import SessionStore
@@ -231,17 +232,20 @@ class SessionActor:
 async def main(bus: Bus) -> None:
     """Run the actor at `session/ID`."""
     session = SessionStore(bus, session_id=bus.address.partition("/")[2])
-    changes = JobChanges(bus, session)
+    goal_runner = GoalRunner(bus, session)
+    checked_prompts = CheckedPrompts(bus, session, goal_runner)
+    changes = JobChanges(bus, session, checked_prompts)
     agents = SessionAgents(bus, session, changes)
     actor = SessionActor(bus, session, agents)
     await actor.load()
-    goal_runner = GoalRunner(bus, session)  # After the load, because it may start a workflow in that environment.
+    goal_runner.resume()  # After the load, because it may start a workflow in that environment.
     bus.spawn(actor.recover())
     await bus.serve(
         actor,
         agents,
         changes,
         goal_runner,
+        checked_prompts,
         JobNotifier(session),
         busy=lambda: goal_runner.busy,
         short_lived=lambda: session.has_caller,

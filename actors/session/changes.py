@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from actors import hosts
 from actors.session import environment, store
+from actors.session.check import CheckedPrompts
 from actors.session.store import SessionStore
 from protocol.bus import Bus, handles
 from protocol.errors import NotFound, OllieError
@@ -44,9 +45,10 @@ _RESOLVE_PROMPT = (
 class JobChanges:
     """Handles the requests about the session's changes. The tool host does the work."""
 
-    def __init__(self, bus: Bus, session: SessionStore) -> None:
+    def __init__(self, bus: Bus, session: SessionStore, checked_prompts: CheckedPrompts) -> None:
         self._bus = bus
         self._session = session
+        self._checked_prompts = checked_prompts
 
     async def find_cwd(self) -> str:
         """Return the directory in which a new agent works."""
@@ -141,7 +143,7 @@ class JobChanges:
         if not agent:
             raise OllieError("the job has no agent left to resolve its conflicts; prompt a new one")
         text = _RESOLVE_PROMPT.format(target=result.target, paths=paths, commit=result.commit)
-        await self._bus.ask(agent_address(self._session.id, agent.id), QueuePrompt(request_id, text))
+        await self._checked_prompts.queue_as_before(agent.id, QueuePrompt(request_id, text))
 
     async def _diff_turns(self) -> str:
         """Return the changes of the turns that have not been undone, from the snapshots that undo keeps."""

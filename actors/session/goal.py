@@ -6,19 +6,22 @@ import logging
 import re
 import signal
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from actors.session import store, workflow
 from actors.session.store import SessionStore
 from protocol.bus import Bus, handles
 from protocol.errors import ConfigError, NotFound, OllieError
 from protocol.messages import agent_address
-from protocol.messages.agent import ReadState, StopTurn, Totals
+from protocol.messages.agent import QueuePrompt, ReadState, StopTurn, Totals
 from protocol.messages.runs import Run, RunOptions
 from protocol.messages.session import (
+    STOPPED_STATUS,
+    Check,
     ChooseWorkflow,
     FailGoal,
     Goal,
@@ -34,10 +37,12 @@ from protocol.text import truncate_line
 log = logging.getLogger(__name__)
 
 STATUSES = ("running", "complete", "blocked", "error")
-STOPPED_STATUS = "blocked: the owner stopped it"
 MAX_WORKFLOW_KILLS = 10
 _KILLED_EXIT_CODES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 """The second is how a shell exits when the command that it waits for is killed."""
+_CHECK_STATUSES = {0: "complete", 128 + signal.SIGINT: STOPPED_STATUS}
+"""By the exit code of a checked job's workflow. Any other is an error."""
+_MAX_CHECKED_TEXT_CHARS = 500
 _SINGLE_GOAL_OPTIONS = ("yolo", "bypass", "run")
 """Workflow options that end with their goal, so that the next goal does not inherit its permissions or limits."""
 
@@ -46,11 +51,13 @@ class GoalRunner:
     """Handles the requests about a session's goal, and runs its workflow."""
 
     def __init__(self, bus: Bus, session: SessionStore) -> None:
-        """Resume the goal, if it was running when the last process ended."""
         self._bus = bus
         self._session = session
         self._task: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
+
+    def resume(self) -> None:
+        """Go on with the goal, if it was running when the last process ended."""
         if self._is_running:
             self._start()
 
@@ -88,21 +95,48 @@ class GoalRunner:
         """Start a goal, or replace the text of the one that is running."""
         if request.id == self._goal.id:  # The request has been sent again.
             return
+        if self._is_running and self._goal.check:
+            raise OllieError("Device or resource busy: a checked job is running; wait for it, or write `stop` to ctl")
         if self._is_running:
             self._update(text=request.text)
             return
 
         run_options = _parse_run_options(self._goal.options)
         run = Run.start(request.id, run_options, is_shared=True) if run_options else None
-        self._update(id=request.id, text=request.text, status="running", workflow_ended=False, run=run, totals={})
+        self._begin(id=request.id, text=request.text, run=run)
         self._start()
         if not self._session.info.title:
             with contextlib.suppress(DiskError):  # A full disk may cost the title, but not the goal.
                 self._session.update_info(title=truncate_line(request.text))
 
+    @contextlib.contextmanager
+    def checking(self, check: Check, agent_id: str, prompt: QueuePrompt) -> Iterator[None]:
+        """Make it the goal that a check passes, while the block queues the prompt. If that fails, nothing has changed.
+
+        An empty check removes the one that the session had.
+        """
+        before = self._goal
+        if check.cmd or check.schema:
+            text = truncate_line(prompt.text, _MAX_CHECKED_TEXT_CHARS)
+            self._begin(id=prompt.id, text=text, run=prompt.run, check=check, agent=agent_id)
+            if self._task:
+                self._task.cancel()
+        elif before.check:
+            self._update(id="", text="", status="", check=None, agent="")
+        try:
+            yield
+        except OllieError:
+            self._update(**asdict(before))
+            raise
+        finally:
+            if self._is_running:
+                self._start()
+
     @handles
     async def set_status(self, request: SetGoalStatus) -> None:
         """End the goal with a status such as `blocked: REASON`, or start it again with `running`."""
+        if self._goal.check:
+            raise OllieError("permission denied: this job's check alone decides its status; the owner can `stop` it")
         match = re.match(r"\s*(\w*)\W*(.*)", request.text, re.DOTALL)
         assert match  # Every part of the pattern may be empty.
         status = match[1].lower()
@@ -128,6 +162,7 @@ class GoalRunner:
             if self._task:
                 self._task.cancel()
         finally:  # A full disk is no reason to let the agents run on.
+            await self._stop_checked_prompt(request.id)
             await self._stop_agents(request.id)
 
     @handles
@@ -161,6 +196,14 @@ class GoalRunner:
                 await self.fail_goal(FailGoal(run.id, str(run.overdue_error())))
             await asyncio.sleep(1)
 
+    async def _stop_checked_prompt(self, request_id: str) -> None:
+        """Stop a checked job's current step even if it is still queued, since nothing would check it any more."""
+        goal = self._goal
+        if goal.check and goal.agent in store.unfinished_agents(self._session.id):
+            with contextlib.suppress(OllieError):  # The agent has gone, or has not got the prompt.
+                request = StopTurn(f"{request_id}-check", prompt=goal.id)
+                await self._bus.ask(agent_address(self._session.id, goal.agent), request)
+
     async def _stop_agents(self, request_id: str) -> None:
         top_level = {agent.id for agent in self._session.stored.agents if not agent.parent}
         requests = [
@@ -184,6 +227,11 @@ class GoalRunner:
         self._changed.set()
         self._changed.clear()
 
+    def _begin(self, id: str, text: str, run: Run | None, check: Check | None = None, agent: str = "") -> None:
+        self._update(
+            id=id, text=text, status="running", workflow_ended=False, run=run, totals={}, check=check, agent=agent
+        )
+
     def _finish(self, status: str) -> None:
         options = {name: value for name, value in self._goal.options.items() if name not in _SINGLE_GOAL_OPTIONS}
         self._update(status=status, options=options, ended=time.time())
@@ -199,34 +247,40 @@ class GoalRunner:
     async def _run_goal(self) -> None:
         """Run the workflow and wait for the agents. Then end the goal, if none of them has."""
         try:
-            error_status = await self._run_workflow()
+            status = await self._run_workflow()
         except (ConfigError, DiskError) as error:
-            error_status = f"error: {error}"
-        if not error_status:  # The workflow may only have queued prompts, and left the rest to its agents.
+            status = f"error: {error}"
+        if not status:  # The workflow may only have queued prompts, and left the rest to its agents.
             await self._wait_for_agents()
 
         while self._is_running:
             try:
-                self._finish(error_status or "blocked: the work ended, and nobody set goalstatus")
+                self._finish(status or "blocked: the work ended, and nobody set goalstatus")
             except DiskError:
                 await asyncio.sleep(1)
 
     async def _run_workflow(self) -> str | None:
-        """Run the workflow, and again if it is killed from outside. If it fails, return the status for the goal."""
+        """Run the workflow, and again if it is killed from outside. Return the goal's status, if that follows."""
         goal = self._goal
         cwd = "" if self._session.info.remote else self._session.info.cwd
         environment = self._workflow_variables()
+        name = "check" if goal.check else goal.workflow
         for _ in range(MAX_WORKFLOW_KILLS):
             if self._goal.workflow_ended or not self._is_running:
                 return None
-            exit_code, last_line = await workflow.run(goal.workflow, cwd, environment)
+            if goal.check:
+                exit_code, last_line = await workflow.run_check(self._session.id)
+                if exit_code in _CHECK_STATUSES:
+                    return _CHECK_STATUSES[exit_code]
+            else:
+                exit_code, last_line = await workflow.run(goal.workflow, cwd, environment)
             if exit_code == 0:
                 self._update(workflow_ended=True, ended=time.time())
             elif exit_code not in _KILLED_EXIT_CODES:
-                log.warning("the workflow %s ended with %d: %s", goal.workflow, exit_code, last_line)
-                reason = last_line or f"the workflow {goal.workflow} ended with {exit_code}"
+                log.warning("the workflow %s ended with %d: %s", name, exit_code, last_line)
+                reason = last_line or f"the workflow {name} ended with {exit_code}"
                 return f"error: {reason}"
-        return f"error: the workflow {goal.workflow} was killed {MAX_WORKFLOW_KILLS} times"
+        return f"error: the workflow {name} was killed {MAX_WORKFLOW_KILLS} times"
 
     def _workflow_variables(self) -> dict[str, str]:
         """Return the session's environment with the goal's ids and options, in place of any that it inherited."""

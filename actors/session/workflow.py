@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
+import sys
 import sysconfig
 from collections.abc import Iterator
 
@@ -13,9 +14,9 @@ from protocol.errors import ConfigError, did_you_mean
 from protocol.system import paths
 from protocol.text import decode_utf8, truncate_line
 
-# Runs the program "$0" beside a watcher, which kills the whole process group at EOF on standard input.
+# Runs its arguments beside a watcher, which kills the whole process group at EOF on standard input.
 # That is a pipe from the session's actor, so a workflow cannot outlive the actor.
-_RUN_WITH_LIFELINE = 'exec 3<&0 </dev/null; (read _ <&3; kill -s KILL -- "-$$") >/dev/null 2>&1 & exec "$0" 3<&-'
+_RUN_WITH_LIFELINE = 'exec 3<&0 </dev/null; (read _ <&3; kill -s KILL -- "-$$") >/dev/null 2>&1 & exec "$@" 3<&-'
 _CODE_PATH_VARIABLES = {"PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "LD_LIBRARY_PATH", "BASH_ENV"}
 _TAIL_BYTES = 4096
 
@@ -44,14 +45,23 @@ async def run(name: str, cwd: str, environment: dict[str, str]) -> tuple[int, st
 
     Cancelling this kills the workflow.
     """
-    program = find(name)
+    return await _run_program([find(name)], cwd, environment)
+
+
+async def run_check(session_id: str) -> tuple[int, str]:
+    """Run the workflow of a checked job, as `run` does. It takes nothing from the project or the owner's workflows."""
+    command = [sys.executable, "-I", "-m", "gateway9p.frontends.check"]
+    return await _run_program(command, "", {**os.environ, "OLLIE_SESSION_ID": session_id})
+
+
+async def _run_program(command: list[str], cwd: str, environment: dict[str, str]) -> tuple[int, str]:
     environment = _build_environment(environment, cwd)
     lifeline_read, lifeline_write = os.pipe()
     output_read, output_write = os.pipe()
     with open(lifeline_write, "wb"), _collect_tail(output_read) as tail:
         try:
             process = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _RUN_WITH_LIFELINE, program),
+                *("/bin/sh", "-c", _RUN_WITH_LIFELINE, "sh", *command),
                 stdin=lifeline_read,
                 stdout=output_write,
                 stderr=output_write,
@@ -60,7 +70,7 @@ async def run(name: str, cwd: str, environment: dict[str, str]) -> tuple[int, st
                 start_new_session=True,
             )
         except OSError as error:
-            raise ConfigError(f"cannot start {program}: {error.strerror}") from None
+            raise ConfigError(f"cannot start {command[0]}: {error.strerror}") from None
         finally:
             os.close(lifeline_read)
             os.close(output_write)

@@ -11,7 +11,7 @@ A front end does this, and repeats either step after a lost connection (`connect
 import json
 import os
 
-from gateway9p.client.ninep import DisconnectedError, NinePClient
+from gateway9p.client.ninep import DisconnectedError, NinePClient, NinePFile
 from gateway9p.client.refs import AgentRef, SessionRow, caller_environment, list_sessions
 from gateway9p.codec import ORDWR
 from protocol.errors import ConfigError, OllieError, did_you_mean
@@ -37,8 +37,12 @@ class TurnRequest:
         self.id = new_id()
         self.sent = False
         """Whether the prompt has been written, so that the service may have it."""
-        header = json.dumps({"id": self.id, "env": caller_environment(), **options})
-        self._request = f"{header}\n{prompt}"
+        self.options = {"id": self.id, "env": caller_environment(), **options}
+        self._prompt = prompt
+
+    @property
+    def _request(self) -> str:
+        return f"{json.dumps(self.options)}\n{self._prompt}"
 
     def queue(self, tree: NinePClient, agent: AgentRef) -> None:
         """Queue the prompt, and return as soon as it is on the service's disk."""
@@ -53,13 +57,18 @@ class TurnRequest:
         stream = tree.open(f"{agent.path}turn", ORDWR)
         stream.write(self._request.encode())
         self.sent = True
-        for line in stream.lines():
-            item = json.loads(line)
-            if "role" not in item:
-                outcome: OutcomeDict = item
-                return outcome
-            on_block(item)
-        raise DisconnectedError("the turn's stream ended early")
+        return follow_turn(stream, on_block)
+
+
+def follow_turn(stream: NinePFile, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
+    """Read the answer of `turn` or `exec`: pass each block to `on_block`, and return the outcome."""
+    for line in stream.lines():
+        item = json.loads(line)
+        if "role" not in item:
+            outcome: OutcomeDict = item
+            return outcome
+        on_block(item)
+    raise DisconnectedError("the turn's stream ended early")
 
 
 class Conversation:
@@ -219,11 +228,14 @@ class Conversation:
             raise ConfigError(f"that session has no agent {self._agent_name}; {hint}")
 
         agents = [row.ref for row in self.ref.list_top_agents(tree)]
-        # A session with a goal is a team, and its oldest agent leads it.
-        if self._latest and len(agents) > 1 and not self.ref.read_value(tree, "goal"):
+        if self._latest and len(agents) > 1 and not self._is_team(tree):
             # The newest comes first, so that a fresh fork wins the tie with its original.
             return max(reversed(agents), key=lambda agent: _last_block_time(tree, agent))
         return agents[0] if agents else None
+
+    def _is_team(self, tree: NinePClient) -> bool:
+        """Return whether the session has a workflow's goal. Its oldest agent then leads it."""
+        return bool(self.ref.read_value(tree, "goal")) and not self.ref.read_check(tree)
 
 
 def new_id() -> str:

@@ -64,6 +64,10 @@ class OutcomeDict(TypedDict):
     """The files that the turn is known to have changed."""
     changed_incomplete: NotRequired[bool]
     """Whether it may have changed others."""
+    id: NotRequired[str]
+    """The prompt's."""
+    exit: NotRequired[int | None]
+    """Only a command of `exec` has this. It is None if the command did not run to its end."""
     denied: NotRequired[list[str]]
     """The calls that were not let out of the sandbox."""
     running: NotRequired[list[str]]

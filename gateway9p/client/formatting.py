@@ -8,6 +8,8 @@ from protocol.text import strip_ansi, truncate_line
 
 DIFF_LINES = 60
 """How many lines of a diff a front end shows as part of a turn."""
+CHECK_SENDER = "check"
+"""The `from` of the commands and the prompts that a job's check sends."""
 STOPPED_NOTICE = "stopped"
 """The whole content of the block that ends a stopped turn. A front end may report a stop in its own way."""
 SECONDS_PER_UNIT = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}

@@ -90,6 +90,13 @@ class AgentRef:
         """Return the agent's own plan, or else the session's."""
         return self.read_value(tree, "plan") or self.session_ref.read_value(tree, "plan")
 
+    def read_check(self, tree: NinePClient) -> str:
+        """Return the JSON of its session's check, or "" if it has none."""
+        try:
+            return self.session_ref.read_value(tree, "check")
+        except NotFound:  # The service still runs an earlier release.
+            return ""
+
     def list_all_agents(self, tree: NinePClient) -> list[AgentRow]:
         """List all the agents of its session, sub-agents included, oldest first."""
         return [AgentRow(row) for row in parse_rows(tree.read(f"{self.session_ref.path}agent/idx"))]

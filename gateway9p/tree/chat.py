@@ -69,7 +69,7 @@ async def follow_text(context: RequestContext, start: str, _: int) -> Chunks:
     """Yield the conversation as plain text, and then more as it arrives."""
     request = _parse_start(start)
     renderer = _ChatTextRenderer()
-    async for page in _follow_pages(context, request):
+    async for page in follow_pages(context, request):
         request.hold = _TEXT_HOLD_SECONDS if page.deltas else 0
         yield renderer.render(page).encode()
 
@@ -79,10 +79,15 @@ def follow_raw(context: RequestContext, start: str, _: int) -> Chunks:
     return follow_blocks(context, _parse_start(start))
 
 
-async def follow_blocks(context: RequestContext, request: ReadChat) -> Chunks:
-    """Yield finished and partial blocks as JSON lines. If `request` names a prompt, end with its turn's outcome."""
+def follow_blocks(context: RequestContext, request: ReadChat) -> Chunks:
+    """Return finished and partial blocks as JSON lines. If `request` names a prompt, end with its turn's outcome."""
+    return encode_pages(follow_pages(context, request), request)
+
+
+async def encode_pages(pages: AsyncIterator[ChatPage], request: ReadChat) -> Chunks:
+    """Yield the pages that answer a request as JSON lines, up to the first that has an outcome."""
     partial_texts: dict[str, str] = {}
-    async for page in _follow_pages(context, request):
+    async for page in pages:
         if page.blocks:  # Forget the blocks that are finished now.
             partial_texts = {block_id: text for block_id, text in partial_texts.items() if block_id in request.seen}
 
@@ -121,6 +126,20 @@ async def read_outcomes(context: RequestContext) -> str:
     return _encode_json_lines(await context.ask(ReadOutcomes())).decode()
 
 
+async def wait_for_outcomes(context: RequestContext, text: str) -> Chunks:
+    """Answer with the outcomes that a JSON object of the fields of `ReadOutcomes` asks for."""
+    try:
+        request = msgspec.json.decode(text, type=ReadOutcomes)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise OllieError(f'invalid request: write JSON such as {{"since": ID, "wait": true}} ({error})') from None
+
+    async def answer() -> Chunks:
+        # A WATCH, so that a paused agent can sleep while the reader waits.
+        yield _encode_json_lines(await context.bus.ask(context.address, request, EnvelopeKind.WATCH))
+
+    return answer()
+
+
 async def read_block(context: RequestContext, block_id: str) -> str:
     """Return one block as a JSON line."""
     block = await context.ask(ReadBlock(block_id.strip()))
@@ -148,7 +167,7 @@ def _parse_start(text: str) -> ReadChat:
     return ReadChat(last=int(pairs["last"]))
 
 
-async def _follow_pages(context: RequestContext, request: ReadChat) -> AsyncIterator[ChatPage]:
+async def follow_pages(context: RequestContext, request: ReadChat) -> AsyncIterator[ChatPage]:
     """Yield pages until the agent is removed. `request` is advanced in place, and the caller may set its `hold`."""
     while True:
         # A reader that only waits lets the agent sleep.

@@ -49,6 +49,16 @@ class Outcome(msgspec.Struct):
     """The files that the turn is known to have changed, as paths from its working directory."""
     changed_incomplete: bool = False
     """It may have changed others too."""
+    id: str = ""
+    """The prompt's."""
+    exit: int | msgspec.UnsetType | None = msgspec.UNSET
+    """Only a command has this: its exit code, or None if it did not run to its end. `reply` is its output."""
+
+    @property
+    def is_command(self) -> bool:
+        """Whether the turn ran a command of the owner's, and not the model."""
+        return self.exit is not msgspec.UNSET
+
     denied: list[str] = []
     """The calls that were not let out of the sandbox, with those of sub-agents, as the owner is shown them."""
     running: list[str] = []
@@ -160,10 +170,25 @@ class QueuePrompt(Request[None]):
     """That of its caller's environment, if one came with it."""
     run: Run | None = None
     """The run that it starts. Without one, it joins that of the session's running goal."""
+    follows: str = ""
+    """The id of an earlier prompt whose work this goes on with. It shares that one's rights, limits and `stop`."""
+    command_timeout: float | None = None
+    """If set, `text` is a command to run in the sandbox for at most this many seconds. The model never sees it."""
+
+
+class HasPrompt(Request[bool]):
+    """Return whether a prompt with this id is on disk."""
+
+    id: str
 
 
 class ReadOutcomes(Request[list[Outcome]]):
     """List the outcome of every prompt that has one, oldest first."""
+
+    since: str = ""
+    """Start with this prompt, once no turn is at work on it. Later ones that had no turn of their own are left out."""
+    wait: bool = False
+    """First wait until the agent has no work."""
 
 
 class RebindTurn(Request[bool]):
@@ -315,6 +340,8 @@ class ReadChat(Request[ChatPage]):
     """For this many seconds, only a finished block ends the wait. That joins many small deltas into one."""
     last: int | None = None
     """Start with the last this many finished blocks."""
+    onward: bool = False
+    """Go on past the end of the turn of `prompt`, with no outcome."""
 
 
 class ReadLog(Request[tuple[str, int]]):

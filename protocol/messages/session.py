@@ -1,9 +1,11 @@
 """Requests to a session, and to the catalog, which lists the sessions and keeps their names unique."""
 
+from typing import Annotated
+
 import msgspec
 
 from protocol.messages import Request
-from protocol.messages.agent import Binding, Totals, Wait
+from protocol.messages.agent import Binding, QueuePrompt, Totals, Wait
 from protocol.messages.runs import Run
 from protocol.messages.worktrees import Worktree
 
@@ -40,6 +42,23 @@ class AgentInfo(msgspec.Struct):
     """The owner made it for one prompt, after which it is removed."""
 
 
+STOPPED_STATUS = "blocked: the owner stopped it"
+"""The status of a goal after `stop`."""
+
+
+class Check(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What a job must pass to be done. With neither a command nor a schema, it is not checked."""
+
+    cmd: Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z", max_length=1 << 17)] = ""
+    """A shell command, which passes by exiting with 0."""
+    schema: Annotated[str, msgspec.Meta(max_length=1 << 21)] = ""
+    """The text of a JSON Schema for the answer."""
+    tries: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 5
+    """How often a failure goes back to the model."""
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=1e7)] = 7200
+    """Seconds for one run of the command."""
+
+
 class Goal(msgspec.Struct, omit_defaults=True):
     """A session's goal, and the workflow that works on it. It is stored in `session.json`."""
 
@@ -54,6 +73,10 @@ class Goal(msgspec.Struct, omit_defaults=True):
     """What each top-level agent has used of that run's limits, by its id."""
     ended: float = 0
     """When it and its workflow ended, as a Unix time."""
+    check: Check | None = None
+    """If set, the goal is that this passes. `id` is then that of a prompt, and `workflow` is not used."""
+    agent: str = ""
+    """The id of the agent whose work is checked."""
 
 
 # To the catalog
@@ -301,6 +324,14 @@ class SetGoal(Request[None]):
 
     id: str
     text: str
+
+
+class QueueCheckedPrompt(Request[None]):
+    """Queue a prompt, and make it the session's goal that the work passes a check. A repeat changes nothing."""
+
+    agent: str
+    prompt: QueuePrompt
+    check: Check
 
 
 class SetGoalStatus(Request[None]):

@@ -112,6 +112,8 @@ class ToolResult(msgspec.Struct):
     images: list[ImageData] = []
     proc: ProcInfo | None = None
     """The background process that the call started."""
+    exit: int | None = None
+    """As a shell gives it, and never 0 with `is_error`. None if no process ran to its end."""
     writers: list[str] = []
     """The other sessions that have written in the caller's checkout since it began to."""
 
@@ -134,6 +136,8 @@ class RunTool(Request[ToolResult]):
     """
     approved: dict[str, str] | None = None
     """Set if the owner has let this call out of the sandbox. It holds the extra variables that the call gets."""
+    by_owner: bool = False
+    """The owner made this call, and not the model. It runs the shipped tool, even if another has taken its name."""
 
 
 class LockHolder(msgspec.Struct):

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 
+from chaos.checked_user import CheckedUser
 from chaos.faults import FREEZE, FREEZE_SECONDS, KILL, RESULT_HOLDERS, Scene
 from chaos.jobs import EFFECT_TOOL
 from chaos.surroundings import FlakyServer, Typist
@@ -45,6 +46,10 @@ class ChaosRunner:
             user_class(world, random.Random(f"{seed} {number}"), session, f"agent{number}")
             for number, (user_class, session) in enumerate(users)
         ]
+        self._checked_user = None
+        if not sshd:
+            self._checked_user = CheckedUser(world, random.Random(f"{seed} check"))
+            self._users.append(self._checked_user)
         self._typist = None
         self._undo_user = None
         if disk:
@@ -136,6 +141,7 @@ class ChaosRunner:
         self._check_for_orphans()
         self._check_clean_stop()
         undo_figures = self._undo_user.figures() if self._undo_user else {}
+        check_figures = self._checked_user.figures() if self._checked_user else {}
         return {
             "faults": self._faults_by_kind.total(),
             "by kind": dict(self._faults_by_kind.most_common()),
@@ -149,6 +155,7 @@ class ChaosRunner:
             "questions": sum(block["role"] == "question" for block in blocks),
             "interrupted": sum(text.startswith("interrupted") for text in results),
             **undo_figures,
+            **check_figures,
         }
 
     def _check_for_orphans(self):

@@ -146,7 +146,7 @@ class LinkActor:
         Nothing is awaited before the call is on its way, so calls keep the order of their arrival.
         """
         local_epoch, remote_epoch = _split_epoch(request.epoch)
-        if self._local_tools.is_local(request.name, request.caller.environment):
+        if not request.by_owner and self._local_tools.is_local(request.name, request.caller.environment):
             result = await self._run_locally(request, local_epoch)
         else:
             result = await self._run_remotely(request, remote_epoch)

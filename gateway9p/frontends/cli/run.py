@@ -15,6 +15,7 @@ from gateway9p.client.ninep import NinePClient, StorageError, SuspendedError
 from gateway9p.client.refs import WORKING_STATES
 from gateway9p.frontends import console
 from gateway9p.frontends.cli.run_activity import RED, ActivityPrinter
+from gateway9p.frontends.cli.run_check import build_check
 from gateway9p.frontends.cli.run_options import build_prompt, build_run_options, parse_args
 from protocol.errors import ConfigError, OllieError
 from protocol.text import strip_ansi
@@ -97,6 +98,8 @@ class PromptTask:
     def __init__(self, conversation: Conversation, prompt: str, args: Namespace, bypass: str) -> None:
         self._conversation = conversation
         self._turn = TurnRequest(prompt, yolo=args.yolo, bypass=bypass, images=args.image, run=build_run_options(args))
+        self._check_fields = args.check_fields
+        self._is_checked = False
 
     @property
     def sent(self) -> bool:
@@ -104,8 +107,13 @@ class PromptTask:
         return self._turn.sent
 
     def open(self, tree: NinePClient) -> None:
-        """Find or create the session and the agent."""
-        self._conversation.open(tree)
+        """Find or create the session and the agent, and settle the check, which a continued job may have already."""
+        ref = self._conversation.open(tree)
+        stored = "" if self._conversation.created_session else ref.read_check(tree)
+        check = build_check(self._check_fields, stored)
+        if check is not None:
+            self._turn.options["check"] = check
+        self._is_checked = bool(check)
 
     def send(self, tree: NinePClient) -> None:
         """Send the prompt, and return once it is on disk."""
@@ -116,8 +124,10 @@ class PromptTask:
         return self._turn.run(tree, self._conversation.ref, on_block)
 
     def stop(self, tree: NinePClient) -> None:
-        """Stop this turn, and no other of the same agent."""
+        """Stop this turn, and no other of the same agent. A checked job is stopped as a whole."""
         self._conversation.ref.control(tree, f"stop {self._turn.id}")
+        if self._is_checked:
+            self._conversation.ref.session_ref.control(tree, "stop")
 
     def read_stopped(self, tree: NinePClient, on_block: "Callable[[BlockDict], object]") -> "OutcomeDict":
         """Deliver the blocks of a task that has been stopped, and return its outcome."""

@@ -1,10 +1,11 @@
 """The progress display of `ollie run`, on stderr. Colour and the status line are used only on a terminal."""
 
 import os
+import re
 import sys
 import time
 
-from gateway9p.client.formatting import DIFF_LINES, STOPPED_NOTICE, summarize_arguments
+from gateway9p.client.formatting import CHECK_SENDER, DIFF_LINES, STOPPED_NOTICE, summarize_arguments
 from protocol.text import pluralize, strip_ansi, truncate_line
 
 TYPE_CHECKING = False
@@ -65,6 +66,8 @@ class ActivityPrinter:
         elif role == "user" and block.get("from", "").startswith("proc/"):
             self._flush_held_reply()
             self.print_line(f"{prefix}A background process has ended.", DIM)
+        elif block.get("from") == CHECK_SENDER:
+            self._show_check(block)
         elif role == "assistant":
             self._flush_held_reply()
             self._held_reply = prefix + text  # If no call follows, this is the answer, and belongs on stdout alone.
@@ -144,6 +147,18 @@ class ActivityPrinter:
         for line in block["content"].splitlines()[printed:]:
             self.print_line(f"  │ {line}", DIM)
         self._subagent_lines_printed[block["id"]] = block["content"].count("\n")
+
+    def _show_check(self, block: "BlockDict") -> None:
+        """Show a step of the job's check. The model's last text stays held, since it is the answer if that passes."""
+        if block["role"] == "call":
+            self.print_line(f"● check {summarize_arguments(block['content'])}", BOLD)
+        elif block["role"] == "tool":
+            self._show_result(block)
+            if not block.get("isError"):
+                self.print_line("The check passed.", GREEN)
+        else:
+            self._flush_held_reply()
+            self.print_line(re.split(r"\. |\n", block["content"], maxsplit=1)[0] + ".", YELLOW)
 
     def _show_wait(self, text: str) -> None:
         """Print what the agent waits for once, in full. Later changes to it are only a status."""

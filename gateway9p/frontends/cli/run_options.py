@@ -9,6 +9,7 @@ from collections.abc import Callable
 from gateway9p.client.conversation import check_prompt_size
 from gateway9p.frontends import console
 from gateway9p.frontends.cli.options import add_conversation_options, finish_options, parse_duration
+from gateway9p.frontends.cli.run_check import add_check_options, finish_check_options
 from protocol import encoding
 from protocol.errors import ConfigError
 from protocol.text import MAX_PROMPT_BYTES, replace_surrogates
@@ -20,7 +21,7 @@ Exit status: 0 done, 1 the turn failed, 2 usage or configuration, 130 interrupte
 
 examples:
   ollie run "fix the failing test"
-  ollie run -d "move the settings to pydantic 2"
+  ollie run -d --check 'make test' "move the settings to pydantic 2"
   git diff | ollie run "review this"
   ollie run --continue "now add a test for it\""""
 
@@ -49,6 +50,7 @@ def parse_args(parser: ArgumentParser, argv: list[str]) -> Namespace:
     add("--max-steps", metavar="N", type=_limit(int, "50"), help="fail after this many rounds of tool calls")
     add("--max-cost", metavar="DOLLARS", type=_limit(float, "2.50"), help="fail once the job has cost this much")
     add("--time-limit", metavar="TIME", type=_limit(parse_duration, "30m"), help="fail after this long, such as 30m")
+    add_check_options(parser)
 
     end_of_options = argv.index("--") if "--" in argv else len(argv)
     # argparse would read the sentence "-n is wrong" as the option -n with more letters. A leading NUL hides such a
@@ -66,6 +68,7 @@ def parse_args(parser: ArgumentParser, argv: list[str]) -> Namespace:
     if args.detach and args.json:
         parser.error("--detach prints the job's name alone; leave out --json, and use `ollie jobs --json` later")
     finish_options(parser, args)
+    finish_check_options(parser, args)
     args.prompt = [word.removeprefix("\0") for word in args.prompt] + leftovers + argv[end_of_options + 1 :]
     return args
 
