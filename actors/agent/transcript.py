@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 
 from msgspec.structs import replace
 
@@ -189,8 +190,11 @@ class TranscriptReader:
             changes = (
                 last_record.changes if isinstance(last_record, records.TurnEnded) else FileChanges(incomplete=True)
             )
-            outcome.changed = list(changes.paths)
+            workspace = self._state.settings.workspace
+            outcome.changed = [os.path.relpath(f"{workspace.root}/{path}", workspace.cwd) for path in changes.paths]
             outcome.changed_incomplete = changes.incomplete
+        if prompt.proc_command:  # No snapshot covers what the process wrote between turns.
+            outcome.changed_incomplete = True
 
         if prompt.is_command:
             self._add_command_result(outcome, prompt)

@@ -1,5 +1,6 @@
 """Jobs in worktrees, through the commands: what they can reach, and what `diff`, `merge` and `drop` do."""
 
+import json
 import shutil
 
 import pytest
@@ -329,3 +330,10 @@ def test_jobs_that_write_in_one_checkout_are_told_of_each_other(world, repo):
     assert "Another job (second) is writing" in run.communicate()[1]
     assert all("Another job is writing" in str(world.model.request(prompt)) for prompt in (first, second))
     assert "Another job" not in repo.ollie("run", world.model.script(shell("true"), "done")).stderr
+
+
+def test_a_result_gives_its_paths_from_the_subfolder_in_which_the_job_began(world, repo):
+    repo.sh("mkdir sub; touch sub/kept; git add -A; git commit -qm sub")
+    prompt = world.model.script(shell("touch here ../above"), "done")
+    blocks = repo.ok("run", "--worktree", "--json", prompt, cwd=repo.path / "sub")
+    assert json.loads(blocks.splitlines()[-1])["changed"] == ["../above", "here"]

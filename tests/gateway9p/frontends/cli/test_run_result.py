@@ -107,7 +107,7 @@ def test_wait_follows_the_turns_that_background_processes_start(shared, words):
     (shared.project / go).touch()
     result = result_of(run.stdout.read())
     assert (run.wait(), result["content"], result["running"], result["output_tokens"]) == (0, "Fixed.", [], 20)
-    assert fix in result["changed"]
+    assert fix in result["changed"] and result["changed_incomplete"]
 
 
 def test_a_detached_job_that_waits_is_unfinished_also_after_a_crash(world):
