@@ -6,6 +6,7 @@ so it has no ZeroMQ context and no running event loop when it forks.
 
 import contextlib
 import ctypes
+import fnmatch
 import gc
 import importlib
 import logging
@@ -30,13 +31,15 @@ from protocol.system import logs, paths
 log = logging.getLogger("actors.supervisor.forkserver")  # `__name__` is "__main__" here.
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
 _MAX_REPORT_CHARS = 2000
+_prctl = ctypes.CDLL(None).prctl
 
 
 def main() -> None:
     """Fork an actor for each request on standard input, until the supervisor closes that socket."""
     os.setsid()  # Done here, because not every build of Python can ask posix_spawn for it.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # If it is frozen, it will not see the EOF.
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # If it is frozen, it will not see the EOF.
     gc.disable()
     warm_up()
     logs.setup("forkserver")
@@ -75,6 +78,7 @@ def warm_up() -> None:
     for role in ROLES.values():
         for module in role.warm_up:
             importlib.import_module(module).warm_up()
+    uvloop.new_event_loop().close()
     _build_decoders()
     _warm_up_config_parsers()
 
@@ -97,7 +101,9 @@ def _all_subclasses(base: type[msgspec.Struct]) -> Iterator[type[msgspec.Struct]
 def _warm_up_config_parsers() -> None:
     """Parse shipped and made-up configuration, which fills caches, loads a codec and compiles regular expressions."""
     sandbox.matching_names(["LC_ALL"], sandbox.shipped().env)
-    files.load(paths.shipped("data", "agents", "default.json"), profiles.parse)
+    default_profile = files.load(paths.shipped("data", "agents", "default.json"), profiles.parse)
+    for model_pattern in default_profile.model_tools:
+        fnmatch.fnmatchcase("", model_pattern.lower())
     backends.with_setting("", "[x]\nurl = http://localhost/v1\nkey = x\n", "x", "context", "8192")
 
 
@@ -106,8 +112,7 @@ def _run_actor(request: lifeline.ForkRequest, lifeline_socket: socket.socket) ->
     try:
         lifeline.attach(lifeline_socket)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        with open("/proc/self/comm", "w") as process_name:
-            process_name.write(f"ollie-{role_name(request.address)}")
+        _prctl(_PR_SET_NAME, f"ollie-{role_name(request.address)}".encode(), 0, 0, 0)
         logs.set_actor(request.address)
         gc.enable()
         uvloop.new_event_loop().run_until_complete(_actor_main(request))
