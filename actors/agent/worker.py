@@ -26,7 +26,7 @@ from protocol.messages.agent import Status
 from protocol.messages.runs import RunLimitError
 from protocol.messages.undo import FileChanges
 from protocol.system.disk import DiskError
-from protocol.text import truncate_line
+from protocol.text import pluralize, truncate_line
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ MAX_CRASHES = 8
 """A turn fails once the agent has died this often at the same point of it."""
 
 _BACKGROUND_BLOCK_NAME = "background"
+_MAX_NAMED_FILES = 8
 _REFUSED_REMEDY = "This turn has left the model's context. If the next is refused too, `/clear` drops the rest."
 _REFUSED_NOTE = (
     "The provider refused a request here, so it and your work on it were removed from this conversation. "
@@ -227,15 +228,18 @@ class TurnWorker:
             await self._save_partial_reply()
         self._partials.clear()
 
-        blocks = []
-        if refused and turn.steps:
-            blocks.append(new_block(self._state, "context", _REFUSED_NOTE))
-        if reason:
-            blocks.append(new_block(self._state, "error" if status == "failed" else "info", reason))
         checkpoint = None
         changes = FileChanges()
         if turn.steps:
             checkpoint, changes = await self._tool_calls.finish_checkpoint(wait_for_host=not turn.stopping)
+
+        blocks = []
+        if checkpoint and (description := _describe_changes(changes)):
+            blocks.append(new_block(self._state, "changes", description))
+        if refused and turn.steps:
+            blocks.append(new_block(self._state, "context", _REFUSED_NOTE))
+        if reason:
+            blocks.append(new_block(self._state, "error" if status == "failed" else "info", reason))
         if (turn.steps or turn.command) and (warning := await worktree.save(self._bus, self._store)):
             blocks.append(new_block(self._state, "info", warning))
         record = records.TurnEnded(
@@ -268,3 +272,13 @@ class TurnWorker:
     def _next_phase(self) -> Phase:
         runs_command = self._state.turn and self._state.turn.command
         return "calling" if self._state.context.open_calls or runs_command else "thinking"
+
+
+def _describe_changes(changes: FileChanges) -> str:
+    """Return a line such as `2 files changed: a.py, b.py`, or "" if none did."""
+    if not changes.paths:
+        return "Files may have changed" if changes.incomplete else ""
+    names = ", ".join(truncate_line(path) for path in changes.paths[:_MAX_NAMED_FILES])
+    ellipsis = ", …" if changes.paths[_MAX_NAMED_FILES:] else ""
+    qualifier = "At least " if changes.incomplete else ""
+    return f"{qualifier}{pluralize(len(changes.paths), 'file')} changed: {names}{ellipsis}"

@@ -129,7 +129,7 @@ def test_a_command_shows_its_latest_lines_and_a_turn_its_changed_files(shared, c
     shown = pane.shows("  │ line500\n  │ 55%\n", WORKING)
     assert "line490" not in shown and "owned" not in pane.do("display", "-p", "#{pane_title}")
     (shared.project / "go").touch()
-    pane.shows("• edited", READY)
+    pane.shows("• edited", "4 files changed: a.cfg, b.cfg, c.cfg, d.cfg", READY)
     assert "line500" not in pane.everything()
 
 
