@@ -39,7 +39,7 @@ from protocol.messages.supervisor import ListActors, StopActors, StoreEnvironmen
 from protocol.messages.toolhost import ForgetSession
 from protocol.messages.undo import DropSnapshots
 from protocol.messages.worktrees import ReleaseJob, RemoveWorktrees
-from protocol.system import disk, paths, worktrees
+from protocol.system import disk, linux, paths, worktrees
 from protocol.text import truncate_line
 
 log = logging.getLogger(__name__)
@@ -138,6 +138,7 @@ class SessionCatalog:
             names.check_name(info.name, self._id_by_name, info.id)
             if not info.remote:
                 info.cwd = paths.resolve_cwd(info.cwd)
+                info.directory_id = linux.directory_id(info.cwd)
             info.used = time.time()
             store.create(info)
             self._index(info)

@@ -152,14 +152,14 @@ class SnapshotManager:
     @handles
     async def diff_checkpoints(self, request: DiffCheckpoints) -> str:
         """Return the changes of several turns as one patch."""
-        project = Checkpoint(key="", root=request.root, yolo=request.yolo)
+        project = Checkpoint(key="", root=request.root, yolo=request.yolo, former_root=request.former_root)
         turns = {"finished": " ".join(request.finished), "running": " ".join(request.running)}
         return replace_surrogates(await self._run_step(request.session, project, "series", **turns))
 
     @handles
     async def recover_files(self, request: RecoverFiles) -> str:
         """List or put back what is kept for a project. It completes even if the asker goes away."""
-        project = Checkpoint(key="", root=request.root, yolo=request.yolo)
+        project = Checkpoint(key="", root=request.root, yolo=request.yolo, former_root=request.former_root)
         step = self._run_step(request.session, project, "recover", path=request.path)
         if request.path:
             step = self.as_writer(request.root, step)
@@ -251,13 +251,14 @@ class SnapshotManager:
     async def _run_step(self, session: str, checkpoint: Checkpoint, step: str, **arguments: object) -> Any:
         """Run the snapshot program once, and return the JSON on its last line. Raise OllieError if it fails."""
         output = bytearray()
-        store = store_path(checkpoint.root)
+        store = store_path(checkpoint.former_root or checkpoint.root)
         async with self.store_lock(store):
             try:
                 store = os.path.realpath(paths.make_private_dir(store))
                 if step == "begin":
                     await asyncio.to_thread(git_mirror.update, checkpoint.root, store)
-                meta = ToolMeta(grants={"rw": [store, *_outside_git_dirs(store, checkpoint.root, step)]})
+                git_dirs = [] if checkpoint.former_root else _outside_git_dirs(store, checkpoint.root, step)
+                meta = ToolMeta(grants={"rw": [store, *git_dirs]})
                 program = ResolvedTool(name="snapshot", meta=meta, argv=[], shipped_tool="snapshot")
                 caller = Caller(session=session, agent="", workspace=Workspace.at(checkpoint.root), environment={})
                 stdin = json.dumps({"store": store, "key": checkpoint.key, "step": step, **arguments}).encode()

@@ -16,6 +16,7 @@ from actors.agent.instructions import InstructionInjector
 from actors.agent.live_output import LiveOutput
 from actors.agent.lock_waits import LockWaitReporter
 from actors.agent.model import ModelCaller
+from actors.agent.move import MoveHandler
 from actors.agent.outages import OutageTracker
 from actors.agent.phase import PhaseTracker
 from actors.agent.questions import Questions
@@ -173,6 +174,7 @@ async def main(bus: Bus) -> None:
         SettingsHandler(bus, store, config_loader),
         TranscriptReader(store, partials, changes),
         UndoHandler(bus, store, config_loader=config_loader, worker=worker),
+        MoveHandler(store, worker, is_remote=bool(session.remote)),
         ForkHandler(store, config_loader),
         busy=lambda: worker.busy or bool(approvals.pending),
         short_lived=lambda: session.has_caller,

@@ -79,8 +79,25 @@ class UndoHandler:
         session = await self._config_loader.fetch_environment()
         host = await hosts.connect(self._bus, session.remote, session.environment)
         root = self._state.settings.workspace.root
-        request = RecoverFiles(session=self._store.session_id, root=root, yolo=session.yolo, path=path)
-        return await self._bus.ask(host, request)
+
+        # What was kept before a move is in the store of the path that the project had then.
+        listing = ""
+        errors = []
+        for former_root in ("", *self._state.former_cwds):
+            request = RecoverFiles(
+                session=self._store.session_id, root=root, yolo=session.yolo, path=path, former_root=former_root
+            )
+            try:
+                answer = await self._bus.ask(host, request)
+            except OllieError as error:
+                errors.append(str(error))
+            else:
+                if path:
+                    return answer
+                listing += answer
+        if errors:
+            raise OllieError("; ".join(dict.fromkeys(errors)))
+        return listing or "Nothing is kept for this directory."
 
     async def _undo_or_redo(self, request: UndoTurn) -> str:
         async with self._worker.between_turns(request.step):

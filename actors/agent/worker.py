@@ -236,12 +236,12 @@ class TurnWorker:
         blocks = []
         if checkpoint and (description := _describe_changes(changes)):
             blocks.append(new_block(self._state, "changes", description))
-        if refused and turn.steps:
-            blocks.append(new_block(self._state, "context", _REFUSED_NOTE))
-        if reason:
-            blocks.append(new_block(self._state, "error" if status == "failed" else "info", reason))
         if (turn.steps or turn.command) and (warning := await worktree.save(self._bus, self._store)):
             blocks.append(new_block(self._state, "info", warning))
+        if refused and turn.steps:
+            blocks.append(new_block(self._state, "context", _REFUSED_NOTE))
+        if reason:  # It comes last, where an outcome looks for its error.
+            blocks.append(new_block(self._state, "error" if status == "failed" else "info", reason))
         record = records.TurnEnded(
             prompt=turn.prompt.id,
             status=status,

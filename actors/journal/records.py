@@ -43,6 +43,13 @@ class SettingsChanged(Record, tag="configured"):
     settings: Settings
 
 
+class ProjectMoved(Record, tag="moved"):
+    """The project is in another directory from here on. The blocks tell the owner and the model."""
+
+    old_root: str
+    new_root: str
+
+
 class PlanWritten(Record, tag="planned"):
     """The agent's plan was replaced."""
 
@@ -319,6 +326,7 @@ class Idle(Record, tag="rest"):
 AnyRecord = (
     JournalHeader
     | SettingsChanged
+    | ProjectMoved
     | PlanWritten
     | PromptQueued
     | PromptWithdrawn

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import msgspec
+
 from actors.backends.types import AssistantMessage, ToolCall
 from actors.journal import records
 from actors.journal.context import LOST_MESSAGE, ContextSnapshot, ModelContext
@@ -19,6 +21,7 @@ from protocol.blocks import Block
 from protocol.images import ImageData
 from protocol.messages.agent import Binding, Status, Totals, Wait
 from protocol.messages.runs import Run
+from protocol.system import paths
 
 PROC_SENDER = "proc/"
 """With a background process's id after it, the sender of the prompt that reports the end of that process."""
@@ -174,6 +177,10 @@ class AgentState:
 
     def __init__(self) -> None:
         self.settings = Settings()
+        self.last_move: tuple[str, str] | None = None
+        """The old and the new root of the project's latest move."""
+        self.former_cwds: list[str] = []
+        """The paths that the working directory has had before it moved, newest first."""
         self.plan = ""
         self.plan_seen = ""
         """The plan as the model last saw it."""
@@ -383,7 +390,10 @@ class AgentState:
             case records.SettingsChanged():
                 if record.settings.cwd != self.settings.cwd:
                     self.irrelevant_tools = None
+                    self.former_cwds = []
                 self.settings = record.settings
+            case records.ProjectMoved():
+                self._follow_move(record)
             case records.PlanWritten():
                 self.plan = record.text
             case records.DamageReported():
@@ -406,6 +416,15 @@ class AgentState:
         prompt.is_command = record.command_timeout is not None
         self.prompts[prompt.id] = prompt
         self.queue[prompt.id] = prompt
+
+    def _follow_move(self, record: records.ProjectMoved) -> None:
+        self.last_move = (record.old_root, record.new_root)
+        self.undo_stack.follow_move(record.old_root, record.new_root)
+        old_cwd = self.settings.cwd
+        cwd = paths.rebase(old_cwd, record.old_root, record.new_root)
+        self.former_cwds = [path for path in dict.fromkeys([old_cwd, *self.former_cwds]) if path != cwd]
+        self.settings = msgspec.structs.replace(self.settings, cwd=cwd)
+        self._add_user_message([block for block in record.blocks if block.role == "context"])
 
     def _rebind(self, binding: Binding) -> None:
         old = self.binding

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from actors.journal.context import ContextSnapshot
 from protocol.messages.undo import Checkpoint
+from protocol.system import paths
 
 MAX_CACHED_CONTEXTS = 10
 """How many turns can be undone without rereading the journal. Each may keep a compacted context in memory."""
@@ -74,6 +77,17 @@ class UndoStack:
         reverse_step = "redo" if step == "undo" else "undo"
         self._stacks[reverse_step].append(point)
         self._trim_cache()
+
+    def follow_move(self, old_root: str, new_root: str) -> None:
+        """Make every undo and redo apply to the project in its new place."""
+        for stack in self._stacks.values():
+            for point in stack:
+                if checkpoint := point.checkpoint:
+                    root = paths.rebase(checkpoint.root, old_root, new_root)
+                    former_root = checkpoint.former_root or checkpoint.root
+                    point.checkpoint = replace(
+                        checkpoint, root=root, former_root="" if former_root == root else former_root
+                    )
 
     def forget_contexts(self) -> None:
         """Make every undo and redo restore files only. The owner has cleared the context, and it must stay cleared."""

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 
+from actors import hosts
 from actors.session import environment, store
 from actors.session.agents import SessionAgents
 from actors.session.callers import CallerEnvironments
@@ -17,13 +18,14 @@ from protocol.bus import Bus, handles
 from protocol.config import backends
 from protocol.errors import ConfigError, NotFound, OllieError
 from protocol.messages import CATALOG, SUPERVISOR, agent_address
-from protocol.messages.agent import Binding, ReadPlan, RebindTurn, SessionChanged, WritePlan
+from protocol.messages.agent import Binding, FollowMove, ReadPlan, RebindTurn, SessionChanged, WritePlan
 from protocol.messages.session import (
     Broadcast,
     ChangeEnvironment,
     GetBinding,
     GetSessionStatus,
     GetTurnEnvironment,
+    MoveSession,
     Pause,
     ReadEnvironment,
     ReadPolicy,
@@ -36,6 +38,7 @@ from protocol.messages.session import (
     WritePolicy,
 )
 from protocol.messages.supervisor import ListActors
+from protocol.system import linux
 from protocol.text import pluralize
 
 log = logging.getLogger(__name__)
@@ -49,6 +52,7 @@ class SessionActor:
         self._session = session
         self._agents = agents
         self._callers = CallerEnvironments(bus, session)
+        self._move_lock = asyncio.Lock()
 
     async def load(self) -> None:
         """Bring the catalog up to date, and fetch the session's environment from the supervisor."""
@@ -79,6 +83,25 @@ class SessionActor:
     async def set_name(self, request: SetSessionName) -> None:
         """Store a name that the catalog has found to be free."""
         self._session.update_info(name=request.name)
+
+    @handles
+    async def move(self, request: MoveSession) -> None:
+        """Follow the project to another directory. The session changes last, so a repeat finishes a broken-off move."""
+        async with self._move_lock:
+            info = self._session.info
+            environment = self._session.environment
+            resolved = await hosts.resolve_cwd_setting(
+                self._bus, info.remote, environment, {"cwd": request.cwd}, info.cwd
+            )
+            cwd = resolved["cwd"]
+            if cwd == info.cwd:
+                return
+            for agent in self._session.stored.agents:
+                if not agent.parent and not info.worktree:  # A worktree stays where it is.
+                    with contextlib.suppress(NotFound):
+                        await self._bus.ask(agent_address(info.id, agent.id), FollowMove(info.cwd, cwd))
+            self._session.update_info(cwd=cwd, directory_id=self._identify(cwd))
+            self._session.publish("move", info.cwd, cwd)
 
     @handles
     async def read_plan(self, request: ReadPlan) -> str:
@@ -177,7 +200,9 @@ class SessionActor:
         if request.title:
             self._session.info.used = time.time()
             with contextlib.suppress(OllieError):  # A full disk may cost the title, but not the turn.
-                self._session.update_info(title=self._session.info.title or request.title)
+                info = self._session.info
+                directory_id = self._identify(info.cwd) or info.directory_id
+                self._session.update_info(title=info.title or request.title, directory_id=directory_id)
         try:
             tool_environment = self._tool_environment(request.cwd)
         except ConfigError:
@@ -194,6 +219,9 @@ class SessionActor:
             remote=info.remote,
             ephemeral=info.ephemeral,
         )
+
+    def _identify(self, directory: str) -> str:
+        return "" if self._session.info.remote else linux.directory_id(directory)
 
     def _tool_environment(self, cwd: str) -> dict[str, str]:
         overrides = self._session.stored.overrides

@@ -161,14 +161,16 @@ class JobChanges:
 
         patch = ""
         recorded = [checkpoint for checkpoint in finished if not checkpoint.error]
-        for root in dict.fromkeys(checkpoint.root for checkpoint in recorded + running):
+        for place in dict.fromkeys(map(_place_of, recorded + running)):
+            root, former_root = place
             host = await hosts.connect(self._bus, info.remote, self._session.environment)
             request = DiffCheckpoints(
                 session=info.id,
                 root=root,
+                former_root=former_root,
                 yolo=info.yolo or any(checkpoint.yolo for checkpoint in recorded + running),
-                finished=[checkpoint.key for checkpoint in recorded if checkpoint.root == root],
-                running=[checkpoint.key for checkpoint in running if checkpoint.root == root],
+                finished=[checkpoint.key for checkpoint in recorded if _place_of(checkpoint) == place],
+                running=[checkpoint.key for checkpoint in running if _place_of(checkpoint) == place],
             )
             patch += await self._bus.ask(host, request)
         if errors := [checkpoint.error for checkpoint in finished if checkpoint.error]:
@@ -190,3 +192,8 @@ class JobChanges:
     def _store(self, worktree: Worktree) -> None:
         if worktree != self._session.info.worktree:
             self._session.update_info(worktree=worktree)
+
+
+def _place_of(checkpoint: Checkpoint) -> tuple[str, str]:
+    """Return what checkpoints must share to be in one store, and to apply to one directory."""
+    return checkpoint.root, checkpoint.former_root

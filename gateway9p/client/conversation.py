@@ -11,6 +11,7 @@ A front end does this, and repeats either step after a lost connection (`connect
 import json
 import os
 
+from gateway9p.client import moves
 from gateway9p.client.ninep import DisconnectedError, NinePClient, NinePFile
 from gateway9p.client.refs import AgentRef, SessionRow, caller_environment, list_sessions
 from gateway9p.codec import ORDWR
@@ -107,6 +108,8 @@ class Conversation:
         """What `open` has found or created so far."""
         self.was_paused = False
         """Whether `open` found an existing session that was paused."""
+        self.moved_from = ""
+        """The former path of this directory, if `open` had the session follow it here."""
 
     @property
     def created_session(self) -> bool:
@@ -123,7 +126,9 @@ class Conversation:
 
     def list_sessions_here(self, tree: NinePClient) -> list[SessionRow]:
         """List the sessions that can be continued from this directory, most recently used first."""
-        return [session for session in list_sessions(tree) if self._is_here(session) and not session.ephemeral]
+        sessions = [session for session in list_sessions(tree) if not session.ephemeral]
+        renamed = self._list_renamed(sessions)
+        return [session for session in sessions if self._is_here(session) or session in renamed]
 
     def discard(self, tree: NinePClient) -> None:
         """Delete the session if this object created it."""
@@ -156,18 +161,40 @@ class Conversation:
         # A remote session can be continued by name from any directory, unless the caller names another remote.
         implies_remote = session.remote and not self._remote
         if not self._is_here(session) and session.cwd and not implies_remote:
-            location = f"{session.remote}:{session.cwd}" if session.remote else session.cwd
-            raise ConfigError(f"the session {session.name} belongs to {location}; run there, or choose another name")
+            self._follow_move(tree, session)
         if self._worktree and not session.has_worktree:
             raise ConfigError(f"the session {session.name} works in the project itself; leave out --worktree")
         self.was_paused = session.paused
         return session.id
 
+    def _list_renamed(self, sessions: list[SessionRow]) -> list[SessionRow]:
+        return [] if self._remote else moves.list_renamed(sessions, self._cwd)
+
+    def _follow_move(self, tree: NinePClient, session: SessionRow) -> None:
+        """Bring a session of another path here if that is this same directory, and otherwise raise ConfigError."""
+        if session.remote or self._remote:
+            location = f"{session.remote}:{session.cwd}" if session.remote else session.cwd
+            raise ConfigError(f"the session {session.name} belongs to {location}; run there, or choose another name")
+
+        if self._list_renamed([session]) or os.path.realpath(session.cwd) == self._cwd:
+            moves.move(tree, session, self._cwd)
+            self.moved_from = session.cwd
+            return
+
+        remedy = _describe_move(session.cwd)
+        if os.path.isdir(session.cwd):
+            raise ConfigError(
+                f"the session {session.name} belongs to {session.cwd}; run there, or choose another name. {remedy}"
+            )
+        raise ConfigError(f"the session {session.name} was in {session.cwd}, which is gone. {remedy}")
+
     def _find_latest_session(self, tree: NinePClient) -> SessionRow:
         sessions = self.list_sessions_here(tree)
         if not sessions:
             location = self._remote or self._cwd
-            raise ConfigError(f"there is no conversation in {location} to continue; leave out --continue")
+            stranded = [] if self._remote else moves.list_stranded(list_sessions(tree))
+            hint = f". {stranded[0].cwd} had one, and is gone. {_describe_move(stranded[0].cwd)}" if stranded else ""
+            raise ConfigError(f"there is no conversation in {location} to continue; leave out --continue{hint}")
         # A session with no prompt yet, such as an editor's empty thread, is not what the user means.
         return next((session for session in sessions if session.title), sessions[0])
 
@@ -265,6 +292,12 @@ def check_prompt_size(prompt: str) -> None:
     """Raise `ConfigError` if a prompt is larger than the service accepts."""
     if len(prompt.encode(errors="replace")) > MAX_PROMPT_BYTES:
         raise ConfigError(f"the prompt is over {MAX_PROMPT_BYTES >> 20} MiB; put it in a file, and name that")
+
+
+def _describe_move(old_cwd: str) -> str:
+    import shlex
+
+    return f"If that project is now here, `ollie sessions --move-from {shlex.quote(old_cwd)}` brings its conversations"
 
 
 def _current_directory() -> str:

@@ -30,6 +30,7 @@ class SessionRow:
         self.wait_reason, _, self.wait_detail = row[9:12] or ("", "", "")
         """What one of its agents waits for, if any does: `key` or `outage`, and a line for the user."""
         self.has_worktree = row[12:13] == ["true"]
+        self.directory_id = row[13] if row[13:] else ""
 
 
 class AgentRow:

@@ -183,6 +183,7 @@ SESSION = Directory("SESSION", "", (
         CtlVerb("pause", "hold its agents before their next step", session.pause),
         CtlVerb("resume", "let them go on", session.resume),
         _REBIND,
+        CtlVerb("move DIR", "its project is now in DIR, so work there", session.move),
         CtlVerb("stop", "end its goal, its workflow and its agents' running turns", session.stop),
         CtlVerb("workflow [NAME [KEY=VALUE...]]", "the workflow that its goals start, with options",
                 session.get_or_set_workflow),

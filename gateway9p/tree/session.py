@@ -22,6 +22,7 @@ from protocol.messages.session import (
     FindSession,
     KillSession,
     ListSessions,
+    MoveSession,
     NewSession,
     Pause,
     ReadEnvironment,
@@ -118,7 +119,8 @@ async def read_index(context: RequestContext) -> str:
         connected = not info.remote or info.remote in connected_hosts
         last_use = f"{info.used:.3f}"
         fields = (info.id, info.name, info.paused, connected, info.remote, info.cwd, last_use, info.title)
-        rows.append(format_row(*fields, info.ephemeral, *wait_columns(_most_urgent_wait(info)), bool(info.worktree)))
+        wait = wait_columns(_most_urgent_wait(info))
+        rows.append(format_row(*fields, info.ephemeral, *wait, bool(info.worktree), info.directory_id))
     return "".join(rows)
 
 
@@ -238,6 +240,12 @@ async def resume(context: RequestContext, _: str) -> None:
 async def rebind(context: RequestContext, _: str) -> str:
     """Move the session's waiting turns to the environment that it has now."""
     return await context.ask_session(Rebind()) + "\n"
+
+
+async def move(context: RequestContext, directory: str) -> None:
+    """Have the session follow its project to another directory, on the machine that has the project."""
+    info = await get_info(context)
+    await context.ask(MoveSession(directory if info.remote else context.resolve_path(directory)))
 
 
 async def stop(context: RequestContext, _: str) -> None:

@@ -239,6 +239,13 @@ class SessionChanged(Request[None]):
 # State and settings
 
 
+class FollowMove(Request[None]):
+    """The session's project has moved, so work in the new directory from now on."""
+
+    old_root: str
+    new_root: str
+
+
 class ReadPlan(Request[str]):
     """Return the plan. Sessions answer this too."""
 

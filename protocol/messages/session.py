@@ -16,6 +16,8 @@ class SessionInfo(msgspec.Struct, kw_only=True):
     id: str
     name: str
     cwd: str = ""
+    directory_id: str = ""
+    """That of a local `cwd` at the last turn, by which the directory is known again after a rename."""
     remote: str = ""
     """The machine that runs its tools, if not this one."""
     paused: bool = False
@@ -136,6 +138,12 @@ class SetSessionName(Request[None]):
     """From the catalog: store a new name, which is known to be free."""
 
     name: str
+
+
+class MoveSession(Request[None]):
+    """The session's project is now in another directory, so have the session and its agents work there."""
+
+    cwd: str
 
 
 class Pause(Request[None]):

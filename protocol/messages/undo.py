@@ -18,6 +18,8 @@ class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
     yolo: bool = False
     error: str = msgspec.field(default="", name="fault")
     """Why the changes could not be recorded."""
+    former_root: str = ""
+    """Where that workspace was at the time, if it has moved since. Its snapshots stay under that name."""
 
 
 class FileChanges(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -68,6 +70,8 @@ class DiffCheckpoints(Request[str]):
     finished: list[str]
     """The keys of their checkpoints."""
     running: list[str]
+    former_root: str = ""
+    """That of their checkpoints."""
 
 
 class DropSnapshots(Request[None]):
@@ -83,6 +87,8 @@ class RecoverFiles(Request[str]):
     root: str
     yolo: bool
     path: str
+    former_root: str = ""
+    """Look among what was kept while the project had this path."""
 
 
 class Recover(Request[str]):

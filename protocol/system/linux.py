@@ -73,6 +73,18 @@ def birth_time_ns(path: str) -> int | None:
     return int(seconds * 10**9 + nanoseconds)
 
 
+def directory_id(path: str) -> str:
+    """Return `INODE:BIRTH`, which a directory keeps when it is renamed, or "" if that cannot be read.
+
+    An inode's number alone is soon reused, and a device's number may change at a reboot.
+    """
+    born = birth_time_ns(path)
+    try:
+        return f"{os.stat(path).st_ino}:{born}" if born else ""
+    except OSError:
+        return ""
+
+
 def inotify_init() -> int:
     """Return a descriptor of a new inotify instance. It does not block, and is closed on exec."""
     return _call_libc("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)

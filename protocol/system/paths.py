@@ -125,6 +125,13 @@ def resolve_cwd(path: str, start: str = "") -> str:
     return real
 
 
+def rebase(path: str, old_root: str, new_root: str) -> str:
+    """Return where a path is after the directory `old_root` has moved to `new_root`. A path outside it is unchanged."""
+    if os.path.commonpath([path, old_root]) != old_root:
+        return path
+    return os.path.normpath(os.path.join(new_root, os.path.relpath(path, old_root)))
+
+
 def _ollie_dir(variable: str) -> str:
     return _relocated.get(variable) or os.path.join(xdg(variable), "ollie")
 

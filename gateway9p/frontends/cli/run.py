@@ -185,6 +185,8 @@ class JobRunner:
 
         if self._args.json or self._args.detach:
             self.name = self._connection.call_retrying(self._conversation.ref.session_ref.read_name)
+        if self._conversation.moved_from:
+            self.activity.print_line(f"The conversation has followed its project from {self._conversation.moved_from}.")
         if self._conversation.was_paused:
             self._connection.call_retrying(lambda tree: self._conversation.ref.session_ref.control(tree, "resume"))
             self.activity.print_line("The session was paused, and is resumed.")

@@ -75,9 +75,10 @@ def restore(store: SnapshotStore, version: KeptVersion) -> str:
     git_dir = os.path.abspath(version.path)
     name = quote_path(version.path)
     try:
-        for mirror in objects.list_mirrors(store.folder):
-            if mirror.git_dir == git_dir:
-                _restore_objects(mirror)
+        mirror = next((mirror for mirror in objects.list_mirrors(store.folder) if mirror.git_dir == git_dir), None)
+        if not mirror:
+            raise ToolError(f"{name} was kept under another path; move the project back there first")
+        _restore_objects(mirror)
         diverged = _restore_refs(store, git_dir, version.entries)
         _restore_files(store, git_dir, version)
     except OSError as error:

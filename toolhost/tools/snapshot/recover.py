@@ -21,7 +21,7 @@ def list_kept(store: SnapshotStore) -> str:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(version.time))
         size = sum(entry[SIZE] for entry in version.entries.values())
         rows.append(format_row(quote_path(version.path), f"@{version.number}", when, size, version.reason))
-    return "".join(rows) or "Nothing is kept for this directory."
+    return "".join(rows)
 
 
 def recover(store: SnapshotStore, name: str) -> str:

@@ -3,13 +3,14 @@
 import os
 import re
 import time
+from collections import Counter
 
-from gateway9p.client import aio, formatting
+from gateway9p.client import aio, formatting, moves
 from gateway9p.client.conversation import format_request, new_id
 from gateway9p.client.images import load_image
 from gateway9p.client.jobs import list_job_states
 from gateway9p.client.ninep import NinePClient
-from gateway9p.client.refs import AgentRef, SessionRow
+from gateway9p.client.refs import AgentRef, SessionRow, list_sessions
 from gateway9p.frontends.chat.commands.table import SlashCommand
 from gateway9p.frontends.chat.current_agent import PLANNER_PROFILE, CurrentAgent
 from gateway9p.frontends.chat.editor import DraftEditor, MenuItem
@@ -17,7 +18,7 @@ from gateway9p.frontends.chat.outbox import Outbox
 from gateway9p.frontends.chat.scrollback import Scrollback
 from protocol.errors import OllieError
 from protocol.images import MAX_IMAGES
-from protocol.text import truncate_line
+from protocol.text import pluralize, truncate_line
 
 _GO_PROMPT = "Carry out the plan."
 
@@ -57,10 +58,16 @@ class ConversationCommands:
     async def _pick_and_resume(self, sessions: list[SessionRow]) -> None:
         states = await aio.call_retrying(list_job_states)
         choices = [_session_item(row, states.get(row.id, "")) for row in sessions if row.title]
+        if not self._current.agent.remote:
+            choices += await aio.call_retrying(lambda tree: _gone_directory_items(tree, sessions))
         if not choices:
             raise OllieError("there is no earlier conversation in this directory")
         session = await self._editor.ask("Resume a conversation", choices)
         if not session:
+            return
+        if os.path.isabs(session):
+            await self._bring_conversations(old_root=session)
+            await self.resume()
             return
 
         agents = await aio.call_retrying(lambda tree: _agent_items(tree, session))
@@ -70,6 +77,18 @@ class ConversationCommands:
             if not agent_name:
                 return
         await self._current.switch_to_existing(session, agent_name, "Resumed")
+
+    async def _bring_conversations(self, old_root: str) -> None:
+        """Bring here the conversations of a directory that is gone, if the user confirms that it was this one."""
+        choices = [MenuItem("no", "leave them"), MenuItem("yes", "they work here from now on")]
+        if await self._editor.ask(f"Is this the project that was in {old_root}?", choices) != "yes":
+            return
+
+        def move_all(tree: NinePClient) -> None:
+            for session, cwd in moves.plan_move(list_sessions(tree), old_root, os.getcwd()):
+                moves.move(tree, session, cwd)
+
+        await aio.call_retrying(move_all)
 
     async def _plan(self, prompt: str) -> None:
         await self._current.agent.open()
@@ -125,6 +144,19 @@ def _session_item(session: SessionRow, state: str) -> MenuItem:
     age = formatting.format_age(time.time() - session.last_used)
     note = " · ".join(filter(None, (state, age, session.name)))
     return MenuItem(session.id, note=note, label=session.title)
+
+
+def _gone_directory_items(tree: NinePClient, listed: list[SessionRow]) -> list[MenuItem]:
+    """List the directories that are gone and had conversations other than those listed. This may be one of them."""
+    listed_ids = {session.id for session in listed}
+    others = [session for session in list_sessions(tree) if session.id not in listed_ids]
+    counts = Counter(session.cwd for session in moves.list_stranded(others))
+    return [
+        MenuItem(
+            cwd, note=pluralize(count, "conversation"), label=f"Moved here from {formatting.format_directory('', cwd)}?"
+        )
+        for cwd, count in counts.items()
+    ]
 
 
 def _agent_items(tree: NinePClient, session: str) -> list[MenuItem]:

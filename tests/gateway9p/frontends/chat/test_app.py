@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import shutil
 import socket
 
 import pytest
@@ -317,6 +318,30 @@ def test_work_goes_on_after_leaving_and_through_a_restart(world):
     pane.enter(prompt := world.model.script("afresh"))
     pane.shows("• afresh")
     assert "finished alone" not in json.dumps(world.model.request(prompt)) and len(world.table("session/idx")) == 2
+
+
+def test_the_picker_follows_a_project_that_has_moved(world):
+    world.ollie("run", prompt := world.model.script("said before"))
+    world.project = world.project.rename(world.root / "renamed")
+    pane = Pane(world, "ollie", "--resume")
+    assert "Moved here" not in pane.shows(f"▸ {prompt}")
+    pane.press("Enter")
+    pane.shows("said before", "The project has moved")
+    pane.do("kill-session")
+
+    old = world.project
+    world.project = shutil.copytree(old, world.root / "copied")
+    shutil.rmtree(old)
+    pane = Pane(world, "ollie", "--resume")
+    pane.shows(f"▸ Moved here from {old}?")
+    pane.press("Enter")
+    pane.shows("Is this the project")
+    pane.enter("yes")
+    pane.shows(f"▸ {prompt}")
+    pane.press("Enter")
+    pane.shows("said before", READY)
+    pane.enter(world.model.script(shell("basename $PWD")))
+    pane.shows("· copied")
 
 
 @pytest.fixture
