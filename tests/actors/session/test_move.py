@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -108,3 +109,12 @@ def test_a_remote_project_is_followed_through_the_tree(world):
     world.rdwr(agent.partition("/agent/")[0] + "/ctl", f"move {moved}")
     world.rdwr(f"{agent}/ctl", "undo")
     assert world.results(agent, shell("pwd; ls")) == [f"{moved}\n"]
+
+
+def test_a_stored_move_still_holds(world):
+    samples = Path(__file__).with_name("stored")
+    for file in samples.glob("*/*"):
+        text = file.read_text().replace("/place/renamed", str(world.project))
+        world.put(world.stored / "sessions" / file.relative_to(samples), text)
+    _, cwd, request = run(world, "--session", "job")
+    assert cwd == str(world.project) and "moved from /place/project" in request

@@ -36,7 +36,7 @@ def test_the_tree_says_what_else_there_is(shared, agent, monkeypatch):
     monkeypatch.setenv("OLLIE_ADDR", shared.address)
     _, session, _, name = agent.split("/")
     assert f"{session}/" in candidates("o s") and candidates(f"o {session}/") == {f"{session}/{name}"}
-    assert candidates(f"o {session}/{name} read ch") == {"chat", "chat.raw"}
+    assert candidates(f"o {session}/{name} read cha") == {"chat", "chat.raw"}
     assert candidates(f"o {session} ls agent/{name}/proc") == {f"agent/{name}/process", f"agent/{name}/proc/"}
     assert {"compact", "pause"} <= candidates(f"o {session}/{name} ctl ") and "compact" not in candidates("o ctl ")
     assert candidates(f"o {session} ctl model ") == {"m", "other"}
