@@ -26,6 +26,14 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.fixture(autouse=True)
+def restore_signal_mask():
+    """A tool that a test runs in this process blocks the stop signals, and later tests' commands would inherit that."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    yield
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 @pytest.fixture
 def world():
     """A throw-away user with a scripted model. The service starts when it is first needed."""
